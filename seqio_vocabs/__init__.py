@@ -1,0 +1,1 @@
+from seqio_vocabs.vocabularies.loading import load

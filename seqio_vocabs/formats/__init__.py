@@ -1,0 +1,1 @@
+"""Tokenizer files: finding them, reading each format into a Spec, and writing a Spec out."""

@@ -1,0 +1,59 @@
+"""seqio_vocabs.json: what a saved folder needs beyond the ecosystem's files to load back equal."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+
+from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.formats.files import LAYOUT_FILE, TokenizerFiles
+from seqio_vocabs.spec import AddedToken, Roles, SentencePiece, Spec
+
+FORMAT_VERSION = 1
+
+
+def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes:
+    record = {
+        "format_version": FORMAT_VERSION,
+        "file": main_file,
+        "sha256": {name: _checksum(contents[name]) for name in (main_file, "tokenizer.json") if name in contents},
+        "roles": spec.roles._asdict(),
+        "added_tokens": [dataclasses.asdict(token) for token in spec.added],
+        "extra_tokens": spec.extra_tokens,
+        "embedding_size": spec.embedding_size,
+        "source_ids": sorted(spec.source_ids.items()),
+        "fast_kernel": isinstance(spec.model, SentencePiece) and spec.model.fast_kernel,
+    }
+    return json.dumps(record, indent=1).encode()
+
+
+def restore(spec: Spec, files: TokenizerFiles) -> Spec:
+    record = files.json(LAYOUT_FILE)
+    if not record:
+        return spec
+    if record["format_version"] > FORMAT_VERSION:
+        raise VocabularyError(f"{files.path} was saved by a newer seqio-vocabs. Upgrade this one.")
+    if files.name not in record["sha256"]:
+        return spec
+    for name, checksum in record["sha256"].items():
+        if name in files.contents and _checksum(files.contents[name]) != checksum:
+            raise VocabularyError(
+                f"{files.path_of(name)} has changed since it was saved. Restore it, or delete {LAYOUT_FILE} "
+                "to load the folder as it is now."
+            )
+    spec = dataclasses.replace(
+        spec,
+        roles=Roles(**record["roles"]),
+        extra_tokens=tuple(record["extra_tokens"]),
+        embedding_size=record["embedding_size"],
+        source_ids=dict(record["source_ids"]),
+    )
+    if files.name != record["file"]:
+        return spec
+    if record["fast_kernel"] and isinstance(spec.model, SentencePiece):
+        spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, fast_kernel=True))
+    return dataclasses.replace(spec, added=()).with_added(AddedToken(**token) for token in record["added_tokens"])
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,153 @@
+"""Reads SentencePiece models, and writes them anew to show a layout or to match special tokens."""
+
+import dataclasses
+from typing import Any
+
+import sentencepiece
+from google.protobuf.message import DecodeError
+from sentencepiece import sentencepiece_model_pb2
+
+from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.layout import Layout
+from seqio_vocabs.spec import Roles, SentencePiece, Spec
+from seqio_vocabs.text import SPACE_MARK
+
+ModelProto: Any = sentencepiece_model_pb2.ModelProto
+NormalizerSpec: Any = sentencepiece_model_pb2.NormalizerSpec
+TrainerSpec: Any = sentencepiece_model_pb2.TrainerSpec
+Piece = ModelProto.SentencePiece
+
+# A trie that matches nothing. It acts like no map at all, for which the library logs a line at every load.
+EMPTY_CHARSMAP = (1024).to_bytes(4, "little") + bytes(1025)
+
+
+def read(files: TokenizerFiles) -> Spec:
+    try:
+        proto = ModelProto.FromString(files.main)
+    except DecodeError:
+        proto = ModelProto()
+    # The specs come last in the file, and a trained model has both.
+    if not proto.HasField("trainer_spec") or (proto.trainer_spec.model_prefix and not proto.HasField("normalizer_spec")):
+        raise VocabularyError(f"{files.path} is a SentencePiece model that is cut off or damaged. Download it again.")
+    try:
+        load_processor(proto)
+    except RuntimeError as error:
+        raise VocabularyError(f"{files.path} is a damaged SentencePiece model ({error}). Download it again.") from None
+    return from_proto(proto)
+
+
+def load_processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
+    return sentencepiece.SentencePieceProcessor(model_proto=serialize_quietly(proto))
+
+
+def serialize_quietly(proto: Any) -> bytes:
+    if not proto.normalizer_spec.precompiled_charsmap:
+        proto = _copy(proto)
+        proto.normalizer_spec.precompiled_charsmap = EMPTY_CHARSMAP
+    return proto.SerializeToString()
+
+
+def from_proto(proto: Any) -> Spec:
+    tokens = [piece.piece for piece in proto.pieces]
+    if not all(isinstance(token, str) for token in tokens):
+        raise ValueError("a piece isn't UTF-8")
+    vocab = {token: id for id, token in enumerate(tokens)}
+    control = {piece.piece: id for id, piece in enumerate(proto.pieces) if piece.type == Piece.CONTROL}
+    trainer = proto.trainer_spec
+    unk = next(id for id, piece in enumerate(proto.pieces) if piece.type == Piece.UNKNOWN)
+    roles = Roles(control.get(trainer.pad_piece), control.get(trainer.bos_piece), control.get(trainer.eos_piece), unk)
+    return Spec("sentencepiece", tokens, SentencePiece(vocab, proto), roles=roles)
+
+
+def with_settings(spec: Spec, normalizer_overrides: bytes | None, use_fast_tokenizer: bool) -> Spec:
+    model = model_of(spec)
+    proto = _copy(model.proto)
+    if normalizer_overrides is not None:
+        proto.normalizer_spec.MergeFromString(normalizer_overrides)
+        proto.denormalizer_spec.MergeFromString(normalizer_overrides)
+    # The fast kernel runs any model without complaint, but it only knows Unigram without byte fallback.
+    can_be_fast = proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and not proto.trainer_spec.byte_fallback
+    fast_kernel = model.fast_kernel or (use_fast_tokenizer and can_be_fast)
+    return dataclasses.replace(spec, model=SentencePiece(model.vocab, proto, fast_kernel))
+
+
+def model_of(spec: Spec) -> SentencePiece:
+    assert isinstance(spec.model, SentencePiece)
+    return spec.model
+
+
+def _copy(proto: Any) -> Any:
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
+def escape(text: str) -> str:
+    return text.replace(" ", SPACE_MARK)
+
+
+def laid_out(layout: Layout) -> Spec:
+    """The layout's Spec, with a proto whose pieces lie at the model's ids."""
+    spec, source = layout.spec, model_of(layout.source).proto
+    proto = _copy(source)
+    del proto.pieces[:]
+    for id, source_id in enumerate(layout.order.tolist()):
+        token = str(spec.tokens[id])
+        if source_id < len(source.pieces):
+            proto.pieces.append(source.pieces[source_id])
+        elif token in spec.extra_tokens or id in layout.sentinel_ids:
+            proto.pieces.add(piece=escape(" " + token), score=0.0, type=Piece.USER_DEFINED)
+        else:
+            proto.pieces.add(piece=escape(token), score=0.0, type=Piece.CONTROL)
+    # With sentinels alone the bytes stay those of SeqIO's class, which leaves the trainer spec as it is.
+    if spec.roles != layout.source.roles or spec.extra_tokens != layout.source.extra_tokens:
+        proto.trainer_spec.vocab_size = len(proto.pieces)
+        for role, role_id in spec.roles._asdict().items():
+            setattr(proto.trainer_spec, f"{role}_id", -1 if role_id is None else role_id)
+            if role_id is not None:
+                setattr(proto.trainer_spec, f"{role}_piece", proto.pieces[role_id].piece)
+    vocab = {piece.piece: id for id, piece in enumerate(proto.pieces)}
+    return dataclasses.replace(spec, model=SentencePiece(vocab, proto, model_of(spec).fast_kernel))
+
+
+def for_encoding(spec: Spec, parse_special_tokens: bool) -> tuple[Any, list[int]]:
+    """The proto to encode with, and the id that each of its pieces stands for.
+
+    SentencePiece finds `▁token` only after a space, so `token` becomes a second piece for the same id. The text is
+    never cut at special tokens, because Unigram breaks ties by scores summed from the start of the text.
+    """
+    model = model_of(spec)
+    proto = _copy(model.proto)
+    ids = list(range(len(proto.pieces)))
+    for token in spec.added:
+        piece = proto.pieces[token.id]
+        forms = [escape(token.content), escape(" " + token.content)]
+        is_text = piece.type in (Piece.NORMAL, Piece.USER_DEFINED)
+        if piece.type in (Piece.UNKNOWN, Piece.BYTE) and piece.piece in forms:
+            continue
+        if not parse_special_tokens or piece.piece not in forms:
+            if is_text and not (token.ordinary and piece.type == Piece.NORMAL):
+                piece.type = Piece.CONTROL
+            if not parse_special_tokens:
+                continue
+        else:
+            # A Unigram piece that scores 0, like the sentinels in T5's own files, wins as it is.
+            if piece.type != Piece.NORMAL or piece.score < 0 or proto.trainer_spec.model_type != TrainerSpec.UNIGRAM:
+                piece.type = Piece.USER_DEFINED
+            if is_text and piece.piece == forms[0]:
+                continue
+        for form in forms:
+            if form not in model.vocab:
+                proto.pieces.add(piece=form, type=Piece.USER_DEFINED)
+                ids.append(token.id)
+    return proto, ids
+
+
+def for_decoding(spec: Spec) -> Any:
+    """The proto in which every special token that a text can spell also decodes to its name."""
+    proto = _copy(model_of(spec).proto)
+    for token in spec.added:
+        if proto.pieces[token.id].type == Piece.CONTROL:
+            proto.pieces[token.id].type = Piece.USER_DEFINED
+    return proto

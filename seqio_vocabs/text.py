@@ -1,0 +1,44 @@
+"""Text and bytes: repair of invalid input, and the alphabet in which byte-level tokens are spelled."""
+
+import re
+
+from seqio_vocabs.errors import VocabularyError
+
+SPACE_MARK = "▁"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
+BYTE_ALPHABET = "".join(chr(256 + _SHIFTED.index(byte) if byte in _SHIFTED else byte) for byte in range(256))
+_LETTERS = frozenset(BYTE_ALPHABET)
+_TO_LATIN_1 = {ord(letter): byte for byte, letter in enumerate(BYTE_ALPHABET)}
+
+
+def clean(text: str | bytes, max_bytes: int) -> str:
+    """Returns `text` with U+FFFD for whatever isn't valid Unicode."""
+    if not isinstance(text, str | bytes):
+        raise VocabularyError(f"Expected one str or bytes, got {type(text).__name__}. For many, use encode_batch.")
+    size = len(text) if isinstance(text, bytes) or text.isascii() else len(text.encode(errors="surrogatepass"))
+    if size > max_bytes:
+        raise VocabularyError(too_long(max_bytes))
+    if isinstance(text, bytes):
+        return text.decode(errors="replace")
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def too_long(max_bytes: int) -> str:
+    return f"A document is over the limit of {max_bytes:,} bytes. Split it, or raise max_document_bytes."
+
+
+def spell_bytes(data: bytes) -> str:
+    return data.decode("latin-1").translate(BYTE_ALPHABET)
+
+
+def spelled_bytes(token: str) -> bytes | None:
+    """The bytes that a byte-level token stands for; None if it holds a letter outside the alphabet."""
+    return token.translate(_TO_LATIN_1).encode("latin-1") if _LETTERS.issuperset(token) else None
+
+
+def byte_token(byte: int) -> str:
+    """The token that stands for one byte under byte fallback."""
+    return f"<0x{byte:02X}>"
