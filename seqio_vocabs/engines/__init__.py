@@ -1,0 +1,1 @@
+"""Engines run a Spec: `python` through its source library, `graph` as TensorFlow ops."""

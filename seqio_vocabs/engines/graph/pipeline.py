@@ -1,0 +1,143 @@
+"""Chains the stages of a tokenizer: added tokens, normalizers, splitters, model."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from seqio_vocabs.engines.graph.added_tokens import AddedTokens, Stage
+from seqio_vocabs.engines.graph.bpe import BPEGraph
+from seqio_vocabs.engines.graph.decoder import Decoder
+from seqio_vocabs.engines.graph.normalizers import Normalizer, build_normalizer
+from seqio_vocabs.engines.graph.resources import constant, table
+from seqio_vocabs.engines.graph.splitters import rewrite, split_words
+from seqio_vocabs.engines.graph.strings import Flat, cut_between, encode_distinct, from_code_points, is_utf8
+from seqio_vocabs.engines.graph.unigram import UnigramGraph
+from seqio_vocabs.engines.graph.wordpiece import WordLevelGraph, WordPieceGraph
+from seqio_vocabs.engines.plan import reference
+from seqio_vocabs.engines.plan.splits import REWRITERS, safe_cuts
+from seqio_vocabs.engines.plan.surfaces import plan_decoding
+from seqio_vocabs.once import lazy, once
+from seqio_vocabs.rows import Rows, positions, take
+from seqio_vocabs.spec import BPE, Spec, Unigram, WordLevel, WordPiece
+from seqio_vocabs.text import BYTE_ALPHABET
+
+Encoder = Callable[[tf.Tensor], Rows]
+
+
+class Pipeline:
+    """Each method takes a vector of valid UTF-8, or rows of ids that all have a token."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._rewriters = list(itertools.takewhile(lambda step: step.kind in REWRITERS, spec.splitters))
+        self._splitters = spec.splitters[len(self._rewriters) :]
+        self._added_tokens = once(self._build_added_tokens)
+        self._text_encoder = once(self._build_text_encoder)
+        self._model = once(self._build_model)
+
+    def encode(self, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:
+        hidden = frozenset() if parse_special_tokens else self._hidden
+        return self._run(strings, self._text_encoder(hidden), parse_special_tokens)
+
+    def encode_plainly(self, strings: tf.Tensor) -> Rows:
+        """The slow and obvious twin of `encode`: every text is split whole, and every word goes to the model."""
+
+        def encode_text(texts: tf.Tensor) -> Rows:
+            words = self._split(texts)
+            return self._model(frozenset())(words.values).grouped(words.splits)
+
+        return self._run(strings, encode_text, parse_special_tokens=True)
+
+    def words(self, strings: tf.Tensor, spellings: tf.Tensor) -> Rows:
+        def spelled_words(texts: tf.Tensor) -> Rows:
+            words = self._split(texts)
+            if not (isinstance(self._spec.model, BPE) and self._spec.model.byte_level):
+                return words
+            flat = Flat.of(words.values)
+            letters = take(tf.constant(list(map(ord, BYTE_ALPHABET))), flat.bytes())
+            return Rows(from_code_points(Rows(letters, flat.splits)), words.splits)
+
+        return self._run(strings, spelled_words, True, spellings)
+
+    def decode(self, ids: Rows) -> tf.Tensor:
+        return self._decoder(ids)
+
+    def _run(self, strings: tf.Tensor, last: Encoder, parse_special_tokens: bool, spellings: tf.Tensor = None) -> Rows:
+        raw_tokens, normalized_tokens = self._added_tokens(parse_special_tokens)
+
+        def between_tokens(texts: tf.Tensor, begins: tf.Tensor) -> Rows:
+            for step in self._rewriters:
+                texts = rewrite(texts, step, begins)
+            return last(texts)
+
+        after_normalizing: Stage = normalized_tokens.around(between_tokens, spellings)
+        whole = raw_tokens.around(lambda texts, begins: after_normalizing(self._normalize(texts), begins), spellings)
+        return whole(strings, tf.ones_like(strings, tf.bool))
+
+    def _split(self, texts: tf.Tensor) -> Rows:
+        return split_words(texts, self._splitters, self._spec.library)
+
+    @lazy
+    def _normalize(self) -> Normalizer:
+        return build_normalizer(self._spec.normalizers, self._spec.library)
+
+    @lazy
+    def _decoder(self) -> Decoder:
+        return Decoder(plan_decoding(self._spec))
+
+    @lazy
+    def _hidden(self) -> frozenset[str]:
+        """The special tokens that the model itself could give. Mostly none, and both ways of encoding share it."""
+        model = self._spec.model
+        hidden = frozenset(str(self._spec.tokens[id]) for id in self._spec.hidden_ids).intersection(model.vocab)
+        if hidden and isinstance(model, BPE) and not model.ignore_merges:
+            return hidden.intersection(map("".join, model.merges))
+        return hidden
+
+    def _build_added_tokens(self, parse_special_tokens: bool) -> tuple[AddedTokens, AddedTokens]:
+        spec = self._spec
+        raw = {token.content: token for token in spec.added if not token.normalized}
+        normalize = reference.normalizer(spec.library, spec.normalizers) if len(raw) < len(spec.added) else str
+        normalized = {text: token for token in spec.added if token.normalized and (text := normalize(token.content))}
+        return AddedTokens(raw, parse_special_tokens), AddedTokens(normalized, parse_special_tokens)
+
+    def _build_model(self, hidden: frozenset[str]) -> Encoder:
+        graphs: dict[type, Any] = {
+            BPE: BPEGraph,
+            Unigram: UnigramGraph,
+            WordPiece: WordPieceGraph,
+            WordLevel: WordLevelGraph,
+        }
+        return graphs[type(self._spec.model)](self._spec.model, hidden)
+
+    def _build_text_encoder(self, hidden: frozenset[str]) -> Encoder:
+        """Regexes and models are slow. So texts are first cut, by a table of byte pairs, where a word surely ends.
+
+        Most of the chunks are then one known token, and the slow stages see each of the others once.
+        """
+        model = self._model(hidden)
+        cuts = constant(safe_cuts(self._splitters, self._spec.library).ravel(), tf.bool)
+        known = table(self._single_words(model)) if isinstance(model, BPEGraph) and self._splitters else None
+
+        def encode_chunks(chunks: tf.Tensor) -> Rows:
+            words = self._split(chunks)
+            ids = model(words.values) if isinstance(model, BPEGraph) else encode_distinct(words.values, model)
+            return ids.grouped(words.splits)
+
+        def encode_text(texts: tf.Tensor) -> Rows:
+            chunks = cut_between(texts, cuts)
+            return encode_distinct(chunks.values, encode_chunks, known).grouped(chunks.splits)
+
+        return encode_text if self._splitters else encode_chunks
+
+    def _single_words(self, model: BPEGraph) -> dict[bytes, int]:
+        """The tokens whose text, standing alone, the splitters leave as it is."""
+        with tf.init_scope():
+            texts = constant(list(model.whole_words), tf.string)
+            texts = take(texts, positions(is_utf8(texts)))
+            words = self._split(texts)
+            single = positions(tf.equal(words.lengths, 1))
+            texts, firsts = take(texts, single), take(words.values, take(words.splits, single))
+            return {text: model.whole_words[text] for text in texts[tf.equal(texts, firsts)].numpy()}

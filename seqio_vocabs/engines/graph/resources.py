@@ -1,0 +1,40 @@
+"""Constants, tables and kernels, made outside any graph so that every graph shares them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text as tf_text
+
+from seqio_vocabs.formats.sentencepiece import serialize_quietly
+
+# A dataset holds only a resource's handle, so the resource must outlive whoever made it.
+_RESOURCES: list[Any] = []
+
+
+def constant(values: Any, dtype: tf.DType = tf.int32) -> tf.Tensor:
+    with tf.init_scope():
+        return tf.constant(np.array(values, object) if dtype == tf.string else values, dtype)
+
+
+def table(entries: Mapping[Any, int], key_dtype: tf.DType = tf.string, dtype: tf.DType = tf.int32, default: int = -1) -> Any:
+    # TensorFlow refuses an empty table.
+    entries = entries or {b"" if key_dtype == tf.string else -1: default}
+    with tf.init_scope():
+        keys, values = constant(list(entries), key_dtype), constant(list(entries.values()), dtype)
+        _RESOURCES.append(made := tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default))
+    return made
+
+
+def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.SentencepieceTokenizer:
+    with tf.init_scope():
+        kernel = tf_text.SentencepieceTokenizer(serialize_quietly(proto), out_type=out_type)
+    _RESOURCES.append(kernel._model_resource)
+    return kernel
+
+
+def used_by(*functions: Any) -> list[Any]:
+    """The resources that concrete functions capture, which a SavedModel must track."""
+    captured = {id(tensor) for function in functions for tensor in function.captured_inputs}
+    return [resource for resource in _RESOURCES if id(resource.resource_handle) in captured]

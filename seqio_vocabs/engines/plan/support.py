@@ -1,0 +1,61 @@
+"""Decides whether the graph engine runs a tokenizer exactly."""
+
+from seqio_vocabs.engines.plan.splits import REWRITERS, compile_pattern, plan_split
+from seqio_vocabs.engines.plan.surfaces import plan_decoding
+from seqio_vocabs.errors import UnsupportedError
+from seqio_vocabs.spec import BPE, SentencePiece, Spec, Step, Unigram, WordLevel, WordPiece
+from seqio_vocabs.text import byte_token
+
+UNICODE_FORMS = ("NFC", "NFD", "NFKC", "NFKD")
+CHARACTER_MAPS = ("Lowercase", "StripAccents", "Nmt")
+_NORMALIZERS = (*UNICODE_FORMS, *CHARACTER_MAPS, "BertNormalizer", "Precompiled", "Prepend", "Replace", "Strip")
+_MAX_MERGES = (1 << 20) - 1
+
+
+def check_support(spec: Spec) -> None:
+    """Raises UnsupportedError, whose message is the name of the part that can't run."""
+    if isinstance(spec.model, SentencePiece):
+        return
+    for step in spec.normalizers:
+        if step.kind not in _NORMALIZERS:
+            raise UnsupportedError(f"the normalizer {step.kind}")
+        if step.kind == "Replace" and (step["pattern"].syntax != "literal" or not step["pattern"].text):
+            compile_pattern(step["pattern"], spec.library)
+    for index, step in enumerate(spec.splitters):
+        if step.kind not in REWRITERS:
+            plan_split(step, spec.library)
+        elif step.settings.get("prepend_scheme") == "first" and (index or any(map(_can_delete, spec.normalizers))):
+            # The library then asks whether the word lay at offset 0 of the original text.
+            raise UnsupportedError("Metaspace with prepend_scheme 'first' after a step that drops or splits text")
+    plan_decoding(spec)
+    match spec.model:
+        case BPE():
+            _check_bpe(spec.model)
+        case Unigram(unk_token=unk) | WordPiece(unk_token=unk) | WordLevel(unk_token=unk):
+            if unk not in spec.model.vocab:
+                raise UnsupportedError(f"a {type(spec.model).__name__} model without its unknown token")
+
+
+def _can_delete(normalizer: Step) -> bool:
+    if normalizer.kind == "Replace":
+        return not normalizer["content"] or normalizer["pattern"].syntax != "literal" or len(normalizer["pattern"].text) > 1
+    if normalizer.kind == "Strip":
+        return normalizer["strip_left"]
+    return normalizer.kind in ("Precompiled", "BertNormalizer", "Nmt", "StripAccents")
+
+
+def _check_bpe(model: BPE) -> None:
+    if model.continuing_subword_prefix or model.end_of_word_suffix:
+        raise UnsupportedError("BPE with a continuing_subword_prefix or an end_of_word_suffix")
+    if len(model.merges) > _MAX_MERGES:
+        raise UnsupportedError(f"BPE with over {_MAX_MERGES:,} merges")
+    if model.unk_token is not None and model.unk_token not in model.vocab:
+        raise UnsupportedError("BPE without its unknown token")
+    stand_ins = {model.unk_token}
+    if model.byte_fallback:
+        needed = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1) and (byte > 127 or chr(byte) not in model.vocab)]
+        if model.byte_level or not all(byte_token(byte) in model.vocab for byte in needed):
+            raise UnsupportedError("byte_fallback without a token for every byte")
+        stand_ins |= set(map(byte_token, range(256)))
+    if stand_ins != {None} and any(not stand_ins.isdisjoint(merge) for merge in model.merges):
+        raise UnsupportedError("BPE that merges its unknown token or its byte tokens")
