@@ -1,0 +1,56 @@
+"""A user's own tokenizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+
+from seqio_vocabs.engines.python import foreign
+from seqio_vocabs.errors import UnsupportedError
+from seqio_vocabs.once import lazy
+from seqio_vocabs.spec import Spec
+from seqio_vocabs.vocabularies.runner import Runner
+from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+
+
+@gin.configurable(module="seqio_vocabs")
+class PythonVocabulary(TokenizerVocabulary):
+    """Any object with `encode(text)` and `decode(ids)`, called once for each text. It must be safe across threads.
+
+    The size comes from `vocab_size`, or from the object's `len`, `vocab_size`, `n_vocab` or `get_vocab_size`. Roles
+    come from attributes such as `eos_token_id` or `eos_id`. The fingerprint covers every token's text and the ids of
+    a few sentences, since no more can be known of the object.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        vocab_size: int | None = None,
+        extra_ids: int = 0,
+        reverse_extra_ids: bool = True,
+        extra_tokens: Sequence[str] = (),
+        sentinels_last: bool = True,
+        t5_start_tokens: bool = False,
+        bos_token: str | None = None,
+        eos_token: str | None = None,
+        pad_token: str | None = None,
+        embedding_size: int | None = None,
+        engine: Engine = "auto",
+        max_document_bytes: int = MAX_DOCUMENT_BYTES,
+    ) -> None:
+        super().__init__(type(tokenizer).__name__, **pick_options(locals()))
+        if engine == "graph":
+            raise UnsupportedError("The graph engine can't run a Python object. Load the tokenizer's files with load().")
+        self._tokenizer = tokenizer
+        self._own_size = vocab_size
+        self._engine = "python"
+        self._choose_engine()
+
+    @lazy
+    def _runner(self) -> Runner:
+        # Not shared: that would keep every object alive, and no two are known to be the same.
+        return Runner(self._read(), self._options)
+
+    def _read(self) -> Spec:
+        return foreign.describe(self._tokenizer, self._own_size)

@@ -1,0 +1,113 @@
+"""Writes a vocabulary as the files that the ecosystem reads."""
+
+import dataclasses
+import json
+import os
+import warnings
+
+import numpy as np
+import tensorflow as tf
+
+from seqio_vocabs import storage
+from seqio_vocabs.engines.python.library import Tokenizer
+from seqio_vocabs.errors import UnsupportedError, VocabularyError
+from seqio_vocabs.formats import huggingface_writer, saved, sentencepiece_as_json
+from seqio_vocabs.formats.files import CONFIG_FILES, LAYOUT_FILE
+from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, model_of
+from seqio_vocabs.spec import SentencePiece, Spec
+from seqio_vocabs.vocabularies.runner import Runner
+
+# Left in a folder from another tokenizer, any of these would change what is loaded.
+_TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "tokenizer.vocab", *CONFIG_FILES} - {"config.json"}
+_PROBES = (
+    "Kelp forests shelter otters, 12 kinds of crab and more.",
+    "  def tide(level):\n\t\treturn level  \n\n",
+    "Ebbe und Flut: naïve Ёж, 潮汐, المد, 🦀",
+)
+
+
+def portable_spec(runner: Runner) -> Spec:
+    """The laid-out tokenizer as the source of another, with what it remembers of its own source."""
+    layout = runner.layout
+    moved = np.flatnonzero(layout.to_source != np.arange(layout.size)).tolist()
+    source_ids = dict(zip(moved, layout.to_source[moved].tolist(), strict=True))
+    return dataclasses.replace(runner.spec, embedding_size=layout.embedding_size, source_ids=source_ids)
+
+
+def render(spec: Spec) -> tuple[str, dict[str, bytes]]:
+    """The name of the file that `load` reads, and the contents of all."""
+    if spec.library == "python":
+        raise UnsupportedError("A Python object has no files that we could write. Pickle the vocabulary instead.")
+    main_file, contents, as_json = "tokenizer.json", {}, spec
+    if isinstance(spec.model, SentencePiece):
+        main_file = "tokenizer.model"
+        pieces = spec.model.proto.pieces
+        contents[main_file] = spec.model.proto.SerializeToString()
+        contents["tokenizer.vocab"] = "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in pieces).encode()
+        if not _json_obstacle(spec):
+            as_json = sentencepiece_as_json.convert(spec)
+    if as_json.library != "sentencepiece":
+        contents["tokenizer.json"] = json.dumps(huggingface_writer.write(as_json), ensure_ascii=False).encode()
+    contents["tokenizer_config.json"] = _config(as_json)
+    contents[LAYOUT_FILE] = saved.describe(spec, main_file, contents)
+    return main_file, contents
+
+
+def save(runner: Runner, folder: str | os.PathLike[str], overwrite: bool) -> list[str]:
+    folder = storage.absolute(folder)
+    if tf.io.gfile.exists(folder) and not tf.io.gfile.isdir(folder):
+        raise VocabularyError(f"{folder} is a file. Name a folder to save in.")
+    present = _TOKENIZER_FILES.intersection(tf.io.gfile.listdir(folder)) if tf.io.gfile.exists(folder) else set()
+    if present and not overwrite:
+        raise VocabularyError(f"{folder} already holds {', '.join(sorted(present))}. Name another, or pass overwrite.")
+    _, contents = render(portable_spec(runner))
+    differences = _differences(runner, contents)
+    with storage.staged(folder) as staging:
+        for name, data in contents.items():
+            storage.write_bytes(os.path.join(staging, name), data)
+        storage.move_folder(staging, folder)
+    for name in present - contents.keys():
+        storage.remove(os.path.join(folder, name))
+    for difference in differences:
+        warnings.warn(f"{folder}: {difference}", stacklevel=3)
+    return differences
+
+
+def _config(spec: Spec) -> bytes:
+    config = {
+        # A model's own class would rebuild the tokenizer from its vocabulary. This one takes the file as it is.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "clean_up_tokenization_spaces": False,
+        **{f"{role}_token": spec.tokens[id] for role, id in spec.roles._asdict().items() if id is not None},
+        "added_tokens_decoder": {entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)},
+        **({"chat_template": spec.chat_template} if spec.chat_template else {}),
+    }
+    return json.dumps(config, ensure_ascii=False, indent=1).encode()
+
+
+def _json_obstacle(spec: Spec) -> str | None:
+    return sentencepiece_as_json.obstacle(model_of(spec).proto)
+
+
+def _differences(runner: Runner, contents: dict[str, bytes]) -> list[str]:
+    spec = runner.spec
+    if "tokenizer.json" not in contents:
+        return [f"There is no tokenizer.json for transformers, since that format has {_json_obstacle(spec)}."]
+    notes = []
+    if isinstance(spec.model, SentencePiece):
+        proto, parsed = spec.model.proto, {token.id for token in spec.added}
+        kinds = (Piece.CONTROL, Piece.UNKNOWN)
+        control = [piece.piece for id, piece in enumerate(proto.pieces) if piece.type in kinds and id not in parsed]
+        notes.append(f"transformers finds {', '.join(control[:4])} in a text, which SentencePiece leaves as text.")
+        if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM:
+            notes.append("tokenizer.json sums Unigram scores in float64, so ties, as in a run of '-', can fall otherwise.")
+        if proto.normalizer_spec.precompiled_charsmap:
+            notes.append("tokenizer.json normalizes by grapheme, so some letters with combining marks get other ids.")
+    elif (unk := spec.roles.unk) is not None and all(token.id != unk for token in spec.added):
+        notes.append(f"transformers finds {spec.tokens[unk]} in a text, which this tokenizer leaves to its model.")
+    written = Tokenizer(json.loads(contents["tokenizer.json"]))
+    probes = [*_PROBES, *(f"a {token.content} b{token.content}c" for token in spec.added[:2] + spec.added[-2:])]
+    for probe, ids in zip(probes, written.encode(probes), strict=True):
+        if list(ids) != runner.encode([probe], True)[0].tolist():
+            notes.append(f"tokenizer.json gives other ids for {probe!r}.")
+    return notes

@@ -1,0 +1,109 @@
+"""SentencePiece models, in place of SeqIO's class."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+import sentencepiece
+import seqio
+import tensorflow_text as tf_text
+
+from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.formats import sentencepiece as model_format
+from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
+from seqio_vocabs.formats.reading import detect, read_spec
+from seqio_vocabs.layout import LayoutOptions
+from seqio_vocabs.once import lazy, once
+from seqio_vocabs.spec import Spec
+from seqio_vocabs.storage import absolute
+from seqio_vocabs.vocabularies.runner import Runner
+from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+
+_with_settings = once(model_format.with_settings)
+
+
+@gin.configurable(module="seqio_vocabs")
+class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary):
+    """A SentencePiece model, Unigram or BPE, with the arguments and the ids of SeqIO's class.
+
+    Like that class it reads the file on first use. Unlike it, `encode` always equals `encode_tf`, a sentinel glued to
+    a word is still one id, and `use_fast_tokenizer` is ignored for models that the fast kernel gets wrong.
+    """
+
+    def __init__(
+        self,
+        sentencepiece_model_file: Source,
+        extra_ids: int = 0,
+        normalizer_spec_overrides: Any = None,
+        reverse_extra_ids: bool = True,
+        use_fast_tokenizer: bool = False,
+        *,
+        hack_to_t5_start_tokens: bool = False,
+        extra_tokens: Sequence[str] = (),
+        sentinels_last: bool = True,
+        t5_start_tokens: bool = False,
+        bos_token: str | None = None,
+        eos_token: str | None = None,
+        pad_token: str | None = None,
+        embedding_size: int | None = None,
+        engine: Engine = "auto",
+        max_document_bytes: int = MAX_DOCUMENT_BYTES,
+    ) -> None:
+        t5_start_tokens = t5_start_tokens or hack_to_t5_start_tokens
+        source = sentencepiece_model_file
+        super().__init__(source.path if isinstance(source, TokenizerFiles) else str(source), **pick_options(locals()))
+        self._source = absolute(source) if isinstance(source, str | os.PathLike) and os.path.exists(source) else source
+        self._overrides = normalizer_spec_overrides and normalizer_spec_overrides.SerializeToString(deterministic=True)
+        self._use_fast_tokenizer = use_fast_tokenizer
+
+    @lazy
+    def _files(self) -> TokenizerFiles:
+        return open_files(self._source)
+
+    def _read(self) -> Spec:
+        if (kind := detect(self._files)) != "sentencepiece":
+            raise VocabularyError(f"{self._files.path} is a {kind} file, not a SentencePiece model. Use load().")
+        return _with_settings(read_spec(self._files, None), self._overrides, self._use_fast_tokenizer)
+
+    def _stock_fingerprint(self, other: object) -> str | None:
+        if not isinstance(other, seqio.SentencePieceVocabulary):
+            return None
+        return _model_fingerprint(other.sp_model, other._use_fast_tokenizer)
+
+    def load_model(self) -> None:
+        self._choose_engine()
+
+    @property
+    def sentencepiece_model_file(self) -> str:
+        return self._name
+
+    @property
+    def sp_model(self) -> bytes:
+        """The serialized model, with its pieces at this vocabulary's ids."""
+        return model_format.model_of(self._runner.spec).proto.SerializeToString()
+
+    @property
+    def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
+        """The library's processor for `sp_model`. It finds an extra token only after a space."""
+        return _processor(self._runner)
+
+    @property
+    def tf_tokenizer(self) -> tf_text.SentencepieceTokenizer | tf_text.FastSentencepieceTokenizer:
+        if model_format.model_of(self._runner.spec).fast_kernel:
+            return tf_text.FastSentencepieceTokenizer(self.sp_model)
+        return tf_text.SentencepieceTokenizer(self.sp_model)
+
+
+@once
+def _processor(runner: Runner) -> sentencepiece.SentencePieceProcessor:
+    return model_format.load_processor(model_format.model_of(runner.spec).proto)
+
+
+@once
+def _model_fingerprint(model: bytes, use_fast_tokenizer: bool) -> str | None:
+    spec = model_format.from_proto(model_format.ModelProto.FromString(model))
+    spec = model_format.with_settings(spec, None, use_fast_tokenizer)
+    if use_fast_tokenizer and not model_format.model_of(spec).fast_kernel:
+        return None  # SeqIO's class then gives ids that aren't the model's.
+    return Runner(spec, LayoutOptions()).fingerprint

@@ -1,0 +1,99 @@
+"""Turns ids into text as they arrive."""
+
+import abc
+import codecs
+from collections.abc import Callable
+
+from seqio_vocabs.engines.plan.surfaces import Surfaces
+from seqio_vocabs.vocabularies.id_filter import IdFilter
+
+_EACH_BYTE = "seqio_vocabs.replace_each_byte"
+codecs.register_error(_EACH_BYTE, lambda error: ("\ufffd", getattr(error, "start", 0) + 1))
+
+
+class StreamDecoder(abc.ABC):
+    """The results of every `step` and of the final `flush` join to what `decode` gives."""
+
+    def __init__(self, id_filter: IdFilter, truncate_at_eos: bool) -> None:
+        self._filter = id_filter
+        self._truncate_at_eos = truncate_at_eos
+        self._is_first = True
+        self._ended = False
+
+    def step(self, id: int) -> str:
+        """The text that `id` completes. It is empty while a character is unfinished."""
+        id = int(id)
+        is_first, self._is_first = self._is_first, False
+        if self._ended or (self._truncate_at_eos and self._filter.ends_text(id, is_first)):
+            self._ended = True
+            return self.flush()
+        shown = self._filter.shown(id)
+        return "" if shown < 0 else self._add(shown)
+
+    @abc.abstractmethod
+    def _add(self, id: int) -> str: ...
+
+    @abc.abstractmethod
+    def flush(self) -> str:
+        """The text that was held back."""
+
+
+class TableStream(StreamDecoder):
+    def __init__(self, surfaces: Surfaces, id_filter: IdFilter, truncate_at_eos: bool) -> None:
+        super().__init__(id_filter, truncate_at_eos)
+        self._surfaces = surfaces
+        self._at_start = True
+        self._to_strip = surfaces.strip_count
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(_EACH_BYTE if surfaces.repair == "byte" else "replace")
+        self._run = bytearray()
+
+    def _add(self, id: int) -> str:
+        surfaces = self._surfaces
+        data = (surfaces.first if self._at_start else surfaces.later)[id]
+        self._at_start &= id in surfaces.keeps_start
+        if surfaces.repair != "sequence" and id not in surfaces.byte_ids:
+            return self.flush() + self._stripped(data.decode())
+        if surfaces.repair == "run":
+            # One wrong byte spoils the whole run, so none of it is certain before it ends.
+            self._run += data
+            return ""
+        return self._stripped(self._utf8.decode(data))
+
+    def flush(self) -> str:
+        run, self._run = self._run, bytearray()
+        try:
+            text = run.decode()
+        except UnicodeDecodeError:
+            text = "\ufffd" * len(run)
+        return self._stripped(text + self._utf8.decode(b"", final=True))
+
+    def _stripped(self, text: str) -> str:
+        while self._to_strip and text:
+            rest = text.removeprefix(self._surfaces.strip)
+            text, self._to_strip = rest, 0 if rest == text else self._to_strip - 1
+        return text
+
+
+class WindowStream(StreamDecoder):
+    """For a decoder known only as a function: decodes the new ids after the last ones that gave text."""
+
+    def __init__(self, decode: Callable[[list[int]], str], id_filter: IdFilter, truncate_at_eos: bool) -> None:
+        super().__init__(id_filter, truncate_at_eos)
+        self._decode = decode
+        self._context: list[int] = []
+        self._pending: list[int] = []
+
+    def _add(self, id: int) -> str:
+        self._pending.append(id)
+        text = self._new_text()
+        return self.flush() if text and not text.endswith("\ufffd") else ""
+
+    def flush(self) -> str:
+        if not self._pending:
+            return ""
+        text = self._new_text()
+        self._context, self._pending = self._pending, []
+        return text
+
+    def _new_text(self) -> str:
+        return self._decode(self._context + self._pending)[len(self._decode(self._context)) :]

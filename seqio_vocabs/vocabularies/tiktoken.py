@@ -1,0 +1,52 @@
+"""Byte-level tokenizers given as ranks."""
+
+from collections.abc import Mapping, Sequence
+
+import gin
+
+from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.formats.files import Source, open_files
+from seqio_vocabs.formats.reading import detect, read_spec
+from seqio_vocabs.formats.tiktoken import choose_encoding
+from seqio_vocabs.spec import Spec
+from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+
+
+@gin.configurable(module="seqio_vocabs")
+class TiktokenVocabulary(TokenizerVocabulary):
+    """A tiktoken rank file, or Mistral's tekken.json.
+
+    A rank file needs `encoding` (gpt2, cl100k_base, o200k_base, llama3, llama4 or qwen2), or else `pattern` and
+    `special_tokens`, which maps spellings to ids. Given beside `encoding`, either replaces that part of it.
+    """
+
+    def __init__(
+        self,
+        file: Source,
+        encoding: str | None = None,
+        *,
+        pattern: str | None = None,
+        special_tokens: Mapping[str, int] | None = None,
+        extra_ids: int = 0,
+        reverse_extra_ids: bool = True,
+        extra_tokens: Sequence[str] = (),
+        sentinels_last: bool = True,
+        t5_start_tokens: bool = False,
+        bos_token: str | None = None,
+        eos_token: str | None = None,
+        pad_token: str | None = None,
+        embedding_size: int | None = None,
+        engine: Engine = "auto",
+        max_document_bytes: int = MAX_DOCUMENT_BYTES,
+    ) -> None:
+        self._encoding = choose_encoding(encoding, pattern, special_tokens)
+        self._files = files = open_files(file)
+        super().__init__(files.location or files.path, **pick_options(locals()))
+        if (kind := detect(files)) not in ("tiktoken", "tekken"):
+            raise VocabularyError(f"{files.path} is a {kind} file, not a rank file. Use load().")
+        if kind == "tekken" and (self._encoding or special_tokens):
+            raise VocabularyError(f"{files.path} has its own pattern and special tokens. Pass no encoding for it.")
+        self._choose_engine()
+
+    def _read(self) -> Spec:
+        return read_spec(self._files, self._encoding)
