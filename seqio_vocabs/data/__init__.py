@@ -1,0 +1,1 @@
+"""From files to model batches: sources, objectives, Tasks and feature converters."""

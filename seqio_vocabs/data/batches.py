@@ -1,0 +1,117 @@
+"""Datasets whose elements are batches of examples.
+
+tf.data's cost per element is most of a stock Task's time. So every step here works on batches, and a dataset of
+single examples remembers the batches that it came from, for the next of our steps to go on with.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.rows import Rows
+
+# Each feature, dense or ragged, with the examples along the first axis.
+Batch = dict[str, Any]
+Dataset = tf.data.Dataset
+
+EXAMPLES_PER_BATCH = 512
+_BATCHES = "_seqio_vocabs_batches"
+
+
+def plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Spares AutoGraph's slow conversion of a function that has no Python control flow on tensors."""
+    return tf.autograph.experimental.do_not_convert(lambda *args: function(*args))
+
+
+def map_batches(batches: Dataset, function: Callable[..., Any]) -> Dataset:
+    return batches.map(plain(function), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+
+
+def to_batches(examples: Dataset, size: int = EXAMPLES_PER_BATCH) -> Dataset:
+    batches = getattr(examples, _BATCHES, None)
+    return examples.ragged_batch(size) if batches is None else batches
+
+
+def to_examples(batches: Dataset) -> Dataset:
+    examples = batches.unbatch()
+    if any(isinstance(spec, tf.RaggedTensorSpec) for spec in examples.element_spec.values()):
+        # A row of a ragged matrix arrives as a tensor but is declared ragged until it has passed a function.
+        examples = examples.map(plain(dict))
+    setattr(examples, _BATCHES, batches)
+    return examples
+
+
+def as_rows(feature: tf.Tensor | tf.RaggedTensor) -> Rows:
+    return Rows.of(feature if isinstance(feature, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(feature))
+
+
+def size_of(batch: Batch) -> tf.Tensor:
+    feature = next(iter(batch.values()))
+    return feature.nrows(tf.int32) if isinstance(feature, tf.RaggedTensor) else tf.shape(feature)[0]
+
+
+def merge_batches(batches: Dataset, count: int) -> Dataset:
+    return batches.ragged_batch(count).map(plain(lambda batch: {name: x.merge_dims(0, 1) for name, x in batch.items()}))
+
+
+def with_carry(
+    batches: Dataset, cut: Callable[[dict[str, Rows], tf.Tensor], tuple[Any, dict[str, Rows]]]
+) -> Dataset:
+    """Maps batches of int32 rows, handing what is left of each to the next, so that batch edges don't show.
+
+    `cut(rows, is_last)` returns its result and the rows left. It is called once more after the last batch.
+    """
+    nothing = {name: Rows(tf.zeros([0], tf.int32), tf.zeros([1], tf.int32)) for name in batches.element_spec}
+
+    def step(left: dict[str, Rows], element: tuple[dict[str, Rows], tf.Tensor]) -> tuple[dict[str, Rows], Any]:
+        batch, is_last = element
+        result, left = cut({name: left[name].then(batch[name]) for name in batch}, is_last)
+        return tf.nest.map_structure(lambda vector: tf.reshape(vector, [-1]), left), result
+
+    marked = batches.map(plain(lambda batch: (batch, False))).concatenate(Dataset.from_tensors((nothing, True)))
+    return marked.scan(nothing, plain(step))
+
+
+class Dice:
+    """Random numbers that depend on the seed and an example's index, and not on the batch that it is in."""
+
+    def __init__(self, seed: tf.Tensor, first_index: tf.Tensor, count: tf.Tensor) -> None:
+        self._seed, self._first_index, self._count = seed, first_index, count
+
+    def uniform(self, width: int | tf.Tensor) -> tf.Tensor:
+        """[examples, width]. Each step of Philox's counter gives four numbers."""
+        steps = (width + 3) // 4
+        counter = tf.stack([self._first_index * tf.cast(steps, tf.int64), self._seed[1]])
+        numbers = tf.raw_ops.StatelessRandomUniformV2(
+            shape=tf.stack([self._count, steps * 4]),
+            key=tf.bitcast(self._seed[:1], tf.uint64),
+            counter=tf.bitcast(counter, tf.uint64),
+            alg=tf.random.Algorithm.PHILOX.value,
+        )
+        return numbers[:, :width]
+
+
+def map_randomly(batches: Dataset, function: Callable[[Any, Dice], Any], count: Callable[[Any], tf.Tensor]) -> Dataset:
+    """Draws its seed as SeqIO's own preprocessors do, and keeps it in the iterator's state for checkpoints."""
+    drawn = seqio.map_over_dataset(_only_seed, num_seeds=1)(Dataset.range(1)).get_single_element()
+
+    def number(state: tuple[tf.Tensor, tf.Tensor], batch: Any) -> tuple[Any, Any]:
+        seed, index = state
+        return (seed, index + tf.cast(count(batch), tf.int64)), (batch, seed, index)
+
+    numbered = batches.scan((tf.stack(drawn), tf.constant(0, tf.int64)), plain(number))
+    return map_batches(numbered, lambda batch, seed, index: function(batch, Dice(seed, index, count(batch))))
+
+
+def _only_seed(_: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return seed
+
+
+def shuffle_within(batches: Dataset) -> Dataset:
+    def shuffle(batch: Mapping[str, Any], dice: Dice) -> Batch:
+        order = tf.argsort(dice.uniform(1)[:, 0])
+        return {name: tf.gather(feature, order) for name, feature in batch.items()}
+
+    return map_randomly(batches, shuffle, size_of)

@@ -1,0 +1,76 @@
+"""Reads SeqIO's cache format in batches."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs import storage
+from seqio_vocabs.data.batches import EXAMPLES_PER_BATCH, Batch, Dataset, map_batches, plain
+from seqio_vocabs.data.manifest import Shard
+from seqio_vocabs.errors import CacheError
+
+_OPEN_FILES = 16
+
+
+def shard_name(split: str, index: int, count: int) -> str:
+    return f"{seqio.get_cached_tfrecord_prefix('', split)}-{index:05d}-of-{count:05d}"
+
+
+def size_problem(folder: str, shard: Shard) -> str | None:
+    path = os.path.join(folder, shard.name)
+    if not tf.io.gfile.exists(path):
+        return f"{path} is missing"
+    size = tf.io.gfile.stat(path).length
+    if size != shard.bytes:
+        return f"{path} is {'short' if size < shard.bytes else 'altered'}: {size:,} bytes, not {shard.bytes:,}"
+    return None
+
+
+def read_batches(
+    folder: str, split: str, shards: Sequence[Shard] | None, shard_info: seqio.ShardInfo, shuffle: bool, seed: int | None, mend: str
+) -> Dataset:
+    """`shards` are the manifest's, if there is one. Unshuffled, the examples come in the order of the source."""
+    try:
+        info = json.loads(storage.read_bytes(seqio.get_cached_info_path(folder, split)))
+        names = [shard_name(split, index, info["num_shards"]) for index in range(info["num_shards"])]
+    except (tf.errors.NotFoundError, ValueError, KeyError):
+        raise CacheError(f"The cache in {folder} has no usable split {split!r}. Build it again: {mend}") from None
+    if shards is not None:
+        names = [shard.name for shard in shards if shard.examples]
+    # Whole files only where every host gets about as many.
+    by_file = len(names) % shard_info.num_shards == 0 or len(names) >= 8 * shard_info.num_shards
+    if by_file:
+        names = names[shard_info.index :: shard_info.num_shards]
+    own = set(names)
+    for shard in shards or ():
+        if shard.name in own and (problem := size_problem(folder, shard)):
+            raise CacheError(f"{problem}. Build the cache again: {mend}")
+
+    def read(number: tf.Tensor, path: tf.Tensor) -> Dataset:
+        records = tf.data.TFRecordDataset(path)
+        # Each file starts at another host, so that small files spread too.
+        return records if by_file else records.shard(shard_info.num_shards, (shard_info.index + number) % shard_info.num_shards)
+
+    paths = Dataset.from_tensor_slices([os.path.join(folder, name) for name in names]).enumerate()
+    if shuffle:
+        records = paths.shuffle(len(names), seed).interleave(plain(read), _OPEN_FILES, block_length=16)
+    else:
+        records = paths.flat_map(plain(read))
+    features = {name: _feature(name, **description) for name, description in info["features"].items()}
+
+    def parse(serialized: tf.Tensor) -> Batch:
+        parsed = tf.io.parse_example(serialized, features)
+        return {name: tf.cast(value, info["features"][name]["dtype"]) for name, value in parsed.items()}
+
+    return map_batches(records.batch(2 * EXAMPLES_PER_BATCH), parse)
+
+
+def _feature(name: str, shape: list[int | None], dtype: str) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:
+    stored = tf.string if dtype == "string" else tf.int64
+    if not shape:
+        return tf.io.FixedLenFeature([], stored)
+    keys = [seqio.utils.tfexample_ragged_length_key(name, axis) for axis in range(len(shape) - 1)]
+    return tf.io.RaggedFeature(stored, name, list(map(tf.io.RaggedFeature.RowLengths, keys)), tf.int64)

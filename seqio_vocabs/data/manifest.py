@@ -1,0 +1,71 @@
+"""The record beside a cache of what made it. docs/caching.md describes the format."""
+
+import dataclasses
+import json
+import os
+import shlex
+from typing import Any
+
+import tensorflow as tf
+
+from seqio_vocabs import storage
+from seqio_vocabs.errors import CacheError
+
+FILE_NAME = "manifest.json"
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass
+class Shard:
+    name: str
+    examples: int
+    bytes: int
+    sha256: str
+
+
+@dataclasses.dataclass
+class Split:
+    # The source's patterns as given and as absolute paths, or the description of a source that isn't files.
+    source: list[Any]
+    # Each file's path, size and checksum.
+    files: list[dict[str, Any]]
+    shards: list[Shard]
+    totals: dict[str, int]
+
+
+@dataclasses.dataclass
+class Manifest:
+    task: str
+    fingerprint: str
+    vocabulary: str
+    settings: dict[str, Any]
+    # The flags that registered the Task.
+    flags: list[str]
+    splits: dict[str, Split]
+    format_version: int = FORMAT_VERSION
+
+    def write(self, folder: str) -> None:
+        storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())
+
+    @classmethod
+    def read(cls, folder: str) -> "Manifest | None":
+        path = os.path.join(folder, FILE_NAME)
+        if not tf.io.gfile.exists(path):
+            return None
+        try:
+            record = json.loads(storage.read_bytes(path))
+            is_newer = record["format_version"] > FORMAT_VERSION
+            if not is_newer:
+                splits = {
+                    name: Split(**{**split, "shards": [Shard(**shard) for shard in split["shards"]]})
+                    for name, split in record["splits"].items()
+                }
+                return cls(**{**record, "splits": splits})
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CacheError(f"{path} is damaged ({error!r}). Build the cache again with --overwrite.") from None
+        raise CacheError(f"{path} was written by a newer seqio-vocabs. Upgrade this one.")
+
+
+def build_command(task: str, cache_root: str, flags: list[str] | None = None, overwrite: bool = False) -> str:
+    words = ["seqio-vocabs", "cache", *(flags or ["--gin_file", "YOUR.gin"]), "--tasks", task]
+    return shlex.join([*words, "--output_cache_dir", cache_root, *["--overwrite"] * overwrite])

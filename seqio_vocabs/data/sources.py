@@ -1,0 +1,236 @@
+"""Files as a `seqio.DataSource` that streams, shards, shuffles and can be checkpointed."""
+
+import bisect
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import seqio
+import tensorflow as tf
+from absl import logging
+
+from seqio_vocabs.data import readers
+from seqio_vocabs.data.batches import Batch, Dataset, merge_batches, plain, size_of, to_examples
+from seqio_vocabs.data.readers import Part, Reading
+from seqio_vocabs.data.records import BadRecord, extract
+from seqio_vocabs.errors import DataError
+from seqio_vocabs.storage import absolute
+from seqio_vocabs.vocabularies.runner import call_python
+
+Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+# A batch is a few blocks, which a shuffle takes from different places.
+_BLOCK_BYTES = 512 << 10
+_BLOCK_RECORDS = 8192
+_BLOCKS_PER_BATCH = 4
+_OPEN_PARTS = 8
+# The size of the shards that `list_shards` offers to a caching job.
+_SHARD_BYTES = 64 << 20
+_LOGGED_SKIPS = 10
+
+
+class FileSource(seqio.DataSource):
+    def __init__(
+        self, patterns: Mapping[str, Patterns], reading: Reading, format: str | None, skip_bad_records: bool
+    ) -> None:
+        if format not in (None, *readers.READERS):
+            raise DataError(f"There is no format {format!r}. Pass one of {', '.join(readers.READERS)}.")
+        if reading.delimiter is not None and len(reading.delimiter) != 1:
+            raise DataError(f"The delimiter {reading.delimiter!r} isn't one character. Pass one, such as ';'.")
+        self.given_patterns = {
+            split: [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+            for split, given in patterns.items()
+        }
+        self.patterns = {split: list(map(absolute, given)) for split, given in self.given_patterns.items()}
+        self.reading, self.format, self.skip_bad_records = reading, format, skip_bad_records
+        # By place, so that reading a record again in another epoch doesn't count it again.
+        self.skipped: set[tuple[str, int]] = set()
+        super().__init__(splits=patterns)
+
+    def __repr__(self) -> str:
+        return f"FileSource({self.given_patterns})"
+
+    @property
+    def supports_arbitrary_sharding(self) -> bool:
+        return True
+
+    def files(self, split: str) -> list[Part]:
+        if split not in self.patterns:
+            raise DataError(f"There is no split {split!r}, only {', '.join(self.patterns)}. Add it to the source.")
+        files = {}
+        for pattern in self.patterns[split]:
+            for path in _expand(pattern):
+                size = tf.io.gfile.stat(path).length
+                files[path] = Part(path, self.format or readers.format_of(path), size, 0, size)
+        if not files:
+            raise DataError(f"The split {split!r} names no file. Give it a file pattern.")
+        return list(files.values())
+
+    def list_shards(self, split: str) -> Sequence[str]:
+        return [f"{split} {index}" for index in range(self.count_shards(self.files(split)))]
+
+    @staticmethod
+    def count_shards(files: Sequence[Part], at_least: int = 1) -> int:
+        """A number of shards for which no file has to be read twice."""
+        streams = sum(not readers.has_random_access(file.path, file.format) for file in files)
+        by_size = max(at_least, -(-sum(file.size for file in files) // _SHARD_BYTES))
+        return min(streams, by_size) if streams else by_size
+
+    def first_record(self, split: str) -> Any:
+        for file in self.files(split):
+            for _, parse in readers.READERS[file.format](file, self.reading):
+                return parse()
+        return None
+
+    def get_dataset(
+        self,
+        split: str = "train",
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        **_: Any,
+    ) -> Dataset:
+        files = self.files(split)
+        # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
+        if next(itertools.chain.from_iterable(map(self.records, files)), None) is None:
+            raise DataError(f"{', '.join(self.given_patterns[split])} holds no record that can be used. Check the files.")
+        return to_examples(self.batches(share(files, shard_info or seqio.ShardInfo(0, 1)), shuffle, seed))
+
+    def batches(self, parts: Sequence[Part], shuffle: bool = False, seed: int | None = None) -> Dataset:
+        reader = _BlockReader(self, parts)
+
+        def blocks_of(piece: tf.Tensor) -> Dataset:
+            blocks = Dataset.counter().map(plain(lambda index: reader.read_tf(piece, index)))
+            return blocks.take_while(plain(lambda block: size_of(block) > 0))
+
+        pieces = Dataset.range(reader.pieces)
+        if shuffle:
+            blocks = pieces.shuffle(max(reader.pieces, 1), seed).interleave(plain(blocks_of), _OPEN_PARTS)
+        else:
+            blocks = pieces.flat_map(plain(blocks_of))
+        # Small files make small blocks.
+        typical_bytes = sum(part.end - part.start for part in parts) // max(reader.pieces, 1)
+        count = _BLOCKS_PER_BATCH * _BLOCK_BYTES // min(max(typical_bytes, 4096), _BLOCK_BYTES)
+        return merge_batches(blocks, count if typical_bytes < _BLOCK_BYTES // 4 else _BLOCKS_PER_BATCH)
+
+    def records(self, part: Part) -> Iterator[list[Any]]:
+        entries = readers.READERS[part.format](part, self.reading)
+        for place, parse in itertools.islice(entries, part.first, None, part.step):
+            try:
+                yield extract(parse(), self.reading.fields)
+            except BadRecord as error:
+                if not self.skip_bad_records:
+                    raise DataError(
+                        f"{readers.describe_place(part, place)}: {error} To leave such records out, set skip_bad_records."
+                    ) from None
+                if len(self.skipped) < _LOGGED_SKIPS and (part.path, place) not in self.skipped:
+                    logging.warning("Skipped %s: %s", readers.describe_place(part, place), error)
+                self.skipped.add((part.path, place))
+
+
+def _expand(pattern: str) -> list[str]:
+    """The files that a pattern matches, or those in a folder."""
+    try:
+        if tf.io.gfile.isdir(pattern):
+            names = [name for name in tf.io.gfile.listdir(pattern) if not name.startswith((".", "_"))]
+            paths = [os.path.join(pattern, name) for name in names]
+        else:
+            paths = [pattern] if tf.io.gfile.exists(pattern) else tf.io.gfile.glob(pattern)
+    except tf.errors.NotFoundError:
+        paths = []
+    except tf.errors.OpError as error:
+        raise DataError(f"Can't list {pattern}: {error.message}. Check the path and its permissions.") from None
+    files = sorted(path for path in paths if not tf.io.gfile.isdir(path))
+    if not files:
+        raise DataError(f"No file matches {pattern}. Check the path; a relative one starts at {os.getcwd()}.")
+    return files
+
+
+def share(files: Sequence[Part], shard: seqio.ShardInfo) -> list[Part]:
+    """One shard's parts. The shards are disjoint, together whole, and in the files' order where that is possible."""
+    is_seekable = [readers.has_random_access(file.path, file.format) for file in files]
+    total = sum(file.size for file in itertools.compress(files, is_seekable))
+    low, high = (total * index // shard.num_shards for index in (shard.index, shard.index + 1))
+    streams = is_seekable.count(False)
+    parts, offset, stream = [], 0, 0
+    for file, seekable in zip(files, is_seekable, strict=True):
+        if seekable:
+            start, end = max(low - offset, 0), min(high - offset, file.size)
+            parts += [dataclasses.replace(file, start=start, end=end)] if start < end else []
+            offset += file.size
+            continue
+        if streams < shard.num_shards:
+            parts.append(dataclasses.replace(file, first=(shard.index + stream) % shard.num_shards, step=shard.num_shards))
+        elif stream * shard.num_shards // streams == shard.index:
+            parts.append(file)
+        stream += 1
+    return parts
+
+
+class _BlockReader:
+    """Reads block n of piece m as a pure function, so that tf.data can checkpoint the two numbers.
+
+    Lines are cut into pieces of about one block. Other files are one piece, which stays open between its blocks and
+    is read up to the place again after a restart.
+    """
+
+    def __init__(self, source: FileSource, parts: Sequence[Part]) -> None:
+        self._source, self._parts = source, parts
+        self._fields = source.reading.fields
+        counts = (-(-(part.end - part.start) // _BLOCK_BYTES) if _is_lines(part) else 1 for part in parts)
+        self._first_pieces = list(itertools.accumulate(counts, initial=0))
+        self.pieces = self._first_pieces[-1]
+        self._open: dict[tuple[int, int], Iterator[list[list[Any]]]] = {}
+        self._lock = threading.Lock()
+
+    def read_tf(self, piece: tf.Tensor, index: tf.Tensor) -> Batch:
+        dtypes = [dtype for kind in self._fields.values() for dtype in (tf.string, tf.int64)[: 1 + (kind == "texts")]]
+        columns = iter(call_python(self._read, [piece, index], dtypes))
+        return {
+            name: tf.RaggedTensor.from_row_lengths(next(columns), next(columns), validate=False)
+            if kind == "texts"
+            else next(columns)
+            for name, kind in self._fields.items()
+        }
+
+    def _read(self, piece: int, index: int) -> list[np.ndarray]:
+        piece, index = int(piece), int(index)
+        with self._lock:
+            blocks = self._open.pop((piece, index), None)
+        blocks = blocks or itertools.islice(self._blocks(piece), index, None)
+        records = next(blocks, [])
+        if records:
+            with self._lock:
+                self._open[piece, index + 1] = blocks
+                if len(self._open) > 4 * _OPEN_PARTS:  # Left by iterators that were dropped.
+                    del self._open[next(iter(self._open))]
+        columns = []
+        for column, kind in enumerate(self._fields.values()):
+            values = [record[column] for record in records]
+            columns.append(np.array(list(itertools.chain(*values)) if kind == "texts" else values, object))
+            columns += [np.array(list(map(len, values)), np.int64)] if kind == "texts" else []
+        return columns
+
+    def _blocks(self, piece: int) -> Iterator[list[list[Any]]]:
+        index = bisect.bisect_right(self._first_pieces, piece) - 1
+        part = self._parts[index]
+        if _is_lines(part):
+            start = part.start + (piece - self._first_pieces[index]) * _BLOCK_BYTES
+            part = dataclasses.replace(part, start=start, end=min(start + _BLOCK_BYTES, part.end))
+        block, size = [], 0
+        for record in self._source.records(part):
+            block.append(record)
+            size += sum(len(value) if isinstance(value, bytes) else sum(map(len, value)) for value in record)
+            if len(block) == _BLOCK_RECORDS or (size >= _BLOCK_BYTES and not _is_lines(part)):
+                yield block
+                block, size = [], 0
+        if block:
+            yield block
+
+
+def _is_lines(part: Part) -> bool:
+    return part.format != "parquet" and readers.has_random_access(part.path, part.format)
