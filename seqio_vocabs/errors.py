@@ -1,5 +1,7 @@
 """The errors that users can mend. Each message names the cause and what to do."""
 
+import re
+
 
 class Error(ValueError):
     """Base of this package's errors."""
@@ -23,3 +25,14 @@ class DataError(Error):
 
 class CacheError(Error):
     """A cache is missing, damaged or made with other settings."""
+
+
+def explain(error: BaseException) -> str:
+    """An error's own message, without what tf.data, Beam and Gin write around it."""
+    text = str(getattr(error, "message", error))
+    names = "|".join(kind.__name__ for kind in (VocabularyError, UnsupportedError, LibraryError, DataError, CacheError))
+    if found := re.search(rf"\b(?:{names}): (.*)|assertion failed: \[(.*)\]", text):
+        text = found[1] or found[2]
+    return re.sub(
+        r"\{\{.*?\}\} ?| \[while running .*|\n\s+In call to configurable.*", "", text, flags=re.DOTALL
+    ).strip()

@@ -56,9 +56,7 @@ def merge_batches(batches: Dataset, count: int) -> Dataset:
     return batches.ragged_batch(count).map(plain(lambda batch: {name: x.merge_dims(0, 1) for name, x in batch.items()}))
 
 
-def with_carry(
-    batches: Dataset, cut: Callable[[dict[str, Rows], tf.Tensor], tuple[Any, dict[str, Rows]]]
-) -> Dataset:
+def with_carry(batches: Dataset, cut: Callable[[dict[str, Rows], tf.Tensor], tuple[Any, dict[str, Rows]]]) -> Dataset:
     """Maps batches of int32 rows, handing what is left of each to the next, so that batch edges don't show.
 
     `cut(rows, is_last)` returns its result and the rows left. It is called once more after the last batch.

@@ -30,7 +30,13 @@ def size_problem(folder: str, shard: Shard) -> str | None:
 
 
 def read_batches(
-    folder: str, split: str, shards: Sequence[Shard] | None, shard_info: seqio.ShardInfo, shuffle: bool, seed: int | None, mend: str
+    folder: str,
+    split: str,
+    shards: Sequence[Shard] | None,
+    shard_info: seqio.ShardInfo,
+    shuffle: bool,
+    seed: int | None,
+    mend: str,
 ) -> Dataset:
     """`shards` are the manifest's, if there is one. Unshuffled, the examples come in the order of the source."""
     try:
@@ -52,7 +58,11 @@ def read_batches(
     def read(number: tf.Tensor, path: tf.Tensor) -> Dataset:
         records = tf.data.TFRecordDataset(path)
         # Each file starts at another host, so that small files spread too.
-        return records if by_file else records.shard(shard_info.num_shards, (shard_info.index + number) % shard_info.num_shards)
+        return (
+            records
+            if by_file
+            else records.shard(shard_info.num_shards, (shard_info.index + number) % shard_info.num_shards)
+        )
 
     paths = Dataset.from_tensor_slices([os.path.join(folder, name) for name in names]).enumerate()
     if shuffle:

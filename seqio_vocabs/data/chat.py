@@ -50,7 +50,9 @@ def compile_template(text: str) -> jinja2.Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
     )
     environment.filters["tojson"] = lambda value, **settings: json.dumps(value, **{"ensure_ascii": False, **settings})
-    environment.globals.update(raise_exception=_raise_exception, strftime_now=lambda f: datetime.datetime.now().strftime(f))
+    environment.globals.update(
+        raise_exception=_raise_exception, strftime_now=lambda f: datetime.datetime.now().strftime(f)
+    )
     try:
         return environment.from_string(text)
     except jinja2.TemplateSyntaxError as error:
@@ -138,10 +140,14 @@ class ChatEncoder:
 
     def _render(self, messages: Messages) -> str:
         try:
-            text = self._template.render(messages=messages, add_generation_prompt=False, tools=None, documents=None, **self._roles)
+            text = self._template.render(
+                messages=messages, add_generation_prompt=False, tools=None, documents=None, **self._roles
+            )
         except Exception as error:  # A template can fail in any way.
             beginning = json.dumps(messages, ensure_ascii=False)[:120]
-            raise DataError(f"The chat template failed ({error}) on the conversation {beginning}... Mend either.") from None
+            raise DataError(
+                f"The chat template failed ({error}) on the conversation {beginning}... Mend either."
+            ) from None
         text = self._renamed(text, self._aliases.__getitem__)
         return re.sub(f"{self._secret}x([0-9a-f]+)x", lambda found: bytes.fromhex(found[1]).decode(), text)
 

@@ -55,7 +55,9 @@ class _Converter(seqio.FeatureConverter):
         **settings: Any,
     ) -> None:
         if pad_id is None or bos_id is None:
-            raise DataError("The converter's pad_id and bos_id must be ids. Where the vocabulary has none, pass its EOS.")
+            raise DataError(
+                "The converter's pad_id and bos_id must be ids. Where the vocabulary has none, pass its EOS."
+            )
         super().__init__(
             pack=pack,
             use_custom_packing_ops=use_custom_packing_ops,
@@ -138,7 +140,11 @@ class _Converter(seqio.FeatureConverter):
             features["decoder_causal_attention"] = tf.cast(places < visible, tf.int32)
             if self._loss_on_targets_only:
                 weights *= tf.cast(places >= visible - 1, tf.int32)
-        return features | {"decoder_target_tokens": targets, "decoder_input_tokens": shifted, "decoder_loss_weights": weights}
+        return features | {
+            "decoder_target_tokens": targets,
+            "decoder_input_tokens": shifted,
+            "decoder_loss_weights": weights,
+        }
 
 
 def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:

@@ -90,7 +90,9 @@ class Spans:
         def gather(prefix_length: int, first: Sequence[tf.Tensor], second: Sequence[tf.Tensor]) -> tf.RaggedTensor:
             starts, ends = (
                 tf.concat([head, tf.reshape(tf.stack(pair, 2), [-1, 2 * most_spans]), tail], 1)
-                for head, *pair, tail in zip((eos_at - prefix_length, eos_at), first, second, (eos_at, eos_at + 1), strict=True)
+                for head, *pair, tail in zip(
+                    (eos_at - prefix_length, eos_at), first, second, (eos_at, eos_at + 1), strict=True
+                )
             )
             places = ranges(tf.reshape(starts, [-1]), tf.reshape(ends, [-1]))
             return Rows(take(pool, places.values), places.splits[:: 2 * most_spans + 2]).ragged()

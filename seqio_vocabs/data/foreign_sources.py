@@ -15,7 +15,9 @@ from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.runner import call_python
 
 
-def read_shard(source: seqio.DataSource, split: str, shuffle: bool, seed: int | None, shard: seqio.ShardInfo | None) -> Dataset:
+def read_shard(
+    source: seqio.DataSource, split: str, shuffle: bool, seed: int | None, shard: seqio.ShardInfo | None
+) -> Dataset:
     if shard is None or source.supports_arbitrary_sharding or len(source.list_shards(split)) >= shard.num_shards:
         return source.get_dataset(split=split, shuffle=shuffle, seed=seed, shard_info=shard)
     # Hosts that take turns at one stream must see it in the same order, which only a seed makes sure of.
@@ -49,7 +51,9 @@ def _as_kind(column: Any, kind: Kind, what: str) -> Any:
             column = tf.strings.as_string(column)
         if column.dtype == tf.string and column.shape.rank == 1 + (kind == "texts"):
             return _ragged(column) if kind == "texts" else column
-    wanted = {"texts": "a list of strings", "messages": 'JSON, or lists under "role" and "content"'}.get(kind, "a string")
+    wanted = {"texts": "a list of strings", "messages": 'JSON, or lists under "role" and "content"'}.get(
+        kind, "a string"
+    )
     raise DataError(f"{what} isn't {wanted}. Convert it in the source or, for a list, name it in TextToText's ragged.")
 
 
@@ -58,7 +62,9 @@ def _ragged(column: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
 
 
 def _as_json(roles: np.ndarray, contents: np.ndarray, splits: np.ndarray) -> np.ndarray:
-    messages = [{"role": r.decode(), "content": c.decode(errors="replace")} for r, c in zip(roles, contents, strict=True)]
+    messages = [
+        {"role": r.decode(), "content": c.decode(errors="replace")} for r, c in zip(roles, contents, strict=True)
+    ]
     return np.array([json.dumps(messages[a:b]).encode() for a, b in zip(splits, splits[1:], strict=False)], object)
 
 

@@ -74,7 +74,9 @@ class _Documents(Objective):
         return {self.field: "text"}
 
     def _tokenizer(self, vocabulary: TokenizerVocabulary, parse_special_tokens: bool) -> Tokenizer:
-        return lambda batch: {"targets": append_eos(vocabulary.encode_tf(batch[self.field], parse_special_tokens), vocabulary)}
+        return lambda batch: {
+            "targets": append_eos(vocabulary.encode_tf(batch[self.field], parse_special_tokens), vocabulary)
+        }
 
     def _token_settings(self, vocabulary: TokenizerVocabulary) -> dict[str, Any]:
         return {"objective": "documents", "field": self.field}
@@ -210,7 +212,12 @@ class TextToText(Objective):
         return tf.strings.join(pieces) if listed is None else listed.with_values(tf.strings.join(pieces))
 
     def _token_settings(self, vocabulary: TokenizerVocabulary) -> dict[str, Any]:
-        return {"objective": "text_to_text", "inputs": self.inputs, "targets": self.targets, "inputs_eos": self.inputs_eos}
+        return {
+            "objective": "text_to_text",
+            "inputs": self.inputs,
+            "targets": self.targets,
+            "inputs_eos": self.inputs_eos,
+        }
 
     def _shape(self, examples: Dataset, lengths: Lengths, features: Features, truncate: Truncation) -> Dataset:
         if not lengths:
@@ -254,7 +261,10 @@ class Chat(Objective):
 
         def tokenize(batch: Batch) -> Batch:
             ids, mask, lengths = call_python(encode.__call__, [batch[self.field]], [tf.int32] * 3)
-            return {"targets": Rows.from_lengths(ids, lengths).ragged(), LOSS_MASK: Rows.from_lengths(mask, lengths).ragged()}
+            return {
+                "targets": Rows.from_lengths(ids, lengths).ragged(),
+                LOSS_MASK: Rows.from_lengths(mask, lengths).ragged(),
+            }
 
         return tokenize
 

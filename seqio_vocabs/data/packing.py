@@ -22,7 +22,9 @@ def pack(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
         count = tf.size(filled)
         splits = {name: tf.concat([tf.gather(r.splits, filled), r.splits[-1:]], 0) for name, r in examples.items()}
         # For each example, the first that wouldn't fit a row that begins with it.
-        fitting = [tf.searchsorted(splits[name], splits[name] + length, "right") - 1 for name, length in lengths.items()]
+        fitting = [
+            tf.searchsorted(splits[name], splits[name] + length, "right") - 1 for name, length in lengths.items()
+        ]
         bounds = tf.concat([walk(tf.reduce_min(fitting, 0), tf.zeros([1], tf.int32), count), [count]], 0)
         bounds = bounds[: tf.maximum(tf.size(bounds) - tf.cast(~is_last, tf.int32), 1)]
         closed, left = {}, {}

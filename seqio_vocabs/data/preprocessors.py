@@ -13,8 +13,6 @@ from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, plai
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.base import Vocabulary
 
-__all__ = ["prefix_lm", "span_corruption", "split_tokens", "tokenize"]
-
 Features = Mapping[str, seqio.Feature]
 Lengths = Mapping[str, int] | None
 

@@ -167,7 +167,9 @@ def _table(part: Part, reading: Reading) -> Iterator[Entry]:
     with open_stream(part.path) as stream:
         text = _decoded(stream, part.path)
         lines = iter(lambda: _bounded(text.readline, part.path), "")
-        rows = csv.reader(lines, delimiter=delimiter, strict=True, quoting=csv.QUOTE_MINIMAL if reading.quoted else csv.QUOTE_NONE)
+        rows = csv.reader(
+            lines, delimiter=delimiter, strict=True, quoting=csv.QUOTE_MINIMAL if reading.quoted else csv.QUOTE_NONE
+        )
         header: list[str] | None = None
         while True:
             line = rows.line_num + 1
@@ -255,7 +257,9 @@ def _tfrecord(part: Part, reading: Reading) -> Iterator[Entry]:
             for number, data in enumerate(records, 1):
                 yield number, functools.partial(_parse_example, data, reading.fields)
         except tf.errors.OpError as error:
-            raise DataError(f"{part.path}, record {number + 1}: cut off or damaged ({error.message}). Copy it again.") from None
+            raise DataError(
+                f"{part.path}, record {number + 1}: cut off or damaged ({error.message}). Copy it again."
+            ) from None
 
 
 READERS: dict[str, Callable[[Part, Reading], Iterator[Entry]]] = {

@@ -19,7 +19,11 @@ from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 DataSource = Mapping[str, Patterns] | seqio.DataSource
 
 # UL2's denoisers (Tay et al., 2022, table 1): regular, extreme and sequential, each after its mode's prompt.
-_UL2_SPANS = (("[NLU]", 3, 0.15), ("[NLU]", 8, 0.15), *(("[NLG]", *x) for x in ((3, 0.5), (8, 0.5), (64, 0.15), (64, 0.5))))
+_UL2_SPANS = (
+    ("[NLU]", 3, 0.15),
+    ("[NLU]", 8, 0.15),
+    *(("[NLG]", *x) for x in ((3, 0.5), (8, 0.5), (64, 0.15), (64, 0.5))),
+)
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -72,7 +76,14 @@ def add_task(
     if isinstance(objective, TextToText) and objective.ragged is None:
         objective = dataclasses.replace(objective, ragged=_list_fields(opened(objective), objective))
     recipe = Recipe(
-        name, opened(objective), vocabulary, objective, parse_special_tokens, allow_id_zero, shuffle_buffer_size, cache_name or name
+        name,
+        opened(objective),
+        vocabulary,
+        objective,
+        parse_special_tokens,
+        allow_id_zero,
+        shuffle_buffer_size,
+        cache_name or name,
     )
     if not allow_id_zero and _uses_id_zero(vocabulary, parse_special_tokens):
         raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}. {ID_ZERO_MEND}")
@@ -90,11 +101,15 @@ def _chosen(objective: Objective | str, field: str | None) -> Objective:
     if isinstance(objective, str) and objective in OBJECTIVES:
         objective = OBJECTIVES[objective]()
     if not isinstance(objective, Objective):
-        raise DataError(f"There is no objective {objective!r}. Pass one of {', '.join(OBJECTIVES)}, or an object such as LM().")
+        raise DataError(
+            f"There is no objective {objective!r}. Pass one of {', '.join(OBJECTIVES)}, or an object such as LM()."
+        )
     if field is None:
         return objective
     if isinstance(objective, TextToText):
-        raise DataError("text_to_text has two fields. Name them as in TextToText(inputs='{question}', targets='{answer}').")
+        raise DataError(
+            "text_to_text has two fields. Name them as in TextToText(inputs='{question}', targets='{answer}')."
+        )
     return dataclasses.replace(objective, field=field)  # type: ignore[call-arg]
 
 
@@ -110,7 +125,9 @@ def _list_fields(source: seqio.DataSource, objective: Objective) -> tuple[str, .
         record = source.first_record(split)
     except (DataError, BadRecord):
         return ()  # Reading reports it, and a host that only reads the cache may not have the files.
-    return tuple(name for name in objective._fields() if isinstance(record, dict) and isinstance(record.get(name), list))
+    return tuple(
+        name for name in objective._fields() if isinstance(record, dict) and isinstance(record.get(name), list)
+    )
 
 
 def _uses_id_zero(vocabulary: TokenizerVocabulary, parse_special_tokens: bool) -> bool:
@@ -121,8 +138,16 @@ def _uses_id_zero(vocabulary: TokenizerVocabulary, parse_special_tokens: bool) -
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
     source = recipe.source
-    described = (source.patterns, source.reading, source.format, source.skip_bad_records) if isinstance(source, FileSource) else describe(source)
-    return {**vars(recipe), "source": described, "objective": (type(recipe.objective).__name__, describe(vars(recipe.objective)))}
+    described = (
+        (source.patterns, source.reading, source.format, source.skip_bad_records)
+        if isinstance(source, FileSource)
+        else describe(source)
+    )
+    return {
+        **vars(recipe),
+        "source": described,
+        "objective": (type(recipe.objective).__name__, describe(vars(recipe.objective))),
+    }
 
 
 @gin.configurable(module="seqio_vocabs")

@@ -97,7 +97,9 @@ class FileSource(seqio.DataSource):
         files = self.files(split)
         # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
         if next(itertools.chain.from_iterable(map(self.records, files)), None) is None:
-            raise DataError(f"{', '.join(self.given_patterns[split])} holds no record that can be used. Check the files.")
+            raise DataError(
+                f"{', '.join(self.given_patterns[split])} holds no record that can be used. Check the files."
+            )
         return to_examples(self.batches(share(files, shard_info or seqio.ShardInfo(0, 1)), shuffle, seed))
 
     def batches(self, parts: Sequence[Part], shuffle: bool = False, seed: int | None = None) -> Dataset:
@@ -164,7 +166,9 @@ def share(files: Sequence[Part], shard: seqio.ShardInfo) -> list[Part]:
             offset += file.size
             continue
         if streams < shard.num_shards:
-            parts.append(dataclasses.replace(file, first=(shard.index + stream) % shard.num_shards, step=shard.num_shards))
+            parts.append(
+                dataclasses.replace(file, first=(shard.index + stream) % shard.num_shards, step=shard.num_shards)
+            )
         elif stream * shard.num_shards // streams == shard.index:
             parts.append(file)
         stream += 1

@@ -40,7 +40,10 @@ class Recipe:
 
     def token_settings(self) -> dict[str, Any]:
         """What shapes the cached tokens, beside the vocabulary and the files."""
-        settings = {**self.objective._token_settings(self.vocabulary), "parse_special_tokens": self.parse_special_tokens}
+        settings = {
+            **self.objective._token_settings(self.vocabulary),
+            "parse_special_tokens": self.parse_special_tokens,
+        }
         if isinstance(source := self.source, FileSource):
             reading = {"format": source.format, "delimiter": source.reading.delimiter, "quoted": source.reading.quoted}
             settings |= reading | {"skip_bad_records": source.skip_bad_records}
@@ -137,7 +140,9 @@ class BatchedTask(seqio.Task):
         if use_cached:
             batches = self._read_cache(split, shuffle, seed, shard_info or seqio.ShardInfo(0, 1))
         else:
-            batches = to_batches(self._tokenize(foreign_sources.read_shard(self.source, split, shuffle, seed, shard_info)))
+            batches = to_batches(
+                self._tokenize(foreign_sources.read_shard(self.source, split, shuffle, seed, shard_info))
+            )
         batches = batches.repeat(num_epochs) if num_epochs != 1 else batches
         with seqio.map_seed_manager(seed):
             batches = shuffle_within(batches) if shuffle else batches
@@ -162,7 +167,10 @@ class BatchedTask(seqio.Task):
     def assert_cached(self) -> None:
         if not self.cache_dir:
             roots = seqio.get_global_cache_dirs()
-            where = ", ".join(roots) or "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
+            where = (
+                ", ".join(roots)
+                or "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
+            )
             raise CacheError(
                 f"Task {self.name} has no cache in {where}. Turn use_cached off, or build it: "
                 f"{build_command(self.name, roots[0] if roots else 'DIR')}"
@@ -181,6 +189,10 @@ class BatchedTask(seqio.Task):
                 stacklevel=3,
             )
         elif differences := self.recipe.differences(manifest, (split,)):
-            raise CacheError(f"The cache in {folder} doesn't fit Task {self.name}: {'; '.join(differences)}. Rebuild it: {mend}")
+            raise CacheError(
+                f"The cache in {folder} doesn't fit Task {self.name}: {'; '.join(differences)}. Rebuild it: {mend}"
+            )
         shards = manifest.splits[split].shards if manifest else None
-        return map_batches(cached.read_batches(folder, split, shards, shard_info, shuffle, seed, mend), self._without_id_zero)
+        return map_batches(
+            cached.read_batches(folder, split, shards, shard_info, shuffle, seed, mend), self._without_id_zero
+        )

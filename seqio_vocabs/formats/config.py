@@ -59,7 +59,9 @@ def _role_id(
 
 
 def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> Iterator[AddedToken]:
-    listed = {id: AddedToken(id, token, False, normalized=True) for token, id in files.json("added_tokens.json").items()}
+    listed = {
+        id: AddedToken(id, token, False, normalized=True) for token, id in files.json("added_tokens.json").items()
+    }
     for id, entry in (tokenizer_config.get("added_tokens_decoder") or {}).items():
         listed[int(id)] = read_added_token(int(id), entry)
     check_ids(listed, files.path)

@@ -92,7 +92,7 @@ def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiec
         )
     if kind == "BPE":
         if model.get("dropout"):
-            raise UnsupportedError(f"{path} has BPE dropout, so its ids are random. Set \"dropout\" to null in it.")
+            raise UnsupportedError(f'{path} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
         prefix = model.get("continuing_subword_prefix") or ""
         return BPE(
             vocab,
@@ -175,7 +175,9 @@ def _splitters(document: Json) -> Iterator[Step]:
                 yield regexes.split(Pattern(regexes.GPT2))
             yield Step("ByteLevel")
         elif step.kind == "Split":
-            yield regexes.split(step["pattern"], step.settings.get("behavior", "Isolated"), bool(step.settings.get("invert")))
+            yield regexes.split(
+                step["pattern"], step.settings.get("behavior", "Isolated"), bool(step.settings.get("invert"))
+            )
         else:
             yield step
 

@@ -55,7 +55,10 @@ def _pre_tokenizers(spec: Spec) -> Iterator[Step]:
     last = []
     if isinstance(spec.model, BPE) and spec.model.byte_level:
         settings = {}
-        for name, step in ("use_regex", regexes.split(Pattern(regexes.GPT2))), ("add_prefix_space", Step("PrefixSpace")):
+        for name, step in (
+            ("use_regex", regexes.split(Pattern(regexes.GPT2))),
+            ("add_prefix_space", Step("PrefixSpace")),
+        ):
             settings[name] = steps[-1:] == [step]
             steps = steps[:-1] if settings[name] else steps
         last = [Step("ByteLevel", settings)]
@@ -83,7 +86,9 @@ def _template(spec: Spec) -> Json | None:
         return {"SpecialToken": {"id": name, "type_id": slot.type_id}}
 
     single, pair = list(map(entry, spec.single_template)), list(map(entry, spec.pair_template))
-    return {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": special} if special else None
+    return (
+        {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": special} if special else None
+    )
 
 
 def _model(spec: Spec) -> Json:

@@ -28,7 +28,9 @@ def read(files: TokenizerFiles) -> Spec:
     except DecodeError:
         proto = ModelProto()
     # The specs come last in the file, and a trained model has both.
-    if not proto.HasField("trainer_spec") or (proto.trainer_spec.model_prefix and not proto.HasField("normalizer_spec")):
+    if not proto.HasField("trainer_spec") or (
+        proto.trainer_spec.model_prefix and not proto.HasField("normalizer_spec")
+    ):
         raise VocabularyError(f"{files.path} is a SentencePiece model that is cut off or damaged. Download it again.")
     try:
         load_processor(proto)

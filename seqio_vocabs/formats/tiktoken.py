@@ -109,7 +109,9 @@ def read(files: TokenizerFiles, encoding: Encoding | None) -> Spec:
     if encoding.ranks not in (None, len(ranks)):
         fitting = [name for name, other in ENCODINGS.items() if other.ranks == len(ranks)]
         mend = f"Pass encoding={fitting[0]!r}." if fitting else "If it isn't cut off, pass pattern and special_tokens."
-        raise VocabularyError(f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}. {mend}")
+        raise VocabularyError(
+            f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}. {mend}"
+        )
     return from_ranks(ranks, encoding, files.path)
 
 

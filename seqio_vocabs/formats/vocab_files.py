@@ -37,7 +37,9 @@ def read_bpe(files: TokenizerFiles) -> Spec:
     check_ids(vocab.values(), files.path)
     lines = [line for line in _lines(files.contents["merges.txt"]) if line and not line.startswith("#version")]
     merges = read_merges(lines, vocab, files.path_of("merges.txt"))
-    if "Ġ" not in vocab or any(token.endswith("</w>") or spelled_bytes(token) is None for token in map("".join, merges)):
+    if "Ġ" not in vocab or any(
+        token.endswith("</w>") or spelled_bytes(token) is None for token in map("".join, merges)
+    ):
         raise UnsupportedError(f"{files.path} isn't a byte-level BPE. Load its tokenizer.json instead.")
     _check_complete(vocab, merges, files)
     qwen = _family(files, (*_GPT2_CLASSES, "Qwen2")) == "Qwen2"

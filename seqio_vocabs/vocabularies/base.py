@@ -25,7 +25,9 @@ class Vocabulary(seqio.Vocabulary):
         """A digest of all that decides the ids; not of the path, the engine or a library's version."""
 
     def __eq__(self, other: object) -> bool:
-        return self.fingerprint == (other.fingerprint if isinstance(other, Vocabulary) else self._stock_fingerprint(other))
+        return self.fingerprint == (
+            other.fingerprint if isinstance(other, Vocabulary) else self._stock_fingerprint(other)
+        )
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
@@ -108,7 +110,9 @@ class Vocabulary(seqio.Vocabulary):
         _check_side(truncation_side)
         start = [self._role_id("BOS")] if add_bos else []
         end = [self._role_id("EOS")] if add_eos else []
-        if multiple < 1 or (max_length is not None and (max_length < max(len(start + end), 1) or max_length % multiple)):
+        if multiple < 1 or (
+            max_length is not None and (max_length < max(len(start + end), 1) or max_length % multiple)
+        ):
             raise VocabularyError(
                 f"max_length={max_length} and multiple={multiple} don't fit. Pass a positive multiple, "
                 "and a max_length that it divides and that has room for BOS and EOS."

@@ -43,7 +43,9 @@ def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template
     }
     if template:
         pair = tf.TensorSpec([None], tf.string, "pair")
-        signatures["encode_pair"] = _trace(lambda text, pair: encoded(spec.pair_template, {"A": text, "B": pair}), text, pair)
+        signatures["encode_pair"] = _trace(
+            lambda text, pair: encoded(spec.pair_template, {"A": text, "B": pair}), text, pair
+        )
     module = tf.Module()
     module.resources = resources.used_by(*signatures.values())
     for name, function in signatures.items():

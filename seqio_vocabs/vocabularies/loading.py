@@ -53,7 +53,9 @@ def load(
     if kind in ("tiktoken", "tekken"):
         return TiktokenVocabulary(files, encoding, pattern=pattern, special_tokens=special_tokens, **options)
     if encoding or pattern or special_tokens:
-        raise VocabularyError(f"{files.path} is a {kind} file. Only rank files take encoding, pattern or special_tokens.")
+        raise VocabularyError(
+            f"{files.path} is a {kind} file. Only rank files take encoding, pattern or special_tokens."
+        )
     if kind != "sentencepiece":
         return HuggingFaceVocabulary(files, **options)
     vocabulary = SentencePieceVocabulary(files, **options)

@@ -41,7 +41,9 @@ class PythonVocabulary(TokenizerVocabulary):
     ) -> None:
         super().__init__(type(tokenizer).__name__, **pick_options(locals()))
         if engine == "graph":
-            raise UnsupportedError("The graph engine can't run a Python object. Load the tokenizer's files with load().")
+            raise UnsupportedError(
+                "The graph engine can't run a Python object. Load the tokenizer's files with load()."
+            )
         self._tokenizer = tokenizer
         self._own_size = vocab_size
         self._engine = "python"

@@ -104,7 +104,9 @@ class Runner:
 
     def _trace_encoder(self, parse_special_tokens: bool) -> Callable[[tf.Tensor], Rows]:
         """Traced once, so a Mixture of many Tasks starts as fast as one."""
-        function = tf.function(lambda strings: self.graph.encode(repair(strings), parse_special_tokens), autograph=False)
+        function = tf.function(
+            lambda strings: self.graph.encode(repair(strings), parse_special_tokens), autograph=False
+        )
         with tf.init_scope():
             return function.get_concrete_function(_STRINGS)
 

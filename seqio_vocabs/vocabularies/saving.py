@@ -79,7 +79,9 @@ def _config(spec: Spec) -> bytes:
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
         **{f"{role}_token": spec.tokens[id] for role, id in spec.roles._asdict().items() if id is not None},
-        "added_tokens_decoder": {entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)},
+        "added_tokens_decoder": {
+            entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)
+        },
         **({"chat_template": spec.chat_template} if spec.chat_template else {}),
     }
     return json.dumps(config, ensure_ascii=False, indent=1).encode()
@@ -100,7 +102,9 @@ def _differences(runner: Runner, contents: dict[str, bytes]) -> list[str]:
         control = [piece.piece for id, piece in enumerate(proto.pieces) if piece.type in kinds and id not in parsed]
         notes.append(f"transformers finds {', '.join(control[:4])} in a text, which SentencePiece leaves as text.")
         if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM:
-            notes.append("tokenizer.json sums Unigram scores in float64, so ties, as in a run of '-', can fall otherwise.")
+            notes.append(
+                "tokenizer.json sums Unigram scores in float64, so ties, as in a run of '-', can fall otherwise."
+            )
         if proto.normalizer_spec.precompiled_charsmap:
             notes.append("tokenizer.json normalizes by grapheme, so some letters with combining marks get other ids.")
     elif (unk := spec.roles.unk) is not None and all(token.id != unk for token in spec.added):

@@ -106,7 +106,9 @@ class PassThroughVocabulary(Vocabulary, seqio.PassThroughVocabulary):
         return str(self._stock_fingerprint(self))
 
     def _stock_fingerprint(self, other: object) -> str | None:
-        return digest("PassThrough", other.size, other.eos_id) if isinstance(other, seqio.PassThroughVocabulary) else None
+        return (
+            digest("PassThrough", other.size, other.eos_id) if isinstance(other, seqio.PassThroughVocabulary) else None
+        )
 
     def encode(self, s: Any, parse_special_tokens: bool = True) -> Any:
         return s

@@ -249,7 +249,9 @@ class TokenizerVocabulary(Vocabulary):
         """
         return saving.save(self._runner, folder, overwrite)
 
-    def export_saved_model(self, folder: str | os.PathLike[str], template: bool = False, overwrite: bool = False) -> None:
+    def export_saved_model(
+        self, folder: str | os.PathLike[str], template: bool = False, overwrite: bool = False
+    ) -> None:
         """Writes a SavedModel that needs only TensorFlow and TensorFlow Text. docs/serving.md lists its signatures.
 
         With `template`, `encode` adds the tokens of the file's template, such as `[CLS]` and `[SEP]`.
@@ -262,7 +264,9 @@ def _translate(ids: Any, table: np.ndarray) -> Any:
     last = len(table) - 1
     if isinstance(ids, tf.Tensor | tf.RaggedTensor):
         moved = tf.cast(table, ids.dtype)
-        return map_ids(lambda x: tf.where((x >= 0) & (x <= last), tf.gather(moved, tf.clip_by_value(x, 0, last)), x), ids)
+        return map_ids(
+            lambda x: tf.where((x >= 0) & (x <= last), tf.gather(moved, tf.clip_by_value(x, 0, last)), x), ids
+        )
     if isinstance(ids, list | tuple) and ids and not np.isscalar(ids[0]):
         return [_translate(row, table) for row in ids]
     array = np.asarray(ids, np.int64)

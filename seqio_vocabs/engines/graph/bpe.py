@@ -15,7 +15,9 @@ from seqio_vocabs.text import BYTE_ALPHABET, byte_token, spelled_bytes
 
 
 class BPEGraph:
-    def __init__(self, model: BPE, hidden: frozenset[str] = frozenset(), ranks: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, model: BPE, hidden: frozenset[str] = frozenset(), ranks: Mapping[str, int] | None = None
+    ) -> None:
         """`ranks` orders the merges by the token that they make, ties allowed, in place of the list's order."""
         self._model = model
         vocab = model.vocab
@@ -88,7 +90,9 @@ class BPEGraph:
         if self._unk_id < 0:
             return symbols.keep(is_known)
         symbols = Rows(tf.where(is_known, symbols.values, self._unk_id), symbols.splits)
-        return symbols.keep(is_known | previous(is_known, True) | symbols.is_start()) if self._model.fuse_unk else symbols
+        return (
+            symbols.keep(is_known | previous(is_known, True) | symbols.is_start()) if self._model.fuse_unk else symbols
+        )
 
     def _with_bytes(self, symbols: Rows, chars: Chars) -> Rows:
         def as_bytes(unknown: tf.Tensor) -> Rows:

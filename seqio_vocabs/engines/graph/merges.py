@@ -24,7 +24,9 @@ _LOOP_MAX_WORD = 32
 
 
 class Merger:
-    def __init__(self, merges: Mapping[tuple[int, int], tuple[int, int]], symbols: np.ndarray, tokens: Rows, ids: np.ndarray) -> None:
+    def __init__(
+        self, merges: Mapping[tuple[int, int], tuple[int, int]], symbols: np.ndarray, tokens: Rows, ids: np.ndarray
+    ) -> None:
         """`merges` maps a pair of ids to a rank and an id. `tokens` spells the tokens `ids` in `symbols`."""
         packed = {a << _ID_BITS | b: rank << _RANK_SHIFT | id for (a, b), (rank, id) in merges.items()}
         self._merges = table(packed, tf.int64, tf.int64, _NO_MERGE)

@@ -74,9 +74,7 @@ class _CharacterMap:
         index = np.full(CODE_POINTS, -1, np.int32)
         index[list(map(ord, changes))] = [results[text] for text in changes.values()]
         self._index = constant(index)
-        self._results = Rows(
-            constant(list(map(ord, "".join(results)))), constant(np.cumsum([0, *map(len, results)]))
-        )
+        self._results = Rows(constant(list(map(ord, "".join(results)))), constant(np.cumsum([0, *map(len, results)])))
 
     def __call__(self, strings: tf.Tensor) -> tf.Tensor:
         chars = Chars.of(strings).rows

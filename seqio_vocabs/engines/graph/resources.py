@@ -18,7 +18,9 @@ def constant(values: Any, dtype: tf.DType = tf.int32) -> tf.Tensor:
         return tf.constant(np.array(values, object) if dtype == tf.string else values, dtype)
 
 
-def table(entries: Mapping[Any, int], key_dtype: tf.DType = tf.string, dtype: tf.DType = tf.int32, default: int = -1) -> Any:
+def table(
+    entries: Mapping[Any, int], key_dtype: tf.DType = tf.string, dtype: tf.DType = tf.int32, default: int = -1
+) -> Any:
     # TensorFlow refuses an empty table.
     entries = entries or {b"" if key_dtype == tf.string else -1: default}
     with tf.init_scope():

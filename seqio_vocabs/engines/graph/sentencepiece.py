@@ -8,9 +8,9 @@ import tensorflow_text as tf_text
 
 from seqio_vocabs.engines.graph.added_tokens import any_of
 from seqio_vocabs.engines.graph.bpe import BPEGraph
+from seqio_vocabs.engines.graph.decoder import Decoder
 from seqio_vocabs.engines.graph.resources import constant, sentencepiece_kernel
 from seqio_vocabs.engines.graph.strings import join_rows, prepend, replace
-from seqio_vocabs.engines.graph.decoder import Decoder
 from seqio_vocabs.engines.plan.surfaces import plan_decoding
 from seqio_vocabs.formats.sentencepiece import (
     EMPTY_CHARSMAP,
@@ -114,5 +114,7 @@ class SentencePieceGraph:
         tokens = {piece.replace(SPACE_MARK, " "): ranks[score] for piece, score in scores.items()}
         vocab = {piece.replace(SPACE_MARK, " "): id for piece, id in self._model.vocab.items()}
         unk_token = next(piece.piece for piece in others if piece.type == Piece.UNKNOWN)
-        model = BPE(vocab, all_merges(list(tokens)), byte_fallback=trainer.byte_fallback, fuse_unk=True, unk_token=unk_token)
+        model = BPE(
+            vocab, all_merges(list(tokens)), byte_fallback=trainer.byte_fallback, fuse_unk=True, unk_token=unk_token
+        )
         return BPEGraph(model, ranks=tokens)

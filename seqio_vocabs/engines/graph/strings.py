@@ -83,7 +83,9 @@ def is_utf8(strings: tf.Tensor) -> tf.Tensor:
 def repair(strings: tf.Tensor) -> tf.Tensor:
     """Puts U+FFFD for each sequence that isn't UTF-8."""
     return tf.cond(
-        tf.reduce_all(is_utf8(strings)), lambda: strings, lambda: tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8")
+        tf.reduce_all(is_utf8(strings)),
+        lambda: strings,
+        lambda: tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8"),
     )
 
 

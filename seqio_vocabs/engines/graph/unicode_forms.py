@@ -77,7 +77,9 @@ def _differences(form: str, source: str) -> tuple[dict[str, str], dict[str, str]
     characters = [character for character in characters if unicodedata.ucd_3_2_0.category(character) == "Cn"]
     probes = [_HIGH + character + _LOW for character in characters]
     decompositions, swaps = {}, {}
-    for character, theirs, ours in zip(characters, reference.normalize_each(normalize, probes), _icu(form, probes), strict=True):
+    for character, theirs, ours in zip(
+        characters, reference.normalize_each(normalize, probes), _icu(form, probes), strict=True
+    ):
         if theirs == ours:
             continue
         if normalize(character) != character:
@@ -86,7 +88,9 @@ def _differences(form: str, source: str) -> tuple[dict[str, str], dict[str, str]
             swaps[character] = _INERT if theirs == _HIGH + character + _LOW else _mark_like(character, normalize)
     if form.endswith("C"):
         parts = [text for text in _icu("NFD", characters) if len(text) > 1]
-        for text, theirs, ours in zip(parts, reference.normalize_each(normalize, parts), _icu(form, parts), strict=True):
+        for text, theirs, ours in zip(
+            parts, reference.normalize_each(normalize, parts), _icu(form, parts), strict=True
+        ):
             if theirs != ours:
                 swaps.setdefault(text[0], _INERT)
         _check_compositions(form, source, characters, normalize)
@@ -106,7 +110,9 @@ def _plain_marks() -> list[str]:
     characters = reference.probed_characters(below=0x20000)
     parts = {part for character in characters for part in unicodedata.decomposition(character).split()}
     marks = [mark for mark in characters if unicodedata.combining(mark) and not unicodedata.decomposition(mark)]
-    return list({unicodedata.combining(mark): mark for mark in reversed(marks) if f"{ord(mark):04X}" not in parts}.values())
+    return list(
+        {unicodedata.combining(mark): mark for mark in reversed(marks) if f"{ord(mark):04X}" not in parts}.values()
+    )
 
 
 def _check_compositions(form: str, source: str, characters: list[str], normalize: Callable[[str], str]) -> None:

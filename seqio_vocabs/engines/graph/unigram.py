@@ -89,7 +89,11 @@ def best_lengths(edges: tf.Tensor, starts: tf.Tensor, reach: tf.Tensor) -> tf.Te
     _, _, choices = tf.while_loop(
         lambda step, *_: step < steps,
         advance,
-        (tf.constant(0), tf.zeros([tf.size(starts), longest], tf.float64), choices.write(steps, tf.zeros([0], tf.int32))),
+        (
+            tf.constant(0),
+            tf.zeros([tf.size(starts), longest], tf.float64),
+            choices.write(steps, tf.zeros([0], tf.int32)),
+        ),
         shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, None]), None),
     )
     visits = tf.ragged.range(active).values

@@ -13,9 +13,7 @@ SHORT_GRAPHEME_BYTES = 6
 _TAIL = r"[\p{GCB=Extend}\p{GCB=ZWJ}\p{GCB=SpacingMark}]"
 _BREAKING = r"\p{GCB=Control}\r\n"
 _PICTURE = r"\p{Extended_Pictographic}"
-_HANGUL = (
-    r"\p{GCB=L}*(?:\p{GCB=V}+|\p{GCB=LV}\p{GCB=V}*|\p{GCB=LVT})\p{GCB=T}*|\p{GCB=L}+|\p{GCB=T}+"
-)
+_HANGUL = r"\p{GCB=L}*(?:\p{GCB=V}+|\p{GCB=LV}\p{GCB=V}*|\p{GCB=LVT})\p{GCB=T}*|\p{GCB=L}+|\p{GCB=T}+"
 _CONJUNCT = (
     r"\p{InCB=Consonant}(?:[\p{InCB=Extend}\p{InCB=Linker}]*\p{InCB=Linker}"
     r"[\p{InCB=Extend}\p{InCB=Linker}]*\p{InCB=Consonant})+"

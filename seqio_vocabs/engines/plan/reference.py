@@ -19,7 +19,9 @@ from seqio_vocabs.text import BYTE_ALPHABET
 
 # Elsewhere a plane is alike from its first code point to its last two, which are noncharacters.
 _VARIED = np.unique(
-    np.r_[:0xD800, 0xE000:0x34000, 0xE0000:0xE0200, [p + o for p in range(0, CODE_POINTS, 0x10000) for o in (0, 0xFFFE)]]
+    np.r_[
+        :0xD800, 0xE000:0x34000, 0xE0000:0xE0200, [p + o for p in range(0, CODE_POINTS, 0x10000) for o in (0, 0xFFFE)]
+    ]
 )
 _NAMES_HIGH_CODE_POINTS = re.compile(r"\\[xuU]\{?[0-9a-fA-F]{5}|[\U00030000-\U0010ffff]")
 # No normalizer changes or makes this hexagram.
@@ -84,7 +86,9 @@ def matching(source: str, atom: str) -> CharSet:
     elif source == "tiktoken":
         ranks = {bytes([byte]): byte for byte in range(256)}
         with library_errors("tiktoken", "Check the pattern."):
-            encoding = tiktoken.Encoding("probe", pat_str=f"(?:{atom}){{1,16}}", mergeable_ranks=ranks, special_tokens={})
+            encoding = tiktoken.Encoding(
+                "probe", pat_str=f"(?:{atom}){{1,16}}", mergeable_ranks=ranks, special_tokens={}
+            )
         member = np.isin(points, code_points(bytes(encoding.encode_ordinary(text)).decode()))
     else:
         delete = Step("Replace", {"pattern": Pattern(f"(?:{atom})+"), "content": ""})
@@ -98,7 +102,7 @@ def isolated_by(kind: str) -> CharSet:
     settings: dict[str, Any] = {"Digits": {"individual_digits": True}, "Punctuation": {"behavior": "Isolated"}}
     vocab = {"a": 0, "?!?": 1}
     spec = Spec("tokenizers", list(vocab), WordLevel(vocab, "?!?"), splitters=(Step(kind, settings.get(kind, {})),))
-    points = _VARIED[_VARIED < 0x20000]  # noqa: SIM300
+    points = _VARIED[_VARIED < 0x20000]
     candidates = characters(points[~matching("tokenizers", r"[\p{L}\p{Co}]").holds(points)])
     rows = _load(spec).encode([f"a{candidate}a" for candidate in candidates])
     return CharSet.of("".join(candidate for candidate, row in zip(candidates, rows, strict=True) if len(row) == 3))

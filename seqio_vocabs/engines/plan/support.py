@@ -38,7 +38,11 @@ def check_support(spec: Spec) -> None:
 
 def _can_delete(normalizer: Step) -> bool:
     if normalizer.kind == "Replace":
-        return not normalizer["content"] or normalizer["pattern"].syntax != "literal" or len(normalizer["pattern"].text) > 1
+        return (
+            not normalizer["content"]
+            or normalizer["pattern"].syntax != "literal"
+            or len(normalizer["pattern"].text) > 1
+        )
     if normalizer.kind == "Strip":
         return normalizer["strip_left"]
     return normalizer.kind in ("Precompiled", "BertNormalizer", "Nmt", "StripAccents")
@@ -53,7 +57,9 @@ def _check_bpe(model: BPE) -> None:
         raise UnsupportedError("BPE without its unknown token")
     stand_ins = {model.unk_token}
     if model.byte_fallback:
-        needed = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1) and (byte > 127 or chr(byte) not in model.vocab)]
+        needed = [
+            byte for byte in range(0xF5) if byte not in (0xC0, 0xC1) and (byte > 127 or chr(byte) not in model.vocab)
+        ]
         if model.byte_level or not all(byte_token(byte) in model.vocab for byte in needed):
             raise UnsupportedError("byte_fallback without a token for every byte")
         stand_ins |= set(map(byte_token, range(256)))

@@ -17,7 +17,9 @@ _AGREES_WITH_KERNEL = sentencepiece.__version__ in ("0.2.0", "0.2.1")
 class SentencePieceEngine(PythonEngine):
     def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
         model = model_of(self.spec)
-        if model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (model.fast_kernel or not _AGREES_WITH_KERNEL):
+        if model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (
+            model.fast_kernel or not _AGREES_WITH_KERNEL
+        ):
             raise LibraryError(
                 f"sentencepiece {sentencepiece.__version__} breaks ties unlike this vocabulary's TensorFlow kernel. "
                 "Use engine='graph'."

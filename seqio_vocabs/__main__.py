@@ -1,0 +1,4 @@
+from seqio_vocabs.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The flags that several commands share, and what they load."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+
+VOCAB_HELP = "a hub name, a folder or a tokenizer file"
+# The names of the flags that are on or off.
+SWITCHES: set[str] = set()
+
+_VOCABULARY_OPTIONS = (
+    "extra_ids reverse_extra_ids extra_tokens sentinels_last t5_start_tokens bos_token eos_token pad_token "
+    "embedding_size engine max_document_bytes encoding pattern special_tokens"
+)
+
+
+def add_switch(parser: Any, name: str, help: str) -> None:
+    """`--name` and `--noname`. Without either, the value is None."""
+    SWITCHES.add(name)
+    parser.add_argument(f"--{name}", action="store_true", default=None, help=help)
+    parser.add_argument(f"--no{name}", dest=name, action="store_false", help=argparse.SUPPRESS)
+
+
+def add_list(parser: Any, name: str, help: str) -> None:
+    parser.add_argument(f"--{name}", type=lambda text: text.split(","), action="extend", metavar="A,B", help=help)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} isn't a whole number above 0")
+    return int(text)
+
+
+def _token_and_id(text: str) -> tuple[str, int]:
+    token, _, id = text.rpartition("=")
+    if not token or not id.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} isn't TOKEN=ID")
+    return token, int(id)
+
+
+def add_vocabulary_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the vocabulary's options")
+    group.add_argument("--extra_ids", type=int, metavar="N", help="the number of sentinels")
+    add_switch(group, "reverse_extra_ids", "<extra_id_0> has the highest of their ids (the default)")
+    add_list(group, "extra_tokens", "more special tokens")
+    add_switch(group, "sentinels_last", "sentinels come after the extra tokens (the default)")
+    add_switch(group, "t5_start_tokens", "move pad to 0 and EOS to 1, as SeqIO and T5X need")
+    for role in "bos", "eos", "pad":
+        group.add_argument(f"--{role}_token", metavar="TOKEN", help=f"the token with the role {role.upper()}")
+    group.add_argument("--embedding_size", type=positive, metavar="N", help="the rows of the embedding")
+    group.add_argument("--engine", choices=("auto", "graph", "python"))
+    group.add_argument("--max_document_bytes", type=positive, metavar="N", help="refuse longer texts (32 MiB)")
+    group.add_argument("--encoding", help="of a rank file: gpt2, cl100k_base, o200k_base, llama3, llama4 or qwen2")
+    group.add_argument("--pattern", help="a rank file's own split pattern")
+    group.add_argument(
+        "--special_tokens", type=_token_and_id, action="append", metavar="TOKEN=ID", help="a rank file's own; repeat it"
+    )
+
+
+def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given."""
+    given = {name: getattr(args, name) for name in _VOCABULARY_OPTIONS.split() if getattr(args, name) is not None}
+    return given | ({"special_tokens": dict(args.special_tokens)} if args.special_tokens else {})
+
+
+def load_vocabulary(source: str, args: argparse.Namespace, **options: Any) -> "TokenizerVocabulary":
+    from seqio_vocabs.vocabularies.loading import load
+
+    return load(source, **vocabulary_options(args) | options)
+
+
+def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    group = parser.add_argument_group("the data")
+    group.add_argument("--data", nargs="+", action="extend", required=required, metavar="FILES", help="or patterns")
+    group.add_argument("--field", help='the field with the text ("text")')
+    group.add_argument("--format", help="jsonl, text, text_file, csv, tsv, parquet or tfrecord (by the suffix)")
+    group.add_argument("--delimiter", help="of CSV and TSV")
+    add_switch(group, "quoted", "quotes in CSV and TSV enclose a value (the default)")
+    add_switch(group, "skip_bad_records", "leave bad records out and count them, instead of stopping")
+
+
+def add_task_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("registering Tasks")
+    group.add_argument("--gin_file", action="append", default=[], metavar="FILE", help="repeat it for several")
+    group.add_argument(
+        "--gin_bindings", action="append", default=[], metavar="BINDING", help="or write --gin.NAME=VALUE"
+    )
+    add_list(group, "gin_search_paths", "folders in which to look for Gin files")
+    group.add_argument("--module_import", action="append", default=[], metavar="MODULE", help="repeat it for several")

@@ -1,0 +1,61 @@
+"""Parses the command line, runs a command and turns its errors into one message."""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+
+from seqio_vocabs.cli import flags, terminal
+from seqio_vocabs.cli.quiet import import_tensorflow
+from seqio_vocabs.errors import Error, explain
+
+# Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status.
+COMMANDS = ("demo", "preview", "inspect", "compare", "check", "export", "cache", "extend", "train")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="seqio-vocabs", description="Any tokenizer as a SeqIO vocabulary.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"seqio_vocabs.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(list(_in_argparse_style(sys.argv[1:] if argv is None else argv)))
+    import_tensorflow()
+    import tensorflow as tf
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: terminal.tell(f"warning: {message}")
+            status = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except (Error, OSError, tf.errors.OpError) as error:
+        terminal.tell(f"error: {explain(error)}")
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status or 0)
+
+
+def _in_argparse_style(argv: Sequence[str]) -> Iterator[str]:
+    """Also takes the spellings of SeqIO's and T5X's flags: `--gin.NAME=VALUE`, `--flag=false` and `--flag=--value`."""
+    for previous, word in zip(["", *argv], argv, strict=False):
+        if binding := re.fullmatch(r"--gin\.([^=]+)=(.*)", word, re.DOTALL):
+            yield f"--gin_bindings={binding[1]} = {binding[2]}"
+        elif switch := re.fullmatch(r"--(\w+)=([Tt]rue|[Ff]alse)", word):
+            yield f"--{'no' * (switch[2][0] in 'Ff')}{switch[1]}" if switch[1] in flags.SWITCHES else word
+        elif word == "--pipeline_options":
+            continue
+        else:
+            yield f"--pipeline_options={word}" if previous == "--pipeline_options" else word

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# tasks/ and configs/ lie at the top of the checkout, and are installed inside the package.
+NESTED = ["tasks", "configs", "configs.objectives", "configs.t5x", "configs.vocabularies"]
+
+setup(
+    name="seqio-vocabs",
+    version="0.1.0",
+    description="Any tokenizer as a SeqIO vocabulary, with exactly its ids, fast in tf.data",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["seqio_vocabs*"]) + [f"seqio_vocabs.{name}" for name in NESTED],
+    package_dir={"seqio_vocabs": "seqio_vocabs", "seqio_vocabs.tasks": "tasks", "seqio_vocabs.configs": "configs"},
+    package_data={"": ["py.typed", "*.gin", "*.jsonl", "*.html"]},
+    install_requires=[
+        "absl-py",
+        "backports.zstd; python_version < '3.14'",
+        "filelock",
+        "gin-config",
+        "huggingface_hub",
+        "jinja2>=3.1.6",
+        "numpy",
+        "regex",
+        # From 0.2.2 it breaks Unigram ties unlike TensorFlow Text, and 0.2.3 needs a protobuf that Beam refuses.
+        "sentencepiece>=0.2.0,<0.2.2",
+        "seqio>=0.0.20",
+        "tensorflow>=2.20",
+        "tensorflow-text>=2.20",
+        "tiktoken",
+        "tokenizers>=0.23,<2",
+        "tqdm",
+    ],
+    extras_require={
+        "cache": ["apache-beam>=2.70"],
+        "parquet": ["pyarrow"],
+        "testing": ["hypothesis"],
+        "dev": [
+            "apache-beam[dask]>=2.70",
+            "babel",
+            "build",
+            "grain",
+            "hypothesis",
+            "import-linter",
+            "matplotlib",
+            "mypy",
+            "pyarrow",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "safetensors",
+        ],
+    },
+    entry_points={"console_scripts": ["seqio-vocabs = seqio_vocabs.cli.main:main"]},
+)

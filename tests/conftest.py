@@ -1,0 +1,34 @@
+import os
+
+os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
+
+import gin
+import hypothesis
+import pytest
+import seqio
+
+from seqio_vocabs.cli.main import main
+
+hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_registries():
+    yield
+    seqio.TaskRegistry.reset()
+    seqio.MixtureRegistry.reset()
+    seqio.set_global_cache_dirs([])
+    gin.clear_config()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its exit status, its output and its messages."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        return (exit.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,75 @@
+"""Each sample as its source library runs it, without any of our code. Expected ids and texts come from here."""
+
+import ast
+import base64
+import functools
+import json
+import unicodedata
+
+import sentencepiece
+import tiktoken
+import tokenizers
+
+from tests import samples
+
+
+class Tokenizers:
+    def __init__(self, text):
+        document = {**json.loads(text), "padding": None, "truncation": None}
+        loaded = tokenizers.Tokenizer.from_str(json.dumps(document))
+        self.native = loaded.compile() if hasattr(loaded, "compile") else loaded
+
+    def encode(self, texts):
+        return [list(encoding.ids) for encoding in self.native.encode_batch(list(texts), add_special_tokens=False)]
+
+    def decode(self, ids):
+        return self.native.decode(ids, skip_special_tokens=False)
+
+
+class SentencePiece:
+    def __init__(self, path):
+        self.native = sentencepiece.SentencePieceProcessor(model_file=str(path))
+
+    def encode(self, texts):
+        return self.native.encode(list(texts))
+
+    def decode(self, ids):
+        return self.native.decode(ids) if ids else ""
+
+
+class Tiktoken:
+    """Ordinary text only: the makers' packages keep their special tokens in code, which the tests don't run."""
+
+    def __init__(self, pattern, ranks, offset=0, nfc=False):
+        self.native = tiktoken.Encoding("reference", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        self.offset, self.nfc = offset, nfc
+
+    def encode(self, texts):
+        texts = [unicodedata.normalize("NFC", text) if self.nfc else text for text in texts]
+        return [[id + self.offset for id in self.native.encode_ordinary(text)] for text in texts]
+
+    def decode(self, ids):
+        return self.native.decode([id - self.offset for id in ids])
+
+
+def makers_pattern(name):
+    requirement, _, source = samples.PACKAGED[name]
+    nodes = ast.walk(ast.parse(samples.from_package(requirement, source).read_text()))
+    return next(node.value for node in nodes if isinstance(node, ast.Constant) and r"\s+(?!\S)" in str(node.value))
+
+
+@functools.cache
+def reference(name):
+    path = samples.path(name)
+    if name in samples.ENCODINGS:
+        ranks = {base64.b64decode(token): int(rank) for token, rank in map(str.split, path.read_text().splitlines())}
+        return Tiktoken(makers_pattern(name), ranks, nfc=name == "qwen")
+    if name == "tekken":
+        document = json.loads(path.read_bytes())
+        config = document["config"]
+        offset = config["default_num_special_tokens"]
+        entries = document["vocab"][: config["default_vocab_size"] - offset]
+        return Tiktoken(config["pattern"], {base64.b64decode(e["token_bytes"]): e["rank"] for e in entries}, offset)
+    if name == "mistral" or name in samples.SENTENCEPIECE:
+        return SentencePiece(path)
+    return Tokenizers((path / "tokenizer.json" if path.is_dir() else path).read_bytes())
