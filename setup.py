@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["seqio_vocabs*"]) + [f"seqio_vocabs.{name}" for name in NESTED],
     package_dir={"seqio_vocabs": "seqio_vocabs", "seqio_vocabs.tasks": "tasks", "seqio_vocabs.configs": "configs"},
-    package_data={"": ["py.typed", "*.gin", "*.jsonl", "*.html"]},
+    package_data={"": ["py.typed", "*.gin", "*.html", "data/*.jsonl", "data/*.model"]},
     install_requires=[
         "absl-py",
         "backports.zstd; python_version < '3.14'",

@@ -26,7 +26,7 @@ class _Grid:
 
     def of(self, values: tf.Tensor, padding: int = 0) -> tf.Tensor:
         rows = tf.RaggedTensor.from_row_splits(values, self._row_splits, validate=False)
-        return tf.ensure_shape(rows.to_tensor(padding, [None, self._length]), [None, self._length])
+        return tf.ensure_shape(rows.to_tensor(padding, shape=[None, self._length]), [None, self._length])
 
     def per_example(self, values: tf.Tensor) -> tf.Tensor:
         return self.of(repeat(values, self._tokens.lengths))

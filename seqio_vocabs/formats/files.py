@@ -67,7 +67,7 @@ class TokenizerFiles:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.location is None or _pickle_contents.get():
             return TokenizerFiles, (self.location, self.path, self.contents)
-        return _reopen, (self.location, self.digest)
+        return _reopen, (self.location, self.name, self.digest)
 
 
 @contextlib.contextmanager
@@ -83,8 +83,8 @@ def pickling_contents() -> Iterator[None]:
 _opened: dict[tuple[str, str], TokenizerFiles] = {}
 
 
-def _reopen(location: str, digest: str) -> TokenizerFiles:
-    files = _opened.get((location, digest)) or open_files(location)
+def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:
+    files = _opened.get((location, digest)) or open_files(location, (name,))
     if files.digest != digest:
         raise VocabularyError(f"{location} has changed since this vocabulary was pickled. Restore it, or load it anew.")
     return files
@@ -103,8 +103,11 @@ def parse_json(data: bytes, path: str) -> dict[str, Any]:
 Source = str | os.PathLike[str] | TokenizerFiles
 
 
-def open_files(source: Source) -> TokenizerFiles:
-    """Reads the tokenizer at a file, a folder or a hub name (`owner/name`, or `owner/name@revision`)."""
+def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFiles:
+    """Reads the tokenizer at a file, a folder or a hub name (`owner/name`, or `owner/name@revision`).
+
+    Among a folder's files, the `preferred` names come before MAIN_FILES.
+    """
     if isinstance(source, TokenizerFiles):
         return source
     if not isinstance(source, str | os.PathLike) or not source:
@@ -114,13 +117,13 @@ def open_files(source: Source) -> TokenizerFiles:
     try:
         if not tf.io.gfile.exists(path):
             location, path = source, _download(source)
-        files = _read(location, _main_file(path, source) if tf.io.gfile.isdir(path) else path)
+        files = _read(location, _main_file(path, source, preferred) if tf.io.gfile.isdir(path) else path)
     except tf.errors.OpError as error:
         raise VocabularyError(f"Can't read {source}: {error.message}. Check the path and its permissions.") from None
     return _opened.setdefault((location, files.digest), files)
 
 
-def _main_file(folder: str, source: str) -> str:
+def _main_file(folder: str, source: str, preferred: tuple[str, ...]) -> str:
     layout_file = os.path.join(folder, LAYOUT_FILE)
     names = sorted(tf.io.gfile.listdir(folder))
     if LAYOUT_FILE in names:
@@ -128,7 +131,7 @@ def _main_file(folder: str, source: str) -> str:
         if saved_name not in names:
             raise VocabularyError(f"{source} lacks {saved_name}, which its {LAYOUT_FILE} names. Copy the whole folder.")
         return os.path.join(folder, saved_name)
-    for wanted in MAIN_FILES:
+    for wanted in preferred + MAIN_FILES:
         found = [name for name in names if name == wanted or (wanted[0] == "*" and name.endswith(wanted[1:]))]
         if len(found) > 1:
             raise VocabularyError(f"{source} holds several tokenizers ({', '.join(found)}). Name one of the files.")

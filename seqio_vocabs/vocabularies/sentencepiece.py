@@ -29,6 +29,7 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
 
     Like that class it reads the file on first use. Unlike it, `encode` always equals `encode_tf`, a sentinel glued to
     a word is still one id, and `use_fast_tokenizer` is ignored for models that the fast kernel gets wrong.
+    Given a folder or a hub name, it takes the .model file there.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
 
     @lazy
     def _files(self) -> TokenizerFiles:
-        return open_files(self._source)
+        return open_files(self._source, preferred=("tokenizer.model", "*.model"))
 
     def _read(self) -> Spec:
         if (kind := detect(self._files)) != "sentencepiece":

@@ -1,0 +1,1 @@
+"""Gin files, for `include 'seqio_vocabs/configs/...'`. Gin finds them only in a package."""

@@ -1,0 +1,31 @@
+"""Registers the Task of a training run's Gin files, without the trainer."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import gin
+
+from seqio_vocabs.errors import DataError, Error, explain
+
+
+def register_from_gin(files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str]) -> str | None:
+    """Returns the name in MIXTURE_OR_TASK_NAME, or that of TASK. Evaluating either registers it."""
+    for path in search_paths:
+        gin.add_config_file_search_path(path)
+    try:
+        gin.parse_config_files_and_bindings(files, bindings, finalize_config=False)
+        if module := macro("MIXTURE_OR_TASK_MODULE"):
+            importlib.import_module(module)
+        task = macro("TASK")
+        return macro("MIXTURE_OR_TASK_NAME") or getattr(task, "name", None)
+    except Error:
+        raise
+    except (ValueError, SyntaxError, TypeError, ImportError, NameError, RuntimeError, AttributeError) as error:
+        raise DataError(f"The Gin settings are wrong: {explain(error) if error.args else error!r}") from None
+
+
+def macro(name: str) -> Any:
+    """The value of a Gin macro; None if it is unset or still `%gin.REQUIRED`."""
+    value = gin.get_bindings(f"{name}/gin.macro", inherit_scopes=False).get("value")
+    return None if value is gin.REQUIRED else value
