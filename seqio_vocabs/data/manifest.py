@@ -1,6 +1,7 @@
 """The record beside a cache of what made it. docs/caching.md describes the format."""
 
 import dataclasses
+import hashlib
 import json
 import os
 import shlex
@@ -13,6 +14,8 @@ from seqio_vocabs.errors import CacheError
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
+# The file by which SeqIO knows a whole cache.
+COMPLETED = "COMPLETED"
 
 
 @dataclasses.dataclass
@@ -27,9 +30,11 @@ class Shard:
 class Split:
     # The source's patterns as given and as absolute paths, or the description of a source that isn't files.
     source: list[Any]
-    # Each file's path, size and checksum.
+    # Each file's path, size and the checksums of its blocks.
     files: list[dict[str, Any]]
     shards: list[Shard]
+    # The checksums of SeqIO's info and stats files, by name.
+    summaries: dict[str, str]
     totals: dict[str, int]
 
 
@@ -43,6 +48,16 @@ class Manifest:
     flags: list[str]
     splits: dict[str, Split]
     format_version: int = FORMAT_VERSION
+
+    def file_names(self) -> set[str]:
+        splits = self.splits.values()
+        names = {shard.name for split in splits for shard in split.shards}
+        return names.union(*(split.summaries for split in splits), (FILE_NAME, COMPLETED))
+
+    def stamp(self) -> bytes:
+        """What COMPLETED holds. It differs for any two caches whose tokens do."""
+        checksums = [shard.sha256 for split in self.splits.values() for shard in split.shards]
+        return hashlib.sha256(" ".join([self.fingerprint, *checksums]).encode()).hexdigest().encode()
 
     def write(self, folder: str) -> None:
         storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())

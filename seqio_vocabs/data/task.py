@@ -1,7 +1,6 @@
 """A `seqio.Task` that stays in batches from its source to its last step."""
 
 import dataclasses
-import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -53,6 +52,9 @@ class Recipe:
         """Ways to say which data a split is. A cache is of the same data if one of them agrees."""
         if isinstance(self.source, FileSource):
             return [self.source.given_patterns.get(split), self.source.patterns.get(split)]
+        if isinstance(self.source, seqio.TfdsDataSource):  # A version of a dataset is the same in every folder.
+            loader = self.source.tfds_dataset
+            return [f"TFDS {loader.get_split_params(split)[0]} {loader._map_split(split)}"]
         return [re.sub(r" at 0x[0-9a-f]+", "", str(self.source))]
 
     def differences(self, manifest: Manifest, splits: tuple[str, ...]) -> list[str]:
@@ -160,9 +162,15 @@ class BatchedTask(seqio.Task):
 
     @property
     def cache_dir(self) -> str | None:
-        name = seqio.get_task_dir_from_name(self.recipe.cache_name)
-        folders = (os.path.join(root, name) for root in seqio.get_global_cache_dirs())
-        return next((folder for folder in folders if tf.io.gfile.exists(os.path.join(folder, "COMPLETED"))), None)
+        found = self._find_cache()
+        return cached.folder_of(*found) if found else None
+
+    def _find_cache(self) -> tuple[str, str] | None:
+        """A cache's root and name. SeqIO's own job knows no `cache_name`, and writes under the Task's."""
+        places = (
+            (root, name) for name in (self.recipe.cache_name, self.name) for root in seqio.get_global_cache_dirs()
+        )
+        return next((place for place in places if cached.is_complete(cached.folder_of(*place))), None)
 
     def assert_cached(self) -> None:
         if not self.cache_dir:
@@ -178,8 +186,8 @@ class BatchedTask(seqio.Task):
 
     def _read_cache(self, split: str, shuffle: bool, seed: int | None, shard_info: seqio.ShardInfo) -> Dataset:
         self.assert_cached()
-        folder = str(self.cache_dir)
-        root = folder.removesuffix(seqio.get_task_dir_from_name(self.recipe.cache_name)).rstrip("/")
+        root, name = map(str, self._find_cache() or ())
+        folder = cached.folder_of(root, name)
         manifest = Manifest.read(folder)
         mend = build_command(self.name, root, manifest.flags if manifest else None, overwrite=True)
         if manifest is None:
@@ -192,7 +200,6 @@ class BatchedTask(seqio.Task):
             raise CacheError(
                 f"The cache in {folder} doesn't fit Task {self.name}: {'; '.join(differences)}. Rebuild it: {mend}"
             )
-        shards = manifest.splits[split].shards if manifest else None
         return map_batches(
-            cached.read_batches(folder, split, shards, shard_info, shuffle, seed, mend), self._without_id_zero
+            cached.read_batches(folder, split, manifest, shard_info, shuffle, seed, mend), self._without_id_zero
         )

@@ -1,0 +1,73 @@
+"""Gets a plan to workers in other processes, which know nothing of the launcher's Gin settings, files or folder."""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import site
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+import cloudpickle
+
+from seqio_vocabs import storage
+from seqio_vocabs.caching.plan import Plan
+from seqio_vocabs.caching.staging import Staging, writing
+from seqio_vocabs.errors import CacheError
+from seqio_vocabs.formats.files import pickling_contents
+
+_FILE_NAME = "plan.pickle"
+
+
+def send(plan: Plan, staging: Staging) -> str:
+    """Writes the plan where the workers write, since runners limit the size of a job. Returns its checksum."""
+    try:
+        with pickling_contents(), _pickling_own_modules():
+            data = cloudpickle.dumps(plan)
+    except Exception as error:  # An object may refuse in any way.
+        raise CacheError(
+            f"Task {plan.recipe.name} can't be sent to other processes ({error}). Make its source and tokenizer "
+            "picklable, or leave out --pipeline_options to run in this process."
+        ) from None
+    with writing(staging.path(_FILE_NAME)):
+        storage.write_bytes(staging.path(_FILE_NAME), data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def receive(staging: Staging, checksum: str) -> Plan:
+    path = staging.path(_FILE_NAME)
+    try:
+        data = storage.read_bytes(path)
+        # A pickle runs code, and others may be able to write to a cache's folder.
+        if hashlib.sha256(data).hexdigest() != checksum:
+            raise ValueError("it isn't what this job wrote")
+        return pickle.loads(data)
+    except Exception as error:
+        raise CacheError(
+            f"A worker can't load {path} ({error}). Workers need the launcher's packages, and must reach "
+            "--output_cache_dir by the same path."
+        ) from None
+
+
+@contextlib.contextmanager
+def _pickling_own_modules() -> Iterator[None]:
+    """Makes a pickle carry the code of the user's modules in this folder, such as one that defines a source."""
+    modules = [module for name, module in list(sys.modules.items()) if _is_users(name, module)]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_users(name: str, module: ModuleType) -> bool:
+    # Past `getattr`, which would make lazy modules load.
+    known = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    path = known.get("__file__")
+    if not isinstance(path, str) or known.get("__name__") != name or name.partition(".")[0] == "seqio_vocabs":
+        return False
+    installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
+    return path.endswith(".py") and path.startswith(os.path.join(os.getcwd(), "")) and not path.startswith(installed)

@@ -1,0 +1,111 @@
+"""Tokenizes Tasks once, into SeqIO's cache format, or verifies their caches."""
+
+import argparse
+import contextlib
+import importlib
+import logging
+from collections.abc import Iterator, Mapping
+
+from seqio_vocabs.cli import flags, terminal
+from seqio_vocabs.cli.registration import register_tasks, registering_flags
+from seqio_vocabs.errors import CacheError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output_cache_dir", required=True, metavar="DIR", help="gets a folder for each Task")
+    flags.add_list(parser, "tasks", "regular expressions for the Tasks and Mixtures to cache (all)")
+    flags.add_list(parser, "excluded_tasks", "regular expressions for those to leave out")
+    flags.add_switch(parser, "verify", "write nothing, and check every shard and source file against the manifest")
+    flags.add_switch(parser, "overwrite", "replace a cache, once the new one is complete")
+    flags.add_list(parser, "tasks_additional_cache_dirs", "skip the Tasks that are cached in these folders")
+    flags.add_switch(parser, "ignore_other_caches", "cache those too")
+    parser.add_argument("--min_shards", type=int, metavar="N", help="of each split (64, or fewer for small data)")
+    parser.add_argument("--max_shards", type=int, default=0, metavar="N", help="of each split (no limit)")
+    parser.add_argument("--tfds_data_dir", metavar="DIR", help="overrides that of every TFDS source")
+    flags.add_list(parser, "pipeline_options", "Beam's options, such as --runner=DataflowRunner (this machine's cores)")
+    flags.add_switch(parser, "alsologtostderr", "show Beam's log")
+    flags.add_task_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.output_cache_dir:
+        raise CacheError("--output_cache_dir is empty. Name a folder.")
+    if args.verify and args.overwrite:
+        raise CacheError("--verify writes nothing, so it can't --overwrite. Pass one of them.")
+    if 0 < args.max_shards < (args.min_shards or 0):
+        raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}. Lower it.")
+    if not args.verify:
+        _import_beam()
+    import seqio
+
+    from seqio_vocabs import storage
+    from seqio_vocabs.caching import job
+
+    tfds_data_dir = storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None
+    if tfds_data_dir:
+        seqio.set_tfds_data_dir_override(tfds_data_dir)
+    register_tasks(args)
+    request = job.Request(
+        output_cache_dir=args.output_cache_dir,
+        tasks=_given(args.tasks),
+        excluded_tasks=_given(args.excluded_tasks),
+        tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
+        pipeline_options=_given(args.pipeline_options),
+        overwrite=bool(args.overwrite),
+        ignore_other_caches=bool(args.ignore_other_caches),
+        min_shards=args.min_shards,
+        max_shards=args.max_shards if args.max_shards > 0 else None,
+        tfds_data_dir=tfds_data_dir,
+        flags=registering_flags(args),
+    )
+    with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
+        for outcome in (job.verify if args.verify else job.build)(request):
+            print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
+            if outcome.manifest:
+                heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
+                terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
+
+
+def _given(values: list[str] | None) -> list[str]:
+    return list(filter(None, values or ()))
+
+
+def _row(split: str, totals: Mapping[str, int]) -> tuple[object, ...]:
+    tokens = max(totals["tokens"], 1)
+    ratios = f"{totals['text_bytes'] / tokens:.2f}", f"{totals['unknown_tokens'] / tokens:.3%}"
+    return f"  {split}", totals["documents"], totals["tokens"], *ratios, totals["skipped_records"]
+
+
+def _import_beam() -> None:
+    # Beam warns of each cloud library that it doesn't find, and so gives the root logger a handler.
+    handlers = list(logging.root.handlers)
+    logging.disable(logging.WARNING)
+    try:
+        for module in "apache_beam", "cloudpickle":
+            importlib.import_module(module)
+    except ImportError as error:
+        raise CacheError(f"Caching needs Apache Beam ({error}). Install the extra: seqio-vocabs[cache].") from None
+    finally:
+        logging.disable(logging.NOTSET)
+        logging.root.handlers[:] = handlers
+
+
+class _Tell(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.tell(f"beam: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def _beam_log(level: int) -> Iterator[None]:
+    """Beam's warnings, such as of an option that it ignores, without their tracebacks."""
+    logger, handler = logging.getLogger("apache_beam"), _Tell()
+    saved = logger.level, logger.propagate
+    logger.setLevel(level)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(saved[0])
+        logger.propagate = saved[1]

@@ -1,0 +1,46 @@
+import hypothesis
+import hypothesis.strategies as st
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.caching.examples import describe_features, serialize
+
+EDGES = [edge + step for edge in (1 << 7, 1 << 14, 1 << 21, 1 << 28) for step in (-1, 0)]
+IDS = st.lists(st.sampled_from([0, *EDGES, 2**31 - 1]) | st.integers(0, 300_000), max_size=70)
+EXAMPLES = st.fixed_dictionaries(
+    {"ids": IDS, "rows": st.lists(IDS, max_size=3), "text": st.binary(max_size=200), "texts": st.lists(st.binary())}
+)
+
+
+def batch_of(examples):
+    def column(name):
+        return [example[name] for example in examples]
+
+    return {
+        "ids": tf.ragged.constant(column("ids"), tf.int32, ragged_rank=1, row_splits_dtype=tf.int32),
+        "rows": tf.ragged.constant(column("rows"), tf.int32, ragged_rank=2),
+        "text": tf.constant(column("text")),
+        "texts": tf.ragged.constant(column("texts"), tf.string, ragged_rank=1),
+    }
+
+
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(st.lists(EXAMPLES, min_size=1, max_size=4))
+@hypothesis.example([{"ids": [], "rows": [], "text": b"", "texts": []}])
+@hypothesis.example([{"ids": [300] * 20_000, "rows": [[], [1]], "text": b"\0" * 20_000, "texts": [b"", b"a\0"]}])
+def test_records_are_those_of_seqio(examples):
+    batch = batch_of(examples)
+    expected = [
+        seqio.dict_to_tfexample({name: column[index] for name, column in batch.items()})
+        for index in range(len(examples))
+    ]
+    assert list(map(tf.train.Example.FromString, serialize(batch))) == expected
+
+
+def test_features_are_described_without_the_batch_axis():
+    assert describe_features(batch_of([{"ids": [1], "rows": [[1]], "text": b"a", "texts": [b"a"]}])) == {
+        "ids": {"shape": [None], "dtype": "int32"},
+        "rows": {"shape": [None, None], "dtype": "int32"},
+        "text": {"shape": [], "dtype": "string"},
+        "texts": {"shape": [None], "dtype": "string"},
+    }

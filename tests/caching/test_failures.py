@@ -1,0 +1,196 @@
+"""Kills, failing writes and two jobs at once, with real processes."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import seqio
+
+import seqio_vocabs as sv
+from seqio_vocabs.caching.lock import locked
+from tests.caching.helpers import (
+    LOCAL,
+    TOKENIZER,
+    add_task,
+    contents,
+    documents,
+    error_of,
+    expected_ids,
+    read,
+    start,
+    vocabulary,
+    wait_for,
+    write_jsonl,
+)
+
+JOB = ("--module_import=job_tasks", "--output_cache_dir=cache", LOCAL)
+
+
+def write_module(source, options=""):
+    Path("job_tasks.py").write_text(
+        f"import seqio_vocabs as sv\nsv.add_task('t', {source}, sv.load({str(TOKENIZER)!r}, {options}), 'lm')\n"
+    )
+
+
+def finish(process):
+    output, messages = process.communicate(timeout=300)
+    return process.returncode, output, messages
+
+
+def finished_shards():
+    names = [path.name for path in Path("cache").glob(".t.building/*/receipts/train*")]
+    return {name: next(Path("cache").glob(f".t.building/*/cache/{name}")).stat().st_mtime_ns for name in names}
+
+
+def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build):
+    texts = documents(4000)
+    write_module({"train": write_jsonl("train.jsonl", texts)})
+    process = start(*JOB, "--min_shards=400")
+    try:
+        wait_for(lambda: len(finished_shards()) >= 3, process)
+        process.send_signal(signal.SIGSTOP)
+        add_task(vocab=vocabulary(extra_ids=3))
+        assert "Another job is writing" in error_of(cache("--overwrite"))
+    finally:
+        process.kill()
+    assert finish(process)[0] == -signal.SIGKILL
+
+    task = add_task()
+    assert not Path("cache/t").exists()
+    with pytest.raises(sv.CacheError, match="has no cache"):
+        read(task)
+    damaged, *kept = (finished := finished_shards())
+    assert len(finished) < 400
+    path = next(Path("cache").glob(f".t.building/*/cache/{damaged}"))
+    path.write_bytes(path.read_bytes()[::-1])
+    assert f"keeping {len(kept)} finished shards" in build("--min_shards=400")
+    assert all(Path("cache/t", name).stat().st_mtime_ns == finished[name] for name in kept)
+    assert read(task) == expected_ids(texts)
+    assert not Path("cache/.t.building").exists()
+    build("--verify")
+
+
+def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
+    old = add_task()
+    build()
+    before = contents("cache/t")
+    source = {"train": "train.jsonl", "large": write_jsonl("large.jsonl", documents(1000))}
+    write_module(source)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+    result = finish(start(*JOB, "--overwrite", f"{LOCAL},--direct_num_workers=1", before=limit))
+    assert "Can't write" in error_of(result) and "File too large" in error_of(result)
+    assert all(line.startswith(("Caching", "error: ")) for line in result[2].splitlines() if line)
+    assert contents("cache/t") == before
+    assert read(old) == expected_ids(texts)
+    assert not list(Path("cache").glob(".t.building/*/partial/*"))
+    task = add_task(source)
+    build("--overwrite")
+    assert read(task, split="large") == expected_ids(documents(1000))
+
+
+def test_a_full_disk_leaves_nothing_that_reads_as_complete():
+    Path("cache").mkdir()
+    mount = "mount -t tmpfs -o size=100k tmpfs cache"
+    if subprocess.run(f"unshare -rm {mount}", shell=True, capture_output=True).returncode:
+        pytest.skip("A small disk needs `unshare -rm`, which this system doesn't allow.")
+    write_module({"train": write_jsonl("train.jsonl", documents(3000))})
+    script = f'{mount}; "$@"; status=$?; find cache -type f; exit $status'
+    result = finish(start(*JOB, "--min_shards=20", prefix=["unshare", "-rm", "sh", "-c", script, "sh"]))
+    assert "No space left on device" in error_of(result) and "finished shards are kept" in error_of(result)
+    assert "receipts/train.tfrecord" in result[1]
+    assert "COMPLETED" not in result[1] and "cache/t/" not in result[1].replace("building", "")
+
+
+KILL_BEFORE_THE_SWAP = """
+import os, signal
+def kill(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("/cache/t"):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill)
+"""
+
+
+def test_a_kill_between_the_two_renames_is_recovered(texts, build):
+    add_task()
+    build()
+    write_module({"train": "train.jsonl"}, "extra_ids=3")
+    assert finish(start(*JOB, "--overwrite", before=KILL_BEFORE_THE_SWAP))[0] == -signal.SIGKILL
+    assert not Path("cache/t").exists()
+    task = add_task(vocab=vocabulary(extra_ids=3))
+    assert "already cached" in build()
+    assert read(task) == expected_ids(texts)
+    assert not Path("cache/.t.building").exists()
+
+
+def test_a_bad_record_fails_an_overwrite_and_mending_it_keeps_the_other_split(texts, cache, build):
+    add_task()
+    build()
+    before = contents("cache/t")
+    task = add_task({"train": "train.jsonl", "validation": write_jsonl("validation.jsonl", ["kelp", {"txt": "x"}])})
+    message = error_of(cache("--overwrite", "--pipeline_options=--direct_num_workers=1"))
+    assert "Task t, split 'validation'" in message and "validation.jsonl, line 2" in message
+    assert contents("cache/t") == before
+    write_jsonl("validation.jsonl", [])
+    assert "split 'validation' is empty" in error_of(cache("--overwrite"))
+    write_jsonl("validation.jsonl", ["kelp", "crab"])
+    assert "keeping 1 finished shard," in build("--overwrite")
+    assert read(task, split="validation") == expected_ids(["kelp", "crab"])
+
+
+def test_shards_of_a_source_that_changed_are_not_kept(texts, cache, build):
+    add_task({"train": "train.jsonl", "validation": write_jsonl("validation.jsonl", [])})
+    error_of(cache("--min_shards=2"))
+    times = os.stat("train.jsonl")
+    write_jsonl("train.jsonl", texts[::-1])
+    os.utime("train.jsonl", ns=(times.st_atime_ns, times.st_mtime_ns))
+    task = add_task()
+    assert "keeping" not in build("--min_shards=2")
+    assert read(task) == expected_ids(texts[::-1])
+    assert not list(Path("cache/t").glob("*validation*"))
+
+
+class Meddler:
+    """A tokenizer that appends to the source while it is read."""
+
+    vocab_size, eos_id, pad_id = 256, 1, 0
+
+    def encode(self, text):
+        if text == "meddle":
+            with open("train.jsonl", "a") as file:
+                file.write("\n")
+        return list(text.encode())
+
+    def decode(self, ids):
+        return bytes(ids).decode(errors="replace")
+
+
+def test_a_source_that_changes_during_the_job_is_an_error(cache):
+    add_task(write_jsonl("train.jsonl", ["meddle"]), vocab=sv.PythonVocabulary(Meddler()))
+    assert "changed while Task t was cached" in error_of(cache())
+    assert not Path("cache/t").exists()
+
+
+def test_an_overwrite_spares_what_else_lies_in_the_folder(texts, build):
+    outer, inner = add_task(name="a"), add_task(name="a:b")
+    build("--min_shards=3")
+    Path("cache/a/notes.txt").write_text("mine")
+    build("--tasks=a", "--overwrite", "--min_shards=2")
+    assert read(outer) == read(inner) == expected_ids(texts)
+    assert Path("cache/a/notes.txt").read_text() == "mine"
+    build("--verify")
+
+
+def test_a_store_without_locks_or_renamed_folders(texts, cache, build):
+    root = Path("store").absolute().as_uri()
+    task = add_task()
+    with locked(f"{root}/t"):
+        assert "Another job is writing" in error_of(cache("--output_cache_dir", root))
+    Path("store/.t.claims/killed").touch()
+    os.utime("store/.t.claims/killed", (0, 0))
+    build("--output_cache_dir", root, "--min_shards=3")
+    build("--output_cache_dir", root, "--min_shards=2", "--overwrite")
+    assert read(task, root) == expected_ids(texts)
+    seqio.TaskRegistry.reset()
+    assert "t: verified" in build("--output_cache_dir", root, "--verify")
