@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
 from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.formats import charsmap
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.layout import Layout
 from seqio_vocabs.spec import Roles, SentencePiece, Spec
@@ -33,10 +34,24 @@ def read(files: TokenizerFiles) -> Spec:
     ):
         raise VocabularyError(f"{files.path} is a SentencePiece model that is cut off or damaged. Download it again.")
     try:
+        _check_tries(proto)
         load_processor(proto)
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         raise VocabularyError(f"{files.path} is a damaged SentencePiece model ({error}). Download it again.") from None
     return from_proto(proto)
+
+
+def _check_tries(proto: Any) -> None:
+    """Finds the damage on which the library would end the process instead of raising an error."""
+    for piece in proto.pieces:
+        if not isinstance(piece.piece, str):
+            raise ValueError("a piece isn't UTF-8")
+        in_trie = piece.type == Piece.USER_DEFINED or proto.trainer_spec.model_type == TrainerSpec.UNIGRAM
+        if in_trie and "\0" in piece.piece:
+            raise ValueError("a piece holds NUL")
+    for spec in proto.normalizer_spec, proto.denormalizer_spec:
+        if spec.precompiled_charsmap:
+            charsmap.unpack(spec.precompiled_charsmap)
 
 
 def load_processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
@@ -52,8 +67,6 @@ def serialize_quietly(proto: Any) -> bytes:
 
 def from_proto(proto: Any) -> Spec:
     tokens = [piece.piece for piece in proto.pieces]
-    if not all(isinstance(token, str) for token in tokens):
-        raise ValueError("a piece isn't UTF-8")
     vocab = {token: id for id, token in enumerate(tokens)}
     control = {piece.piece: id for id, piece in enumerate(proto.pieces) if piece.type == Piece.CONTROL}
     trainer = proto.trainer_spec

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from seqio_vocabs.engines.plan import reference
 from seqio_vocabs.errors import UnsupportedError
 from seqio_vocabs.formats.sentencepiece import Piece, for_decoding
 from seqio_vocabs.spec import SentencePiece, Spec, Step
@@ -43,6 +44,10 @@ def plan_decoding(spec: Spec) -> Surfaces:
     if spec.library == "python":
         raise UnsupportedError("a Python object")
     tokens = [token or "" for token in spec.tokens]
+    if normalized := [token for token in spec.added if token.normalized and spec.library == "tokenizers"]:
+        normalize = reference.normalizer(spec.library, spec.normalizers)
+        for token in normalized:
+            tokens[token.id] = normalize(token.content)
     if spec.decoders is None:
         return Surfaces([token.encode() for token in tokens], [f" {token}".encode() for token in tokens])
     steps = list(spec.decoders)
