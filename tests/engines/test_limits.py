@@ -1,0 +1,53 @@
+import pytest
+import tensorflow as tf
+
+import seqio_vocabs as sv
+from seqio_vocabs.engines.graph import resources
+from tests import samples, tiny
+from tests.references import reference
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("llama3", "mistral")])
+@pytest.mark.parametrize("text", ["~" * 2_000_000, " " * 2_000_000 + "x"], ids=["word", "spaces"])
+def test_two_million_of_one_character_round_trip(name, text):
+    vocabulary = samples.load(name, engine="graph")
+    assert vocabulary.decode_tf(vocabulary.encode_tf(text)).numpy().decode() == text
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("gpt2", "t5", "bert")])
+def test_long_runs_give_the_librarys_ids(name):
+    batch = ["~" * 20_000, " " * 20_000 + "x", "ab" * 5000, "海藻" * 5000]
+    assert samples.load(name, engine="graph").encode_tf(batch).to_list() == reference(name).encode(batch)
+
+
+@pytest.mark.parametrize("engine", ["graph", "python"])
+def test_document_over_the_limit_is_refused(tmp_path, engine):
+    vocabulary = sv.load(tiny.tokenizer_json(tmp_path), engine=engine, max_document_bytes=9)
+    assert vocabulary.decode(vocabulary.encode_tf("海藻海")) == "海藻海"
+    with pytest.raises(sv.VocabularyError, match=r"9 bytes.*max_document_bytes"):
+        vocabulary.encode("海藻海x")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_document_bytes"):
+        list(tf.data.Dataset.from_tensors("海藻海x").map(vocabulary.encode_tf))
+
+
+def test_default_limit_is_32_mib(tmp_path):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="33,554,432"):
+        sv.load(tiny.tokenizer_json(tmp_path)).encode_tf("a" * (2**25 + 1))
+
+
+@pytest.mark.parametrize("engine", ["graph", "python"])
+def test_invalid_utf8_becomes_the_replacement_character(tmp_path, engine):
+    broken = [b"a\xffb", b"\xe6\xb5", b"\xed\xa0\x80x", b"\xc0\xaf", b"\xf4\x90\x80\x80", b"\xf0\x9f\xa6 ok"]
+    for path in tiny.tokenizer_json(tmp_path), tiny.sentencepiece_model(tmp_path, byte_fallback=True):
+        vocabulary = sv.load(path, engine=engine)
+        expected = [vocabulary.encode(text.decode(errors="replace")) for text in broken]
+        assert vocabulary.encode_tf(broken).to_list() == expected == list(map(vocabulary.encode, broken))
+        assert vocabulary.encode("a\ud800") == vocabulary.encode("a\ufffd")
+
+
+def test_tables_exist_once_per_process(tmp_path):
+    path = tiny.tokenizer_json(tmp_path)
+    tf.data.Dataset.from_tensors("kelp").map(sv.load(path).encode_tf)
+    count = len(resources._RESOURCES)
+    tf.data.Dataset.from_tensors(["kelp"]).map(sv.load(path).encode_tf)
+    assert len(resources._RESOURCES) == count > 0

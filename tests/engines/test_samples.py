@@ -1,0 +1,60 @@
+"""Every sample tokenizer against its source library."""
+
+import hypothesis
+import pytest
+import tensorflow as tf
+from hypothesis import strategies
+
+from seqio_vocabs.testing import awkward_texts, check_vocabulary
+from tests import parity, samples, texts
+from tests.references import reference
+
+# One worker loads each sample.
+pytestmark = pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            name,
+            marks=[pytest.mark.xdist_group(name), *[pytest.mark.library] * (name in ("gpt2", "t5", "bert", "olmo1"))],
+        )
+        for name in samples.NAMES
+    ],
+)
+
+
+def test_graph_gives_the_librarys_ids_and_texts(name):
+    batch = [*texts.mixed(), *parity.code_point_texts(step=101), *parity.random_texts(500)]
+    assert parity.mismatches(samples.load(name, engine="graph"), reference(name), batch) == []
+
+
+def test_python_engine_gives_the_librarys_ids(name):
+    vocabulary, batch = samples.load(name, engine="python"), texts.mixed()
+    assert vocabulary.encode_tf(tf.constant(batch)).to_list() == reference(name).encode(batch)
+    assert list(map(vocabulary.encode, batch)) == reference(name).encode(batch)
+
+
+def test_text_full_of_special_tokens(name):
+    vocabulary = samples.load(name, engine="graph")
+    added = vocabulary._runner.spec.added
+    tokens = [token.content for token in added[:4] + added[-4:]]
+    # tiktoken's reference knows no special tokens, so there they are text.
+    parses = name not in (*samples.ENCODINGS, "tekken")
+
+    @hypothesis.settings(max_examples=15)
+    @hypothesis.given(strategies.lists(awkward_texts(tokens), min_size=1, max_size=30))
+    def check(batch):
+        assert vocabulary.encode_tf(tf.constant(batch), parses).to_list() == reference(name).encode(batch)
+        other_way = [vocabulary.encode(text, not parses) for text in batch]
+        assert vocabulary.encode_tf(tf.constant(batch), not parses).to_list() == other_way
+
+    check()
+
+
+def test_fast_path_equals_its_plain_twin(name):
+    vocabulary, batch = samples.load(name, engine="graph"), tf.constant(texts.mixed())
+    assert vocabulary._runner.graph.encode_plainly(batch).ragged().to_list() == vocabulary.encode_tf(batch).to_list()
+
+
+@pytest.mark.parametrize("engine", ["graph", "python"])
+def test_conformance(name, engine):
+    check_vocabulary(samples.load(name, engine=engine), max_examples=10)

@@ -1,0 +1,166 @@
+import base64
+import json
+import random
+import shutil
+
+import pytest
+import tiktoken
+
+import seqio_vocabs as sv
+from seqio_vocabs.text import spelled_bytes
+from tests import parity, samples, texts, tiny
+from tests.references import Tiktoken, Tokenizers, reference
+
+PATTERN = r" ?\p{L}+|\p{N}{1,2}|\s+(?!\S)|\s|[^\s\p{L}\p{N}]"
+
+
+def _ranks():
+    return {spelled_bytes(token): id for token, id in tiny.byte_bpe(["wxyz"])["vocab"].items()}
+
+
+def _rank_file(folder, ranks):
+    path = folder / "ranks"
+    path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items()))
+    return path
+
+
+def _tekken(folder):
+    vocab = [{"rank": rank, "token_bytes": base64.b64encode(token).decode()} for token, rank in _ranks().items()]
+    config = {"pattern": PATTERN, "default_num_special_tokens": 20, "default_vocab_size": 400, "version": "v3"}
+    (folder / "tekken.json").write_text(json.dumps({"config": config, "vocab": vocab}))
+    return folder / "tekken.json"
+
+
+def test_kind_is_read_from_the_content_and_nothing_is_written(tmp_path):
+    shutil.move(tiny.sentencepiece_model(tmp_path), tmp_path / "a.json")
+    shutil.move(tiny.tokenizer_json(tmp_path), tmp_path / "b.model")
+    assert isinstance(sv.load(tmp_path / "a.json"), sv.SentencePieceVocabulary)
+    assert isinstance(sv.load(tmp_path / "b.model"), sv.HuggingFaceVocabulary)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.json", "b.model"]
+
+
+@pytest.mark.xdist_group("gpt2")
+def test_hub_name_with_roles_from_config_json():
+    local = samples.load("gpt2")
+    vocabulary = sv.load(samples.HUB["gpt2"])
+    assert vocabulary == local and (vocabulary.bos_id, vocabulary.eos_id, vocabulary.pad_id) == (50256,) * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        pytest.param("gpt2", ["vocab.json", "merges.txt"], marks=pytest.mark.xdist_group("gpt2")),
+        pytest.param("bert", ["vocab.txt"], marks=pytest.mark.xdist_group("bert")),
+    ],
+)
+def test_older_files_as_windows_saves_them(tmp_path, name, files):
+    for file in files:
+        data = (samples.path(name) / file).read_bytes()
+        (tmp_path / file).write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))
+    assert parity.mismatches(sv.load(tmp_path, engine="graph"), reference(name), texts.mixed()) == []
+
+
+@pytest.mark.library
+def test_file_decides_over_its_config_and_padding_is_ignored(tmp_path):
+    expected = Tokenizers(tiny.tokenizer_json(tmp_path).read_bytes()).encode(texts.mixed())
+    padding = {"strategy": {"Fixed": 9}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "a"}
+    truncation = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    tiny.tokenizer_json(tmp_path, padding=padding, truncation=truncation)
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+    for engine in "graph", "python":
+        assert sv.load(tmp_path, engine=engine).encode_tf(texts.mixed()).to_list() == expected
+
+
+def test_rank_file_with_its_own_pattern_and_special_tokens(tmp_path):
+    path, special = _rank_file(tmp_path, _ranks()), {"<|endoftext|>": 500, "[q]": 502}
+    vocabulary = sv.TiktokenVocabulary(path, pattern=PATTERN, special_tokens=special, engine="graph")
+    library = tiktoken.Encoding("tiny", pat_str=PATTERN, mergeable_ranks=_ranks(), special_tokens=special)
+    batch = ["wxyz", *texts.mixed(), *parity.random_texts(300, special)]
+    expected = library.encode_batch(batch, allowed_special="all")
+    assert vocabulary.encode_tf(batch).to_list() == expected == list(map(vocabulary.encode, batch))
+    assert (vocabulary.vocab_size, vocabulary.eos_id, len(expected[0])) == (503, 500, 1)
+    with pytest.raises(sv.VocabularyError, match="gpt2, cl100k_base, o200k_base, llama3, llama4, qwen2"):
+        sv.load(path)
+    with pytest.raises(sv.VocabularyError, match="151,643"):
+        sv.load(path, encoding="qwen2")
+
+
+@pytest.mark.parametrize("name", ["gpt2", "cl100k_base", "o200k_base"])
+def test_openais_encodings_split_as_tiktokens_own(tmp_path, monkeypatch, name):
+    """Their rank files aren't in any package, so tiktoken's own definitions get tiny ranks."""
+    from tiktoken_ext import openai_public
+
+    for loader in "load_tiktoken_bpe", "data_gym_to_mergeable_bpe_ranks":
+        monkeypatch.setattr(openai_public, loader, lambda *_, **__: {})
+    theirs, ours = openai_public.ENCODING_CONSTRUCTORS[name](), sv.formats.tiktoken.ENCODINGS[name]
+    assert dict(ours.special_tokens) == theirs["special_tokens"]
+    vocabulary = sv.load(_rank_file(tmp_path, _ranks()), pattern=ours.pattern, engine="graph")
+    batch = [*texts.mixed(), *parity.random_texts(1000), *parity.code_point_texts(step=499)]
+    assert parity.mismatches(vocabulary, Tiktoken(theirs["pat_str"], _ranks()), batch) == []
+
+
+@pytest.mark.xdist_group("qwen")
+def test_qwen2s_sizes():
+    vocabulary = samples.load("qwen")
+    assert (vocabulary.eos_id, vocabulary.vocab_size, vocabulary.embedding_size) == (151_643, 151_646, 151_936)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
+        (lambda data: b"\n<!DOCTYPE html><html>", "HTML page"),
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda data: b"", "empty"),
+    ],
+)
+@pytest.mark.parametrize("make", [tiny.sentencepiece_model, tiny.tokenizer_json, _tekken])
+def test_error_says_what_is_there_in_place_of_a_model(tmp_path, make, spoil, message):
+    path = tmp_path / make(tmp_path)
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(sv.VocabularyError, match=f"{path.name}.*{message}"):
+        sv.load(path)
+
+
+def test_missing_model(tmp_path, monkeypatch):
+    with pytest.raises(sv.VocabularyError, match=r"none\.model: no such file"):
+        sv.load(tmp_path / "none.model")
+    with pytest.raises(sv.VocabularyError, match="holds no tokenizer"):
+        sv.load(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(sv.VocabularyError, match=r"nobody/nothing.*the hub didn't give it"):
+        sv.load("nobody/nothing")
+
+
+def _json_with_bpe(folder):
+    return tiny.tokenizer_json(folder, added_tokens=[tiny.added("<a>")], normalizer=tiny.replace("x", "y"))
+
+
+@pytest.mark.filterwarnings("ignore:.*the graph engine can't run")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda folder: tiny.sentencepiece_model(folder, normalization_rule_name="identity"),
+        tiny.sentencepiece_model,
+        _json_with_bpe,
+        _tekken,
+        lambda folder: _rank_file(folder, _ranks()),
+    ],
+    ids=["pieces", "normalizer", "tokenizer.json", "tekken", "ranks"],
+)
+def test_damaged_file_is_refused_or_has_another_fingerprint_or_the_same_ids(tmp_path, make):
+    """No format has a checksum, so a changed letter can make another valid tokenizer."""
+    path = tmp_path / make(tmp_path)
+    options = {"pattern": PATTERN} if path.name == "ranks" else {}
+    clean, data, dice, text = sv.load(path, **options), path.read_bytes(), random.Random(0), texts.english()[0]
+    expected, refused = clean.encode(text), 0
+    for _ in range(150):
+        at = dice.choice([dice.randrange(len(data)), dice.randrange(200), len(data) - 1 - dice.randrange(400)])
+        cut = dice.choice([1, 1, 1, 30, len(data)])
+        path.write_bytes(data[:at] + dice.choice([b"", dice.randbytes(1), b"7", b"e"]) + data[at + cut :])
+        try:
+            vocabulary = sv.load(path, **options)
+            assert vocabulary.encode(text) == expected or vocabulary != clean
+        except sv.VocabularyError:
+            refused += 1
+    assert refused > 30

@@ -1,0 +1,38 @@
+"""Holds the graph engine to a source library. The tests run a share of it, and benchmarks/parity.py all."""
+
+import random
+
+import tensorflow as tf
+
+from tests import texts
+
+_FRAGMENTS = [*texts.AWKWARD, *" \n\t\r'\x000123aS-", "  ", "'s", "'re", "\r\n", "é", "e\u0301", "海", "🦀", "\xa0"]
+
+
+def code_point_texts(step=1):
+    """Each `step`-th code point between letters, digits and spaces, 64 to a text."""
+    points = [chr(point) for point in range(0, 0x110000, step) if not 0xD800 <= point < 0xE000]
+    return ["".join(f"a{c}b 1{c}2 {c} " for c in points[at : at + 64]) for at in range(0, len(points), 64)]
+
+
+def random_texts(count, tokens=()):
+    dice = random.Random(0)
+    return ["".join(dice.choices([*_FRAGMENTS, *tokens], k=dice.randrange(12))) for _ in range(count)]
+
+
+def mismatches(vocabulary, reference, batch, decode=True):
+    """The texts for which `encode_tf` or `decode_tf` differs from the reference."""
+    expected = reference.encode(batch)
+    found = vocabulary.encode_tf(tf.constant(batch)).to_list()
+    wrong = [text for text, ours, theirs in zip(batch, found, expected, strict=True) if ours != theirs]
+    if decode:
+        silent = {vocabulary.pad_id, vocabulary.bos_id, vocabulary.eos_id}
+        rows = [[id for id in row if id not in silent] for row in expected]
+        ragged = tf.RaggedTensor.from_row_lengths(
+            tf.constant([id for row in rows for id in row], tf.int32), list(map(len, rows))
+        )
+        decoded = vocabulary.decode_tf(ragged).numpy()
+        wrong += [
+            text for text, row, ours in zip(batch, rows, decoded, strict=True) if ours.decode() != reference.decode(row)
+        ]
+    return wrong
