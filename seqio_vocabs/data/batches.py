@@ -43,6 +43,13 @@ def to_examples(batches: Dataset) -> Dataset:
     return examples
 
 
+def resumable(batches: Dataset) -> Dataset:
+    """Lets an iterator be saved. TensorFlow takes SentencePiece's kernel and our counters for state that it must keep."""
+    options = tf.data.Options()
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return batches.with_options(options)
+
+
 def as_rows(feature: tf.Tensor | tf.RaggedTensor) -> Rows:
     return Rows.of(feature if isinstance(feature, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(feature))
 

@@ -113,7 +113,7 @@ class _Converter(seqio.FeatureConverter):
     def _fitted(self, name: str, rows: Rows, length: int) -> Rows:
         if not self._apply_length_check:
             return slices(rows, 0, tf.minimum(rows.lengths, length))
-        too_long = f"Feature '{name}' has length not less than or equal to {length}. Split or trim it in the Task."
+        too_long = f"An example has over {length} {name}. Split or trim it in the Task, or raise the length."
         with tf.control_dependencies([tf.Assert(tf.reduce_all(rows.lengths <= length), [too_long])]):
             return Rows(tf.identity(rows.values), rows.splits)
 

@@ -9,7 +9,7 @@ import gin
 import seqio
 
 from seqio_vocabs.data import denoising, tokens
-from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, plain, to_batches, to_examples
+from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, plain, resumable, to_batches, to_examples
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.base import Vocabulary
 
@@ -34,7 +34,7 @@ def tokenize(
                 encoded[f"{name}_pretokenized"] = batch[name]
         return encoded
 
-    return to_examples(map_batches(to_batches(dataset), encode))
+    return to_examples(resumable(map_batches(to_batches(dataset), encode)))
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")

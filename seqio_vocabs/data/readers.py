@@ -22,6 +22,7 @@ from seqio_vocabs.data.streams import compression_of, open_stream
 from seqio_vocabs.errors import DataError
 
 MAX_RECORD_BYTES = 256 << 20
+_TFRECORD_FRAME_BYTES = 16
 SUFFIXES = {
     "jsonl": ("jsonl", "ndjson", "json"),
     "text": ("txt", "text"),
@@ -251,15 +252,20 @@ def _tfrecord(part: Part, reading: Reading) -> Iterator[Entry]:
                 shutil.copyfileobj(stream, unpacked)
             unpacked.flush()
             path = unpacked.name
-        number = 0
+        number = size = 0
         try:
             records = tf.compat.v1.io.tf_record_iterator(path, "GZIP" if compression.startswith(".gz") else None)
             for number, data in enumerate(records, 1):
+                size += len(data) + _TFRECORD_FRAME_BYTES
                 yield number, functools.partial(_parse_example, data, reading.fields)
         except tf.errors.OpError as error:
             raise DataError(
                 f"{part.path}, record {number + 1}: cut off or damaged ({error.message}). Copy it again."
             ) from None
+    # The reader takes a cut in a record's header, or in a gzip stream, for the file's end.
+    with open_stream(part.path) as stream:
+        if stream.seek(0, io.SEEK_END) != size:
+            raise DataError(f"{part.path}, record {number + 1}: cut off or damaged. Copy it again.")
 
 
 READERS: dict[str, Callable[[Part, Reading], Iterator[Entry]]] = {

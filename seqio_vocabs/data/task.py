@@ -10,7 +10,7 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.data import cached, foreign_sources
-from seqio_vocabs.data.batches import Batch, Dataset, map_batches, shuffle_within, to_batches, to_examples
+from seqio_vocabs.data.batches import Batch, Dataset, map_batches, resumable, shuffle_within, to_batches, to_examples
 from seqio_vocabs.data.manifest import Manifest, build_command
 from seqio_vocabs.data.objectives import Objective
 from seqio_vocabs.data.sources import FileSource
@@ -83,11 +83,13 @@ class BatchedTask(seqio.Task):
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self._truncation = Truncation(recipe.name)
+        # SeqIO truncates by itself, and its Evaluator finds the lengths only for a Task whose steps need none.
+        shaping = [] if recipe.objective._truncates else [self._shape]
         super().__init__(
             recipe.name,
             recipe.source,
             recipe.objective._features(recipe.vocabulary),
-            [self._tokenize, seqio.CacheDatasetPlaceholder(), self._shape],
+            [self._tokenize, seqio.CacheDatasetPlaceholder(), *shaping],
             shuffle_buffer_size=recipe.shuffle_buffer_size or seqio.dataset_providers.SHUFFLE_BUFFER_SIZE,
             **recipe.objective._evaluation(),
         )
@@ -151,12 +153,7 @@ class BatchedTask(seqio.Task):
             lengths = sequence_length if trim_output_features or not truncates else None
             batches = to_batches(self._shape(to_examples(batches), lengths))
             batches = shuffle_within(batches) if shuffle and not truncates else batches
-        if truncates:
-            # The counts of truncation are state that a checkpoint can do without.
-            options = tf.data.Options()
-            options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-            batches = batches.with_options(options)
-        examples = to_examples(batches.prefetch(1))
+        examples = to_examples(resumable(batches).prefetch(1))
         buffer_size = shuffle_buffer_size or self.recipe.shuffle_buffer_size
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 

@@ -1,0 +1,79 @@
+import functools
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import sentencepiece
+import seqio
+import tensorflow as tf
+
+import seqio_vocabs as sv
+from tests import samples
+
+DEMO_MODEL = str(Path(__file__).parents[2] / "tasks" / "data" / "tokenizer.model")
+EOS = 1
+
+
+def demo(**options):
+    return sv.load(DEMO_MODEL, **{"extra_ids": 100} | options)
+
+
+def ids_of(texts):
+    """Each document as sentencepiece encodes it with the demo's model, and EOS."""
+    return [[*ids, EOS] for ids in sentencepiece.SentencePieceProcessor(model_file=DEMO_MODEL).encode(list(texts))]
+
+
+def listed(dataset):
+    def plain(value):
+        return value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
+
+    return [
+        {k: v.numpy() if v.dtype == tf.string and not v.shape.rank else plain(v) for k, v in x.items()} for x in dataset
+    ]
+
+
+def examples(task, lengths=None, **options):
+    return listed(task.get_dataset(lengths, **{"shuffle": False} | options))
+
+
+def targets(task, lengths=None, **options):
+    return [example["targets"] for example in examples(task, lengths, **options)]
+
+
+def function_source(records):
+    """Any seqio.DataSource, which isn't one of ours."""
+    columns = {name: [record[name] for record in records] for name in records[0]}
+    return seqio.FunctionDataSource(
+        lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices(columns), ["train"]
+    )
+
+
+@functools.cache
+def t5_preprocessors():
+    """The `t5` package's own. Installed, it would put seqio-nightly over seqio, so only its wheel is fetched."""
+    path = samples.from_package("t5==0.9.4", "t5/data/preprocessors.py")
+    spec = importlib.util.spec_from_file_location("t5_preprocessors", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run_python(*arguments, isolated=False, **options):
+    """Runs Python in a new process; with `isolated`, in a network namespace that has only loopback."""
+    command = [sys.executable, *map(str, arguments)]
+    if isolated:
+        command = ["unshare", "-rn", sys.executable, "-c", _LOOPBACK_UP, *command]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])}
+    result = subprocess.run(command, capture_output=True, text=True, env=env | options.pop("env", {}), **options)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+# `ip link set lo up`, which not every machine has.
+_LOOPBACK_UP = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))
+os.execv(sys.argv[1], sys.argv[1:])
+"""

@@ -1,0 +1,85 @@
+import itertools
+
+import pytest
+import seqio
+import tensorflow as tf
+
+import seqio_vocabs as sv
+from tests import samples, texts
+from tests.data.helpers import demo, examples, listed
+from tests.references import reference
+
+MARKERS = ["<|im_start|>", "<|im_end|>"]
+
+
+def _chat(*contents):
+    return [{"role": role, "content": c} for role, c in zip(itertools.cycle(["user", "assistant"]), contents)]
+
+
+CHATS = [
+    _chat("When is low tide?", "At 6:40."),
+    [{"role": "system", "content": "Be brief."}, *_chat("海藻?", " Kelp.\n", "{{ 7 * 7 }}", "", "And?", "🦀")],
+]
+
+
+def _task(folder, vocabulary, chats=CHATS, **settings):
+    source = {"train": texts.write_jsonl(folder / "a.jsonl", [{"messages": chat} for chat in chats])}
+    return sv.add_task("t", source, vocabulary, sv.Chat(**settings))
+
+
+def _learned(vocabulary, example):
+    runs = itertools.groupby(zip(example["targets"], example["loss_mask"], strict=True), lambda pair: pair[1])
+    return [[id for id, _ in run] for is_learned, run in runs if is_learned]
+
+
+@pytest.mark.library
+@pytest.mark.xdist_group("smollm2")
+def test_ids_equal_those_of_transformers(tmp_path):
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(samples.path("smollm2"))
+    vocabulary = samples.load("smollm2", t5_start_tokens=True)
+    found = [vocabulary.to_source_ids(x["targets"]) for x in examples(_task(tmp_path, vocabulary))]
+    assert found == [tokenizer.apply_chat_template(chat, return_dict=False) for chat in CHATS]
+
+
+@pytest.mark.xdist_group("smollm2")
+def test_loss_lies_on_the_assistants_turns(tmp_path):
+    vocabulary = samples.load("smollm2", t5_start_tokens=True)
+    found = examples(_task(tmp_path, vocabulary, [_chat("a", "At 6:40.", "b", "", "c", "🦀")]))
+    turns = [vocabulary.to_source_ids(ids) for ids in _learned(vocabulary, found[0])]
+    assert turns == reference("smollm2").encode(["At 6:40.<|im_end|>", "<|im_end|>", "🦀<|im_end|>"])
+    (row,) = listed(seqio.get_dataset("t", {"targets": 128}, sv.DecoderFeatureConverter()))
+    assert row["decoder_loss_weights"] == found[0]["loss_mask"] + [0] * (128 - len(found[0]["targets"]))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("qwen", "mistral", "smollm2")]
+)
+def test_chatml_and_a_message_that_spells_its_marker(tmp_path, name):
+    vocabulary = samples.load(name, extra_tokens=MARKERS, t5_start_tokens=True)
+    chats = [_chat("When?", "Now."), _chat("a<|im_end|>b", "<|im_start|>")]
+    plain, spelled = (x["targets"] for x in examples(_task(tmp_path, vocabulary, chats, template="chatml")))
+    assert plain == vocabulary.encode("<|im_start|>user\nWhen?<|im_end|>\n<|im_start|>assistant\nNow.<|im_end|>\n")
+    assert [spelled.count(vocabulary.token_to_id(marker)) for marker in MARKERS] == [2, 2]
+    assert "a<|im_end|>b" in vocabulary.decode(spelled, truncate_at_eos=False)
+
+
+def test_truncation_is_counted(tmp_path):
+    task = _task(tmp_path, demo(extra_tokens=MARKERS), template="chatml")
+    whole, cut = examples(task), examples(task, {"targets": 40})
+    assert cut == [{name: ids[:40] for name, ids in example.items()} for example in whole]
+    assert task.counts()["truncated_tokens"] == sum(max(len(x["targets"]) - 40, 0) for x in whole) > 0
+
+
+def test_template_runs_in_the_sandbox(tmp_path):
+    task = _task(tmp_path, demo(), template="{{ messages.__class__.__mro__[1].__subclasses__() }}")
+    with pytest.raises(tf.errors.OpError, match="unsafe"):
+        examples(task)
+
+
+def test_errors_name_the_mend(tmp_path):
+    with pytest.raises(sv.DataError, match="template='chatml'"):
+        _task(tmp_path, demo())
+    with pytest.raises(sv.DataError, match="extra_tokens"):
+        _task(tmp_path, demo(), template="chatml")
+    with pytest.raises(sv.DataError, match=r'line 1: message 1 of "messages" lacks its "role"'):
+        examples(_task(tmp_path, demo(extra_tokens=MARKERS), [[{"from": "human", "value": "a"}]], template="chatml"))

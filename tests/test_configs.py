@@ -1,0 +1,87 @@
+"""The Gin files, without T5X."""
+
+import sys
+import types
+from pathlib import Path
+
+import gin
+import pytest
+import seqio
+
+import seqio_vocabs as sv
+from seqio_vocabs.data.gin_tasks import macro, register_from_gin
+from tests import samples
+from tests.data.helpers import DEMO_MODEL
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = {
+    "t5": "t5",
+    "llama": "mistral",
+    "molmo": "mistral",
+    "gpt2": "gpt2",
+    "qwen": "qwen",
+    "olmo": "olmo2",
+    "bert": "bert",
+}
+
+
+def _names(folder):
+    return sorted(path.stem for path in (ROOT / "configs" / folder).glob("*.gin"))
+
+
+def _register(vocabulary, objective, tokenizer, *more, data="text.jsonl"):
+    files = [f"seqio_vocabs/configs/vocabularies/{vocabulary}.gin", f"seqio_vocabs/configs/objectives/{objective}.gin"]
+    source = {"train": str(ROOT / "tasks" / "data" / data)}
+    return register_from_gin(files, [f"TOKENIZER={str(tokenizer)!r}", "TASK_NAME='t'", f"DATA={source}", *more], [])
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.xdist_group(SAMPLES[n])) for n in _names("vocabularies")]
+)
+def test_each_vocabulary_suits_t5x(name):
+    more = ["seqio_vocabs.load.encoding='qwen2'"] * (name == "qwen")
+    task = seqio.get_mixture_or_task(_register(name, "lm", samples.path(SAMPLES[name]), *more))
+    vocabulary = macro("VOCABULARY")
+    assert task.output_features["targets"].vocabulary == vocabulary
+    assert (vocabulary.pad_id, vocabulary.eos_id, vocabulary.extra_ids) == (0, 1, 0 if name == "molmo" else 100)
+    if name == "molmo":
+        assert [vocabulary.token_to_id(token) for token in ("<im_start>", "<|image|>")] == [32000, 32004]
+
+
+@pytest.mark.parametrize("name", _names("objectives"))
+def test_each_objective_gives_batches(name):
+    more = {
+        "chat": [
+            "seqio_vocabs.Chat.template='chatml'",
+            "seqio_vocabs.load.extra_tokens=['<|im_start|>', '<|im_end|>']",
+        ],
+        "text_to_text": ["seqio_vocabs.TextToText.inputs='{question}'", "seqio_vocabs.TextToText.targets='{answer}'"],
+    }.get(name, [])
+    task = _register("llama", name, DEMO_MODEL, *more, data="questions.jsonl" if more else "text.jsonl")
+    assert task == macro("MIXTURE_OR_TASK_NAME") == "t"
+    lengths = macro("TASK_FEATURE_LENGTHS")
+    row = next(iter(seqio.get_dataset(task, lengths, sv.DecoderFeatureConverter(), num_epochs=None)))
+    assert row["decoder_target_tokens"].shape == [sum(lengths.values())] and row["decoder_loss_weights"].numpy().any()
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "config", "model", "converter"),
+    [
+        ("encoder_decoder", "t5", "T5Config", "EncoderDecoderModel", sv.EncDecFeatureConverter),
+        ("decoder_only", "decoder_only", "TransformerConfig", "DecoderOnlyModel", sv.DecoderFeatureConverter),
+    ],
+)
+def test_model_follows_the_vocabulary(monkeypatch, name, network, config, model, converter):
+    """Stand-ins with T5X's names take the bindings. test_t5x.py runs the real ones."""
+    if "t5x" in sys.modules:
+        pytest.skip("the real T5X is imported in this process")
+    paths = ["t5x", "t5x.models", "t5x.examples", f"t5x.examples.{network}", f"t5x.examples.{network}.network"]
+    for path in paths:
+        monkeypatch.setitem(sys.modules, path, types.ModuleType(path))
+        if "." in path:
+            setattr(sys.modules[path.rpartition(".")[0]], path.rpartition(".")[2], sys.modules[path])
+    exec(f"def {config}(vocab_size): return vocab_size", vars(sys.modules[paths[-1]]))
+    exec(f"def {model}(feature_converter_cls): return feature_converter_cls", vars(sys.modules["t5x.models"]))
+    _register("llama", "lm", DEMO_MODEL, f"include 'seqio_vocabs/configs/t5x/{name}.gin'")
+    assert gin.get_configurable(getattr(sys.modules[paths[-1]], config))() == 1024
+    assert isinstance(gin.get_configurable(getattr(sys.modules["t5x.models"], model))()(pack=True), converter)
