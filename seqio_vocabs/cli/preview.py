@@ -1,0 +1,106 @@
+"""Show the batches that a model would get, with their lengths, padding and losses."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from seqio_vocabs.cli import flags
+from seqio_vocabs.cli.registration import register_tasks
+from seqio_vocabs.errors import DataError
+
+if TYPE_CHECKING:
+    import seqio
+
+_TASK_NAME = "seqio_vocabs_preview"
+_DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
+
+
+def _lengths(text: str) -> dict[str, int]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(name.strip() in _DEFAULT_LENGTHS for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} isn't like inputs=512,targets=114")
+    return {name.strip(): flags.positive(length.strip()) for name, _, length in pairs}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--vocab", help=f"{flags.VOCAB_HELP}; it goes with --data")
+    parser.add_argument("--objective", choices=("lm", "span_corruption", "prefix_lm", "text_to_text", "chat"))
+    parser.add_argument("--task", "--mixture_or_task_name", help="a registered Task or Mixture (Gin's)")
+    parser.add_argument("--split", default="train")
+    parser.add_argument("--lengths", type=_lengths, metavar="inputs=N,targets=N", help="(Gin's, or 128 each)")
+    parser.add_argument("--batch_size", type=flags.positive, default=2, metavar="N", help="the rows of a batch (2)")
+    parser.add_argument("--batches", type=flags.positive, default=1, metavar="N", help="how many to show (1)")
+    parser.add_argument("--examples", type=flags.positive, default=5000, metavar="N", help="how many to measure (5000)")
+    parser.add_argument("--seed", type=int, default=0)
+    flags.add_switch(parser, "shuffle", "shuffle, as in training")
+    flags.add_switch(parser, "pack", "pack several examples into a row (the default)")
+    flags.add_list(parser, "cache_dirs", "read the Task's cache, which lies in one of these")
+    group = parser.add_argument_group("the Task made from --vocab and --data")
+    group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
+    group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text")
+    group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, or Jinja (the tokenizer's)")
+    flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
+    flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
+    flags.add_data_options(parser, required=False)
+    flags.add_vocabulary_options(parser)
+    flags.add_task_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import seqio
+
+    from seqio_vocabs.cli.batch_report import BatchReport
+    from seqio_vocabs.data.gin_tasks import macro
+
+    from_gin = register_tasks(args)
+    task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
+    if args.split not in task.splits:
+        raise DataError(f"{task.name} has no split {args.split!r}. Pass one of {', '.join(task.splits)} as --split.")
+    lengths = args.lengths or macro("TASK_FEATURE_LENGTHS") or {}
+    lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in task.output_features}
+    seqio.add_global_cache_dirs(args.cache_dirs or [])
+    options = {"use_cached": bool(args.cache_dirs), "shuffle": bool(args.shuffle), "seed": args.seed}
+    report = BatchReport(task, lengths, args.split, args.examples, args.pack is not False, **options)
+    report.print_batches(args.batches, args.batch_size)
+    report.print_statistics()
+
+
+def _from_flags(args: argparse.Namespace) -> "seqio.Task":
+    from seqio_vocabs.data.objectives import Chat, TextToText
+    from seqio_vocabs.data.registry import add_task
+
+    if not (args.vocab and args.data) or args.task:
+        raise DataError("--vocab and --data go together, and in place of --task. Pass both, or only --task.")
+    objective: Any = args.objective or "lm"
+    if objective == "text_to_text":
+        objective = TextToText(args.inputs or "{inputs}", args.targets or "{targets}")
+    elif args.inputs or args.targets:
+        raise DataError("--inputs and --targets are for --objective text_to_text. Add that, or leave them out.")
+    if objective == "chat":
+        objective = Chat(template=args.chat_template)
+    elif args.chat_template:
+        raise DataError("--chat_template is for --objective chat. Add that, or leave it out.")
+    switches = {
+        name: bool(getattr(args, name)) for name in ("skip_bad_records", "parse_special_tokens", "allow_id_zero")
+    }
+    reading = {
+        "field": args.field,
+        "format": args.format,
+        "delimiter": args.delimiter,
+        "quoted": args.quoted is not False,
+    }
+    vocabulary = flags.load_vocabulary(args.vocab, args)
+    return add_task(_TASK_NAME, {args.split: args.data}, vocabulary, objective, **reading, **switches)
+
+
+def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
+    import seqio
+
+    names = sorted([*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()])
+    if not names:
+        raise DataError("No Task is registered. Pass --vocab and --data, a --gin_file or a --module_import.")
+    if name not in names and (name or len(names) > 1):
+        problem = f"No Task is named {name!r}" if name else "Several Tasks are registered"
+        raise DataError(f"{problem}. Pass one of {', '.join(names[:20])} as --task.")
+    if ignored := [*flags.vocabulary_options(args), *(n for n in ("objective", "field", "format") if getattr(args, n))]:
+        raise DataError(f"--{ignored[0]} goes with --vocab and --data. For a registered Task, set it in Gin.")
+    return seqio.get_mixture_or_task(name or names[0])

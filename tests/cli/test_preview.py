@@ -1,0 +1,94 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests import samples, texts
+from tests.data.helpers import DEMO_MODEL, run_python
+
+CONFIG = """
+include 'seqio_vocabs/configs/vocabularies/llama.gin'
+include 'seqio_vocabs/configs/objectives/lm.gin'
+TASK_NAME = 'mine'
+"""
+
+
+@pytest.fixture
+def data(tmp_path):
+    return texts.write_jsonl(tmp_path / "a.jsonl", ["The shore crab", "hides\x1b[31m under weed", "<extra_id_0>"])
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("t5", "mistral", "gpt2")])
+def test_span_corruption_with_real_tokenizers(cli, tmp_path, name):
+    texts.write_jsonl(tmp_path / "a.jsonl", texts.english()[:20])
+    options = "--objective", "span_corruption", "--extra_ids", 100, "--t5_start_tokens"
+    status, output, _ = cli("preview", "--vocab", samples.path(name), "--data", tmp_path / "*.jsonl", *options)
+    assert status == 0 and output.count("⟦<extra_id_0>⟧") == 4
+    assert "int32[2, 128]" in output and "⟦padding × 99⟧" in output
+
+
+def test_gin_file_with_statistics(cli, tmp_path, data):
+    (tmp_path / "my.gin").write_text(CONFIG)
+    bindings = f"--gin.TOKENIZER={DEMO_MODEL!r}", "--gin_bindings", f"DATA={{'train': {data!r}}}"
+    status, output, _ = cli("preview", "--gin_file", tmp_path / "my.gin", *bindings, "--task", "mine")
+    assert status == 0 and "▁The ▁shore ▁crab ⟦</s>⟧" in output
+    assert "\x1b" not in output and "⟦<extra_id_0>⟧" not in output
+    assert "All 3 examples fill 1 rows" in output and re.search(r"up to 128 +3 +#{40}", output)
+    padding = int(re.search(r"padding × (\d+)", output)[1])
+    assert f"{padding / 1024:.1%} of each row of 1024 is padding" in output
+
+
+def test_truncated_and_skipped_are_reported(cli, tmp_path):
+    data = texts.write_jsonl(tmp_path / "a.jsonl", [{"q": "crab " * 9 + "crab", "a": "crab"}, {"q": "no answer"}])
+    task = "--objective=text_to_text", "--inputs={q}", "--targets={a}", "--skip_bad_records"
+    _, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data", data, "--lengths=inputs=4,targets=4", *task)
+    assert "1 examples truncated by 7 tokens, 1 records skipped" in output
+
+
+def test_ready_tasks_by_module(cli):
+    from seqio_vocabs import tasks
+
+    tasks.register()
+    _, output, _ = cli("preview", "--module_import=seqio_vocabs.tasks", "--task=seqio_vocabs_demo_chat")
+    assert re.search(r"⟦no loss: ⟦<\|im_start\|>⟧.*⟧\s▁?a\s", output, re.DOTALL)
+    status, _, message = cli("preview", "--module_import=seqio_vocabs.tasks", "--task=none")
+    assert status == 1 and "seqio_vocabs_demo_ul2" in message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--vocab", "none.model", "--data", "a.jsonl"], "none.model: no such file"),
+        (["--vocab", DEMO_MODEL, "--data", "*.txt"], "No file matches"),
+        (["--vocab", DEMO_MODEL, "--data", "a.jsonl", "--field", "body"], 'a.jsonl, line 1: no field "body"'),
+        (["--vocab", DEMO_MODEL, "--data", "bad.jsonl"], "bad.jsonl, line 2: not JSON"),
+        (["--vocab", DEMO_MODEL, "--data", "a.jsonl", "--objective", "span_corruption"], "extra_ids"),
+        (["--gin_file", "none.gin"], "none.gin"),
+        (["--gin_file", "my.gin"], "DATA"),
+        (["--gin_bindings", "TASK = = 3"], "Gin"),
+        (["--module_import", "no_such_module"], "no_such_module"),
+        ([], "--vocab and --data"),
+    ],
+)
+def test_bad_input_gives_one_message(cli, tmp_path, data, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.jsonl").write_text('{"text": "a"}\n{"text\n')
+    (tmp_path / "my.gin").write_text(CONFIG + f"TOKENIZER = {DEMO_MODEL!r}")
+    status, output, messages = cli("preview", *arguments)
+    assert (status, output) == (1, "") and messages.startswith("error: ") and message in messages
+    assert "Traceback" not in messages and len(messages) < 600
+
+
+def test_demo_is_quiet_and_needs_no_network(tmp_path):
+    command = [sys.executable, "-m", "seqio_vocabs", "demo"]
+    code = f"import subprocess, sys; sys.exit(subprocess.run({command}, stderr=subprocess.STDOUT).returncode)"
+    can_isolate = not subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode
+    output = run_python("-c", code, isolated=can_isolate, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert output.startswith("This Gin config") and "⟦<extra_id_0>⟧" in output
+    assert re.search(r"[\d,]+ tokens per second.\n$", output) and not re.search("WARNING|E0000|cuda", output)
+
+
+def test_help_does_not_load_tensorflow():
+    code = "import runpy, sys; sys.argv = ['seqio-vocabs']; from seqio_vocabs.cli import main; main.build_parser()"
+    assert run_python("-c", code + "; print({'tensorflow', 'numpy'} & set(sys.modules))") == "set()\n"
