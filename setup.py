@@ -21,6 +21,7 @@ setup(
         "filelock",
         "gin-config",
         "huggingface_hub",
+        "importlib_resources",  # TFDS imports it without requiring it.
         "jinja2>=3.1.6",
         "numpy",
         "regex",
