@@ -23,6 +23,9 @@ from seqio_vocabs.errors import CacheError, Error, explain
 # A staging folder, a split and a shard's index.
 Work = tuple[str, str, int]
 
+# Beam knows this runner by no short name.
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
+
 # Beam pickles its functions even for its own process, so they find what can't be pickled by a name.
 _local_runs: dict[str, LocalRun] = {}
 _loading = threading.Lock()
@@ -36,7 +39,7 @@ class Job:
             standard = self._options.view_as(StandardOptions)
             # Beam's default runner would download Prism.
             standard.runner = standard.runner or "FnApiRunner"
-            runner = beam.runners.create_runner(standard.runner)
+            runner = beam.runners.create_runner(_DASK if standard.runner == "DaskRunner" else standard.runner)
             direct = self._options.view_as(DirectOptions)
             # This mode runs its workers on threads and, unlike "multi_threading", has no server.
             self._is_local = type(runner) is FnApiRunner and direct.direct_running_mode == "in_memory"
@@ -90,6 +93,11 @@ class Job:
         result = self._pipeline.run()
         try:
             result.wait_until_finish()
+        except KeyboardInterrupt:
+            # A cluster would go on, and cost money, for a cache that nobody puts in place.
+            with contextlib.suppress(NotImplementedError):
+                result.cancel()
+            raise
         finally:
             if self._is_dask:
                 result.client.close()
