@@ -1,10 +1,13 @@
-"""The public names. Beside them only `seqio_vocabs.testing`, `.tasks` and `.configs` are kept from release to release."""
+"""The public names. Beside them, only `seqio_vocabs.testing`, `.tasks` and `.configs` are kept stable."""
 
 from seqio_vocabs import preprocessors
 from seqio_vocabs.data.converters import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
 from seqio_vocabs.data.metrics import exact_match, strip_text
 from seqio_vocabs.data.objectives import LM, Chat, PrefixLM, SpanCorruption, TextToText
 from seqio_vocabs.data.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
+from seqio_vocabs.editing.embeddings import carry_embedding
+from seqio_vocabs.editing.extending import extend
+from seqio_vocabs.editing.training import train_sentencepiece
 from seqio_vocabs.errors import CacheError, DataError, Error, UnsupportedError, VocabularyError
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
@@ -37,10 +40,13 @@ __all__ = [
     "VocabularyError",
     "add_task",
     "add_ul2_mixture",
+    "carry_embedding",
     "embedding_size_of",
     "exact_match",
+    "extend",
     "load",
     "name_of",
     "preprocessors",
     "strip_text",
+    "train_sentencepiece",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from seqio_vocabs.errors import VocabularyError
 from seqio_vocabs.formats.files import LAYOUT_FILE, TokenizerFiles
 from seqio_vocabs.spec import AddedToken, Roles, SentencePiece, Spec
+from seqio_vocabs.text import spelled_bytes
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,7 @@ def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes
         "embedding_size": spec.embedding_size,
         "source_ids": sorted(spec.source_ids.items()),
         "fast_kernel": isinstance(spec.model, SentencePiece) and spec.model.fast_kernel,
+        "tiktoken_pattern": spec.native[0] if spec.library == "tiktoken" else None,
     }
     return json.dumps(record, indent=1).encode()
 
@@ -52,7 +54,17 @@ def restore(spec: Spec, files: TokenizerFiles) -> Spec:
         return spec
     if record["fast_kernel"] and isinstance(spec.model, SentencePiece):
         spec = dataclasses.replace(spec, model=dataclasses.replace(spec.model, fast_kernel=True))
-    return dataclasses.replace(spec, added=()).with_added(AddedToken(**token) for token in record["added_tokens"])
+    spec = dataclasses.replace(spec, added=()).with_added(AddedToken(**token) for token in record["added_tokens"])
+    return _as_ranks(spec, record["tiktoken_pattern"]) if record["tiktoken_pattern"] else spec
+
+
+def _as_ranks(spec: Spec, pattern: str) -> Spec:
+    """Hands a rank file's tokenizer back to tiktoken, whose Unicode tables aren't those of tokenizers."""
+    special = {token.id for token in spec.added if not token.ordinary}
+    vocab = {token: id for token, id in spec.model.vocab.items() if id not in special}
+    ranks = {spelled_bytes(token): spec.source_ids.get(id, id) for token, id in vocab.items()}
+    model = dataclasses.replace(spec.model, vocab=vocab)
+    return dataclasses.replace(spec, library="tiktoken", model=model, native=(pattern, ranks))
 
 
 def _checksum(data: bytes) -> str:

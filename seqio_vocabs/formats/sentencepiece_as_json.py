@@ -12,7 +12,7 @@ from seqio_vocabs.spec import BPE, AddedToken, Pattern, Spec, Step, Unigram, all
 from seqio_vocabs.text import SPACE_MARK
 
 # What SentencePiece's Unigram gives a user-defined piece.
-_USER_DEFINED_SCORE = -0.1
+USER_DEFINED_SCORE = -0.1
 
 
 def obstacle(proto: Any) -> str | None:
@@ -39,7 +39,7 @@ def convert(spec: Spec) -> Spec:
     model: BPE | Unigram
     splitters: tuple[Step, ...] = ()
     if trainer.model_type == TrainerSpec.UNIGRAM:
-        scores = {token: piece.score for token, piece in pieces.items()} | dict.fromkeys(whole, _USER_DEFINED_SCORE)
+        scores = {token: piece.score for token, piece in pieces.items()} | dict.fromkeys(whole, USER_DEFINED_SCORE)
         model = Unigram(vocab, scores, unk_token, trainer.byte_fallback)
     else:
         # Of equal scores SentencePiece takes the leftmost, which in a run of spaces is the longest.

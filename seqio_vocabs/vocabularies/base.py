@@ -1,8 +1,11 @@
 """The members that every vocabulary of this package has."""
 
 import abc
+import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +14,32 @@ import tensorflow as tf
 
 from seqio_vocabs.errors import VocabularyError
 from seqio_vocabs.layout import round_up_embedding
+from seqio_vocabs.text import clean
 from seqio_vocabs.vocabularies.id_filter import as_list
 
 Side = Literal["left", "right"]
 
 
+@dataclasses.dataclass(frozen=True)
+class Extension:
+    """What `extend` made of each word."""
+
+    # By word, the ids of its forms that weren't one token before: bare, and after a space.
+    added: Mapping[str, tuple[int, ...]]
+    present: tuple[str, ...]
+    # By word, the reason.
+    unreachable: Mapping[str, str]
+    # Added words of a script without spaces that give way where other tokens take their characters first.
+    yielding: tuple[str, ...]
+    # The new tokens that are no word, but that merges need on the way to one.
+    steps: tuple[str, ...]
+
+
 class Vocabulary(seqio.Vocabulary):
     """A `seqio.Vocabulary` that is equal to any other with the same `fingerprint`."""
+
+    # Set on the result of `extend`.
+    extension: Extension | None = None
 
     @property
     @abc.abstractmethod
@@ -117,7 +139,7 @@ class Vocabulary(seqio.Vocabulary):
                 f"max_length={max_length} and multiple={multiple} don't fit. Pass a positive multiple, "
                 "and a max_length that it divides and that has room for BOS and EOS."
             )
-        texts = [texts] if isinstance(texts, str | bytes) else as_list(texts)
+        texts = _as_texts(texts)
         if parse_role_names:
             rows = [self._encode_with_role_names(text, parse_special_tokens) for text in texts]
         else:
@@ -139,24 +161,26 @@ class Vocabulary(seqio.Vocabulary):
         return id
 
     def _encode_with_role_names(self, text: str | bytes, parse_special_tokens: bool) -> list[int]:
-        parts = re.split("<(BOS|EOS)>", text.decode(errors="replace") if isinstance(text, bytes) else text)
+        parts = re.split("<(BOS|EOS)>", clean(text, sys.maxsize))
         first, *rows = self._encode_many(parts[::2], parse_special_tokens)
         return first + [id for role, row in zip(parts[1::2], rows, strict=True) for id in (self._role_id(role), *row)]
 
     def decode_batch(self, ids: Any, lengths: Any = None, *, side: Side = "right", **options: bool) -> list[str]:
         """The text of each row of a NumPy, JAX, TensorFlow or PyTorch array. `options` are those of `decode`.
 
-        `side` is where the padding lies. Without `lengths`, whole rows are decoded.
+        `side` is where the padding lies. Without `lengths`, it must be the vocabulary's `pad_id`.
         """
         _check_side(side)
-        rows = as_list(ids)
-        if any(np.ndim(row) != 1 for row in rows):
-            raise VocabularyError("decode_batch takes ids of shape [texts, width]. For one text, use decode.")
+        shape = "decode_batch takes ids of shape [texts, width], and decode takes one row"
+        rows = [_listed(row, shape) for row in _listed(ids, shape)]
         if lengths is not None:
-            lengths = as_list(lengths)
-            if len(lengths) != len(rows) or any(not 0 <= n <= len(row) for row, n in zip(rows, lengths, strict=True)):
-                raise VocabularyError(f"lengths {lengths} don't fit {len(rows)} rows of ids. Pass one for each row.")
-            rows = [row[:n] if side == "right" else row[len(row) - n :] for row, n in zip(rows, lengths, strict=True)]
+            lengths = _listed(lengths, "lengths takes one number for each row")
+            if len(lengths) != len(rows):
+                raise VocabularyError(f"There are {len(lengths)} lengths for {len(rows)} rows. Pass one for each row.")
+            rows = [_unpadded(row, length, side) for row, length in zip(rows, lengths, strict=True)]
+        elif side == "left":
+            # Padding that is also EOS would end the text before it began.
+            rows = [list(itertools.dropwhile(lambda id: id == self.pad_id, row)) for row in rows]
         return [self.decode(row, **options) for row in rows]
 
     def _encode(self, s: Any) -> Sequence[int]:
@@ -175,3 +199,24 @@ class Vocabulary(seqio.Vocabulary):
 def _check_side(side: str) -> None:
     if side not in ("left", "right"):
         raise VocabularyError(f"{side!r} isn't a side. Pass 'left' or 'right'.")
+
+
+def _listed(values: Any, expected: str) -> list[Any]:
+    try:
+        return list(as_list(values))
+    except TypeError:
+        raise VocabularyError(f"Got a single {type(values).__name__}, but {expected}.") from None
+
+
+def _as_texts(texts: Any) -> list[Any]:
+    if getattr(texts, "shape", None) == ():
+        texts = np.asarray(texts).item()
+    return [texts] if isinstance(texts, str | bytes) else _listed(texts, "encode_batch takes a string or a list")
+
+
+def _unpadded(row: list[int], length: Any, side: Side) -> list[int]:
+    if not hasattr(length, "__index__") or not 0 <= length <= len(row):
+        raise VocabularyError(
+            f"The length {length!r} doesn't fit a row of {len(row)} ids. Pass encode_batch's lengths."
+        )
+    return row[:length] if side == "right" else row[len(row) - length :]

@@ -10,6 +10,7 @@ from seqio_vocabs import storage
 from seqio_vocabs.engines.graph import resources
 from seqio_vocabs.errors import VocabularyError
 from seqio_vocabs.spec import Slot, Spec
+from seqio_vocabs.vocabularies.saving import OVERWRITE_MEND, publishing
 
 Outputs = dict[str, tf.Tensor]
 
@@ -17,7 +18,7 @@ Outputs = dict[str, tf.Tensor]
 def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template: bool, overwrite: bool) -> None:
     folder = storage.absolute(folder)
     if tf.io.gfile.exists(folder) and not overwrite and (not tf.io.gfile.isdir(folder) or tf.io.gfile.listdir(folder)):
-        raise VocabularyError(f"{folder} isn't an empty folder. Name another, or pass overwrite.")
+        raise VocabularyError(f"{folder} isn't an empty folder. {OVERWRITE_MEND}")
 
     def encoded(slots: Sequence[Slot], texts: dict[str, tf.Tensor]) -> Outputs:
         ids, type_ids = _fill(slots, {name: vocabulary.encode_tf(strings) for name, strings in texts.items()})
@@ -50,9 +51,8 @@ def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template
     module.resources = resources.used_by(*signatures.values())
     for name, function in signatures.items():
         setattr(module, name, function)
-    with storage.staged(folder) as staging:
+    with publishing(folder) as staging:
         tf.saved_model.save(module, staging, signatures)
-        storage.move_folder(staging, folder)
 
 
 def _trace(function: Callable[..., Outputs], *inputs: tf.TensorSpec) -> Any:

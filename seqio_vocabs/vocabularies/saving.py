@@ -1,9 +1,11 @@
 """Writes a vocabulary as the files that the ecosystem reads."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +21,7 @@ from seqio_vocabs.vocabularies.runner import Runner
 
 # Left in a folder from another tokenizer, any of these would change what is loaded.
 _TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "tokenizer.vocab", *CONFIG_FILES} - {"config.json"}
+OVERWRITE_MEND = "Name another, or pass overwrite=True (--overwrite)."
 _PROBES = (
     "Kelp forests shelter otters, 12 kinds of crab and more.",
     "  def tide(level):\n\t\treturn level  \n\n",
@@ -53,19 +56,43 @@ def render(spec: Spec) -> tuple[str, dict[str, bytes]]:
     return main_file, contents
 
 
+def check_folder(folder: str | os.PathLike[str], overwrite: bool) -> set[str]:
+    """Refuses a folder that `save` may not write to. Returns the tokenizer files that are in it."""
+    folder = storage.absolute(folder)
+    if not tf.io.gfile.exists(folder):
+        return set()
+    if not tf.io.gfile.isdir(folder):
+        raise VocabularyError(f"{folder} is a file. Name a folder to save in.")
+    present = _TOKENIZER_FILES.intersection(tf.io.gfile.listdir(folder))
+    if present and not overwrite:
+        raise VocabularyError(f"{folder} already holds {', '.join(sorted(present))}. {OVERWRITE_MEND}")
+    return present
+
+
+@contextlib.contextmanager
+def publishing(folder: str) -> Iterator[str]:
+    """Gives a hidden folder to write in, whose files move to `folder` if all goes well.
+
+    A new folder appears in one step. One that exists is kept, since it may be a link, a mount or the working directory.
+    """
+    exists = tf.io.gfile.exists(folder)
+    with storage.staged(os.path.join(folder, "new") if exists else folder) as staging:
+        yield staging
+        # It holds the others' checksums, so with it first, `load` refuses a folder that was left half replaced.
+        if (exists or "://" in folder) and tf.io.gfile.exists(record := os.path.join(staging, LAYOUT_FILE)):
+            tf.io.gfile.makedirs(folder)
+            tf.io.gfile.rename(record, os.path.join(folder, LAYOUT_FILE), overwrite=True)
+        storage.move_folder(staging, folder)
+
+
 def save(runner: Runner, folder: str | os.PathLike[str], overwrite: bool) -> list[str]:
     folder = storage.absolute(folder)
-    if tf.io.gfile.exists(folder) and not tf.io.gfile.isdir(folder):
-        raise VocabularyError(f"{folder} is a file. Name a folder to save in.")
-    present = _TOKENIZER_FILES.intersection(tf.io.gfile.listdir(folder)) if tf.io.gfile.exists(folder) else set()
-    if present and not overwrite:
-        raise VocabularyError(f"{folder} already holds {', '.join(sorted(present))}. Name another, or pass overwrite.")
+    present = check_folder(folder, overwrite)
     _, contents = render(portable_spec(runner))
     differences = _differences(runner, contents)
-    with storage.staged(folder) as staging:
+    with publishing(folder) as staging:
         for name, data in contents.items():
             storage.write_bytes(os.path.join(staging, name), data)
-        storage.move_folder(staging, folder)
     for name in present - contents.keys():
         storage.remove(os.path.join(folder, name))
     for difference in differences:
@@ -109,6 +136,8 @@ def _differences(runner: Runner, contents: dict[str, bytes]) -> list[str]:
             notes.append("tokenizer.json normalizes by grapheme, so some letters with combining marks get other ids.")
     elif (unk := spec.roles.unk) is not None and all(token.id != unk for token in spec.added):
         notes.append(f"transformers finds {spec.tokens[unk]} in a text, which this tokenizer leaves to its model.")
+    if spec.library == "tiktoken":
+        notes.append("transformers has other Unicode tables than tiktoken, so the newest characters can get other ids.")
     written = Tokenizer(json.loads(contents["tokenizer.json"]))
     probes = [*_PROBES, *(f"a {token.content} b{token.content}c" for token in spec.added[:2] + spec.added[-2:])]
     for probe, ids in zip(probes, written.encode(probes), strict=True):

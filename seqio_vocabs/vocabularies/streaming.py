@@ -7,6 +7,8 @@ from collections.abc import Callable
 from seqio_vocabs.engines.plan.surfaces import Surfaces
 from seqio_vocabs.vocabularies.id_filter import IdFilter
 
+# A character has at most four bytes, so no more ids than this can belong to an unfinished one.
+_UNSETTLED_IDS = 4
 _EACH_BYTE = "seqio_vocabs.replace_each_byte"
 codecs.register_error(_EACH_BYTE, lambda error: ("\ufffd", getattr(error, "start", 0) + 1))
 
@@ -85,15 +87,26 @@ class WindowStream(StreamDecoder):
 
     def _add(self, id: int) -> str:
         self._pending.append(id)
-        text = self._new_text()
-        return self.flush() if text and not text.endswith("\ufffd") else ""
+        text = self._text_after(self._context, self._pending)
+        if text and not text.endswith("\ufffd"):
+            return self.flush()
+        if len(self._pending) <= 2 * _UNSETTLED_IDS:
+            return ""
+        # A long run of broken bytes, or of ids without text, must not be decoded again at every step.
+        settled, unsettled = self._pending[:-_UNSETTLED_IDS], self._pending[-_UNSETTLED_IDS:]
+        head = self._text_after(self._context, settled)
+        context = settled if head else self._context or settled[:1]
+        if head + self._text_after(context, unsettled) != text:
+            return ""
+        self._context, self._pending = context, unsettled
+        return head
 
     def flush(self) -> str:
         if not self._pending:
             return ""
-        text = self._new_text()
+        text = self._text_after(self._context, self._pending)
         self._context, self._pending = self._pending, []
         return text
 
-    def _new_text(self) -> str:
-        return self._decode(self._context + self._pending)[len(self._decode(self._context)) :]
+    def _text_after(self, context: list[int], ids: list[int]) -> str:
+        return self._decode(context + ids)[len(self._decode(context)) :]

@@ -1,0 +1,94 @@
+"""Carries a checkpoint's rows from one vocabulary to another."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.editing.building import checked
+from seqio_vocabs.editing.probe import Probe
+from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.vocabularies.base import Vocabulary
+from seqio_vocabs.vocabularies.runner import Runner
+
+
+def carry_embedding(matrix: Any, old: Vocabulary, new: Vocabulary, axis: int = 0) -> np.ndarray:
+    """An embedding, an output matrix or a bias made for `old`, with `new.embedding_size` rows for `new`.
+
+    A token of both keeps its row, bit for bit. A new word starts at the mean of its old pieces. A new special token
+    or padding row starts at the mean of all old tokens, since a row of zeros can get the highest logit.
+
+    Args:
+        matrix: Anything that NumPy reads. It is left as it is, and the result has its dtype.
+        axis: The axis that runs over the ids: 1 for an output matrix of shape [features, ids].
+    """
+    source, target = checked(old, "carry_embedding")._runner, checked(new, "carry_embedding")._runner
+    matrix = np.asarray(matrix)
+    if not -matrix.ndim <= axis < matrix.ndim or matrix.shape[axis] < old.vocab_size:
+        raise VocabularyError(
+            f"The matrix has shape {matrix.shape}, without the old {old.vocab_size:,} rows on axis {axis}. "
+            "Check the axis, and pass as `old` the vocabulary that the checkpoint was trained with."
+        )
+    if matrix.dtype.kind in "iubOSU":
+        raise VocabularyError(f"The matrix holds {matrix.dtype}, which has no means. Convert it to floats first.")
+    rows = np.moveaxis(matrix, axis, 0)
+    result = np.empty((new.embedding_size, *rows.shape[1:]), rows.dtype)
+    result[:] = rows[: old.vocab_size].mean(0, dtype=np.float64)
+    padding = slice(max(old.vocab_size, new.vocab_size), min(len(rows), len(result)))
+    result[padding] = rows[padding]
+    same = _same_tokens(source, target)
+    result[list(same)] = rows[list(same.values())]
+    special = {token.id for token in target.spec.added if token.special} | set(target.spec.roles)
+    words = [id for id, token in enumerate(target.spec.tokens) if token and id not in same and id not in special]
+    for id, pieces in zip(words, _old_pieces(source, target, words), strict=True):
+        if pieces:
+            result[id] = rows[pieces].mean(0, dtype=np.float64)
+    return np.ascontiguousarray(np.moveaxis(result, 0, axis))
+
+
+def _bytes_of(runner: Runner) -> Sequence[bytes]:
+    return runner.surfaces.later if runner.surfaces else [(token or "").encode() for token in runner.spec.tokens]
+
+
+def _identities(runner: Runner) -> list[tuple[str | None, bytes | None]]:
+    """A spelling alone doesn't tell an ordinary token: `é` is a letter in one tokenizer and a byte in another."""
+    spec = runner.spec
+    named = {token.id for token in spec.added if token.special and not token.ordinary} | {spec.roles.unk}
+    pairs = enumerate(zip(spec.tokens, _bytes_of(runner), strict=True))
+    return [(token, data if data and id not in named else None) for id, (token, data) in pairs]
+
+
+def _same_tokens(source: Runner, target: Runner) -> dict[int, int]:
+    """By new id, the old id of the same token, or failing that of the token with the same role."""
+    old, new = _identities(source), _identities(target)
+    old_ids = {identity: id for id, identity in enumerate(old)}
+    roles = zip(target.spec.roles, source.spec.roles, strict=True)
+    same = {id: old_id for id, old_id in roles if id is not None and old_id is not None}
+    for id, identity in enumerate(new):
+        if id < len(old) and old[id] == identity:
+            same[id] = id
+        elif identity in old_ids and identity[0] is not None:
+            same[id] = old_ids[identity]
+    return same
+
+
+def _old_pieces(source: Runner, target: Runner, ids: list[int]) -> list[list[int]]:
+    if not ids:
+        return []
+    new_bytes = _bytes_of(target)
+    wanted = [new_bytes[id] for id in ids]
+    encoded = Probe(source.spec).encode([data.decode(errors="ignore") for data in wanted])
+    old_ids = {data: id for id, data in enumerate(_bytes_of(source))}
+    return [
+        pieces if data.decode(errors="ignore").encode() == data else list(_longest_first(data, old_ids))
+        for data, pieces in zip(wanted, encoded, strict=True)
+    ]
+
+
+def _longest_first(data: bytes, ids: Mapping[bytes, int]) -> Iterator[int]:
+    """The pieces of a token that holds part of a character, and so is no text to encode."""
+    while data:
+        size = next((size for size in range(len(data), 0, -1) if data[:size] in ids), 1)
+        if data[:size] in ids:
+            yield ids[data[:size]]
+        data = data[size:]
