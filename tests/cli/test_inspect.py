@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+from tests import references, samples
+
+
+def test_json(cli):
+    status, output, _ = cli("inspect", samples.path("gpt2"), "Go! 海藻", "--json")
+    facts = json.loads(output)
+    assert status == 0
+    assert [facts["ids"]] == references.reference("gpt2").encode(["Go! 海藻"])
+    assert (facts["kind"], facts["engine"], facts["vocab_size"]) == ("byte-level BPE (tokenizers)", "graph", 50_257)
+    assert facts["roles"]["eos"] == {"id": 50_256, "token": "<|endoftext|>"}
+    assert facts["fingerprint"] == samples.load("gpt2").fingerprint
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "verdict"),
+    [
+        ("t5_model", (), "can use it as it is"),
+        ("gpt2", (), "id 0 is '!', which T5X would drop as padding. Pass --t5_start_tokens."),
+        ("gpt2", ("--t5_start_tokens",), "can use it as it is"),
+        ("bert", (), "it has no EOS. Pass --eos_token."),
+    ],
+)
+def test_whether_t5x_can_use_it(cli, name, flags, verdict):
+    assert verdict in cli("inspect", samples.path(name), *flags)[1]
+
+
+def test_tokens_stand_above_their_ids_and_characters_stay_whole(cli, monkeypatch):
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    ((go, *crab),) = references.reference("gpt2").encode(["Go🦀"])
+    upper, lower = cli("inspect", samples.path("gpt2"), "Go🦀")[1].splitlines()[-2:]
+    assert [cell.strip() for cell in upper.split("|")] == ["Go", "🦀"]
+    assert lower == f"{go}|{' '.join(map(str, crab))}"
+
+
+def test_colour_is_ours_and_users_text_stays_text(cli, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    output = cli("inspect", samples.path("mistral"), "a\x1b[2J\x07\u202e\r\udcff", "--extra_tokens=<\x1b[2J>")[1]
+    assert "\x1b[38;5;16;48;5;" in output
+    assert not any(control in output for control in ("\x1b[2J", "\x07", "\u202e", "\r"))
+    assert r"\x1b" in output
+
+
+def test_lost_text_is_pointed_out(cli):
+    assert "It decodes to other text: if ok: go()" in cli("inspect", samples.path("t5_model"), "if ok:\n\tgo()")[1]
