@@ -58,4 +58,4 @@ def blocks(files: Iterable[SourceFile]) -> list[tuple[str, int]]:
 
 def of_blocks(blocks: Sequence[tuple[str, int]], threads: int) -> list[str]:
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda block: sha256(*block, BLOCK_BYTES), blocks))
+        return list(pool.map(lambda block: sha256(block[0], block[1], BLOCK_BYTES), blocks))

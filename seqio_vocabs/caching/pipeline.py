@@ -7,6 +7,7 @@ import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
@@ -90,7 +91,7 @@ class Job:
 
     def _run(self, works: list[Work], write: beam.PTransform) -> None:
         _ = self._pipeline | "Shards" >> beam.Create(works) | "Tokenize" >> write
-        result = self._pipeline.run()
+        result: Any = self._pipeline.run()
         try:
             result.wait_until_finish()
         except KeyboardInterrupt:

@@ -9,10 +9,10 @@ import uuid
 import seqio
 import tensorflow as tf
 
-import seqio_vocabs
 from seqio_vocabs import storage
 from seqio_vocabs.caching.checksums import SourceFile, stat
 from seqio_vocabs.data.foreign_sources import describe
+from seqio_vocabs.data.manifest import FORMAT_VERSION
 from seqio_vocabs.data.sources import FileSource
 from seqio_vocabs.data.task import Recipe
 from seqio_vocabs.errors import DataError
@@ -42,7 +42,7 @@ class Plan:
         """Equal for two plans only if they make the same tokens of the same records."""
         recipe = self.recipe
         settings = recipe.token_settings(), recipe.objective._fields(), recipe.allow_id_zero
-        return _digest(seqio_vocabs.__version__, recipe.vocabulary.fingerprint, settings)
+        return _digest(FORMAT_VERSION, recipe.vocabulary.fingerprint, settings)
 
 
 def _digest(*facts: object) -> str:

@@ -32,7 +32,7 @@ from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 TOTALS = ("documents", "tokens", "text_bytes", "unknown_tokens", "skipped_records")
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 512 << 10
 _BATCH_RECORDS = 8192
 # A TFRecord's length and its two checksums.
 _FRAME_BYTES = 16

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import logging
 from collections.abc import Iterator, Mapping
@@ -28,14 +29,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    _check(args)
+    if not args.verify:
+        _import_beam()
+    # Reading a tokenizer sets off full collections, and each would walk all of TensorFlow's and Beam's objects.
+    gc.freeze()
+    try:
+        with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
+            _run_job(args)
+    finally:
+        gc.unfreeze()
+
+
+def _check(args: argparse.Namespace) -> None:
     if not args.output_cache_dir:
         raise CacheError("--output_cache_dir is empty. Name a folder.")
     if args.verify and args.overwrite:
         raise CacheError("--verify writes nothing, so it can't --overwrite. Pass one of them.")
     if 0 < args.max_shards < (args.min_shards or 0):
         raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}. Lower it.")
-    if not args.verify:
-        _import_beam()
+
+
+def _run_job(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs import storage
@@ -58,12 +73,11 @@ def run(args: argparse.Namespace) -> None:
         tfds_data_dir=tfds_data_dir,
         flags=registering_flags(args),
     )
-    with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
-        for outcome in (job.verify if args.verify else job.build)(request):
-            print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
-            if outcome.manifest:
-                heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
-                terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
+    for outcome in (job.verify if args.verify else job.build)(request):
+        print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
+        if outcome.manifest:
+            heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
+            terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
 
 
 def _given(values: list[str] | None) -> list[str]:
