@@ -41,6 +41,17 @@ class Rows(NamedTuple):
     def ragged(self) -> tf.RaggedTensor:
         return tf.RaggedTensor.from_row_splits(self.values, tf.cast(self.splits, tf.int64), validate=False)
 
+    def padded(self, width: int, padding: int = 0) -> tf.Tensor:
+        """[rows, width]."""
+        dense = tf.raw_ops.RaggedTensorToTensor(
+            shape=tf.stack([self.nrows, width]),
+            values=self.values,
+            default_value=tf.constant(padding, self.values.dtype),
+            row_partition_tensors=[self.splits],
+            row_partition_types=["ROW_SPLITS"],
+        )
+        return tf.ensure_shape(dense, [None, width])
+
     def pick(self, indices: tf.Tensor) -> "Rows":
         splits, values = tf.raw_ops.RaggedGather(
             params_nested_splits=[self.splits], params_dense_values=self.values, indices=indices, OUTPUT_RAGGED_RANK=1
@@ -96,10 +107,9 @@ def ranges(starts: tf.Tensor, ends: tf.Tensor, step: int = 1) -> Rows:
 
 
 def repeat(values: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """`tf.repeat` for vectors, in memory that grows with the result and not with the largest count."""
-    ends = tf.cumsum(counts)
-    total = tf.reduce_sum(counts)
-    return take(values, tf.cumsum(tf.math.bincount(ends, minlength=total + 1)[:total]))
+    """`tf.repeat` for int32 vectors, in memory that grows with the result and not with the largest count."""
+    splits = offsets(counts)
+    return ranges(splits[:-1] + values, splits[1:] + values).values - tf.range(splits[-1])
 
 
 def interleave(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -13,13 +13,17 @@ hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, 
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def clean_registries():
-    yield
+def forget_registrations():
     seqio.TaskRegistry.reset()
     seqio.MixtureRegistry.reset()
     seqio.set_global_cache_dirs([])
     gin.clear_config()
+
+
+@pytest.fixture(autouse=True)
+def clean_registries():
+    yield
+    forget_registrations()
 
 
 @pytest.fixture

@@ -20,6 +20,12 @@ def random_texts(count, tokens=()):
     return ["".join(dice.choices([*_FRAGMENTS, *tokens], k=dice.randrange(12))) for _ in range(count)]
 
 
+def shuffled_tokens(reference, count):
+    """Random tokens side by side, which meet at joints that no ordinary text has."""
+    dice = random.Random(0)
+    return [reference.decode(dice.choices(range(1000, reference.size), k=50)) for _ in range(count)]
+
+
 def mismatches(vocabulary, reference, batch, decode=True):
     """The texts for which `encode_tf` or `decode_tf` differs from the reference."""
     expected = reference.encode(batch)

@@ -18,6 +18,7 @@ class Tokenizers:
         document = {**json.loads(text), "padding": None, "truncation": None}
         loaded = tokenizers.Tokenizer.from_str(json.dumps(document))
         self.native = loaded.compile() if hasattr(loaded, "compile") else loaded
+        self.size = len(document["model"]["vocab"])
 
     def encode(self, texts):
         return [list(encoding.ids) for encoding in self.native.encode_batch(list(texts), add_special_tokens=False)]
@@ -29,6 +30,7 @@ class Tokenizers:
 class SentencePiece:
     def __init__(self, path):
         self.native = sentencepiece.SentencePieceProcessor(model_file=str(path))
+        self.size = len(self.native)
 
     def encode(self, texts):
         return self.native.encode(list(texts))
@@ -42,7 +44,7 @@ class Tiktoken:
 
     def __init__(self, pattern, ranks, offset=0, nfc=False):
         self.native = tiktoken.Encoding("reference", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
-        self.offset, self.nfc = offset, nfc
+        self.offset, self.nfc, self.size = offset, nfc, offset + len(ranks)
 
     def encode(self, texts):
         texts = [unicodedata.normalize("NFC", text) if self.nfc else text for text in texts]

@@ -25,14 +25,13 @@ class _Grid:
         self._row_splits = take(tokens.splits, bounds)
 
     def of(self, values: tf.Tensor, padding: int = 0) -> tf.Tensor:
-        rows = tf.RaggedTensor.from_row_splits(values, self._row_splits, validate=False)
-        return tf.ensure_shape(rows.to_tensor(padding, shape=[None, self._length]), [None, self._length])
+        return Rows(values, self._row_splits).padded(self._length, padding)
 
     def per_example(self, values: tf.Tensor) -> tf.Tensor:
         return self.of(repeat(values, self._tokens.lengths))
 
     def mask(self) -> tf.Tensor:
-        return tf.sequence_mask(self._row_splits[1:] - self._row_splits[:-1], self._length, tf.int32)
+        return self.of(tf.ones_like(self._tokens.values))
 
     def positions(self) -> tf.Tensor:
         return self.of(ranges(0, self._tokens.lengths).values)
@@ -93,7 +92,9 @@ class _Converter(seqio.FeatureConverter):
         if self.pack:
             packed = pack(batches.map(plain(prepare)), rooms)
             return map_batches(packed, lambda *rows: self._model_features(*rows, rooms)).unbatch()
-        return map_batches(batches, unpacked).unbatch()
+        rows, count = map_batches(batches, unpacked).unbatch(), dataset.cardinality()
+        # T5X's evaluation asks for the length.
+        return rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
 
     def _checked_lengths(self, dataset: Dataset, lengths: Mapping[str, int], names: tuple[str, ...]) -> dict[str, int]:
         converter = type(self).__name__

@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
+import orjson
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
@@ -97,14 +98,18 @@ def _bounded(read: Callable[[int], Any], path: str) -> Any:
     return data
 
 
+def _seek_line(stream: IO[bytes], part: Part) -> int:
+    """Goes to the part's first line. The line in progress belongs to the part before."""
+    if not part.start:
+        return 0
+    offset = stream.seek(part.start - 1)
+    return offset + len(stream.readline(part.end - offset))
+
+
 def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
     with open_stream(part.path) as stream:
         _check_encoding(stream, part.path)
-        offset = 0
-        if part.start:
-            # The line in progress belongs to the part before.
-            offset = stream.seek(part.start - 1)
-            offset += len(stream.readline(part.end - offset))
+        offset = _seek_line(stream, part)
         end = part.end if has_random_access(part.path, part.format) else math.inf
         while offset < end and (line := _bounded(stream.readline, part.path)):
             # On any line, since files that were joined with `cat` have a BOM at each seam.
@@ -112,6 +117,27 @@ def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
                 if text and not text.isspace():
                     yield offset, text
             offset += len(line)
+
+
+def read_clean_lines(part: Part, reading: Reading) -> list[list[bytes]] | None:
+    """The fast twin of the readers of lines: each field's values, or None if anything needs a closer look."""
+    kinds = list(reading.fields.values())
+    if not set(kinds) <= {"text", "value"} or (part.format == "text" and len(kinds) > 1):
+        return None
+    with open_stream(part.path) as stream:
+        _check_encoding(stream, part.path)
+        start = _seek_line(stream, part)
+        data = stream.read(max(part.end - start, 0))
+        if data and not data.endswith(b"\n"):
+            data += _bounded(stream.readline, part.path)
+    try:
+        if part.format == "text":
+            is_plain = "\ufeff" not in data.decode()
+            return [[line for line in data.splitlines() if line and not line.isspace()]] if is_plain else None
+        records = list(map(orjson.loads, filter(None, data.splitlines())))
+        return [[str.encode(record[name]) for record in records] for name in reading.fields]
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def _parse_json(line: bytes) -> Any:

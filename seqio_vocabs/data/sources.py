@@ -22,6 +22,8 @@ from seqio_vocabs.storage import absolute
 from seqio_vocabs.vocabularies.runner import call_python
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+# Each field's values.
+Block = Sequence[Sequence[Any]]
 
 # A batch is a few blocks, which a shuffle takes from different places.
 _BLOCK_BYTES = 512 << 10
@@ -188,7 +190,7 @@ class _BlockReader:
         counts = (-(-(part.end - part.start) // _BLOCK_BYTES) if _is_lines(part) else 1 for part in parts)
         self._first_pieces = list(itertools.accumulate(counts, initial=0))
         self.pieces = self._first_pieces[-1]
-        self._open: dict[tuple[int, int], Iterator[list[list[Any]]]] = {}
+        self._open: dict[tuple[int, int], Iterator[Block]] = {}
         self._lock = threading.Lock()
 
     def read_tf(self, piece: tf.Tensor, index: tf.Tensor) -> Batch:
@@ -206,34 +208,37 @@ class _BlockReader:
         with self._lock:
             blocks = self._open.pop((piece, index), None)
         blocks = blocks or itertools.islice(self._blocks(piece), index, None)
-        records = next(blocks, [])
-        if records:
+        block = next(blocks, None)
+        if block:
             with self._lock:
                 self._open[piece, index + 1] = blocks
                 if len(self._open) > 4 * _OPEN_PARTS:  # Left by iterators that were dropped.
                     del self._open[next(iter(self._open))]
         columns = []
-        for column, kind in enumerate(self._fields.values()):
-            values = [record[column] for record in records]
+        for values, kind in zip(block or itertools.repeat(()), self._fields.values(), strict=False):
             columns.append(np.array(list(itertools.chain(*values)) if kind == "texts" else values, object))
             columns += [np.array(list(map(len, values)), np.int64)] if kind == "texts" else []
         return columns
 
-    def _blocks(self, piece: int) -> Iterator[list[list[Any]]]:
+    def _blocks(self, piece: int) -> Iterator[Block]:
         index = bisect.bisect_right(self._first_pieces, piece) - 1
         part = self._parts[index]
         if _is_lines(part):
             start = part.start + (piece - self._first_pieces[index]) * _BLOCK_BYTES
             part = dataclasses.replace(part, start=start, end=min(start + _BLOCK_BYTES, part.end))
+            if (columns := readers.read_clean_lines(part, self._source.reading)) is not None:
+                for first in range(0, len(columns[0]), _BLOCK_RECORDS):
+                    yield [column[first : first + _BLOCK_RECORDS] for column in columns]
+                return
         block, size = [], 0
         for record in self._source.records(part):
             block.append(record)
             size += sum(len(value) if isinstance(value, bytes) else sum(map(len, value)) for value in record)
             if len(block) == _BLOCK_RECORDS or (size >= _BLOCK_BYTES and not _is_lines(part)):
-                yield block
+                yield list(zip(*block, strict=True))
                 block, size = [], 0
         if block:
-            yield block
+            yield list(zip(*block, strict=True))
 
 
 def _is_lines(part: Part) -> bool:

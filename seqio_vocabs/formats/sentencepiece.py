@@ -59,10 +59,9 @@ def load_processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
 
 
 def serialize_quietly(proto: Any) -> bytes:
-    if not proto.normalizer_spec.precompiled_charsmap:
-        proto = _copy(proto)
-        proto.normalizer_spec.precompiled_charsmap = EMPTY_CHARSMAP
-    return proto.SerializeToString()
+    # Serialized messages that follow each other are merged.
+    filling = ModelProto(normalizer_spec={"precompiled_charsmap": EMPTY_CHARSMAP}).SerializeToString()
+    return proto.SerializeToString() + (b"" if proto.normalizer_spec.precompiled_charsmap else filling)
 
 
 def from_proto(proto: Any) -> Spec:

@@ -78,11 +78,11 @@ class Runner:
             # The ids are the same, and the graph has neither the libraries' limits nor their versions.
             if self.refusal:
                 raise
-        rows = self._graph_encoder(parse_special_tokens)(tf.constant(np.array(texts, object), tf.string))
+        rows = self._graph_encoder(parse_special_tokens, True)(tf.constant(np.array(texts, object), tf.string))
         return rows.values.numpy(), rows.lengths.numpy()
 
-    def encode_in_graph(self, strings: tf.Tensor, parse_special_tokens: bool, max_bytes: int) -> Rows:
-        return self._graph_encoder(parse_special_tokens)(within_limits(strings, max_bytes))
+    def encode_in_graph(self, strings: tf.Tensor, parse_special_tokens: bool, max_bytes: int, remember: bool) -> Rows:
+        return self._graph_encoder(parse_special_tokens, remember)(within_limits(strings, max_bytes))
 
     def encode_by_callback(self, strings: tf.Tensor, parse_special_tokens: bool, max_bytes: int) -> Rows:
         # Loads the library now, so that its errors are plain ones and no thread of tf.data waits for it.
@@ -102,10 +102,10 @@ class Runner:
 
         return call_python(decode, list(ids), [tf.string])[0]
 
-    def _trace_encoder(self, parse_special_tokens: bool) -> Callable[[tf.Tensor], Rows]:
+    def _trace_encoder(self, parse_special_tokens: bool, remember: bool) -> Callable[[tf.Tensor], Rows]:
         """Traced once, so a Mixture of many Tasks starts as fast as one."""
         function = tf.function(
-            lambda strings: self.graph.encode(repair(strings), parse_special_tokens), autograph=False
+            lambda strings: self.graph.encode(repair(strings), parse_special_tokens, remember), autograph=False
         )
         with tf.init_scope():
             return function.get_concrete_function(_STRINGS)

@@ -43,6 +43,8 @@ def pick_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
 class TokenizerVocabulary(Vocabulary):
     """The base of the vocabularies that have a layout. docs/vocabularies.md describes the options."""
 
+    _remembers_words = True
+
     def __init__(self, name: str, *, engine: Engine, max_document_bytes: int, **layout: Any) -> None:
         if engine not in ("auto", "graph", "python"):
             raise VocabularyError(f"There is no engine {engine!r}. Pass 'auto', 'graph' or 'python'.")
@@ -201,7 +203,8 @@ class TokenizerVocabulary(Vocabulary):
     @_plain
     def encode_tf(self, s: Any, parse_special_tokens: bool = True) -> tf.Tensor | tf.RaggedTensor:
         """`encode` for scalar, dense or ragged strings of any rank. The result is int32, with one more dimension."""
-        encode = self._runner.encode_in_graph if self.engine == "graph" else self._runner.encode_by_callback
+        in_graph = functools.partial(self._runner.encode_in_graph, remember=self._remembers_words)
+        encode = in_graph if self.engine == "graph" else self._runner.encode_by_callback
         return map_strings(lambda strings: encode(strings, parse_special_tokens, self._max_document_bytes), s)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
@@ -256,7 +259,10 @@ class TokenizerVocabulary(Vocabulary):
 
         With `template`, `encode` adds the tokens of the file's template, such as `[CLS]` and `[SEP]`.
         """
-        export.export(self._on_engine("graph"), self._runner.spec, folder, template, overwrite)
+        twin = self._on_engine("graph")
+        # A model that is handed on holds no state, and nothing of any text.
+        twin._remembers_words = False
+        export.export(twin, self._runner.spec, folder, template, overwrite)
 
 
 def _translate(ids: Any, table: np.ndarray) -> Any:

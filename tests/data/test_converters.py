@@ -51,6 +51,7 @@ def test_same_rows_as_seqios(name, lengths, options, pack):
     dataset = _examples(lengths, count=9)
     assert listed(ours(dataset, lengths)) == listed(stock(dataset, lengths))
     assert ours(dataset, lengths).element_spec == stock(dataset, lengths).element_spec
+    assert pack or len(ours(dataset, lengths)) == 9
     assert ours.get_model_feature_lengths(lengths) == stock.get_model_feature_lengths(lengths)
 
 

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import gzip
 import json
 import random
@@ -10,7 +11,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import sources
+from seqio_vocabs.data import readers, sources
 from seqio_vocabs.data.readers import Reading
 from seqio_vocabs.data.streams import zstd
 from tests import texts
@@ -59,6 +60,17 @@ def test_every_format_streams_shards_and_shuffles(tmp_path, small_blocks, name):
     shards = [read(path, seqio.ShardInfo(index, 3)) for index in range(3)]
     assert sorted(line for shard in shards for line in shard) == sorted(LINES) and min(map(len, shards)) > 50
     assert sorted(read(path, shuffle=True, seed=1)) == sorted(LINES)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt"])
+def test_fast_reader_equals_its_plain_twin(tmp_path, name):
+    path = write(tmp_path, name, LINES[:9])
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n\n", 2).replace(b"\n", b"\r", 1))
+    source = sources.FileSource({"train": path}, Reading({"text": "text"}), None, False)
+    (file,) = source.files("train")
+    for start in range(file.size):
+        part = dataclasses.replace(file, start=start, end=min(start + 70, file.size))
+        assert readers.read_clean_lines(part, source.reading) == [[text for (text,) in source.records(part)]]
 
 
 def test_shards_of_mixed_files_are_disjoint_and_whole(tmp_path):

@@ -2,9 +2,9 @@ import pytest
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.engines.graph import resources
-from tests import samples, tiny
-from tests.references import reference
+from seqio_vocabs.engines.graph import memo, resources
+from tests import samples, texts, tiny
+from tests.references import Tokenizers, reference
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("llama3", "mistral")])
@@ -43,6 +43,15 @@ def test_invalid_utf8_becomes_the_replacement_character(tmp_path, engine):
         expected = [vocabulary.encode(text.decode(errors="replace")) for text in broken]
         assert vocabulary.encode_tf(broken).to_list() == expected == list(map(vocabulary.encode, broken))
         assert vocabulary.encode("a\ud800") == vocabulary.encode("a\ufffd")
+
+
+def test_memory_of_words_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(memo, "_MAX_WORDS", 50)
+    path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<forgetful>")])
+    vocabulary, library = sv.load(path), Tokenizers(path.read_bytes())
+    for text in texts.english()[:9] * 2:
+        assert vocabulary.encode_tf([text]).to_list() == library.encode([text])
+    assert 0 < next(r for r in reversed(resources._RESOURCES) if hasattr(r, "insert")).size() <= 100
 
 
 def test_tables_exist_once_per_process(tmp_path):

@@ -23,7 +23,12 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_graph_gives_the_librarys_ids_and_texts(name):
-    batch = [*texts.mixed(), *parity.code_point_texts(step=101), *parity.random_texts(500)]
+    batch = [
+        *texts.mixed(),
+        *parity.shuffled_tokens(reference(name), 100),
+        *parity.code_point_texts(step=101),
+        *parity.random_texts(500),
+    ]
     assert parity.mismatches(samples.load(name, engine="graph"), reference(name), batch) == []
 
 
@@ -51,8 +56,10 @@ def test_text_full_of_special_tokens(name):
 
 
 def test_fast_path_equals_its_plain_twin(name):
-    vocabulary, batch = samples.load(name, engine="graph"), tf.constant(texts.mixed())
-    assert vocabulary._runner.graph.encode_plainly(batch).ragged().to_list() == vocabulary.encode_tf(batch).to_list()
+    vocabulary, batch = samples.load(name, engine="graph"), tf.constant([*texts.mixed(), *texts.english()[1:9]])
+    expected = vocabulary._runner.graph.encode_plainly(batch).ragged().to_list()
+    # The second time, the words are remembered.
+    assert vocabulary.encode_tf(batch).to_list() == vocabulary.encode_tf(batch).to_list() == expected
 
 
 @pytest.mark.parametrize("engine", ["graph", "python"])

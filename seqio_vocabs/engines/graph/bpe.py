@@ -1,13 +1,16 @@
 """The BPE model, on bytes or on characters."""
 
+import operator
 from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from seqio_vocabs.engines.graph.joints import Joints
+from seqio_vocabs.engines.graph.memo import Memo
 from seqio_vocabs.engines.graph.merges import Merger
 from seqio_vocabs.engines.graph.resources import constant, table
-from seqio_vocabs.engines.graph.strings import Chars, Flat, cut_between, encode_distinct
+from seqio_vocabs.engines.graph.strings import Chars, Flat, encode_distinct
 from seqio_vocabs.engines.plan.charsets import CODE_POINTS
 from seqio_vocabs.rows import Rows, either, previous, ranges, take
 from seqio_vocabs.spec import BPE
@@ -35,11 +38,12 @@ class BPEGraph:
         self._singles, self._byte_ids = constant(singles), constant(byte_ids)
         self._lacks_some = bool((singles < 0).any())
 
-        merges = {
-            (vocab[a], vocab[b]): (ranks[a + b] if ranks else rank, vocab[a + b])
-            for rank, (a, b) in enumerate(model.merges)
-            if not hidden or hidden.isdisjoint((a, b, a + b))
-        }
+        lefts, rights = [left for left, _ in model.merges], [right for _, right in model.merges]
+        joined = list(map(operator.add, lefts, rights))
+        left, right, made = (np.fromiter(map(vocab.__getitem__, side), np.int64) for side in (lefts, rights, joined))
+        order = np.fromiter(map(ranks.__getitem__, joined), np.int64) if ranks else np.arange(len(joined))
+        is_visible = ~np.isin([left, right, made], [vocab[token] for token in hidden]).any(axis=0)
+        merges = np.stack([left, right, order, made])[:, is_visible]
         symbols = np.setdiff1d([*singles[singles >= 0], *byte_ids, self._unk_id], [-1]).astype(np.int32)
         with tf.init_scope():
             spelled = self._symbols(constant(list(tokens), tf.string))
@@ -49,23 +53,22 @@ class BPEGraph:
         self.whole_words = tokens if model.ignore_merges else reachable
         self._reachable = table(reachable)
         self._whole_words = self._reachable if len(self.whole_words) == len(reachable) else table(self.whole_words)
-        self._cuts = constant(self._never_joined(list(reachable), singles).ravel(), tf.bool)
+        self._joints = Joints(list(reachable), self._allowed_cuts(singles))
 
-    def __call__(self, words: tf.Tensor) -> Rows:
-        return encode_distinct(words, self.merge, self._whole_words)
+    def __call__(self, words: tf.Tensor, memo: Memo | None = None) -> Rows:
+        return encode_distinct(words, lambda distinct: self.merge(distinct, memo), self._whole_words)
 
-    def merge(self, words: tf.Tensor) -> Rows:
-        """Cuts where no token can span, which leaves short parts that recur, and merges those."""
-        parts = cut_between(words, self._cuts)
-        ids = encode_distinct(parts.values, lambda distinct: self.merger(self._symbols(distinct)), self._reachable)
+    def merge(self, words: tf.Tensor, memo: Memo | None = None) -> Rows:
+        parts = self._joints.cut(words)
+        merge = memo.around(self._merge_parts) if memo else self._merge_parts
+        ids = encode_distinct(parts.values, merge, self._reachable)
         return ids.grouped(parts.splits)
 
-    def _never_joined(self, tokens: list[bytes], singles: np.ndarray) -> np.ndarray:
-        data = np.frombuffer(b"".join(tokens), np.uint8)
-        inside = np.ones(len(data), bool)
-        inside[np.cumsum(list(map(len, tokens)), dtype=int) - 1] = False
+    def _merge_parts(self, parts: tf.Tensor) -> Rows:
+        return self.merger(self._symbols(parts))
+
+    def _allowed_cuts(self, singles: np.ndarray) -> np.ndarray:
         cuts = np.ones((256, 256), bool)
-        cuts[data[inside], np.roll(data, -1)[inside]] = False
         if not self._model.byte_level:
             cuts[:, 0x80:0xC0] = False
         if not self._model.byte_fallback:

@@ -4,8 +4,6 @@ There are two ways, with the same result. A loop merges one pair in every word o
 many short words, and quadratic in a word's length. SentencePiece's kernel takes the rest.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import tensorflow as tf
 
@@ -24,11 +22,10 @@ _LOOP_MAX_WORD = 32
 
 
 class Merger:
-    def __init__(
-        self, merges: Mapping[tuple[int, int], tuple[int, int]], symbols: np.ndarray, tokens: Rows, ids: np.ndarray
-    ) -> None:
-        """`merges` maps a pair of ids to a rank and an id. `tokens` spells the tokens `ids` in `symbols`."""
-        packed = {a << _ID_BITS | b: rank << _RANK_SHIFT | id for (a, b), (rank, id) in merges.items()}
+    def __init__(self, merges: np.ndarray, symbols: np.ndarray, tokens: Rows, ids: np.ndarray) -> None:
+        """`merges` has four rows: left id, right id, rank, joined id. `tokens` spells the tokens `ids` in `symbols`."""
+        left, right, rank, joined = merges
+        packed = dict(zip((left << _ID_BITS | right).tolist(), (rank << _RANK_SHIFT | joined).tolist(), strict=True))
         self._merges = table(packed, tf.int64, tf.int64, _NO_MERGE)
 
         # Wherever a token forms, it forms by the same merges as from its own characters. So the kernel, which joins
@@ -47,8 +44,8 @@ class Merger:
         proto.pieces.add(piece="<unk>", type=Piece.UNKNOWN)
         for letter in letters[symbols].tolist():
             proto.pieces.add(piece=chr(letter))
-        for piece, rank in zip(pieces, last_ranks[merged].tolist(), strict=True):
-            proto.pieces.add(piece=piece, score=-rank)
+        for piece, score in zip(pieces, (-last_ranks[merged]).tolist(), strict=True):
+            proto.pieces.add(piece=piece, score=score)
         self._kernel = sentencepiece_kernel(proto)
         self._piece_ids = constant(np.concatenate([[0], symbols, ids[merged]]))
 
@@ -102,7 +99,8 @@ class Merger:
 
     def _form_alone(self, tokens: Rows, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         reachable, last_ranks = np.zeros(len(ids), bool), np.zeros(len(ids), np.int64)
-        shares = tokens.splits.numpy()[:-1] // (_LOOP_MAX_SYMBOLS // 2)
+        # The few long tokens take many rounds, which the others needn't be carried through.
+        shares = tokens.splits.numpy()[:-1] // (_LOOP_MAX_SYMBOLS // 2) * 2 + (tokens.lengths.numpy() > 12)
         for share in np.unique(shares):
             indices = np.flatnonzero(shares == share)
             merged, last = self.by_loop(tokens.pick(tf.constant(indices, tf.int32)))

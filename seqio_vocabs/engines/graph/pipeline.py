@@ -1,7 +1,6 @@
 """Chains the stages of a tokenizer: added tokens, normalizers, splitters, model."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +8,7 @@ import tensorflow as tf
 from seqio_vocabs.engines.graph.added_tokens import AddedTokens, Stage
 from seqio_vocabs.engines.graph.bpe import BPEGraph
 from seqio_vocabs.engines.graph.decoder import Decoder
+from seqio_vocabs.engines.graph.memo import Encoder, Memo
 from seqio_vocabs.engines.graph.normalizers import Normalizer, build_normalizer
 from seqio_vocabs.engines.graph.resources import constant, table
 from seqio_vocabs.engines.graph.splitters import rewrite, split_words
@@ -23,8 +23,6 @@ from seqio_vocabs.rows import Rows, positions, take
 from seqio_vocabs.spec import BPE, Spec, Unigram, WordLevel, WordPiece
 from seqio_vocabs.text import BYTE_ALPHABET
 
-Encoder = Callable[[tf.Tensor], Rows]
-
 
 class Pipeline:
     """Each method takes a vector of valid UTF-8, or rows of ids that all have a token."""
@@ -35,11 +33,12 @@ class Pipeline:
         self._splitters = spec.splitters[len(self._rewriters) :]
         self._added_tokens = once(self._build_added_tokens)
         self._text_encoder = once(self._build_text_encoder)
+        self._known = once(self._build_known)
         self._model = once(self._build_model)
 
-    def encode(self, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:
+    def encode(self, strings: tf.Tensor, parse_special_tokens: bool, remember: bool = True) -> Rows:
         hidden = frozenset() if parse_special_tokens else self._hidden
-        return self._run(strings, self._text_encoder(hidden), parse_special_tokens)
+        return self._run(strings, self._text_encoder(hidden, remember), parse_special_tokens)
 
     def encode_plainly(self, strings: tf.Tensor) -> Rows:
         """The slow and obvious twin of `encode`: every text is split whole, and every word goes to the model."""
@@ -112,32 +111,37 @@ class Pipeline:
         }
         return graphs[type(self._spec.model)](self._spec.model, hidden)
 
-    def _build_text_encoder(self, hidden: frozenset[str]) -> Encoder:
+    def _build_text_encoder(self, hidden: frozenset[str], remember: bool) -> Encoder:
         """Regexes and models are slow. So texts are first cut, by a table of byte pairs, where a word surely ends.
 
-        Most of the chunks are then one known token, and the slow stages see each of the others once.
+        Most of the chunks are then one known token or were met before, and the slow stages see each other one once.
         """
-        model = self._model(hidden)
-        cuts = constant(safe_cuts(self._splitters, self._spec.library).ravel(), tf.bool)
-        known = table(self._single_words(model)) if isinstance(model, BPEGraph) and self._splitters else None
+        model, memo = self._model(hidden), Memo() if remember else None
+        remembered = memo.around if memo else lambda encode: encode
+        pairs = safe_cuts(self._splitters, self._spec.library)
+        cuts = constant(pairs.ravel(), tf.bool)
+        known = self._known(model) if isinstance(model, BPEGraph) and pairs.any() else None
 
         def encode_chunks(chunks: tf.Tensor) -> Rows:
             words = self._split(chunks)
-            ids = model(words.values) if isinstance(model, BPEGraph) else encode_distinct(words.values, model)
-            return ids.grouped(words.splits)
+            if isinstance(model, BPEGraph):
+                return model(words.values, None if pairs.any() else memo).grouped(words.splits)
+            return encode_distinct(words.values, model).grouped(words.splits)
 
         def encode_text(texts: tf.Tensor) -> Rows:
             chunks = cut_between(texts, cuts)
-            return encode_distinct(chunks.values, encode_chunks, known).grouped(chunks.splits)
+            if known is None:  # Finding the distinct ones among all chunks costs more than looking each up.
+                return remembered(lambda new: encode_distinct(new, encode_chunks))(chunks.values).grouped(chunks.splits)
+            return encode_distinct(chunks.values, remembered(encode_chunks), known).grouped(chunks.splits)
 
-        return encode_text if self._splitters else encode_chunks
+        return encode_text if pairs.any() else encode_chunks
 
-    def _single_words(self, model: BPEGraph) -> dict[bytes, int]:
-        """The tokens whose text, standing alone, the splitters leave as it is."""
+    def _build_known(self, model: BPEGraph) -> Any:
+        """A table of the tokens whose text, standing alone, the splitters leave as it is."""
         with tf.init_scope():
             texts = constant(list(model.whole_words), tf.string)
             texts = take(texts, positions(is_utf8(texts)))
             words = self._split(texts)
             single = positions(tf.equal(words.lengths, 1))
             texts, firsts = take(texts, single), take(words.values, take(words.splits, single))
-            return {text: model.whole_words[text] for text in texts[tf.equal(texts, firsts)].numpy()}
+            return table({text: model.whole_words[text] for text in texts[tf.equal(texts, firsts)].numpy()})

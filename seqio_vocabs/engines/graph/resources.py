@@ -15,7 +15,7 @@ _RESOURCES: list[Any] = []
 
 def constant(values: Any, dtype: tf.DType = tf.int32) -> tf.Tensor:
     with tf.init_scope():
-        return tf.constant(np.array(values, object) if dtype == tf.string else values, dtype)
+        return tf.constant(np.asarray(values, dtype.as_numpy_dtype), dtype)
 
 
 def table(
@@ -26,6 +26,15 @@ def table(
     with tf.init_scope():
         keys, values = constant(list(entries), key_dtype), constant(list(entries.values()), dtype)
         _RESOURCES.append(made := tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default))
+    return made
+
+
+def mutable_table(default: list[int]) -> Any:
+    """From strings to vectors."""
+    with tf.init_scope():
+        _RESOURCES.append(
+            made := tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, default, checkpoint=False)
+        )
     return made
 
 

@@ -9,6 +9,7 @@ import tensorflow_text as tf_text
 from seqio_vocabs.engines.graph.added_tokens import any_of
 from seqio_vocabs.engines.graph.bpe import BPEGraph
 from seqio_vocabs.engines.graph.decoder import Decoder
+from seqio_vocabs.engines.graph.memo import Memo
 from seqio_vocabs.engines.graph.resources import constant, sentencepiece_kernel
 from seqio_vocabs.engines.graph.strings import join_rows, prepend, replace
 from seqio_vocabs.engines.plan.surfaces import plan_decoding
@@ -33,8 +34,8 @@ class SentencePieceGraph:
         self._model = model_of(spec)
         self._kernel = once(self._build_kernel)
 
-    def encode(self, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:
-        bpe = self._bpe
+    def encode(self, strings: tf.Tensor, parse_special_tokens: bool, remember: bool = True) -> Rows:
+        bpe, memo = self._bpe, self._memo if remember else None
         if bpe is None:
             return self.encode_plainly(strings, parse_special_tokens)
         spaced = replace(strings, SPACE_MARK, " ")
@@ -42,11 +43,11 @@ class SentencePieceGraph:
             spaced = prepend(" ", spaced)
         whole_pieces = self._kernel(parse_special_tokens)[2]
         if not whole_pieces:
-            return bpe.merge(spaced)
+            return bpe.merge(spaced, memo)
         return either(
             tf.strings.regex_full_match(spaced, f"(?s).*(?:{any_of(whole_pieces)}).*"),
             lambda rows: self.encode_plainly(take(strings, rows), parse_special_tokens),
-            lambda rows: bpe.merge(take(spaced, rows)),
+            lambda rows: bpe.merge(take(spaced, rows), memo),
         )
 
     def encode_plainly(self, strings: tf.Tensor, parse_special_tokens: bool = True) -> Rows:
@@ -56,7 +57,7 @@ class SentencePieceGraph:
 
     def words(self, strings: tf.Tensor, spellings: tf.Tensor) -> Rows:
         """SentencePiece has no pre-tokenizer, so a word is the pieces from one space mark to the next."""
-        ids = self.encode(strings, parse_special_tokens=True)
+        ids = self.encode(strings, parse_special_tokens=True, remember=False)
         pieces = take(spellings, ids.values)
         is_added = take(self._is_added, ids.values)
         begins_word = tf.strings.regex_full_match(pieces, f"(?s){SPACE_MARK}.*") | ids.is_start()
@@ -66,6 +67,10 @@ class SentencePieceGraph:
 
     def decode(self, ids: Rows) -> tf.Tensor:
         return self._decoder(ids)
+
+    @lazy
+    def _memo(self) -> Memo:
+        return Memo()
 
     @lazy
     def _is_added(self) -> tf.Tensor:

@@ -29,6 +29,11 @@ class Flat(NamedTuple):
     def bytes(self) -> tf.Tensor:
         return tf.cast(tf.io.decode_raw(self.text, tf.uint8), tf.int32)
 
+    def byte_pairs(self) -> tf.Tensor:
+        """For each offset, the end included, the byte before it times 256 plus the byte at it."""
+        before, after = (self._replace(text=text).bytes() for text in ("\0" + self.text, self.text + "\0"))
+        return before * 256 + after
+
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.strings.substr(tf.expand_dims(self.text, 0), starts, ends - starts), [-1])
 
@@ -117,8 +122,7 @@ def prepend(prefix: str, strings: tf.Tensor, where: tf.Tensor | bool = True) -> 
 def cut_between(strings: tf.Tensor, pairs: tf.Tensor) -> Rows:
     """Cuts between the bytes a and b wherever `pairs[a * 256 + b]`."""
     flat = Flat.of(strings)
-    data = tf.pad(flat.bytes(), [[1, 1]])
-    return flat.cut(take(pairs, data[:-1] * 256 + data[1:]))
+    return flat.cut(take(pairs, flat.byte_pairs()))
 
 
 def encode_distinct(strings: tf.Tensor, encode: Callable[[tf.Tensor], Rows], known: Any = None) -> Rows:
