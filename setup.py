@@ -24,6 +24,7 @@ setup(
         "importlib_resources",  # TFDS imports it without requiring it.
         "jinja2>=3.1.6",
         "numpy",
+        "orjson",
         "regex",
         # From 0.2.2 it breaks Unigram ties unlike TensorFlow Text, and 0.2.3 needs a protobuf that Beam refuses.
         "sentencepiece>=0.2.0,<0.2.2",
@@ -41,7 +42,6 @@ setup(
         "dev": [
             "apache-beam[dask]>=2.70",
             "babel",
-            "build",
             "grain",
             "hypothesis",
             "import-linter",
@@ -52,6 +52,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "safetensors",
+            "setuptools",
         ],
     },
     entry_points={"console_scripts": ["seqio-vocabs = seqio_vocabs.cli.main:main"]},
