@@ -1,0 +1,46 @@
+# Each target makes the environment that it needs, from the tested versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# tokenizers 0.23 and transformers, which go in front of the environment for a second pass.
+OLDER := $(VENV)/tokenizers-0.23
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test test-transformers lint constraints
+
+demo: $(VENV)/.package
+	$(BIN)/seqio-vocabs demo
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2
+
+test-transformers: $(OLDER)/.done
+	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/python -m pytest -n 2 -m library
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy seqio_vocabs tasks
+	$(BIN)/lint-imports
+
+# Takes the newest versions that resolve. Run .ci/run before committing them.
+constraints:
+	$(PYTHON) -m venv --clear $(VENV)
+	$(INSTALL) -e '.[dev]'
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: setup.py constraints.txt | $(BIN)/python
+	$(INSTALL) -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.package
+	$(INSTALL) -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(OLDER)/.done: $(VENV)/.dev
+	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
+	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1'
+	touch $@
