@@ -40,7 +40,8 @@ def strings(tensor):
 def test_a_fresh_process_gets_the_librarys_ids_and_texts(tmp_path):
     names = ("gpt2", "mistral", "t5_model")
     for name in names:
-        samples.load(name).export_saved_model(tmp_path / name)
+        # With sentinels, Mistral's graph has two SentencePiece kernels, which loading must keep apart.
+        samples.load(name, extra_ids=8 * (name == "mistral")).export_saved_model(tmp_path / name)
     command = [sys.executable, "-c", SERVER, json.dumps(GIVEN), *names]
     output = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
     for name, (ids, decoded) in zip(names, json.loads(output), strict=True):
