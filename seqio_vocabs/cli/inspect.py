@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vocab", metavar="VOCAB", help=flags.VOCAB_HELP)
-    parser.add_argument("text", metavar="TEXT", nargs="?", help="a text to show as tokens")
+    # Not nargs="?", with which argparse refuses a text that comes after a flag.
+    parser.add_argument("text", metavar="TEXT", help="a text to show as tokens (optional)").required = False
     flags.add_switch(parser, "json", "print JSON")
     flags.add_vocabulary_options(parser)
 

@@ -125,12 +125,9 @@ def _lying_inside(spellings: Collection[str], tokens: Iterable[str]) -> set[str]
 
 
 def _best_whole(forms: list[Form], matchable: set[Form], grower: Grower) -> list[Form]:
-    """The forms of one word that joining would serve badly.
-
-    Without spaces around it, a neighbour can take one of its characters first. And steps between change other texts.
-    """
+    """The forms of one word to match whole from the start."""
     for index, form in enumerate(forms):
-        if form in matchable and (is_unspaced(form.text.lstrip()) or grower.would_need_steps(form)):
+        if form in matchable and grower.joins_badly(form):
             # The bare form comes first. Matched whole, it would cut the form with the space in two.
             return [form for form in forms[index:] if form in matchable]
     return []

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.editing.words import is_unspaced
 from seqio_vocabs.errors import UnsupportedError
 from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, model_of
 from seqio_vocabs.formats.sentencepiece_as_json import USER_DEFINED_SCORE
@@ -42,8 +43,9 @@ class Grower(abc.ABC):
     def can_match_whole(self, form: Form) -> bool:
         return True
 
-    def would_need_steps(self, form: Form) -> bool:
-        return False
+    def joins_badly(self, form: Form) -> bool:
+        """Without spaces around a word, a neighbour can take one of its characters first."""
+        return is_unspaced(form.text.lstrip())
 
     @abc.abstractmethod
     def add_whole(self, form: Form) -> None: ...
@@ -71,10 +73,10 @@ class Grower(abc.ABC):
 class _Merging(Grower):
     """BPE. Each new merge ranks below all before it, so it never keeps one of those from happening."""
 
-    def would_need_steps(self, form: Form) -> bool:
+    def joins_badly(self, form: Form) -> bool:
+        """Steps between change other texts. A character that the model lacks would be a step too."""
         parts = [str(self.spec.tokens[id]) for id in form.old_ids]
-        # A character that the model lacks would be a step too.
-        return len(parts) > 2 or "".join(parts) != form.spelling
+        return super().joins_badly(form) or len(parts) > 2 or "".join(parts) != form.spelling
 
     @abc.abstractmethod
     def _rank(self, left: str, right: str) -> float | None: ...
@@ -109,7 +111,6 @@ class _JsonBPE(_Merging):
         self._ranks = {pair: rank for rank, pair in enumerate(model.merges)}
         self._merges = list(model.merges)
         self._whole: list[AddedToken] = []
-        self._prefixes_start = any(step.settings.get("prepend_scheme") == "first" for step in spec.splitters)
         # Such a tokenizer would put a space after each added token.
         self._prefixes_parts = any(
             step.kind in ("Prepend", "PrefixSpace") or step.settings.get("prepend_scheme") == "always"
@@ -121,12 +122,13 @@ class _JsonBPE(_Merging):
         misread = self._model.byte_level and any(c in BYTE_ALPHABET and not c.isascii() for c in form.text)
         return not self._prefixes_parts and not misread
 
+    def joins_badly(self, form: Form) -> bool:
+        # The space that Metaspace puts before a document comes too late for an added token, but not for a merge.
+        prefixes_start = any(step.settings.get("prepend_scheme") == "first" for step in self.spec.splitters)
+        return super().joins_badly(form) and not (prefixes_start and form.text.startswith(" "))
+
     def add_whole(self, form: Form) -> None:
-        # The space that Metaspace puts before a document comes too late for an added token. There the bare form serves.
-        if self._prefixes_start and form.text.startswith(" ") and form.text[1:] not in self.new_ids:
-            self.add_joined(form)
-        else:
-            self._whole.append(AddedToken(self._add(form.text), form.text, special=False, normalized=True))
+        self._whole.append(AddedToken(self._add(form.text), form.text, special=False, normalized=True))
 
     def _rank(self, left: str, right: str) -> float | None:
         return self._ranks.get((left, right))

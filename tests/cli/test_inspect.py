@@ -6,7 +6,7 @@ from tests import references, samples
 
 
 def test_json(cli):
-    status, output, _ = cli("inspect", samples.path("gpt2"), "Go! 海藻", "--json")
+    status, output, _ = cli("inspect", samples.path("gpt2"), "--json", "Go! 海藻")
     facts = json.loads(output)
     assert status == 0
     assert [facts["ids"]] == references.reference("gpt2").encode(["Go! 海藻"])

@@ -101,6 +101,11 @@ def test_metaspace_bpe(style, tmp_path):
     assert new.decode(new.encode_tf(text)) == text
 
 
+def test_a_piece_that_holds_a_word_matched_whole(tmp_path):
+    new = sv.extend(sv.load(tiny.metaspace_bpe(tmp_path, "first")), ["珊瑚", "▁珊瑚礁"])
+    assert tokens(new, "a 珊瑚礁")[-1] == " 珊瑚礁"
+
+
 def test_steps_between_are_added_and_reported(tmp_path):
     old = sv.load(tiny.byte_level(tmp_path))
     # An added token with this spelling would decode wrongly, so only merges can make it.

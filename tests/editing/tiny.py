@@ -6,8 +6,7 @@ import json
 import seqio_vocabs as sv
 from seqio_vocabs.text import BYTE_ALPHABET
 from tests import texts
-
-BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+from tests.tiny import BYTE_LEVEL
 
 
 @functools.cache
