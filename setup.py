@@ -36,7 +36,7 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "cache": ["apache-beam>=2.70"],
+        "cache": ["apache-beam>=2.70", "cloudpickle"],
         "parquet": ["pyarrow"],
         "testing": ["hypothesis"],
         "dev": [

@@ -14,7 +14,11 @@ from tests import samples
 
 WINDOWS = 3
 WINDOW_SECONDS = float(os.environ.get("WINDOW_SECONDS", "1.5"))
-_CALL = "import importlib, json, sys; m, f, a = json.loads(sys.argv[1]); print(json.dumps(getattr(importlib.import_module(m), f)(*a)))"
+_CALL = """
+import importlib, json, sys
+module, function, arguments = json.loads(sys.argv[1])
+print(json.dumps(getattr(importlib.import_module(module), function)(*arguments)))
+"""
 
 
 def in_process(function, *arguments, packages=(), timeout=1800):

@@ -42,7 +42,7 @@ def start(corpus, folder):
 
 
 def corpus_times(corpus, folder, times):
-    return _run_file("gpt2", folder, (line for _ in range(times) for line in open(corpus, encoding="utf-8")))  # noqa: SIM115
+    return _run_file("gpt2", folder, [Path(corpus).read_text().rstrip() + "\n"] * times)
 
 
 def mixture(corpus, folder, count):

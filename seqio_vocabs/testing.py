@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import hypothesis
@@ -40,7 +40,7 @@ def check_vocabulary(
     twins = [copy.deepcopy(vocabulary), pickle.loads(pickle.dumps(vocabulary))]
     for twin in twins:
         _expect("A copy's equality", [twin == vocabulary, twin != vocabulary], [True, False])
-        if type(vocabulary).__hash__:
+        if isinstance(vocabulary, Hashable):
             _expect("A copy's hash", hash(twin), hash(vocabulary))
     _check_range(vocabulary, [id for id in (vocabulary.pad_id, vocabulary.eos_id, vocabulary.unk_id) if id is not None])
 

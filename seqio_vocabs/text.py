@@ -1,6 +1,10 @@
 """Text and bytes: repair of invalid input, and the alphabet in which byte-level tokens are spelled."""
 
+import itertools
+import operator
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from seqio_vocabs.errors import VocabularyError
 
@@ -24,6 +28,11 @@ def clean(text: str | bytes, max_bytes: int) -> str:
     if isinstance(text, bytes):
         return text.decode(errors="replace")
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """How far two texts, or two rows of ids, begin alike."""
+    return next(itertools.compress(itertools.count(), map(operator.ne, one, other)), min(len(one), len(other)))
 
 
 def too_long(max_bytes: int) -> str:

@@ -1,6 +1,6 @@
 """Registers the Task of the Gin files in SEQIO_VOCABS_GIN_FILES (a comma list), for tools that only import modules.
 
-    SEQIO_VOCABS_GIN_FILES=my.gin seqio_cache_tasks --module_import=seqio_vocabs.tasks.from_gin ...
+SEQIO_VOCABS_GIN_FILES=my.gin seqio_cache_tasks --module_import=seqio_vocabs.tasks.from_gin ...
 """
 
 import os

@@ -81,9 +81,7 @@ class BatchReport:
                 sum(counts[name] for counts in lost)
                 for name in ("truncated_examples", "truncated_tokens", "skipped_records")
             )
-            print(
-                f"\nOf all that was read: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped."
-            )
+            print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped.")
 
 
 def _tokens(vocabulary: Any, ids: list[int], weights: list[int]) -> Iterator[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 import argparse
 import collections
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.documents import read_batches
+from seqio_vocabs.text import shared_length
 
 if TYPE_CHECKING:
     from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
@@ -70,11 +70,12 @@ class _Comparison:
     def _found(self, kind: str, labels: tuple[str, str], one: Sequence[Any], other: Sequence[Any]) -> None:
         self._counts[kind] += 1
         if kind not in self.first:
-            at = len(os.path.commonprefix([one, other]))
+            at = shared_length(one, other)
+            unit = "character" if isinstance(one, str) else "token"
             self.first[kind] = [
                 (
                     "  first",
-                    f"document {self._counts['documents']:,}, {'character' if isinstance(one, str) else 'token'} {at + 1:,}",
+                    f"document {self._counts['documents']:,}, {unit} {at + 1:,}",
                 ),
                 *((f"  {label}", self._around(values, at)) for label, values in zip(labels, (one, other), strict=True)),
             ]

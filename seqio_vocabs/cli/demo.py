@@ -1,6 +1,7 @@
 """Run the whole job, from a text file through Gin to packed batches, with no network."""
 
 import argparse
+import importlib
 import tempfile
 import time
 from pathlib import Path
@@ -24,11 +25,12 @@ def run(args: argparse.Namespace) -> None:
     import seqio
     import tensorflow as tf
 
-    from seqio_vocabs import tasks
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.data.converters import EncDecFeatureConverter
     from seqio_vocabs.data.gin_tasks import macro, register_from_gin
 
+    # In a checkout it lies beside the package, where a type checker doesn't look.
+    tasks = importlib.import_module("seqio_vocabs.tasks")
     with tempfile.TemporaryDirectory() as folder:
         text, data = Path(tasks.DEMO_TEXT).read_bytes(), Path(folder, "train.jsonl")
         data.write_bytes(text * (_MEGABYTES * 10**6 // len(text)))

@@ -10,6 +10,7 @@ def import_tensorflow() -> None:
     # Tokenizing needs no accelerator, and a training run on this host may be using it.
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stderr.flush()
     saved = os.dup(2)
     try:

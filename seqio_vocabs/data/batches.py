@@ -5,7 +5,7 @@ single examples remembers the batches that it came from, for the next of our ste
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import seqio
 import tensorflow as tf
@@ -14,7 +14,7 @@ from seqio_vocabs.rows import Rows
 
 # Each feature, dense or ragged, with the examples along the first axis.
 Batch = dict[str, Any]
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 EXAMPLES_PER_BATCH = 512
 _BATCHES = "_seqio_vocabs_batches"
@@ -44,7 +44,7 @@ def to_examples(batches: Dataset) -> Dataset:
 
 
 def resumable(batches: Dataset) -> Dataset:
-    """Lets an iterator be saved. TensorFlow takes SentencePiece's kernel and our counters for state that it must keep."""
+    """Lets an iterator be saved. TensorFlow takes kernels, remembered words and counters for state to keep."""
     options = tf.data.Options()
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     return batches.with_options(options)

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import json
-import os
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from seqio_vocabs.errors import DataError
 from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.once import once
 from seqio_vocabs.spec import AddedToken, SentencePiece, Spec
-from seqio_vocabs.text import clean
+from seqio_vocabs.text import clean, shared_length
 
 CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
 CHATML = (
@@ -110,7 +109,7 @@ class ChatEncoder:
         flat, lengths = self._engine.encode([text, *(text[:offset] for offset in offsets)], parse_special_tokens=True)
         ids, *beginnings = np.split(flat, np.cumsum(lengths))[:-1]
         # tokenizers 1.0 has no offsets, so a place in the ids is where the text up to it stops sharing them.
-        bounds = [_shared_length(ids, beginning) for beginning in beginnings]
+        bounds = [shared_length(ids.tolist(), beginning.tolist()) for beginning in beginnings]
         mask = np.zeros(len(ids), np.int32)
         for start, end in zip(bounds[::2], bounds[1::2], strict=True):
             mask[start:end] = 1
@@ -123,8 +122,8 @@ class ChatEncoder:
         before, found, after = other.partition(marker)
         if not found:
             return 0, 0
-        start = len(os.path.commonprefix([before, text]))
-        end = max(start, len(text) - len(os.path.commonprefix([after[::-1], text[::-1]])))
+        start = shared_length(before, text)
+        end = max(start, len(text) - shared_length(after[::-1], text[::-1]))
         closing = self._end_of_turn.match(text, end)
         return start, closing.end() if closing else end
 
@@ -150,11 +149,6 @@ class ChatEncoder:
             ) from None
         text = self._renamed(text, self._aliases.__getitem__)
         return re.sub(f"{self._secret}x([0-9a-f]+)x", lambda found: bytes.fromhex(found[1]).decode(), text)
-
-
-def _shared_length(ids: np.ndarray, other: np.ndarray) -> int:
-    length = min(len(ids), len(other))
-    return int(np.argmax(np.append(ids[:length] != other[:length], True)))
 
 
 shared_encoder = once(ChatEncoder)

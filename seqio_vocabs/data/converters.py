@@ -91,7 +91,7 @@ class _Converter(seqio.FeatureConverter):
         batches = to_batches(dataset)
         if self.pack:
             packed = pack(batches.map(plain(prepare)), rooms)
-            return map_batches(packed, lambda *rows: self._model_features(*rows, rooms)).unbatch()
+            return map_batches(packed, lambda examples, bounds: self._model_features(examples, bounds, rooms)).unbatch()
         rows, count = map_batches(batches, unpacked).unbatch(), dataset.cardinality()
         # T5X's evaluation asks for the length.
         return rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows

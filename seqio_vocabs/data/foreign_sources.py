@@ -1,6 +1,7 @@
 """Takes the records of any `seqio.DataSource` as if they came from our files."""
 
 import functools
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -65,7 +66,7 @@ def _as_json(roles: np.ndarray, contents: np.ndarray, splits: np.ndarray) -> np.
     messages = [
         {"role": r.decode(), "content": c.decode(errors="replace")} for r, c in zip(roles, contents, strict=True)
     ]
-    return np.array([json.dumps(messages[a:b]).encode() for a, b in zip(splits, splits[1:], strict=False)], object)
+    return np.array([json.dumps(messages[a:b]).encode() for a, b in itertools.pairwise(splits)], object)
 
 
 def describe(value: Any, depth: int = 6) -> Any:

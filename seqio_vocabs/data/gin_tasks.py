@@ -1,6 +1,7 @@
 """Registers the Task of a training run's Gin files, without the trainer."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,9 @@ def register_from_gin(files: Sequence[str], bindings: Sequence[str], search_path
     except Error:
         raise
     except (ValueError, SyntaxError, TypeError, ImportError, NameError, RuntimeError, AttributeError) as error:
-        raise DataError(f"The Gin settings are wrong: {explain(error) if error.args else error!r}") from None
+        if unset := re.search(r"(?s)macro\(\) missing.*? in scope '(\w+)'", str(error)):
+            raise DataError(f"The Gin files use %{unset[1]} and don't set it. Add a line {unset[1]} = ...") from None
+        raise DataError(f"The Gin settings are wrong: {explain(error)}") from None
 
 
 def macro(name: str) -> Any:

@@ -181,7 +181,7 @@ class TextToText(Objective):
     def _features(self, vocabulary: TokenizerVocabulary) -> Features:
         features = _ended_features(vocabulary, inputs=self.inputs_eos, targets=True)
         for name, parts in self._templates().items():
-            lists = {field for _, field in parts} & set(self.ragged or ())
+            lists = {field for _, field in parts if field} & set(self.ragged or ())
             if len(lists) > 1:
                 raise DataError(f"The template of the {name} has several lists, {sorted(lists)}. Keep one.")
             features[name] = dataclasses.replace(features[name], rank=1 + len(lists))
@@ -202,7 +202,7 @@ class TextToText(Objective):
         return tokenize
 
     def _fill(self, parts: list[tuple[str, str | None]], batch: Batch) -> tf.Tensor | tf.RaggedTensor:
-        listed = next((batch[field] for _, field in parts if field in (self.ragged or ())), None)
+        listed = next((batch[field] for _, field in parts if field and field in (self.ragged or ())), None)
         records = tf.range(size_of(batch)) if listed is None else listed.value_rowids()
         pieces = [tf.fill(tf.shape(records), "")]
         for text, field in parts:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import gin
 import seqio
@@ -16,7 +16,7 @@ from seqio_vocabs.data.task import ID_ZERO_MEND, BatchedTask, Recipe
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-DataSource = Mapping[str, Patterns] | seqio.DataSource
+DataSource: TypeAlias = Mapping[str, Patterns] | seqio.DataSource
 
 # UL2's denoisers (Tay et al., 2022, table 1): regular, extreme and sequential, each after its mode's prompt.
 _UL2_SPANS = (

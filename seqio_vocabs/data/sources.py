@@ -128,9 +128,8 @@ class FileSource(seqio.DataSource):
                 yield extract(parse(), self.reading.fields)
             except BadRecord as error:
                 if not self.skip_bad_records:
-                    raise DataError(
-                        f"{readers.describe_place(part, place)}: {error} To leave such records out, set skip_bad_records."
-                    ) from None
+                    where = readers.describe_place(part, place)
+                    raise DataError(f"{where}: {error} To leave such records out, set skip_bad_records.") from None
                 if len(self.skipped) < _LOGGED_SKIPS and (part.path, place) not in self.skipped:
                     logging.warning("Skipped %s: %s", readers.describe_place(part, place), error)
                 self.skipped.add((part.path, place))
@@ -208,17 +207,25 @@ class _BlockReader:
         with self._lock:
             blocks = self._open.pop((piece, index), None)
         blocks = blocks or itertools.islice(self._blocks(piece), index, None)
-        block = next(blocks, None)
+        try:
+            block = next(blocks, None)
+        except DataError:
+            # tf.data fills a batch before it reports an error, so the piece must end here and not fail again and again.
+            self._keep_open(piece, index + 1, iter(()))
+            raise
         if block:
-            with self._lock:
-                self._open[piece, index + 1] = blocks
-                if len(self._open) > 4 * _OPEN_PARTS:  # Left by iterators that were dropped.
-                    del self._open[next(iter(self._open))]
+            self._keep_open(piece, index + 1, blocks)
         columns = []
         for values, kind in zip(block or itertools.repeat(()), self._fields.values(), strict=False):
             columns.append(np.array(list(itertools.chain(*values)) if kind == "texts" else values, object))
             columns += [np.array(list(map(len, values)), np.int64)] if kind == "texts" else []
         return columns
+
+    def _keep_open(self, piece: int, index: int, blocks: Iterator[Block]) -> None:
+        with self._lock:
+            self._open[piece, index] = blocks
+            if len(self._open) > 4 * _OPEN_PARTS:  # Left by iterators that were dropped.
+                del self._open[next(iter(self._open))]
 
     def _blocks(self, piece: int) -> Iterator[Block]:
         index = bisect.bisect_right(self._first_pieces, piece) - 1

@@ -130,7 +130,7 @@ def _main_file(folder: str, source: str, preferred: tuple[str, ...]) -> str:
         saved_name = parse_json(_read_bytes(layout_file), layout_file).get("file")
         if saved_name not in names:
             raise VocabularyError(f"{source} lacks {saved_name}, which its {LAYOUT_FILE} names. Copy the whole folder.")
-        return os.path.join(folder, saved_name)
+        return os.path.join(folder, str(saved_name))
     for wanted in preferred + MAIN_FILES:
         found = [name for name in names if name == wanted or (wanted[0] == "*" and name.endswith(wanted[1:]))]
         if len(found) > 1:
@@ -167,8 +167,9 @@ def _download(source: str) -> str:
     import huggingface_hub  # Slow to import, and most runs read local files.
 
     try:
+        wanted = [*MAIN_FILES, *CONFIG_FILES, "merges.txt"]
         return huggingface_hub.snapshot_download(
-            name[1], revision=name[2], allow_patterns=[*MAIN_FILES, *CONFIG_FILES, "merges.txt"], ignore_patterns="*/*"
+            name[1], revision=name[2], allow_patterns=wanted, ignore_patterns="*/*"
         )
     except Exception as error:  # The hub's client raises its HTTP library's errors, which differ by version.
         reason = str(error).strip().partition("\n")[0]

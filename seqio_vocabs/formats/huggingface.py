@@ -75,7 +75,7 @@ def _added_tokens(entries: list[Json], vocab: Mapping[str, int], tokens: list[st
     # tokenizers 1.0 saves placeholder ids for tokens added since loading, and numbers them when it compiles.
     if len(set(new.values())) < len(new) or any(0 <= id < len(tokens) and tokens[id] for id in new.values()):
         new = {content: len(tokens) + index for index, content in enumerate(new)}
-    return [read_added_token(new.get(e["content"], vocab.get(e["content"])), e) for e in entries]
+    return [read_added_token(new[e["content"]] if e["content"] in new else vocab[e["content"]], e) for e in entries]
 
 
 def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiece | WordLevel:
@@ -106,9 +106,11 @@ def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiec
             end_of_word_suffix=model.get("end_of_word_suffix") or "",
         )
     if kind == "WordPiece":
-        return WordPiece(vocab, unk_token, model["continuing_subword_prefix"], int(model["max_input_chars_per_word"]))
+        return WordPiece(
+            vocab, model["unk_token"], model["continuing_subword_prefix"], int(model["max_input_chars_per_word"])
+        )
     if kind == "WordLevel":
-        return WordLevel(vocab, unk_token)
+        return WordLevel(vocab, model["unk_token"])
     raise UnsupportedError(f"{path} has a model of unknown type {kind!r}. Wrap its library in PythonVocabulary.")
 
 

@@ -49,18 +49,10 @@ def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template
         )
     module = tf.Module()
     module.resources = resources.used_by(*signatures.values())
-    _name_apart(module.resources)
     for name, function in signatures.items():
         setattr(module, name, function)
     with publishing(folder) as staging:
         tf.saved_model.save(module, staging, signatures)
-
-
-def _name_apart(used: Sequence[Any]) -> None:
-    """Loading shares a SentencePiece kernel by its op's name, so of two with the default name one would run as both."""
-    for index, resource in enumerate(used):
-        if hasattr(resource, "_model"):
-            resource._name = f"sentencepiece_{index}"
 
 
 def _trace(function: Callable[..., Outputs], *inputs: tf.TensorSpec) -> Any:

@@ -98,11 +98,11 @@ class TokenizerVocabulary(Vocabulary):
         return {name: value for name, value in vars(self).items() if name != "_runner"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -259,6 +259,8 @@ class TokenizerVocabulary(Vocabulary):
 
         With `template`, `encode` adds the tokens of the file's template, such as `[CLS]` and `[SEP]`.
         """
+        if refusal := self._runner.refusal:
+            raise UnsupportedError(f"{self._name}: a SavedModel needs the graph engine, which can't run {refusal}.")
         twin = self._on_engine("graph")
         # A model that is handed on holds no state, and nothing of any text.
         twin._remembers_words = False

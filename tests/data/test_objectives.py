@@ -108,7 +108,7 @@ def test_text_to_text_templates_truncation_and_evaluation(tmp_path):
     assert task.counts() == {"skipped_records": 0, "truncated_examples": 1, "truncated_tokens": len(long) - 20}
 
     evaluator = seqio.Evaluator("t", sv.EncDecFeatureConverter(pack=False), "train")
-    predictions = list(enumerate(ids_of(["high", "ebb"])))
+    predictions = [(index, [*ids, *[0] * 9][:9]) for index, ids in enumerate(ids_of(["high", "ebb"]))]
     metrics, _ = evaluator.evaluate(compute_metrics=True, predict_fn=lambda *_, **__: predictions)
     assert metrics.result()["t"] == {"exact_match": 50}
 

@@ -144,6 +144,15 @@ def test_bad_line_deep_in_a_shard_has_its_number(tmp_path, small_blocks):
         read(path, seqio.ShardInfo(1, 2))
 
 
+def test_bad_line_is_read_once_however_large_the_batch(tmp_path, monkeypatch):
+    places = []
+    monkeypatch.setattr(readers, "describe_place", lambda part, place: places.append(place) or "here")
+    task = sv.add_task("t", {"train": texts.write_jsonl(tmp_path / "a.jsonl", ["a", {}])}, demo(), "lm")
+    with pytest.raises(tf.errors.OpError, match="here: no field"):
+        list(task.get_dataset({"targets": 8}).batch(4))
+    assert len(places) == 1
+
+
 def test_pattern_without_a_file(tmp_path):
     with pytest.raises(sv.DataError, match=r"No file matches .*\*\.jsonl"):
         read(tmp_path / "*.jsonl")

@@ -84,6 +84,10 @@ CASES = {
             added("TITLE", normalized=True, special=False),
         ],
     },
+    "many added tokens": lambda: {
+        "added_tokens": [added(text, special=False) for text in ("e p", "e pa", "\n\n", "海", "海藻", "?", "'s ")]
+        + [added(chr(0x5000 + number) + "a", special=bool(number % 2)) for number in range(900)]
+    },
     "whitespace": lambda: _words({"type": "Whitespace"}),
     "punctuation and digits": lambda: _words(
         {"type": "WhitespaceSplit"},

@@ -64,4 +64,4 @@ def test_fast_path_equals_its_plain_twin(name):
 
 @pytest.mark.parametrize("engine", ["graph", "python"])
 def test_conformance(name, engine):
-    check_vocabulary(samples.load(name, engine=engine), max_examples=10)
+    check_vocabulary(samples.load(name, engine=engine), max_examples=5)

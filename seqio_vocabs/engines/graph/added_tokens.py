@@ -1,15 +1,20 @@
 """Cuts texts at their added tokens, and puts the tokens back between what the later stages make of the rest."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import tensorflow as tf
 
 from seqio_vocabs.engines.graph.normalizers import LEADING_SPACE, TRAILING_SPACE
-from seqio_vocabs.engines.graph.resources import constant, table
+from seqio_vocabs.engines.graph.resources import constant, sentencepiece_kernel, table
 from seqio_vocabs.engines.graph.strings import MARK, escape, join_rows
 from seqio_vocabs.engines.plan import reference
+from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec
 from seqio_vocabs.rows import Rows, following, positions, previous, take
 from seqio_vocabs.spec import AddedToken
+
+# With more different beginnings of tokens, RE2 has no memory for its DFA, and is up to a hundred times slower.
+_MAX_BEGINNINGS = 800
 
 # Takes texts, and for each whether it begins its document.
 Stage = Callable[[tf.Tensor, tf.Tensor], Rows]
@@ -20,6 +25,21 @@ def any_of(texts: Mapping[str, object] | list[str]) -> str:
     return "|".join(map(escape, sorted(texts, reverse=True)))
 
 
+def is_too_many(texts: Iterable[str]) -> bool:
+    """Whether `any_of(texts)` would be slow."""
+    return len({text[:4] for text in texts}) > _MAX_BEGINNINGS
+
+
+def _trie_of(texts: Iterable[str]) -> Any:
+    """A kernel that cuts a text into `texts`, leftmost and longest, and the runs between them."""
+    proto = ModelProto(trainer_spec={"model_type": TrainerSpec.CHAR})
+    proto.normalizer_spec.add_dummy_prefix = proto.normalizer_spec.remove_extra_whitespaces = False
+    proto.normalizer_spec.escape_whitespaces = False
+    proto.pieces.add(piece="?" * (max(map(len, texts)) + 1), type=Piece.UNKNOWN)
+    proto.pieces.extend(Piece(piece=text, type=Piece.USER_DEFINED) for text in texts)
+    return sentencepiece_kernel(proto, tf.string)
+
+
 class AddedTokens:
     def __init__(self, tokens: Mapping[str, AddedToken], parse_special_tokens: bool) -> None:
         """`tokens` goes by the text to look for."""
@@ -28,6 +48,7 @@ class AddedTokens:
         self._idle = all(token.special and not parse_special_tokens for token in self._tokens)
         if not self._idle:
             self._pattern = any_of(tokens)
+            self._trie = _trie_of(tokens) if is_too_many(tokens) else None
             # Index 0 stands for the end of a text.
             self._index = table({text: index for index, text in enumerate(tokens, 1)}, default=0)
             self._ids = constant([-1, *(token.id for token in self._tokens)])
@@ -38,7 +59,7 @@ class AddedTokens:
             return inner
 
         def stage(strings: tf.Tensor, begins: tf.Tensor) -> Rows:
-            marked = tf.strings.regex_replace(strings, self._pattern, MARK + rb"\0" + MARK)
+            marked = self._mark(strings)
             found = tf.reduce_any(tf.strings.length(marked) > tf.strings.length(strings))
             # Each gap is followed by a token or by the end of its text.
             gaps, index = tf.cond(found, lambda: self._cut(marked), lambda: (strings, tf.zeros_like(begins, tf.int32)))
@@ -55,6 +76,13 @@ class AddedTokens:
             return tf.cond(found, with_tokens, lambda: between)
 
         return stage
+
+    def _mark(self, strings: tf.Tensor) -> tf.Tensor:
+        if self._trie is None:
+            return tf.strings.regex_replace(strings, self._pattern, MARK + rb"\0" + MARK)
+        parts = Rows.of(self._trie.tokenize(strings))
+        marked = tf.where(self._index.lookup(parts.values) > 0, MARK + parts.values + MARK, parts.values)
+        return join_rows(Rows(marked, parts.splits))
 
     def _has(self, flag: str) -> bool:
         return any(getattr(token, flag) for token in self._tokens)

@@ -39,8 +39,10 @@ def mutable_table(default: list[int]) -> Any:
 
 
 def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.SentencepieceTokenizer:
+    # A loaded SavedModel shares kernels by name, so of two with the default name one would run as both.
+    name = f"sentencepiece_{len(_RESOURCES)}"
     with tf.init_scope():
-        kernel = tf_text.SentencepieceTokenizer(serialize_quietly(proto), out_type=out_type)
+        kernel = tf_text.SentencepieceTokenizer(serialize_quietly(proto), out_type=out_type, name=name)
     _RESOURCES.append(kernel._model_resource)
     return kernel
 

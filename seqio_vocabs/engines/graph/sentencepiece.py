@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from seqio_vocabs.engines.graph.added_tokens import any_of
+from seqio_vocabs.engines.graph.added_tokens import any_of, is_too_many
 from seqio_vocabs.engines.graph.bpe import BPEGraph
 from seqio_vocabs.engines.graph.decoder import Decoder
 from seqio_vocabs.engines.graph.memo import Memo
@@ -36,12 +36,12 @@ class SentencePieceGraph:
 
     def encode(self, strings: tf.Tensor, parse_special_tokens: bool, remember: bool = True) -> Rows:
         bpe, memo = self._bpe, self._memo if remember else None
-        if bpe is None:
+        whole_pieces = self._kernel(parse_special_tokens)[2]
+        if bpe is None or is_too_many(whole_pieces):
             return self.encode_plainly(strings, parse_special_tokens)
         spaced = replace(strings, SPACE_MARK, " ")
         if self._model.proto.normalizer_spec.add_dummy_prefix:
             spaced = prepend(" ", spaced)
-        whole_pieces = self._kernel(parse_special_tokens)[2]
         if not whole_pieces:
             return bpe.merge(spaced, memo)
         return either(

@@ -56,7 +56,7 @@ def plan_decoding(spec: Spec) -> Surfaces:
         first, later = _per_token(steps.pop(0), first, later)
 
     kind = steps.pop(0).kind if steps and steps[0].kind in ("ByteLevel", "ByteFallback") else None
-    convert = {"ByteLevel": _byte_level, "ByteFallback": _byte_fallback, None: str.encode}[kind]
+    convert = {"ByteLevel": _byte_level, "ByteFallback": _byte_fallback}.get(kind or "", lambda token: token.encode())
     surfaces_later = list(map(convert, later))
     if spec.library == "tiktoken":
         for token in spec.added:

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class PythonEngine(abc.ABC):
 
 def flatten(rows: Sequence[Sequence[int]] | Sequence[np.ndarray], ids: np.ndarray | None = None) -> Encoded:
     """Joins a library's rows, turning its own numbering into `ids`."""
-    filled = list(filter(len, rows))
+    filled: list[Any] = list(filter(len, rows))
     flat = np.concatenate(filled) if filled else np.zeros(0, np.int32)
     return (flat.astype(np.int32) if ids is None else ids.take(flat)), np.fromiter(map(len, rows), np.int32, len(rows))
 

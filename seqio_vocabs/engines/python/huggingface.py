@@ -56,7 +56,8 @@ class HuggingFaceEngine(PythonEngine):
             tokenizer = library.Tokenizer(document, parse_special_tokens)
         known = {token: id for id, token in enumerate(self.spec.tokens)}
         ids = {index: known.get(token, 0) for index, token in enumerate(spellings)}
-        ids |= {tokenizer.native.token_to_id(token.content): token.id for token in self.spec.added}
+        added_ids = tokenizer.added_ids()
+        ids |= {added_ids[token.content]: token.id for token in self.spec.added}
         return tokenizer, np.array([ids.get(index, 0) for index in range(max(ids) + 1)], np.int32)
 
 

@@ -19,6 +19,11 @@ class Tokenizer:
             loaded.encode_special_tokens = self._as_text
         self.native = loaded.compile() if COMPILES else loaded
 
+    def added_ids(self) -> dict[str, int]:
+        """By their own spelling, under which 1.0's `token_to_id` doesn't know the normalized ones."""
+        tokens = self.native.added_tokens if COMPILES else self.native.get_added_tokens_decoder()
+        return {token.content: id for id, token in tokens.items()}
+
     def encode(self, texts: Sequence[str]) -> list[Any]:
         if not COMPILES:
             return [encoding.ids for encoding in self.native.encode_batch_fast(texts, add_special_tokens=False)]
