@@ -27,7 +27,7 @@ lint: $(VENV)/.dev
 constraints:
 	$(PYTHON) -m venv --clear $(VENV)
 	$(INSTALL) -e '.[dev]'
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude seqio-vocabs > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -20,7 +20,7 @@ _LENGTHS = {"targets": 1024}
 
 
 def _load(name):
-    return samples.load(name, t5_start_tokens=True)
+    return samples.load(name, t5_start_tokens=True, eos_token="[SEP]" if name == "bert" else None)
 
 
 def _count_tokens(name):

@@ -4,7 +4,10 @@ They run on a small text and vocabulary that come with the package, so they need
 seqio_vocabs_demo_lm, _span_corruption, _prefix_lm, _text_to_text and _chat, and the Mixture seqio_vocabs_demo_ul2.
 """
 
+import functools
 from pathlib import Path
+
+import gin
 
 import seqio_vocabs as sv
 
@@ -12,7 +15,7 @@ _DATA = Path(__file__).with_name("data")
 DEMO_TEXT = str(_DATA / "text.jsonl")
 DEMO_TOKENIZER = str(_DATA / "tokenizer.model")
 
-# Gin's bindings would fill in an option left out, so each one that configs/ binds is spelled here.
+# Gin's bindings would fill in an option left out, so the usual ones are spelled in this file.
 DEMO_VOCABULARY = sv.SentencePieceVocabulary(
     DEMO_TOKENIZER,
     extra_ids=100,
@@ -22,18 +25,23 @@ DEMO_VOCABULARY = sv.SentencePieceVocabulary(
 )
 
 
+gin.constant("seqio_vocabs.DEMO_VOCABULARY", DEMO_VOCABULARY)
+
+
 def _splits(name: str) -> dict[str, Path]:
     return dict.fromkeys(("train", "validation", "test"), _DATA / name)
 
 
 def register() -> None:
     """Registers the Tasks again, after a registry was reset."""
+    texts, questions = _splits("text.jsonl"), _splits("questions.jsonl")
+    add_task = functools.partial(sv.add_task, vocabulary=DEMO_VOCABULARY, format="jsonl")
     for objective in "lm", "span_corruption", "prefix_lm":
-        sv.add_task(f"seqio_vocabs_demo_{objective}", _splits("text.jsonl"), DEMO_VOCABULARY, objective)
-    questions = sv.TextToText(inputs="question: {question}", targets="{answer}")
-    sv.add_task("seqio_vocabs_demo_text_to_text", _splits("questions.jsonl"), DEMO_VOCABULARY, questions)
-    sv.add_task("seqio_vocabs_demo_chat", _splits("questions.jsonl"), DEMO_VOCABULARY, sv.Chat(template="chatml"))
-    sv.add_ul2_mixture("seqio_vocabs_demo_ul2", _splits("text.jsonl"), DEMO_VOCABULARY)
+        add_task(f"seqio_vocabs_demo_{objective}", texts, objective=objective, field="text")
+    answering = sv.TextToText(inputs="question: {question}", targets="{answer}")
+    add_task("seqio_vocabs_demo_text_to_text", questions, objective=answering, field=None)
+    add_task("seqio_vocabs_demo_chat", questions, objective=sv.Chat(template="chatml"), field="messages")
+    sv.add_ul2_mixture("seqio_vocabs_demo_ul2", texts, DEMO_VOCABULARY, format="jsonl", field="text")
 
 
 register()

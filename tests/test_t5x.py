@@ -49,7 +49,7 @@ MODELS = {
         {"inputs": 32, "targets": 16},
     ),
     "decoder_only": (
-        "include 't5x/examples/decoder_only/models/base.gin'",
+        "include '{root}/t5x/examples/decoder_only/models/base.gin'",
         TINY.format(folder="decoder_only", config="TransformerConfig") + "  num_layers = 1\n",
         "qwen",
         "lm",
@@ -77,12 +77,11 @@ def test_train_resume_infer_and_evaluate(tmp_path, model):
         macros = {"TASK_NAME": "mine", "DATA": data, "DROPOUT_RATE": 0.0, "BATCH_SIZE": 4} | macros
         lines = [*(f"include 'seqio_vocabs/configs/{name}.gin'" for name in ours), tokenizer]
         lines += [f"{name} = {value!r}" for name, value in macros.items()]
-        files = []
-        for index, text in enumerate([include, tiny, run_config, "\n".join(lines)]):
+        files, root = [], Path(importlib.util.find_spec("t5x").origin).parents[1]
+        for index, text in enumerate([include.format(root=root), tiny, run_config, "\n".join(lines)]):
             (tmp_path / f"{index}.gin").write_text(text)
             files.append(f"--gin_file={index}.gin")
-        root = Path(importlib.util.find_spec("t5x").origin).parents[1]
-        run_python("-m", f"t5x.{script}", *files, f"--gin_search_paths={root}", cwd=tmp_path)
+        run_python("-m", f"t5x.{script}", *files, cwd=tmp_path)
 
     def train(folder, steps):
         settings = {"MODEL_DIR": str(tmp_path / folder), "TRAIN_STEPS": steps, "TASK_FEATURE_LENGTHS": lengths}

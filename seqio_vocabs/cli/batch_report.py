@@ -10,7 +10,7 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.cli import terminal
-from seqio_vocabs.data.converters import EncDecFeatureConverter, LMFeatureConverter
+from seqio_vocabs.data.converters import DecoderFeatureConverter, EncDecFeatureConverter
 from seqio_vocabs.data.task import BatchedTask
 from seqio_vocabs.errors import DataError
 
@@ -28,6 +28,7 @@ class BatchReport:
         split: str,
         limit: int,
         pack: bool,
+        decoder_only: bool,
         **options: Any,
     ) -> None:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
@@ -37,7 +38,7 @@ class BatchReport:
         self._vocabularies = {
             side: task.output_features[name].vocabulary
             for side, name in (("encoder", "inputs"), ("decoder", "targets"))
-            if name in lengths
+            if name in lengths and not (decoder_only and side == "encoder")
         }
         examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
         sizes = examples.map(lambda example: {name: tf.size(example[name]) for name in lengths})
@@ -45,7 +46,7 @@ class BatchReport:
         if not batches:
             raise DataError(f"{task.name} gives no example for the split {split!r}. Check its data.")
         self._sizes = batches[0]
-        converter = EncDecFeatureConverter if "inputs" in lengths else LMFeatureConverter
+        converter = EncDecFeatureConverter if "encoder" in self._vocabularies else DecoderFeatureConverter
         self._rows = converter(pack=pack, pad_id=-1)(examples, lengths)
 
     def print_batches(self, count: int, batch_size: int) -> None:
@@ -65,8 +66,10 @@ class BatchReport:
         count = len(self._sizes["targets"])
         rows = int(self._rows.reduce(0, lambda total, _: total + 1))
         print(f"{'The first' if count == self._limit else 'All'} {count:,} examples fill {rows:,} rows.")
-        for name, length in self._lengths.items():
-            sizes = self._sizes[name]
+        features = {name: (self._sizes[name], length) for name, length in self._lengths.items()}
+        if len(features) > len(self._vocabularies):
+            features = {"inputs and targets": (sum(self._sizes.values()), sum(self._lengths.values()))}
+        for name, (sizes, length) in features.items():
             padding = 1 - sizes.sum() / (rows * length)
             print(f"\n{name}: {sizes.mean():.1f} tokens on average; {padding:.1%} of each row of {length} is padding")
             step = -(-length // _BINS)
@@ -75,12 +78,11 @@ class BatchReport:
                 (f"  up to {min((bin + 1) * step, length)}", n, "#" * -(-n * _BAR_WIDTH // max(counts)))
                 for bin, n in enumerate(counts)
             )
-        lost = [task.counts() for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
-        if lost:
-            examples, tokens, skipped = (
-                sum(counts[name] for counts in lost)
-                for name in ("truncated_examples", "truncated_tokens", "skipped_records")
-            )
+        tasks = [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
+        if tasks:
+            examples, tokens = (sum(task.counts()[f"truncated_{x}"] for task in tasks) for x in ("examples", "tokens"))
+            # The Tasks of a Mixture may read the same files.
+            skipped = len({place for task in tasks for place in getattr(task.source, "skipped", ())})
             print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped.")
 
 

@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
         print(f"This Gin config registers a Task:\n\n{config}")
         name = register_from_gin([], config.splitlines(), [])
         task = seqio.get_mixture_or_task(name)
-        BatchReport(task, macro("TASK_FEATURE_LENGTHS"), "train", 2, True, shuffle=False, seed=0).print_batches(1, 2)
+        BatchReport(task, macro("TASK_FEATURE_LENGTHS"), "train", 2, True, False, shuffle=False, seed=0).print_batches(
+            1, 2
+        )
 
         batches = seqio.get_dataset(name, {"inputs": 512, "targets": 114}, EncDecFeatureConverter(), shuffle=True)
         start = time.perf_counter()

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     flags.add_switch(parser, "shuffle", "shuffle, as in training")
     flags.add_switch(parser, "pack", "pack several examples into a row (the default)")
+    flags.add_switch(parser, "decoder_only", "put the inputs before the targets, in one sequence")
     flags.add_list(parser, "cache_dirs", "read the Task's cache, which lies in one of these")
     group = parser.add_argument_group("the Task made from --vocab and --data")
     group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
@@ -55,11 +56,13 @@ def run(args: argparse.Namespace) -> None:
     task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
     if args.split not in task.splits:
         raise DataError(f"{task.name} has no split {args.split!r}. Pass one of {', '.join(task.splits)} as --split.")
-    lengths = args.lengths or macro("TASK_FEATURE_LENGTHS") or {}
+    lengths = (macro("TASK_FEATURE_LENGTHS") or {}) | (args.lengths or {})
     lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in task.output_features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
     options = {"use_cached": bool(args.cache_dirs), "shuffle": bool(args.shuffle), "seed": args.seed}
-    report = BatchReport(task, lengths, args.split, args.examples, args.pack is not False, **options)
+    report = BatchReport(
+        task, lengths, args.split, args.examples, args.pack is not False, bool(args.decoder_only), **options
+    )
     report.print_batches(args.batches, args.batch_size)
     report.print_statistics()
 

@@ -26,6 +26,11 @@ def plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def map_batches(batches: Dataset, function: Callable[..., Any]) -> Dataset:
+    """For cheap steps. Left to itself, tf.data would give each one threads and a buffer of several batches."""
+    return batches.map(plain(function), synchronous=True)
+
+
+def map_in_parallel(batches: Dataset, function: Callable[..., Any]) -> Dataset:
     return batches.map(plain(function), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
 
 
@@ -38,7 +43,7 @@ def to_examples(batches: Dataset) -> Dataset:
     examples = batches.unbatch()
     if any(isinstance(spec, tf.RaggedTensorSpec) for spec in examples.element_spec.values()):
         # A row of a ragged matrix arrives as a tensor but is declared ragged until it has passed a function.
-        examples = examples.map(plain(dict))
+        examples = map_batches(examples, dict)
     setattr(examples, _BATCHES, batches)
     return examples
 
@@ -60,7 +65,9 @@ def size_of(batch: Batch) -> tf.Tensor:
 
 
 def merge_batches(batches: Dataset, count: int) -> Dataset:
-    return batches.ragged_batch(count).map(plain(lambda batch: {name: x.merge_dims(0, 1) for name, x in batch.items()}))
+    return map_batches(
+        batches.ragged_batch(count), lambda batch: {name: x.merge_dims(0, 1) for name, x in batch.items()}
+    )
 
 
 def with_carry(batches: Dataset, cut: Callable[[dict[str, Rows], tf.Tensor], tuple[Any, dict[str, Rows]]]) -> Dataset:
@@ -75,7 +82,7 @@ def with_carry(batches: Dataset, cut: Callable[[dict[str, Rows], tf.Tensor], tup
         result, left = cut({name: left[name].then(batch[name]) for name in batch}, is_last)
         return tf.nest.map_structure(lambda vector: tf.reshape(vector, [-1]), left), result
 
-    marked = batches.map(plain(lambda batch: (batch, False))).concatenate(Dataset.from_tensors((nothing, True)))
+    marked = map_batches(batches, lambda batch: (batch, False)).concatenate(Dataset.from_tensors((nothing, True)))
     return marked.scan(nothing, plain(step))
 
 

@@ -7,7 +7,7 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs import storage
-from seqio_vocabs.data.batches import EXAMPLES_PER_BATCH, Batch, Dataset, map_batches, plain
+from seqio_vocabs.data.batches import EXAMPLES_PER_BATCH, Batch, Dataset, map_in_parallel, plain
 from seqio_vocabs.data.manifest import COMPLETED, Manifest, Shard
 from seqio_vocabs.errors import CacheError
 
@@ -90,7 +90,7 @@ def read_batches(
         parsed = tf.io.parse_example(serialized, features)
         return {name: tf.cast(value, info["features"][name]["dtype"]) for name, value in parsed.items()}
 
-    return map_batches(records.batch(2 * EXAMPLES_PER_BATCH), parse)
+    return map_in_parallel(records.batch(2 * EXAMPLES_PER_BATCH), parse)
 
 
 def _filled(folder: str, names: list[str], mend: str) -> list[str]:

@@ -82,6 +82,8 @@ class ChatEncoder:
         self._parse_special_tokens = parse_special_tokens
         self._max_bytes = max_bytes
         self._roles = {f"{role}_token": spec.tokens[id] for role, id in spec.roles._asdict().items() if id is not None}
+        # In T5's layout a BOS at 0 is what the converter starts the decoder with, and as a target it would be padding.
+        self._starts_itself = spec.roles.bos == spec.roles.pad == 0
         self._secret = secrets.token_hex(8)
         control = [id for id in (spec.roles.bos, spec.roles.eos) if id is not None]
         if isinstance(spec.model, SentencePiece):
@@ -113,7 +115,8 @@ class ChatEncoder:
         mask = np.zeros(len(ids), np.int32)
         for start, end in zip(bounds[::2], bounds[1::2], strict=True):
             mask[start:end] = 1
-        return ids, mask
+        first = int(self._starts_itself and ids[:1].tolist() == [0])
+        return ids[first:], mask[first:]
 
     def _span(self, messages: Messages, turn: int, text: str) -> tuple[int, int]:
         """Where a turn lies in `text`, with the token that ends it: what changes when it says something else."""

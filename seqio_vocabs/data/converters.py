@@ -7,7 +7,7 @@ import gin
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, plain, to_batches
+from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, to_batches
 from seqio_vocabs.data.objectives import LOSS_MASK
 from seqio_vocabs.data.packing import Examples, pack
 from seqio_vocabs.data.tokens import slices
@@ -90,7 +90,7 @@ class _Converter(seqio.FeatureConverter):
 
         batches = to_batches(dataset)
         if self.pack:
-            packed = pack(batches.map(plain(prepare)), rooms)
+            packed = pack(map_batches(batches, prepare), rooms)
             return map_batches(packed, lambda examples, bounds: self._model_features(examples, bounds, rooms)).unbatch()
         rows, count = map_batches(batches, unpacked).unbatch(), dataset.cardinality()
         # T5X's evaluation asks for the length.
@@ -109,7 +109,7 @@ class _Converter(seqio.FeatureConverter):
             spec = dataset.element_spec.get(name)
             if spec is None or spec.dtype != tf.int32 or spec.shape.rank != 1:
                 raise DataError(f"{converter} needs {name!r} as int32 of rank 1, and the Task has {spec}. Use another.")
-        return {name: lengths[name] for name in names}
+        return {name: int(lengths[name]) for name in names}
 
     def _fitted(self, name: str, rows: Rows, length: int) -> Rows:
         if not self._apply_length_check:

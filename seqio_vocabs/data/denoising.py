@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from seqio_vocabs.data.batches import Batch, Dataset, Dice, map_randomly, plain, with_carry
+from seqio_vocabs.data.batches import Batch, Dataset, Dice, map_batches, map_randomly, plain, with_carry
 from seqio_vocabs.data.tokens import chunks, length_of, slices
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.rows import Rows, ranges, take
@@ -132,5 +132,5 @@ def split_at_random(
             "targets": slices(rows, pivots, rows.lengths).ragged(),
         }
 
-    pieces = documents.map(plain(lambda batch: chunks(batch["targets"], max(max_inputs, max_targets))[0]))
+    pieces = map_batches(documents, lambda batch: chunks(batch["targets"], max(max_inputs, max_targets))[0])
     return map_randomly(pieces, split, lambda rows: rows.nrows)

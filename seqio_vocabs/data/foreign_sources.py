@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.data.batches import Batch, Dataset, plain, to_batches
+from seqio_vocabs.data.batches import Batch, Dataset, map_batches, to_batches
 from seqio_vocabs.data.records import Fields, Kind, no_field
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.runner import call_python
@@ -31,16 +32,16 @@ def field_batches(records: Dataset, fields: Fields, task_name: str) -> Dataset:
     if not isinstance(spec, Mapping):
         if len(fields) > 1 or not isinstance(spec, tf.TensorSpec):
             raise DataError(f"Task {task_name}: the source gives {spec}, without the fields {list(fields)}. Parse it.")
-        records = records.map(plain(lambda line: dict.fromkeys(fields, line)))
+        records = map_batches(records, lambda line: dict.fromkeys(fields, line))
     elif missing := [name for name in fields if name not in spec]:
         raise DataError(f"Task {task_name}: {no_field(missing[0], spec)}")
     if records.element_spec.keys() != fields.keys():
-        records = records.map(plain(lambda record: {name: record[name] for name in fields}))
+        records = map_batches(records, lambda record: {name: record[name] for name in fields})
 
     def convert(batch: Batch) -> Batch:
         return {name: _as_kind(batch[name], kind, f'Task {task_name}: field "{name}"') for name, kind in fields.items()}
 
-    return to_batches(records).map(plain(convert))
+    return map_batches(to_batches(records), convert)
 
 
 def _as_kind(column: Any, kind: Kind, what: str) -> Any:
@@ -69,25 +70,30 @@ def _as_json(roles: np.ndarray, contents: np.ndarray, splits: np.ndarray) -> np.
     return np.array([json.dumps(messages[a:b]).encode() for a, b in itertools.pairwise(splits)], object)
 
 
-def describe(value: Any, depth: int = 6) -> Any:
+def describe(value: Any, depth: int = 12) -> Any:
     """A value's structure as JSON, for comparing sources and settings that Gin builds anew each time."""
     inner = functools.partial(describe, depth=depth - 1)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, np.ndarray | np.generic | bytes):
         return repr(value.tolist() if hasattr(value, "tolist") else value)
-    if depth and isinstance(value, Mapping):
+    if not depth:
+        return type(value).__name__
+    if isinstance(value, Mapping):
         return {str(key): inner(item) for key, item in value.items()}
-    if depth and isinstance(value, list | tuple):
+    if isinstance(value, list | tuple):
         return list(map(inner, value))
-    if depth and isinstance(value, functools.partial):
+    if isinstance(value, functools.partial):
         return inner([value.func, value.args, value.keywords])
-    if depth and hasattr(value, "__code__"):
+    if isinstance(value, types.CodeType):
+        return inner([value.co_code, value.co_consts, value.co_names])
+    if isinstance(value, types.MethodType):
+        return inner([value.__func__, getattr(value.__self__, "__dict__", value.__self__)])
+    if isinstance(value, types.FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        constants = [constant for constant in value.__code__.co_consts if not hasattr(constant, "co_code")]
-        return [value.__qualname__, *map(inner, (constants, value.__code__.co_names, value.__defaults__, cells))]
+        return [value.__qualname__, *map(inner, (value.__code__, value.__defaults__, cells))]
     if isinstance(value, seqio.TfdsDataSource):  # It fills in its own state as it is used.
         return repr(value)
-    if depth and isinstance(value, seqio.DataSource | tf.dtypes.DType):
+    if isinstance(value, seqio.DataSource | tf.dtypes.DType):
         return [type(value).__name__, inner(getattr(value, "__dict__", None)) or repr(value)]
     return f"{type(value).__name__}@{id(value)}"

@@ -20,7 +20,12 @@ def pack(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
     def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
         filled = positions(tf.add_n([examples[name].lengths for name in lengths]) > 0)
         count = tf.size(filled)
-        splits = {name: tf.concat([tf.gather(r.splits, filled), r.splits[-1:]], 0) for name, r in examples.items()}
+        # A feature that takes no room may have values even for an empty example.
+        examples = {name: rows if name in lengths else rows.pick(filled) for name, rows in examples.items()}
+        splits = {
+            name: tf.concat([tf.gather(rows.splits, filled), rows.splits[-1:]], 0) if name in lengths else rows.splits
+            for name, rows in examples.items()
+        }
         # For each example, the first that wouldn't fit a row that begins with it.
         fitting = [
             tf.searchsorted(splits[name], splits[name] + length, "right") - 1 for name, length in lengths.items()

@@ -9,7 +9,16 @@ import gin
 import seqio
 
 from seqio_vocabs.data import denoising, tokens
-from seqio_vocabs.data.batches import Batch, Dataset, as_rows, map_batches, plain, resumable, to_batches, to_examples
+from seqio_vocabs.data.batches import (
+    Batch,
+    Dataset,
+    as_rows,
+    map_batches,
+    map_in_parallel,
+    resumable,
+    to_batches,
+    to_examples,
+)
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.vocabularies.base import Vocabulary
 
@@ -19,7 +28,7 @@ Lengths = Mapping[str, int] | None
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def tokenize(
-    dataset: Dataset, output_features: Features, copy_pretokenized: bool = False, parse_special_tokens: bool = False
+    dataset: Dataset, output_features: Features, copy_pretokenized: bool = True, parse_special_tokens: bool = False
 ) -> Dataset:
     """Encodes each output feature, and ends every text in EOS where the feature has `add_eos`."""
 
@@ -34,12 +43,12 @@ def tokenize(
                 encoded[f"{name}_pretokenized"] = batch[name]
         return encoded
 
-    return to_examples(resumable(map_batches(to_batches(dataset), encode)))
+    return to_examples(resumable(map_in_parallel(to_batches(dataset), encode)))
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def split_tokens(dataset: Dataset, sequence_length: Lengths, feature: str = "targets") -> Dataset:
-    """Splits a long example into several of at most the feature's length. Other features are repeated."""
+    """Splits a long example into several of at most the feature's length. Its text goes; other features repeat."""
     if not sequence_length:
         return dataset
     length = tokens.length_of(sequence_length, feature)
@@ -78,4 +87,4 @@ def prefix_lm(
 
 
 def _targets(dataset: Dataset) -> Dataset:
-    return to_batches(dataset).map(plain(lambda batch: {"targets": as_rows(batch["targets"])}))
+    return map_batches(to_batches(dataset), lambda batch: {"targets": as_rows(batch["targets"])})

@@ -11,6 +11,7 @@ import math
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -212,6 +213,12 @@ def _table(part: Part, reading: Reading) -> Iterator[Entry]:
                 ) from None
             if not any(cell.strip() for cell in row):
                 continue
+            if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+                warnings.warn(
+                    f"{part.path} has quotes around both tabs and line breaks, which join lines into one record. If "
+                    "its quotes are plain text, pass quoted=False.",
+                    stacklevel=1,
+                )
             if header is None:
                 header = _header(row, delimiter, reading.fields, f"{part.path}, line {line}")
             elif any(row[len(header) :]) or any(name in reading.fields for name in header[len(row) :]):

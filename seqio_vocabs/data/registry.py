@@ -42,6 +42,7 @@ def add_task(
     allow_id_zero: bool = False,
     shuffle_buffer_size: int | None = None,
     cache_name: str | None = None,
+    num_input_examples: Mapping[str, int] | None = None,
 ) -> BatchedTask:
     """Registers and returns a `seqio.Task`. Registering the same Task again returns the first.
 
@@ -57,21 +58,29 @@ def add_task(
         allow_id_zero: Let id 0 be a real token. Only this package's feature converters cope, and T5X doesn't.
         shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
         cache_name: Read and write the cache of this name, so that Tasks with the same tokens can share one.
+        num_input_examples: The records in each split of the files, for `seqio.mixing_rate_num_examples`.
     """
     if not isinstance(vocabulary, TokenizerVocabulary):
-        raise DataError(f"Task {name}: {type(vocabulary).__name__} isn't a tokenizer of seqio_vocabs. Use load().")
+        raise DataError(
+            f"Task {name}: add_task takes a vocabulary from load() or a PythonVocabulary, not a "
+            f"{type(vocabulary).__name__}. For that, write a seqio.Task with seqio_vocabs.preprocessors."
+        )
     objective = _chosen(objective, field)
-    file_options = (format, delimiter, quoted, skip_bad_records)
+    file_options = (format, delimiter, quoted, skip_bad_records, num_input_examples)
     if isinstance(source, seqio.DataSource):
-        if file_options != (None, None, True, False):
-            raise DataError(f"Task {name}: format, delimiter, quoted and skip_bad_records are only for file patterns.")
+        if file_options != (None, None, True, False, None):
+            raise DataError(
+                f"Task {name}: format, delimiter, quoted, skip_bad_records and num_input_examples are only for "
+                "file patterns."
+            )
     elif not isinstance(source, Mapping) or not source:
         raise DataError(f"Task {name}: the source is {source!r}. Pass {{'train': PATTERN}} or a seqio.DataSource.")
 
     def opened(objective: Objective) -> seqio.DataSource:
         if isinstance(source, seqio.DataSource):
             return source
-        return FileSource(source, Reading(objective._fields(), delimiter, quoted), format, skip_bad_records)
+        reading = Reading(objective._fields(), delimiter, quoted)
+        return FileSource(source, reading, format, skip_bad_records, num_input_examples)
 
     if isinstance(objective, TextToText) and objective.ragged is None:
         objective = dataclasses.replace(objective, ragged=_list_fields(opened(objective), objective))

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import glob
 import itertools
 import os
 import threading
@@ -14,7 +15,7 @@ import tensorflow as tf
 from absl import logging
 
 from seqio_vocabs.data import readers
-from seqio_vocabs.data.batches import Batch, Dataset, merge_batches, plain, size_of, to_examples
+from seqio_vocabs.data.batches import Batch, Dataset, map_batches, merge_batches, plain, size_of, to_examples
 from seqio_vocabs.data.readers import Part, Reading
 from seqio_vocabs.data.records import BadRecord, extract
 from seqio_vocabs.errors import DataError
@@ -37,7 +38,12 @@ _LOGGED_SKIPS = 10
 
 class FileSource(seqio.DataSource):
     def __init__(
-        self, patterns: Mapping[str, Patterns], reading: Reading, format: str | None, skip_bad_records: bool
+        self,
+        patterns: Mapping[str, Patterns],
+        reading: Reading,
+        format: str | None,
+        skip_bad_records: bool,
+        num_input_examples: Mapping[str, int] | None = None,
     ) -> None:
         if format not in (None, *readers.READERS):
             raise DataError(f"There is no format {format!r}. Pass one of {', '.join(readers.READERS)}.")
@@ -51,7 +57,7 @@ class FileSource(seqio.DataSource):
         self.reading, self.format, self.skip_bad_records = reading, format, skip_bad_records
         # By place, so that reading a record again in another epoch doesn't count it again.
         self.skipped: set[tuple[str, int]] = set()
-        super().__init__(splits=patterns)
+        super().__init__(splits=patterns, num_input_examples=num_input_examples)
 
     def __repr__(self) -> str:
         return f"FileSource({self.given_patterns})"
@@ -108,7 +114,7 @@ class FileSource(seqio.DataSource):
         reader = _BlockReader(self, parts)
 
         def blocks_of(piece: tf.Tensor) -> Dataset:
-            blocks = Dataset.counter().map(plain(lambda index: reader.read_tf(piece, index)))
+            blocks = map_batches(Dataset.counter(), lambda index: reader.read_tf(piece, index))
             return blocks.take_while(plain(lambda block: size_of(block) > 0))
 
         pieces = Dataset.range(reader.pieces)
@@ -136,11 +142,17 @@ class FileSource(seqio.DataSource):
 
 
 def _expand(pattern: str) -> list[str]:
-    """The files that a pattern matches, or those in a folder."""
+    """The files that a pattern matches, in which `**` stands for any folders; or all those under a folder."""
     try:
         if tf.io.gfile.isdir(pattern):
-            names = [name for name in tf.io.gfile.listdir(pattern) if not name.startswith((".", "_"))]
-            paths = [os.path.join(pattern, name) for name in names]
+            paths = [os.path.join(folder, name) for folder, names in _walk(pattern) for name in names]
+        elif "/**/" in pattern:
+            top, _, rest = pattern.partition("/**/")
+            if "**" in rest:
+                raise DataError(f"{pattern} has ** twice. Keep one, or list several patterns.")
+            tops = filter(tf.io.gfile.isdir, tf.io.gfile.glob(top))
+            folders = [folder for top in tops for folder, _ in _walk(top)]
+            paths = [path for folder in folders for path in tf.io.gfile.glob(os.path.join(glob.escape(folder), rest))]
         else:
             paths = [pattern] if tf.io.gfile.exists(pattern) else tf.io.gfile.glob(pattern)
     except tf.errors.NotFoundError:
@@ -151,6 +163,14 @@ def _expand(pattern: str) -> list[str]:
     if not files:
         raise DataError(f"No file matches {pattern}. Check the path; a relative one starts at {os.getcwd()}.")
     return files
+
+
+def _walk(folder: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its entries, but for hidden ones and markers such as _SUCCESS."""
+    names = [name.rstrip("/") for name in tf.io.gfile.listdir(folder) if not name.startswith((".", "_"))]
+    yield folder, names
+    for inner in filter(tf.io.gfile.isdir, (os.path.join(folder, name) for name in names)):
+        yield from _walk(inner)
 
 
 def share(files: Sequence[Part], shard: seqio.ShardInfo) -> list[Part]:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import warnings
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,16 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.data import cached, foreign_sources
-from seqio_vocabs.data.batches import Batch, Dataset, map_batches, resumable, shuffle_within, to_batches, to_examples
+from seqio_vocabs.data.batches import (
+    Batch,
+    Dataset,
+    map_batches,
+    map_in_parallel,
+    resumable,
+    shuffle_within,
+    to_batches,
+    to_examples,
+)
 from seqio_vocabs.data.manifest import Manifest, build_command
 from seqio_vocabs.data.objectives import Objective
 from seqio_vocabs.data.sources import FileSource
@@ -85,11 +95,12 @@ class BatchedTask(seqio.Task):
         self._truncation = Truncation(recipe.name)
         # SeqIO truncates by itself, and its Evaluator finds the lengths only for a Task whose steps need none.
         shaping = [] if recipe.objective._truncates else [self._shape]
+        caching = [seqio.CacheDatasetPlaceholder()] if recipe.source.caching_permitted else []
         super().__init__(
             recipe.name,
             recipe.source,
             recipe.objective._features(recipe.vocabulary),
-            [self._tokenize, seqio.CacheDatasetPlaceholder(), *shaping],
+            [self._tokenize, *caching, *shaping],
             shuffle_buffer_size=recipe.shuffle_buffer_size or seqio.dataset_providers.SHUFFLE_BUFFER_SIZE,
             **recipe.objective._evaluation(),
         )
@@ -114,14 +125,17 @@ class BatchedTask(seqio.Task):
         """Catches what can't be known at registration, such as a chat template or a text that spells the pad token."""
         if self.recipe.allow_id_zero:
             return batch
-        message = f"Task {self.name}: the data holds {self.recipe.vocabulary.id_to_token(0)}, id 0. {ID_ZERO_MEND}"
+        vocabulary = self.recipe.vocabulary
+        is_padding = vocabulary.pad_id == 0 and vocabulary.eos_id != 0
+        mend = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else ID_ZERO_MEND
+        message = f"Task {self.name}: the data holds {vocabulary.id_to_token(0)}, id 0. {mend}"
         names = batch.keys() & {"inputs", "targets"}
         checks = [tf.Assert(tf.reduce_all(batch[name].flat_values != 0), [message]) for name in names]
         with tf.control_dependencies(checks):
             return batch | {name: tf.ragged.map_flat_values(tf.identity, batch[name]) for name in names}
 
     def _tokenize(self, dataset: Dataset) -> Dataset:
-        return to_examples(map_batches(self.record_batches(dataset), self.tokenize_batch))
+        return to_examples(map_in_parallel(self.record_batches(dataset), self.tokenize_batch))
 
     def _shape(self, dataset: Dataset, sequence_length: Mapping[str, Any] | None) -> Dataset:
         return self.recipe.objective._shape(dataset, sequence_length, dict(self.output_features), self._truncation)
@@ -141,6 +155,9 @@ class BatchedTask(seqio.Task):
     ) -> Dataset:
         """`seqio.Task.get_dataset`. A shuffle mixes the source's blocks, then the documents and examples of a batch."""
         truncates = self.recipe.objective._truncates
+        if seed is not None and self.recipe.cache_name != self.name:
+            # A Mixture gives all its Tasks one seed. Those that share their data mustn't read it in step.
+            seed = (seed + zlib.crc32(self.name.encode())) % 2**31
         if use_cached:
             batches = self._read_cache(split, shuffle, seed, shard_info or seqio.ShardInfo(0, 1))
         else:

@@ -1,5 +1,6 @@
 """Ending, splitting and truncating batches of ids."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,9 +15,9 @@ from seqio_vocabs.rows import Rows, ranges, take
 
 def length_of(sequence_length: Mapping[str, Any] | None, feature: str) -> int:
     length = (sequence_length or {}).get(feature)
-    if not isinstance(length, int) or length < 1:
+    if not isinstance(length, numbers.Integral) or int(length) < 1:
         raise DataError(f"This objective needs a length for {feature!r}, and got {sequence_length}. Add one.")
-    return length
+    return int(length)
 
 
 def append_eos(ids: tf.Tensor | tf.RaggedTensor, vocabulary: seqio.Vocabulary) -> tf.RaggedTensor:
@@ -38,7 +39,8 @@ def chunks(rows: Rows, length: int) -> tuple[Rows, tf.Tensor]:
 
 def split_long(batch: Batch, feature: str, length: int) -> Batch:
     pieces, origins = chunks(as_rows(batch[feature]), length)
-    return {name: pieces.ragged() if name == feature else tf.gather(value, origins) for name, value in batch.items()}
+    others = batch.keys() - {feature, f"{feature}_pretokenized"}
+    return {feature: pieces.ragged()} | {name: tf.gather(batch[name], origins) for name in sorted(others)}
 
 
 def slices(rows: Rows, starts: tf.Tensor | int, ends: tf.Tensor) -> Rows:
@@ -71,7 +73,7 @@ class Truncation:
         """A list of lengths gives one for each axis. The features that `keeps_eos` names are counted."""
         cut = dict(batch)
         for name in lengths.keys() & batch.keys():
-            limits = [lengths[name]] if isinstance(lengths[name], int) else lengths[name] or []
+            limits = [int(lengths[name])] if isinstance(lengths[name], numbers.Integral) else lengths[name] or []
             ids = batch[name]
             if ids.shape.rank == 3 and limits:
                 ids, limits = ids[:, : limits[0]], limits[1:]

@@ -41,9 +41,10 @@ def test_gin_file_with_statistics(cli, tmp_path, data):
 
 def test_truncated_and_skipped_are_reported(cli, tmp_path):
     data = texts.write_jsonl(tmp_path / "a.jsonl", [{"q": "crab " * 9 + "crab", "a": "crab"}, {"q": "no answer"}])
-    task = "--objective=text_to_text", "--inputs={q}", "--targets={a}", "--skip_bad_records"
+    task = "--objective=text_to_text", "--inputs={q}", "--targets={a}", "--skip_bad_records", "--decoder_only"
     _, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data", data, "--lengths=inputs=4,targets=4", *task)
     assert "1 examples truncated by 7 tokens, 1 records skipped" in output
+    assert "⟦no loss: ▁crab" in output and "25.0% of each row of 8" in output
 
 
 def test_ready_tasks_by_module(cli):

@@ -63,6 +63,20 @@ def test_chatml_and_a_message_that_spells_its_marker(tmp_path, name):
     assert "a<|im_end|>b" in vocabulary.decode(spelled, truncate_at_eos=False)
 
 
+@pytest.mark.xdist_group("mistral")
+def test_bos_at_id_zero(tmp_path):
+    vocabulary, chats = samples.load("mistral", t5_start_tokens=True), [_chat("When?", "Now.")]
+    once = "{{ bos_token }}{% for turn in messages %}{{ turn.content }}{{ eos_token }}{% endfor %}"
+    (example,) = examples(_task(tmp_path, vocabulary, chats, template=once))
+    assert 0 not in example["targets"] and vocabulary.decode(example["targets"], False) == "When?Now."
+    seqio.TaskRegistry.reset()
+    with pytest.raises(tf.errors.OpError, match="pad_token"):
+        examples(_task(tmp_path, vocabulary, chats, template=once * 2))
+    seqio.TaskRegistry.reset()
+    padded = samples.load("mistral", t5_start_tokens=True, pad_token="<pad>")
+    assert examples(_task(tmp_path, padded, chats, template=once * 2))[0]["targets"].count(padded.bos_id) == 2
+
+
 def test_truncation_is_counted(tmp_path):
     task = _task(tmp_path, demo(extra_tokens=MARKERS), template="chatml")
     whole, cut = examples(task), examples(task, {"targets": 40})

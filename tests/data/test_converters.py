@@ -75,6 +75,13 @@ def test_prompt_without_targets_as_at_inference():
     assert listed(ours) == listed(stock)
 
 
+def test_empty_example_between_others():
+    columns = {"inputs": [[3], [], [4, 5]], "targets": [[6], [], [7]]}
+    dataset = tf.data.Dataset.from_tensor_slices({k: tf.ragged.constant(v) for k, v in columns.items()}).map(dict)
+    (row,) = listed(sv.DecoderFeatureConverter()(dataset, {"inputs": 3, "targets": 3}))
+    assert (row["decoder_target_tokens"], row["decoder_loss_weights"]) == ([3, 6, 4, 5, 7, 0], [0, 1, 0, 0, 1, 0])
+
+
 def test_nothing_is_dropped_silently():
     with pytest.raises(tf.errors.InvalidArgumentError, match="over 8 targets"):
         listed(sv.LMFeatureConverter()(_examples({"targets": 9}), {"targets": 8}))

@@ -98,6 +98,15 @@ def test_ul2_mixes_its_three_modes(source):
     assert max(len(row) for example in found for row in example.values()) == 128
 
 
+def test_ul2s_tasks_do_not_read_in_step(source):
+    mixture = sv.add_ul2_mixture("ul2", source, demo(), num_input_examples={"train": 63})
+    lengths = {"inputs": np.int64(512), "targets": np.int64(512)}
+    firsts = [listed(task.get_dataset(lengths, seed=1).take(1))[0] for task in mixture.tasks if "noise15" in task.name]
+    windows = [restored(first | {"inputs": first["inputs"][6:]}, demo())[:9] for first in firsts]
+    assert len(set(map(tuple, windows))) == 3
+    assert seqio.mixing_rate_num_examples(mixture.tasks[0]) == 63
+
+
 def test_text_to_text_templates_truncation_and_evaluation(tmp_path):
     records = [{"q": "tide {q}", "n": 12, "a": "high"}, {"q": "long " * 30, "n": 1.5, "a": " low "}]
     source = {"train": texts.write_jsonl(tmp_path / "a.jsonl", records)}

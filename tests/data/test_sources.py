@@ -81,6 +81,21 @@ def test_shards_of_mixed_files_are_disjoint_and_whole(tmp_path):
         assert sorted(lines) == sorted(LINES)
 
 
+def test_folders_are_read_to_any_depth(tmp_path):
+    for folder, line in (".", "a"), ("x", "b"), ("x/y", "c"), (".hidden", "d"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        write(tmp_path / folder, "a.jsonl", [line])
+    (tmp_path / "_SUCCESS").touch()
+    assert read(tmp_path) == read(tmp_path / "**" / "*.jsonl") == ["a", "b", "c"]
+
+
+def test_tsv_whose_quotes_may_be_text(tmp_path):
+    (tmp_path / "a.tsv").write_text('id\ttext\n1\t"one\n2\ttwo"\n')
+    with pytest.warns(UserWarning, match="quoted=False"):
+        assert read(tmp_path / "a.tsv") == ["one\n2\ttwo"]
+    assert read(tmp_path / "a.tsv", quoted=False) == ['"one', 'two"']
+
+
 def test_document_per_file_and_any_gfile_path(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.md").write_bytes(b"\xef\xbb\xbfone\r\n\r\n" + name.encode())
@@ -197,6 +212,25 @@ def test_any_seqio_source(tmp_path):
         assert sorted(halves[0] + halves[1]) == sorted(ids_of(LINES))
     with pytest.raises(sv.DataError, match='no field "body"'):
         targets(sv.add_task("other", by_example, demo(), "lm", field="body"))
+
+
+class _Loader:
+    def __init__(self, text):
+        self.text = text
+
+    def load(self, split, shuffle_files):
+        return tf.data.Dataset.from_tensors({"text": self.text})
+
+
+def test_source_made_anew_is_the_same_and_another_is_not():
+    makers = [
+        lambda text: seqio.TFExampleDataSource({"train": "a"}, {text: tf.io.FixedLenFeature([], tf.string)}),
+        lambda text: seqio.FunctionDataSource(_Loader(text).load, ["train"], caching_permitted=False),
+    ]
+    for name, make in zip("ab", makers, strict=True):
+        assert sv.add_task(name, make("x"), demo(), "lm") is sv.add_task(name, make("x"), demo(), "lm")
+        with pytest.raises(sv.DataError, match="another source"):
+            sv.add_task(name, make("y"), demo(), "lm")
 
 
 def test_tfds(tmp_path):
