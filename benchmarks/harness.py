@@ -13,7 +13,7 @@ from pathlib import Path
 from tests import samples
 
 WINDOWS = 3
-WINDOW_SECONDS = float(os.environ.get("WINDOW_SECONDS", "1.5"))
+WINDOW_SECONDS = 1.0
 _CALL = """
 import importlib, json, sys
 module, function, arguments = json.loads(sys.argv[1])

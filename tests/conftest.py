@@ -2,6 +2,8 @@ import os
 
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
 
+import gc
+
 import gin
 import hypothesis
 import pytest
@@ -24,6 +26,8 @@ def forget_registrations():
 def clean_registries():
     yield
     forget_registrations()
+    # Loaded tokenizers stay for good, and the collector would walk through them all again and again.
+    gc.freeze()
 
 
 @pytest.fixture

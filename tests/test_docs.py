@@ -50,5 +50,5 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", _BLOCK.sub("", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -50,7 +50,7 @@ def read(files: TokenizerFiles) -> Spec:
         native=files.main,
     ).with_added(added)
     named = {"unk_token": model.unk_token, **(document.get("role_to_token") or {})}
-    roles = Roles(*(spec.ids.get(named.get(f"{role}_token") or "") for role in Roles._fields))
+    roles = Roles(*(spec.ids.get(name) if (name := named.get(f"{role}_token")) else None for role in Roles._fields))
     spec = dataclasses.replace(spec, roles=roles)
     for processor in _steps(document.get("post_processor"), "processors"):
         spec = _with_template(spec, processor)

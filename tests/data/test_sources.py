@@ -143,7 +143,7 @@ def test_files_as_people_save_them(tmp_path, name, clean):
         ("a.jsonl", b'{"text": "a"}\n{"text": "b"}{"text": "c"}\n', "line 2: not JSON"),
         ("a.jsonl", b'[{"text": "a"}]', "line 1: a list"),
         ("a.jsonl", b"\n\n", "holds no record"),
-        ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 9)[:-9], "cut off"),
+        ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 9, mtime=0)[:-9], "cut off"),
         ("a.dat", b"a", "Pass format"),
     ],
 )

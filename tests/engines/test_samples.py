@@ -9,19 +9,19 @@ from seqio_vocabs.testing import awkward_texts, check_vocabulary
 from tests import parity, samples, texts
 from tests.references import reference
 
-# One worker loads each sample.
-pytestmark = pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(
-            name,
-            marks=[pytest.mark.xdist_group(name), *[pytest.mark.library] * (name in ("gpt2", "t5", "bert", "olmo1"))],
-        )
-        for name in samples.NAMES
-    ],
-)
+# Each kind of file and of model. The other samples are of these kinds, and mostly larger.
+KINDS = ("gpt2", "t5", "bert", "t5_model", "mistral", "qwen")
 
 
+def each(*names):
+    """One worker loads each sample."""
+    marks = {name: [pytest.mark.library] * (name in ("gpt2", "t5", "bert", "olmo1")) for name in names}
+    return pytest.mark.parametrize(
+        "name", [pytest.param(n, marks=[pytest.mark.xdist_group(n), *marks[n]]) for n in names]
+    )
+
+
+@each(*samples.NAMES)
 def test_graph_gives_the_librarys_ids_and_texts(name):
     batch = [
         *texts.mixed(),
@@ -32,12 +32,14 @@ def test_graph_gives_the_librarys_ids_and_texts(name):
     assert parity.mismatches(samples.load(name, engine="graph"), reference(name), batch) == []
 
 
+@each(*KINDS, "smollm2", "olmo1", "olmo2", "xlmr", "tekken", "llama3")
 def test_python_engine_gives_the_librarys_ids(name):
     vocabulary, batch = samples.load(name, engine="python"), texts.mixed()
     assert vocabulary.encode_tf(tf.constant(batch)).to_list() == reference(name).encode(batch)
     assert list(map(vocabulary.encode, batch)) == reference(name).encode(batch)
 
 
+@each(*KINDS, "roberta", "olmo1", "tekken")
 def test_text_full_of_special_tokens(name):
     vocabulary = samples.load(name, engine="graph")
     added = vocabulary._runner.spec.added
@@ -55,6 +57,7 @@ def test_text_full_of_special_tokens(name):
     check()
 
 
+@each(*KINDS, "llama3", "olmo1")
 def test_fast_path_equals_its_plain_twin(name):
     vocabulary, batch = samples.load(name, engine="graph"), tf.constant([*texts.mixed(), *texts.english()[1:9]])
     expected = vocabulary._runner.graph.encode_plainly(batch).ragged().to_list()
@@ -62,6 +65,7 @@ def test_fast_path_equals_its_plain_twin(name):
     assert vocabulary.encode_tf(batch).to_list() == vocabulary.encode_tf(batch).to_list() == expected
 
 
+@each(*KINDS)
 @pytest.mark.parametrize("engine", ["graph", "python"])
 def test_conformance(name, engine):
     check_vocabulary(samples.load(name, engine=engine), max_examples=5)

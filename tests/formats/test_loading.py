@@ -71,6 +71,11 @@ def test_file_decides_over_its_config_and_padding_is_ignored(tmp_path):
         assert sv.load(tmp_path, engine=engine).encode_tf(texts.mixed()).to_list() == expected
 
 
+def test_empty_token_has_no_role(tmp_path):
+    vocabulary = sv.load(tiny.tokenizer_json(tmp_path, tiny.byte_bpe([""]), pre_tokenizer=tiny.BYTE_LEVEL))
+    assert (vocabulary.pad_id, vocabulary.bos_id, vocabulary.eos_id, vocabulary.unk_id) == (None,) * 4
+
+
 def test_rank_file_with_its_own_pattern_and_special_tokens(tmp_path):
     path, special = _rank_file(tmp_path, _ranks()), {"<|endoftext|>": 500, "[q]": 502}
     vocabulary = sv.TiktokenVocabulary(path, pattern=PATTERN, special_tokens=special, engine="graph")

@@ -57,7 +57,7 @@ class HuggingFaceEngine(PythonEngine):
         known = {token: id for id, token in enumerate(self.spec.tokens)}
         ids = {index: known.get(token, 0) for index, token in enumerate(spellings)}
         added_ids = tokenizer.added_ids()
-        ids |= {added_ids[token.content]: token.id for token in self.spec.added}
+        ids |= {added_ids[token.content]: token.id for token in self.spec.added if token.content in added_ids}
         return tokenizer, np.array([ids.get(index, 0) for index in range(max(ids) + 1)], np.int32)
 
 
