@@ -24,6 +24,8 @@ def file_of(tokenizer):
     folder = samples.CACHE / "qwen-json"
     if not folder.exists():
         samples.load("qwen").save(folder)
+        # With this file the python engine would go back to tiktoken.
+        (folder / "seqio_vocabs.json").unlink()
     return folder / "tokenizer.json"
 
 
@@ -83,7 +85,7 @@ def disagreeing(pairs, folder, names):
     for tokenizer, who in pairs:
         vocabulary = make(tokenizer, who)
         if isinstance(vocabulary, Callback):
-            found = [vocabulary.encode_tf(text).numpy().tolist() for text in texts]
+            found = [ids.numpy().tolist() for ids in tf.data.Dataset.from_tensor_slices(texts).map(vocabulary.encode_tf)]
         else:
             ids = vocabulary.encode_tf(tf.constant(texts))
             found = (vocabulary.to_source_ids(ids) if isinstance(vocabulary, sv.Vocabulary) else ids).to_list()

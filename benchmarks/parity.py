@@ -1,5 +1,7 @@
 """The graph engine against each sample's source library, in full."""
 
+import concurrent.futures
+
 import hypothesis
 from hypothesis import strategies
 
@@ -42,7 +44,9 @@ def check(name, corpus):
 
 def run(corpus):
     """The table, and the number of mismatches."""
-    results = {name: harness.in_process(check, name, corpus) for name in samples.NAMES}
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        checked = pool.map(lambda name: harness.in_process(check, name, corpus), samples.NAMES)
+        results = dict(zip(samples.NAMES, checked, strict=True))
     rows = [(name, library, *(f"{n} of {total:,}" for n, total in cells)) for name, (library, cells) in results.items()]
     header = ["Tokenizer", "Library", "Corpus", "Scripts, code, tokens", "Code points", "Generated"]
     return harness.table(header, rows), sum(n for _, cells in results.values() for n, _ in cells)

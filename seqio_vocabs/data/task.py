@@ -159,12 +159,11 @@ class BatchedTask(seqio.Task):
             # A Mixture gives all its Tasks one seed. Those that share their data mustn't read it in step.
             seed = (seed + zlib.crc32(self.name.encode())) % 2**31
         if use_cached:
-            batches = self._read_cache(split, shuffle, seed, shard_info or seqio.ShardInfo(0, 1))
+            batches = self._read_cache(split, shuffle, seed, shard_info or seqio.ShardInfo(0, 1)).repeat(num_epochs)
         else:
-            batches = to_batches(
-                self._tokenize(foreign_sources.read_shard(self.source, split, shuffle, seed, shard_info))
-            )
-        batches = batches.repeat(num_epochs) if num_epochs != 1 else batches
+            records = self.record_batches(foreign_sources.read_shard(self.source, split, shuffle, seed, shard_info))
+            # Repeated first, so that the tokenizer's threads don't run dry at the end of each epoch.
+            batches = map_in_parallel(records.repeat(num_epochs), self.tokenize_batch)
         with seqio.map_seed_manager(seed):
             batches = shuffle_within(batches) if shuffle else batches
             lengths = sequence_length if trim_output_features or not truncates else None
