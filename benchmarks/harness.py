@@ -15,9 +15,10 @@ from tests import samples
 WINDOWS = 3
 WINDOW_SECONDS = 1.0
 _CALL = """
-import importlib, json, sys
+import importlib, json, os, sys
 module, function, arguments = json.loads(sys.argv[1])
-print(json.dumps(getattr(importlib.import_module(module), function)(*arguments)))
+print(json.dumps(getattr(importlib.import_module(module), function)(*arguments)), flush=True)
+os._exit(0)  # Python can hang at its exit while an endless iterator is in a callback.
 """
 
 
