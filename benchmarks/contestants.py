@@ -85,7 +85,9 @@ def disagreeing(pairs, folder, names):
     for tokenizer, who in pairs:
         vocabulary = make(tokenizer, who)
         if isinstance(vocabulary, Callback):
-            found = [ids.numpy().tolist() for ids in tf.data.Dataset.from_tensor_slices(texts).map(vocabulary.encode_tf)]
+            found = [
+                ids.numpy().tolist() for ids in tf.data.Dataset.from_tensor_slices(texts).map(vocabulary.encode_tf)
+            ]
         else:
             ids = vocabulary.encode_tf(tf.constant(texts))
             found = (vocabulary.to_source_ids(ids) if isinstance(vocabulary, sv.Vocabulary) else ids).to_list()

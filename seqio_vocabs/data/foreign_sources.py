@@ -11,10 +11,10 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.data.batches import Batch, Dataset, map_batches, to_batches
 from seqio_vocabs.data.records import Fields, Kind, no_field
 from seqio_vocabs.errors import DataError
-from seqio_vocabs.vocabularies.runner import call_python
 
 
 def read_shard(

@@ -11,6 +11,7 @@ import gin
 import seqio
 import tensorflow as tf
 
+from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.data import chat, denoising, preprocessors
 from seqio_vocabs.data.batches import Batch, Dataset, map_batches, size_of, to_batches, to_examples
 from seqio_vocabs.data.metrics import exact_match, strip_text
@@ -18,7 +19,6 @@ from seqio_vocabs.data.records import Fields
 from seqio_vocabs.data.tokens import Truncation, append_eos
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.rows import Rows
-from seqio_vocabs.vocabularies.runner import call_python
 from seqio_vocabs.vocabularies.simple import PassThroughVocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 

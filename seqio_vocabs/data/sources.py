@@ -14,13 +14,13 @@ import seqio
 import tensorflow as tf
 from absl import logging
 
+from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.data import readers
 from seqio_vocabs.data.batches import Batch, Dataset, map_batches, merge_batches, plain, size_of, to_examples
 from seqio_vocabs.data.readers import Part, Reading
 from seqio_vocabs.data.records import BadRecord, extract
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.storage import absolute
-from seqio_vocabs.vocabularies.runner import call_python
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 # Each field's values.

@@ -1,11 +1,11 @@
 """A laid-out tokenizer with its two engines. Vocabularies are light handles that share one of these per process."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.engines.graph import GraphEngine, graph_engine
 from seqio_vocabs.engines.graph.resources import constant
 from seqio_vocabs.engines.graph.strings import repair, within_limits
@@ -114,12 +114,6 @@ class Runner:
         roles = self.layout.roles
         special = {roles.unk, *(token.id for token in self.spec.added if token.special)}
         return IdFilter(self.spec.tokens, roles, special - set(self.layout.sentinel_ids) if skip_special_tokens else ())
-
-
-def call_python(function: Callable[..., Any], inputs: list[tf.Tensor], dtypes: list[tf.DType]) -> list[tf.Tensor]:
-    """Calls a function that returns vectors. Declared stateless, it lets an iterator be checkpointed."""
-    results = tf.nest.flatten(tf.numpy_function(function, inputs, dtypes, stateful=False))
-    return [tf.reshape(result, [-1]) for result in results]
 
 
 @once

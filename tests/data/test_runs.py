@@ -84,6 +84,17 @@ def test_saved_iterator_resumes_in_a_new_process(tmp_path, monkeypatch):
     assert resumed == _next_batches(iterators)
 
 
+def test_python_exits_while_an_iterator_reads_ahead(tmp_path):
+    path = str(write(tmp_path, "a.jsonl", LINES * 100))
+    script = f"""
+import seqio_vocabs as sv
+task = sv.add_task("t", {{"train": {path!r}}}, sv.load({DEMO_MODEL!r}, engine="python"), "lm")
+examples = iter(task.get_dataset({{"targets": 8}}, num_epochs=None))
+print(len(next(examples)))
+"""
+    assert run_python("-c", script, timeout=200) == "1\n"
+
+
 _WORKER = """
 import sys, tensorflow as tf, tensorflow_text
 config = tf.data.experimental.service.WorkerConfig(dispatcher_address=sys.argv[1])
