@@ -5,6 +5,7 @@ import random
 import tensorflow as tf
 
 from tests import texts
+from tests.references import Tiktoken
 
 _FRAGMENTS = [*texts.AWKWARD, *" \n\t\r'\x000123aS-", "  ", "'s", "'re", "\r\n", "é", "e\u0301", "海", "🦀", "\xa0"]
 
@@ -29,7 +30,8 @@ def shuffled_tokens(reference, count):
 def mismatches(vocabulary, reference, batch, decode=True):
     """The texts for which `encode_tf` or `decode_tf` differs from the reference."""
     expected = reference.encode(batch)
-    found = vocabulary.encode_tf(tf.constant(batch)).to_list()
+    # tiktoken's reference knows no special tokens, so there they are text.
+    found = vocabulary.encode_tf(tf.constant(batch), not isinstance(reference, Tiktoken)).to_list()
     wrong = [text for text, ours, theirs in zip(batch, found, expected, strict=True) if ours != theirs]
     if decode:
         silent = {vocabulary.pad_id, vocabulary.bos_id, vocabulary.eos_id}
