@@ -1,6 +1,7 @@
 """What the config files beside a tokenizer add to it: roles, tokens, the chat template and the embedding's size."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,9 @@ from seqio_vocabs.errors import VocabularyError
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids, read_added_token
 from seqio_vocabs.spec import AddedToken, Roles, Spec
+
+# As special tokens are spelled, but not a byte of byte fallback.
+_BRACKETED = re.compile(r"<(?!0x..>).+>|\[.+\]")
 
 
 def apply(spec: Spec, files: TokenizerFiles) -> Spec:
@@ -22,7 +26,7 @@ def apply(spec: Spec, files: TokenizerFiles) -> Spec:
     if spec.library != "tokenizers":
         return spec
     spec = spec.with_added(_missing_tokens(spec, files, tokenizer_config))
-    named = {**files.json("special_tokens_map.json"), **{k: v for k, v in tokenizer_config.items() if v is not None}}
+    named = _named_tokens(files, tokenizer_config)
     roles = Roles(*(_role_id(spec, role, named, model_config, files) for role in Roles._fields))
     listed = named.get("additional_special_tokens") or named.get("extra_special_tokens") or []
     names = [named.get(f"{role}_token") for role in ("cls", "sep", "mask")] + list(listed)
@@ -34,6 +38,14 @@ def apply(spec: Spec, files: TokenizerFiles) -> Spec:
         if id is not None
     )
     return dataclasses.replace(spec, roles=roles)
+
+
+def _named_tokens(files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> dict[str, Any]:
+    configs = [files.json("special_tokens_map.json"), tokenizer_config]
+    # As in transformers: before it wrote added_tokens_decoder, only the map showed a role that had been changed.
+    if "added_tokens_decoder" not in tokenizer_config:
+        configs.reverse()
+    return {name: value for config in configs for name, value in config.items() if value is not None}
 
 
 def _spelling(token: Any) -> str:
@@ -53,9 +65,16 @@ def _role_id(
     id = model_config.get(f"{role}_token_id")
     # Chat models list every token that stops generation, the end of text first.
     id = id[0] if isinstance(id, list) and id else id
-    if isinstance(id, int) and 0 <= id < len(spec.tokens) and spec.tokens[id] is not None:
+    if isinstance(id, int) and _can_have_role(spec, id):
         return id
     return getattr(spec.roles, role)
+
+
+def _can_have_role(spec: Spec, id: int) -> bool:
+    """A model's config often keeps its class's default, such as pad_token_id 0, which in GPT-2's tokenizer is `!`."""
+    if any(token.id == id for token in spec.added):
+        return True
+    return 0 <= id < len(spec.tokens) and bool(_BRACKETED.fullmatch(spec.tokens[id] or ""))
 
 
 def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> Iterator[AddedToken]:

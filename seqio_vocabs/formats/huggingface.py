@@ -54,6 +54,10 @@ def read(files: TokenizerFiles) -> Spec:
     spec = dataclasses.replace(spec, roles=roles)
     for processor in _steps(document.get("post_processor"), "processors"):
         spec = _with_template(spec, processor)
+    slots = spec.single_template + spec.pair_template
+    for id in (id for slot in slots if not isinstance(slot.content, str) for id in slot.content):
+        if not 0 <= id < len(spec.tokens):
+            raise ValueError(f"the template names id {id}, which no token has")
     return spec
 
 
@@ -210,8 +214,6 @@ def _with_template(spec: Spec, processor: Step) -> Spec:
         if "SpecialToken" in entry:
             token = entry["SpecialToken"]
             entry = {**token, "ids": processor["special_tokens"][token["id"]]["ids"]}
-        if not all(0 <= id < len(spec.tokens) for id in entry.get("ids", ())):
-            raise ValueError(f"the template names ids {entry['ids']}, which no token has")
         return Slot(entry.get("seq") or tuple(entry["ids"]), entry.get("type_id", 0))
 
     single, pair = (tuple(map(slot, processor.settings.get(name) or ())) for name in ("single", "pair"))

@@ -1,6 +1,6 @@
 """Reads the older pairs of files: vocab.json with merges.txt, and BERT's vocab.txt.
 
-They hold only the model. The rest is what transformers gives the class that tokenizer_config.json names.
+They hold only the model. The rest is what transformers gives the class that the config files name.
 """
 
 import io
@@ -23,7 +23,9 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _family(files: TokenizerFiles, known: tuple[str, ...]) -> str:
-    name = files.json("tokenizer_config.json").get("tokenizer_class") or known[0]
+    model_config = files.json("config.json")
+    default = "Qwen2" if str(model_config.get("model_type")).startswith("qwen") else known[0]
+    name = files.json("tokenizer_config.json").get("tokenizer_class") or model_config.get("tokenizer_class") or default
     family = name.removesuffix("Fast").removesuffix("Tokenizer")
     if family not in known:
         raise UnsupportedError(f"{files.path} doesn't say how {name} splits text. Load its tokenizer.json instead.")
@@ -91,7 +93,7 @@ def read_wordpiece(files: TokenizerFiles) -> Spec:
     }
     spec = Spec(
         "tokenizers",
-        tokens,
+        list_tokens(vocab),  # Of a line that is repeated, only the last has an id.
         WordPiece(vocab, unk),
         normalizers=(Step("BertNormalizer", normalizer),),
         splitters=(Step("BertPreTokenizer"),),

@@ -7,7 +7,7 @@ import pytest
 import tiktoken
 
 import seqio_vocabs as sv
-from seqio_vocabs.text import spelled_bytes
+from seqio_vocabs.text import BYTE_ALPHABET, spelled_bytes
 from tests import parity, samples, texts, tiny
 from tests.references import Tiktoken, Tokenizers, reference
 
@@ -169,3 +169,73 @@ def test_damaged_file_is_refused_or_has_another_fingerprint_or_the_same_ids(tmp_
         except sv.VocabularyError:
             refused += 1
     assert refused > 30
+
+
+def _write_configs(folder, **configs):
+    for name, config in configs.items():
+        (folder / f"{name}.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize("model", [tiny.byte_bpe, tiny.fallback_bpe])
+def test_a_model_configs_id_doesnt_take_an_ordinary_token_out_of_the_text(tmp_path, model):
+    parts = {"pre_tokenizer": tiny.BYTE_LEVEL, "decoder": tiny.BYTE_LEVEL} if model is tiny.byte_bpe else {}
+    library = Tokenizers(tiny.tokenizer_json(tmp_path, model(), [tiny.added("END")], **parts).read_bytes())
+    text = "the other <0x00>\0"
+    ((first, *_, last),), ((end,),) = library.encode([text]), library.encode(["END"])
+    _write_configs(tmp_path, config={"pad_token_id": first, "bos_token_id": last, "eos_token_id": end})
+    vocabulary = sv.load(tmp_path, engine="python")
+    assert (vocabulary.bos_id, vocabulary.pad_id, vocabulary.eos_id) == (None, end, end)
+    assert [vocabulary.encode(text)] == library.encode([text])
+    assert vocabulary.decode(vocabulary.encode(text)) == library.decode(library.encode([text])[0])
+
+
+def test_a_model_config_names_a_special_token_that_only_the_model_lists(tmp_path):
+    tiny.tokenizer_json(tmp_path, tiny.fallback_bpe())
+    _write_configs(tmp_path, config={"eos_token_id": 2})
+    assert sv.load(tmp_path, engine="python").eos_id == 2
+
+
+@pytest.mark.parametrize(
+    ("config", "eos"),
+    [
+        ({"eos_token": "<a>"}, "<b>"),
+        ({"eos_token": ""}, "<b>"),
+        ({"eos_token": "<a>", "added_tokens_decoder": {}}, "<a>"),
+    ],
+)
+def test_of_two_configs_that_disagree_transformers_choice_holds(tmp_path, config, eos):
+    tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<a>"), tiny.added("<b>")])
+    _write_configs(tmp_path, tokenizer_config=config, special_tokens_map={"eos_token": "<b>"})
+    vocabulary = sv.load(tmp_path, engine="python")
+    assert vocabulary.id_to_token(vocabulary.eos_id) == eos
+
+
+def test_the_model_config_can_name_the_tokenizers_class(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\na\n")
+    _write_configs(tmp_path, config={"tokenizer_class": "BertJapaneseTokenizer"})
+    with pytest.raises(sv.UnsupportedError, match="BertJapaneseTokenizer"):
+        sv.load(tmp_path)
+
+
+def test_qwens_older_files_split_digits_without_a_named_class(tmp_path):
+    vocab = tiny.numbered([*BYTE_ALPHABET, "12"])
+    (tmp_path / "merges.txt").write_text("1 2\n")
+    _write_configs(tmp_path, vocab=vocab, config={"model_type": "qwen2"})
+    assert sv.load(tmp_path, engine="python").encode("12") == [vocab["1"], vocab["2"]]
+
+
+@pytest.mark.library
+def test_a_repeated_line_of_vocab_txt_leaves_a_gap_that_survives_saving(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\na\nb\na\nc\n")
+    vocabulary = sv.load(tmp_path, extra_tokens=["<x>"], engine="python")
+    assert vocabulary.save(tmp_path / "saved") == []
+    library = Tokenizers((tmp_path / "saved" / "tokenizer.json").read_bytes())
+    assert [vocabulary.encode("a b c <x>")] == library.encode(["a b c <x>"]) == [[3, 2, 4, 5]]
+    assert sv.load(tmp_path / "saved", engine="python") == vocabulary
+
+
+@pytest.mark.parametrize("id", [9000, -1])
+def test_a_template_with_an_id_that_no_token_has(tmp_path, id):
+    path = tiny.tokenizer_json(tmp_path, post_processor={"type": "BertProcessing", "cls": ["a", id], "sep": ["b", 1]})
+    with pytest.raises(sv.VocabularyError, match=f"the template names id {id}"):
+        sv.load(path)
