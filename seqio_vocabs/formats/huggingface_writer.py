@@ -41,7 +41,7 @@ def _component(step: Step) -> Json:
         if pattern.syntax == "fancy_regex":
             raise UnsupportedError(
                 f"tokenizer.json 1.0 would read the pattern {pattern.text!r} differently. "
-                r"Write it without ^, $, \w, \b and flags."
+                r"Write it without ^, $, \w, \b, \U, flags, named groups and operations on classes."
             )
         settings["pattern"] = {"String" if pattern.syntax == "literal" else "Regex": pattern.text}
     if step.kind == "ByteLevel":

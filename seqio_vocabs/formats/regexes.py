@@ -20,7 +20,16 @@ O200K = (
     rf"|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|\s*[\r\n]+|{_SPACES}"
 )
 
-_READ_DIFFERENTLY = re.compile(r"\$|(?<![\[\\])\^|\d\}[+?]|\\[wWbBhH<>]|\(\?[a-hj-z]|\[:")
+_READ_DIFFERENTLY = re.compile(
+    r"""
+      \$ | (?<![\[\\])\^                         # anchors
+    | \d\}[+?]                                   # possessive and lazy counts
+    | \\[wWbBhH<>U] | \\u\{ | \\[pP]\{[^}]*[=:]  # escapes
+    | \(\?(?!-?i[:)])[-A-Za-z] | (?!\A)\(\?-?i\) # named groups, and flags but for i on a group or the whole
+    | \[: | \[(?:\\.|[^\]\\])*(?:--|~~)          # POSIX classes, and operations on classes
+    """,
+    re.VERBOSE,
+)
 
 
 def from_fancy_regex(text: str) -> Pattern:
@@ -28,6 +37,8 @@ def from_fancy_regex(text: str) -> Pattern:
     # At the end of an alternative a possessive count is a plain one, and `$` is the end of the text.
     portable = re.sub(r"(?<=\d\})\+(?=\||$)", "", text)
     portable = re.sub(r"(?<=\\s\+)(\+?)\$(?=\||$)", r"\1\\z", portable)
+    # Oniguruma reads `\pL` as two letters.
+    portable = re.sub(r"\\\\|(\\[pP])([A-Z])", lambda m: f"{m[1]}{{{m[2]}}}" if m[1] else m[0], portable)
     return Pattern(text, "fancy_regex") if _READ_DIFFERENTLY.search(portable) else Pattern(portable)
 
 
