@@ -38,7 +38,7 @@ def carry_embedding(matrix: Any, old: Vocabulary, new: Vocabulary, axis: int = 0
     result[padding] = rows[padding]
     same = _same_tokens(source, target)
     result[list(same)] = rows[list(same.values())]
-    special = {token.id for token in target.spec.added if token.special} | set(target.spec.roles)
+    special = _special_ids(target) | set(target.spec.roles)
     words = [id for id, token in enumerate(target.spec.tokens) if token and id not in same and id not in special]
     for id, pieces in zip(words, _old_pieces(source, target, words), strict=True):
         if pieces:
@@ -64,12 +64,22 @@ def _same_tokens(source: Runner, target: Runner) -> dict[int, int]:
     old_ids = {identity: id for id, identity in enumerate(old)}
     roles = zip(target.spec.roles, source.spec.roles, strict=True)
     same = {id: old_id for id, old_id in roles if id is not None and old_id is not None}
+    old_special, new_special = _special_ids(source), _special_ids(target)
     for id, identity in enumerate(new):
         if id < len(old) and old[id] == identity:
             same[id] = id
         elif identity in old_ids and identity[0] is not None:
             same[id] = old_ids[identity]
+        elif (old_id := source.spec.find(identity[0] or "")) is not None and (
+            id in new_special or old_id in old_special
+        ):
+            # Naming a token as special changes what it decodes to, but not what the model has learned of it.
+            same[id] = old_id
     return same
+
+
+def _special_ids(runner: Runner) -> set[int]:
+    return {token.id for token in runner.spec.added if token.special}
 
 
 def _old_pieces(source: Runner, target: Runner, ids: list[int]) -> list[list[int]]:

@@ -11,6 +11,7 @@ import sentencepiece
 
 from seqio_vocabs.editing.building import vocabulary_of
 from seqio_vocabs.errors import DataError, VocabularyError
+from seqio_vocabs.formats.huggingface import MAX_IDS
 from seqio_vocabs.formats.sentencepiece import ModelProto, from_proto
 from seqio_vocabs.layout import LayoutOptions
 from seqio_vocabs.text import clean
@@ -50,6 +51,8 @@ def train_sentencepiece(
         raise VocabularyError(f"There is no model_type {model_type!r}. Pass 'unigram' or 'bpe'.")
     if vocab_size <= _FIXED_PIECES:
         raise VocabularyError(f"vocab_size={vocab_size} has no room beside {_FIXED_PIECES} fixed pieces. Pass more.")
+    if vocab_size > MAX_IDS:
+        raise VocabularyError(f"vocab_size={vocab_size} is over the limit of {MAX_IDS:,} ids. Pass fewer.")
     if not 0.98 <= character_coverage <= 1:
         raise VocabularyError(f"character_coverage is {character_coverage}. Pass a share from 0.98 to 1.")
     if max_lines < 1:

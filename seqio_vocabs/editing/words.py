@@ -34,6 +34,9 @@ def is_unspaced(text: str) -> bool:
 
 def read_words(source: Words) -> list[Word]:
     """Each word once, in the order given."""
+    if isinstance(source, set | frozenset):
+        # A set's order differs from process to process, and so would the ids.
+        source = sorted(source, key=str)
     if isinstance(source, str | os.PathLike):
         words, name = list(_from_file(os.fspath(source))), os.fspath(source)
     else:

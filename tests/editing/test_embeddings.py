@@ -6,6 +6,7 @@ import tensorflow as tf
 import seqio_vocabs as sv
 from tests import references, samples
 from tests.editing import tiny
+from tests.tiny import added, sentencepiece_model, tokenizer_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -82,3 +83,15 @@ def test_refusals():
         sv.carry_embedding(random_rows(640).T, vocabulary, vocabulary)
     with pytest.raises(sv.VocabularyError, match="int8"):
         sv.carry_embedding(random_rows(640, np.int8), vocabulary, vocabulary)
+
+
+@pytest.mark.parametrize("kind", ["tokenizer.json", "sentencepiece"])
+def test_a_token_that_is_named_as_special_keeps_its_row(kind, tmp_path):
+    if kind == "sentencepiece":
+        path = sentencepiece_model(tmp_path, control_symbols="<a>", user_defined_symbols="▁<b>,<c>")
+    else:
+        path = tokenizer_json(tmp_path, added_tokens=[added(name, special=False) for name in ("<a>", "<b>", "<c>")])
+    old, new = sv.load(path, engine="python"), sv.load(path, extra_tokens=["<a>", "<b>", "<c>"], engine="python")
+    matrix = random_rows(old.embedding_size)
+    np.testing.assert_array_equal(sv.carry_embedding(matrix, old, new), matrix)
+    np.testing.assert_array_equal(sv.carry_embedding(matrix, new, old), matrix)

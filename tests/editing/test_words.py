@@ -44,3 +44,11 @@ def test_bad_arguments_are_refused():
         read_words("潮汐")
     with pytest.raises(sv.DataError, match="entry 2: 7 isn't a string"):
         read_words(["kelp", 7])
+
+
+def test_a_set_has_the_same_order_in_every_process():
+    words = [f"kelp{number:02}" for number in range(20)]
+    assert read_words(set(words)) == read_words(frozenset(words)) == read_words(words)
+    assert read_words(dict.fromkeys(words[::-1]).keys()) == read_words(words[::-1])
+    with pytest.raises(sv.DataError, match="7 isn't a string"):
+        read_words({"kelp", 7})
