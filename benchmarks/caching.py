@@ -5,7 +5,6 @@ import collections
 import itertools
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from benchmarks import harness
 from seqio_vocabs.caching.checksums import count_cores
 from tests import references, samples
 
@@ -33,7 +33,7 @@ class Timing(NamedTuple):
 
     seconds: float
     cpu_seconds: float
-    peak_bytes: int
+    peak_gigabytes: float
     whole_seconds: float
 
 
@@ -90,9 +90,8 @@ def _run_job(job: str, tokenizer: str, source: Path, root: Path) -> None:
     except SystemExit as exit:
         if exit.code:
             raise
-    # Not ru_maxrss, which starts at the parent's.
-    peak = int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
-    (root / "figures.json").write_text(json.dumps([time.perf_counter() - wall, time.process_time() - cpu, peak]))
+    figures = time.perf_counter() - wall, time.process_time() - cpu, harness.peak_gigabytes()
+    (root / "figures.json").write_text(json.dumps(figures))
 
 
 def _time_job(job: str, tokenizer: str, source: Path, root: Path) -> Timing:
@@ -168,7 +167,7 @@ def run(corpus: Path) -> str:
             ):
                 size = scale * megabytes
                 rates = f"{size / timing.seconds:.1f}", f"{scale * stock.seconds / timing.seconds:.1f}"
-                costs = f"{size / timing.cpu_seconds:.1f}", f"{timing.peak_bytes / 1e9:.2f}"
+                costs = f"{size / timing.cpu_seconds:.1f}", f"{timing.peak_gigabytes:.2f}"
                 rows.append((title, job, *rates, *costs, f"{timing.whole_seconds:.0f}"))
             if tokenizer == "t5":
                 rate = _kernel_rate(texts) / 1e6
@@ -177,9 +176,8 @@ def run(corpus: Path) -> str:
             for job in "stock", "ours", "scaled":
                 shutil.rmtree(folder / job)
     heading = "Vocabulary", "Job", "MB/s", "Times stock", "MB per CPU second", "Peak GB", "Seconds with start-up"
-    table = "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * 2 + ["---:"] * 5, *rows])
     return (
-        f"{table}\n\n"
+        f"{harness.table(heading, rows)}\n\n"
         f"{megabytes:.0f} MB of text in {len(texts):,} documents, on {cores} cores. Each job is one process on Beam's "
         "FnApiRunner, and both caches hold the same ids. The stock Tasks read TFRecords, and ours JSON Lines. Rates "
         "count loading the vocabulary, but not starting Python and importing TensorFlow."
