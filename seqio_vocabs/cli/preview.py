@@ -12,6 +12,11 @@ if TYPE_CHECKING:
 
 _TASK_NAME = "seqio_vocabs_preview"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
+# Beside the vocabulary's options, the flags that only the Task made from --vocab and --data has a use for.
+_TASK_OPTIONS = (
+    "objective inputs targets chat_template parse_special_tokens allow_id_zero "
+    "field format delimiter quoted skip_bad_records"
+)
 
 
 def _lengths(text: str) -> dict[str, int]:
@@ -56,6 +61,8 @@ def run(args: argparse.Namespace) -> None:
     task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
     if args.split not in task.splits:
         raise DataError(f"{task.name} has no split {args.split!r}. Pass one of {', '.join(task.splits)} as --split.")
+    if "targets" not in task.output_features:
+        raise DataError(f'{task.name} has no feature "targets", which a model batch needs. Preview another --task.')
     lengths = (macro("TASK_FEATURE_LENGTHS") or {}) | (args.lengths or {})
     lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in task.output_features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
@@ -104,6 +111,7 @@ def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seq
     if name not in names and (name or len(names) > 1):
         problem = f"No Task is named {name!r}" if name else "Several Tasks are registered"
         raise DataError(f"{problem}. Pass one of {', '.join(names[:20])} as --task.")
-    if ignored := [*flags.vocabulary_options(args), *(n for n in ("objective", "field", "format") if getattr(args, n))]:
+    given = [option for option in _TASK_OPTIONS.split() if getattr(args, option) is not None]
+    if ignored := [*flags.vocabulary_options(args), *given]:
         raise DataError(f"--{ignored[0]} goes with --vocab and --data. For a registered Task, set it in Gin.")
     return seqio.get_mixture_or_task(name or names[0])

@@ -15,6 +15,8 @@ def register_tasks(args: argparse.Namespace) -> str | None:
     if args.module_import and "" not in sys.path:
         sys.path.append(os.getcwd())
     for module in args.module_import:
+        if not module or module.startswith(".") or os.sep in module:
+            raise DataError(f"--module_import {module} isn't a module's name. For my/tasks.py, pass my.tasks.")
         try:
             importlib.import_module(module)
         except ImportError as error:

@@ -3,7 +3,9 @@ import subprocess
 import sys
 
 import pytest
+import seqio
 
+import seqio_vocabs as sv
 from tests import samples, texts
 from tests.data.helpers import DEMO_MODEL, run_python
 
@@ -69,6 +71,8 @@ def test_ready_tasks_by_module(cli):
         (["--gin_file", "my.gin"], "DATA"),
         (["--gin_bindings", "TASK = = 3"], "Gin"),
         (["--module_import", "no_such_module"], "no_such_module"),
+        (["--module_import", "./my_tasks.py"], "./my_tasks.py isn't a module's name"),
+        (["--module_import", ""], "isn't a module's name"),
         ([], "--vocab and --data"),
     ],
 )
@@ -79,6 +83,34 @@ def test_bad_input_gives_one_message(cli, tmp_path, data, monkeypatch, arguments
     status, output, messages = cli("preview", *arguments)
     assert (status, output) == (1, "") and messages.startswith("error: ") and message in messages
     assert "Traceback" not in messages and len(messages) < 600
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--extra_ids=0",
+        "--field=a",
+        "--delimiter=;",
+        "--noquoted",
+        "--skip_bad_records",
+        "--inputs=a",
+        "--targets=a",
+        "--chat_template=chatml",
+        "--parse_special_tokens",
+        "--allow_id_zero",
+    ],
+)
+def test_a_flag_that_a_registered_task_would_ignore_is_refused(cli, data, flag):
+    sv.add_task("mine", {"train": data}, sv.load(DEMO_MODEL), "lm")
+    status, _, messages = cli("preview", flag)
+    assert status == 1 and "goes with --vocab and --data" in messages
+
+
+def test_a_task_without_targets(cli, data):
+    features = {"text": seqio.Feature(sv.load(DEMO_MODEL))}
+    seqio.TaskRegistry.add("stock", seqio.TextLineDataSource({"train": data}), features)
+    status, _, messages = cli("preview")
+    assert status == 1 and 'no feature "targets"' in messages
 
 
 def test_demo_is_quiet_and_needs_no_network(tmp_path):
