@@ -14,7 +14,7 @@ from seqio_vocabs.caching import selection
 from seqio_vocabs.caching.lock import locked
 from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.sealing import seal
-from seqio_vocabs.caching.staging import Staging, publish, recover, staging_for, writing
+from seqio_vocabs.caching.staging import Staging, publish, recover, replaced_files, staging_for, writing
 from seqio_vocabs.caching.verify import find_problems
 from seqio_vocabs.data import cached
 from seqio_vocabs.data.manifest import COMPLETED, FILE_NAME, Manifest, build_command
@@ -76,6 +76,7 @@ def build(request: Request) -> Iterator[Outcome]:
                 yield existing
                 continue
             plan = make_plan(task.recipe, request.min_shards, request.max_shards, request.tfds_data_dir)
+            _check_replaceable(folder, plan, request)
             plans[staging_for(folder, plan.key())] = plan
         for staging in plans:
             with writing(staging.folder):
@@ -128,6 +129,30 @@ def _existing(task: BatchedTask, request: Request) -> Outcome | None:
     return Outcome(name, folder, "already cached in", manifest)
 
 
+def _check_replaceable(folder: str, plan: Plan, request: Request) -> None:
+    """Data in TFRecords is often named as a cache's shards are."""
+    task, names = plan.recipe.name, replaced_files(folder)
+    if not names:
+        return
+    replaced = {_resolved(os.path.join(folder, name)) for name in names}
+    for file in (file for split in plan.splits.values() for file in split.files):
+        if _resolved(file.path) in replaced:
+            raise CacheError(
+                f"The cache of {task} would replace its source file {file.path}. Choose another --output_cache_dir."
+            )
+    if not request.overwrite:
+        more = f" and {len(names) - 1:,} more" if names[1:] else ""
+        raise CacheError(
+            f"{folder} holds no complete cache, but files that one would replace: {names[0]}{more}. "
+            f"Choose another --output_cache_dir, or replace them: {request.command(task, overwrite=True)}"
+        )
+
+
+def _resolved(path: str) -> str:
+    path = path.removeprefix("file://")
+    return path if "://" in path else os.path.realpath(path)
+
+
 def _other_cache(name: str, request: Request) -> str | None:
     roots = [*seqio.get_global_cache_dirs(), *request.tasks_additional_cache_dirs]
     return next(filter(cached.is_complete, (cached.folder_of(storage.absolute(root), name) for root in roots)), None)
@@ -176,7 +201,8 @@ def _verified(name: str, task: BatchedTask | None, request: Request) -> Outcome:
     root = folder.removesuffix(seqio.get_task_dir_from_name(name)) if folder != request.folder_of(name) else None
     command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
     if not cached.is_complete(folder):
-        raise CacheError(f"There is no complete cache in {folder}. Build it: {command.removesuffix(' --overwrite')}")
+        command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
+        raise CacheError(f"There is no complete cache in {folder}. Build it: {command}")
     if manifest is None:
         raise CacheError(f"The cache in {folder} has no manifest to verify it by. Rebuild it: {command}")
     if problems := find_problems(folder, manifest, task.recipe if task else None, thorough=True):

@@ -32,27 +32,40 @@ def choose(members: dict[str, list[str]], patterns: Sequence[str], excluded: Seq
 
 def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[BatchedTask]:
     """One Task for each cache. A Mixture's name stands for its Tasks."""
-    members = {name: [name] for name in seqio.TaskRegistry.names()}
-    if not members:
+    known = {name: seqio.TaskRegistry.get(name) for name in seqio.TaskRegistry.names()}
+    if not known:
         raise CacheError("No Task is registered. Pass --gin_file or --module_import.")
+    members = {name: [name] for name in known}
     for name in seqio.MixtureRegistry.names():
-        members[name] = [task.name for task in seqio.MixtureRegistry.get(name).tasks]
-    tasks = list(map(seqio.TaskRegistry.get, choose(members, patterns, excluded, "Task or Mixture")))
-    if stock := [task.name for task in tasks if not isinstance(task, BatchedTask)]:
-        problem = f"Only seqio_cache_tasks can cache Tasks that add_task didn't make: {', '.join(stock)}."
-        if patterns or len(stock) == len(tasks):
-            raise CacheError(f"{problem} Use that, or leave them out with --excluded_tasks.")
-        warnings.warn(f"{problem} They are left out.", stacklevel=2)
+        for task in (mixed := seqio.MixtureRegistry.get(name).tasks):
+            # A Mixture can hold a Task that isn't registered.
+            known.setdefault(task.name, task)
+            members.setdefault(task.name, [task.name])
+        members[name] = [task.name for task in mixed]
+    chosen = [known[name] for name in choose(members, patterns, excluded, "Task or Mixture")]
     by_cache: dict[str, BatchedTask] = {}
-    for task in tasks:
-        if isinstance(task, BatchedTask):
-            first = by_cache.setdefault(task.recipe.cache_name, task)
-            if not _share_tokens(first.recipe, task.recipe):
-                raise CacheError(
-                    f"The Tasks {first.name} and {task.name} share the cache {task.recipe.cache_name}, but differ in "
-                    "their vocabulary, settings or source. Give each its own cache_name."
-                )
+    for task in _cacheable(chosen, were_named=bool(patterns)):
+        first = by_cache.setdefault(task.recipe.cache_name, task)
+        if not _share_tokens(first.recipe, task.recipe):
+            raise CacheError(
+                f"The Tasks {first.name} and {task.name} share the cache {task.recipe.cache_name}, but differ in "
+                "their vocabulary, settings or source. Give each its own cache_name."
+            )
     return list(by_cache.values())
+
+
+def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[BatchedTask]:
+    ours = [task for task in tasks if isinstance(task, BatchedTask)]
+    cacheable = [task for task in ours if task.source.caching_permitted]
+    for problem, names in (
+        ("Only seqio_cache_tasks can cache Tasks that add_task didn't make", [t.name for t in tasks if t not in ours]),
+        ("These Tasks have a source with caching_permitted=False", [t.name for t in ours if t not in cacheable]),
+    ):
+        if names and (were_named or not cacheable):
+            raise CacheError(f"{problem}: {', '.join(names)}. Leave them out with --excluded_tasks.")
+        if names:
+            warnings.warn(f"{problem}: {', '.join(names)}. They are left out.", stacklevel=3)
+    return cacheable
 
 
 def _share_tokens(one: Recipe, other: Recipe) -> bool:

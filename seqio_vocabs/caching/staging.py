@@ -103,6 +103,11 @@ def flush_to_disk(path: str) -> None:
             os.close(descriptor)
 
 
+def replaced_files(destination: str) -> list[str]:
+    """The names of the files that putting a cache at `destination` removes."""
+    return sorted(filter(_CACHE_FILE.fullmatch, _names(destination)))
+
+
 def publish(staging: Staging, destination: str) -> None:
     """Puts a complete cache in place. If this is cut short at any point, calling it again finishes it."""
     new = staging.path("cache")

@@ -159,7 +159,9 @@ class Worker:
         columns = [column for column in batch.values() if column.dtype == tf.string] or fields.values()
         texts = [text for column in columns for text in getattr(column, "flat_values", column).numpy()]
         if "messages" in self._fields.values():
-            texts = [str(message.get("content") or "").encode() for text in texts for message in json.loads(text)]
+            contents = (str(message.get("content") or "") for text in texts for message in json.loads(text))
+            # JSON can spell a lone surrogate, which is tokenized as a replacement character of as many bytes.
+            texts = [content.encode(errors="surrogatepass") for content in contents]
         return sum(map(len, texts))
 
     def _write(self, name: str, batches: Iterable[Tokenized], report: Callable[[int], None]) -> Receipt:

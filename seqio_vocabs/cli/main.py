@@ -53,12 +53,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _in_argparse_style(argv: Sequence[str]) -> Iterator[str]:
     """Also takes the spellings of SeqIO's and T5X's flags: `--gin.NAME=VALUE`, `--flag=false` and `--flag=--value`."""
-    for previous, word in zip(["", *argv], argv, strict=False):
-        if binding := re.fullmatch(r"--gin\.([^=]+)=(.*)", word, re.DOTALL):
+    words = iter(argv)
+    for word in words:
+        if word == "--pipeline_options" and (value := next(words, None)) is not None:
+            yield f"{word}={value}"
+        elif binding := re.fullmatch(r"--gin\.([^=]+)=(.*)", word, re.DOTALL):
             yield f"--gin_bindings={binding[1]} = {binding[2]}"
         elif switch := re.fullmatch(r"--(\w+)=([Tt]rue|[Ff]alse)", word):
             yield f"--{'no' * (switch[2][0] in 'Ff')}{switch[1]}" if switch[1] in flags.SWITCHES else word
-        elif word == "--pipeline_options":
-            continue
         else:
-            yield f"--pipeline_options={word}" if previous == "--pipeline_options" else word
+            yield word

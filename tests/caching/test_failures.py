@@ -194,3 +194,25 @@ def test_a_store_without_locks_or_renamed_folders(texts, cache, build):
     assert read(task, root) == expected_ids(texts)
     seqio.TaskRegistry.reset()
     assert "t: verified" in build("--output_cache_dir", root, "--verify")
+
+
+def test_files_that_are_only_named_like_a_caches_are_not_replaced_unasked(texts, cache, build):
+    Path("cache/t").mkdir(parents=True)
+    for name in "train.tfrecord-00000-of-00002", "manifest.json":
+        Path("cache/t", name).write_text("mine")
+    before, task = contents("cache/t"), add_task()
+    message = error_of(cache())
+    assert "manifest.json and 1 more" in message and "--overwrite" in message
+    assert contents("cache/t") == before
+    build("--overwrite")
+    assert read(task) == expected_ids(texts)
+
+
+@pytest.mark.parametrize("source", ["cache/t/train.tfrecord-00000-of-00002", "link"])
+def test_a_cache_never_replaces_its_source(source, cache):
+    Path("cache/t").mkdir(parents=True)
+    Path("link").symlink_to(write_jsonl("cache/t/train.tfrecord-00000-of-00002", ["kelp"]))
+    before = contents("cache/t")
+    add_task(source, format="jsonl")
+    assert "would replace its source file" in error_of(cache("--overwrite"))
+    assert contents("cache/t") == before

@@ -51,6 +51,14 @@ def test_an_eos_that_is_also_unk_is_not_counted_as_unknown(texts, build):
     assert "0.000%" in build()
 
 
+def test_a_conversation_with_half_a_character_is_cached_as_it_is_read(build):
+    messages = json.dumps([{"role": "user", "content": "a\ud800"}, {"role": "assistant", "content": "b"}])
+    source = seqio.FunctionDataSource(lambda split, shuffle_files: tf.data.Dataset.from_tensors(messages), ["train"])
+    task = add_task(source, "t", sv.Chat(template="chatml"), vocabulary(extra_tokens=["<|im_start|>", "<|im_end|>"]))
+    build()
+    assert read(task) == [example["targets"] for example in as_lists(task.get_dataset(shuffle=False))]
+
+
 def test_a_filter_that_drops_every_record_is_an_error_that_spares_other_tasks(texts, cache):
     def filtered(split, shuffle_files):
         return tf.data.Dataset.from_tensor_slices(texts).filter(lambda text: tf.equal(split, "train"))
@@ -109,6 +117,32 @@ def test_stock_tasks_are_left_to_the_stock_job(texts, cache):
     assert "seqio_cache_tasks" in error_of(cache("--tasks=stock"))
     status, _, messages = cache()
     assert status == 0 and "warning: Only seqio_cache_tasks" in messages
+
+
+def test_a_source_that_forbids_caching_is_not_cached(texts, cache):
+    def records(split, shuffle_files):
+        return tf.data.Dataset.from_tensor_slices(texts)
+
+    add_task()
+    add_task(seqio.FunctionDataSource(records, ["train"], caching_permitted=False), "live")
+    assert "caching_permitted=False" in error_of(cache("--tasks=live"))
+    status, _, messages = cache()
+    assert (status, caches()) == (0, ["t"]) and "live. They are left out" in messages
+
+
+def test_a_mixture_may_hold_a_task_that_isnt_registered(texts, cache):
+    ours = add_task()
+    stock = seqio.Task("stock", seqio.TextLineDataSource({"train": "train.jsonl"}), ours.output_features)
+    seqio.MixtureRegistry.add("both", [ours, stock], default_rate=1)
+    assert "add_task didn't make: stock" in error_of(cache("--tasks=both"))
+    assert (cache("--tasks=both", "--excluded_tasks=stock")[0], caches()) == (0, ["t"])
+
+
+@pytest.mark.parametrize("value", ["--streaming=false", "--overwrite=true", "--gin.A=1"])
+def test_the_word_after_pipeline_options_is_beams(value, cli, monkeypatch):
+    monkeypatch.setattr("seqio_vocabs.cli.cache.run", lambda args: print(args.pipeline_options))
+    assert cli("cache", "--output_cache_dir=cache", "--pipeline_options", value)[:2] == (0, f"{[value]}\n")
+    assert cli("cache", "--output_cache_dir=cache", "--pipeline_options")[0] == 2
 
 
 def test_caches_in_other_folders(texts, cache, build):
