@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import documents, flags, summary, terminal
+from seqio_vocabs.text import shared_length
 
 if TYPE_CHECKING:
     from seqio_vocabs.vocabularies.base import Extension
@@ -79,7 +80,7 @@ def _measure(
 
 
 def _around_difference(before: list[int], after: list[int]) -> tuple[list[int], list[int]]:
-    at = next((index for index, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), 0)
+    at = shared_length(before, after)
     return before[max(at - 2, 0) : at + 6], after[max(at - 2, 0) : at + 6]
 
 
