@@ -1,68 +1,28 @@
-"""Builds or verifies the caches of the chosen Tasks."""
+"""Builds the caches of the chosen Tasks."""
 
 import contextlib
-import dataclasses
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import seqio
-import tensorflow as tf
-
-from seqio_vocabs import storage
 from seqio_vocabs.caching import selection
 from seqio_vocabs.caching.lock import locked
+from seqio_vocabs.caching.pipeline import Job
 from seqio_vocabs.caching.plan import Plan, make_plan
+from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.sealing import seal
 from seqio_vocabs.caching.staging import Staging, publish, recover, replaced_files, staging_for, writing
 from seqio_vocabs.caching.verify import find_problems
 from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import COMPLETED, FILE_NAME, Manifest, build_command
+from seqio_vocabs.data.manifest import Manifest
 from seqio_vocabs.data.task import BatchedTask
 from seqio_vocabs.errors import CacheError, DataError
 
 _LISTED_PROBLEMS = 10
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The command's flags, by their names."""
-
-    output_cache_dir: str
-    tasks: Sequence[str]
-    excluded_tasks: Sequence[str]
-    tasks_additional_cache_dirs: Sequence[str]
-    pipeline_options: Sequence[str]
-    overwrite: bool
-    ignore_other_caches: bool
-    min_shards: int | None
-    max_shards: int | None
-    tfds_data_dir: str | None
-    # Those that registered the Tasks.
-    flags: list[str]
-
-    def folder_of(self, cache_name: str) -> str:
-        folder = cached.folder_of(storage.absolute(self.output_cache_dir), cache_name)
-        # A cache is built beside its place, which a link may put on another disk.
-        return os.path.realpath(folder) if os.path.islink(folder) else folder
-
-    def command(self, task_name: str, overwrite: bool = False) -> str:
-        return build_command(task_name, self.output_cache_dir, self.flags, overwrite)
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    name: str
-    folder: str
-    # What happened, as in "cached in".
-    event: str
-    manifest: Manifest | None
-
-
 def build(request: Request) -> Iterator[Outcome]:
     """One Beam job writes all the caches that are missing."""
-    from seqio_vocabs.caching.pipeline import Job  # Verifying needs no Beam.
-
     tasks = selection.select_tasks(request.tasks, request.excluded_tasks)
     job = Job(request.pipeline_options)
     plans: dict[Staging, Plan] = {}
@@ -112,7 +72,7 @@ def _existing(task: BatchedTask, request: Request) -> Outcome | None:
             return None
         mend = f"Rebuild it: {request.command(task.name, overwrite=True)}"
     else:
-        other = None if request.ignore_other_caches else _other_cache(name, request)
+        other = request.other_cache(name)
         if other is None:
             return None
         folder, mend = (
@@ -153,60 +113,6 @@ def _resolved(path: str) -> str:
     return path if "://" in path else os.path.realpath(path)
 
 
-def _other_cache(name: str, request: Request) -> str | None:
-    roots = [*seqio.get_global_cache_dirs(), *request.tasks_additional_cache_dirs]
-    return next(filter(cached.is_complete, (cached.folder_of(storage.absolute(root), name) for root in roots)), None)
-
-
 def _listed(problems: list[str]) -> str:
     more = len(problems) - _LISTED_PROBLEMS
     return "; ".join(problems[:_LISTED_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")
-
-
-def verify(request: Request) -> Iterator[Outcome]:
-    """Reads every shard and source file. With no Task registered, it takes the caches that it finds."""
-    tasks: dict[str, BatchedTask | None]
-    if seqio.TaskRegistry.names():
-        tasks = {t.recipe.cache_name: t for t in selection.select_tasks(request.tasks, request.excluded_tasks)}
-    else:
-        tasks = dict.fromkeys(selection.choose(_caches_in(request), request.tasks, request.excluded_tasks, "cache"))
-    failures = []
-    for name, task in tasks.items():
-        try:
-            yield _verified(name, task, request)
-        except CacheError as error:
-            failures.append(str(error))
-    if failures:
-        raise CacheError("\n".join(failures))
-
-
-def _caches_in(request: Request) -> dict[str, list[str]]:
-    root = storage.absolute(request.output_cache_dir).rstrip("/")
-    names = [
-        folder.removeprefix(root).strip("/").replace("/", ":")
-        for folder, _, files in tf.io.gfile.walk(root)
-        if {FILE_NAME, COMPLETED} & set(files) and "/." not in folder.removeprefix(root)
-    ]
-    if not any(names):
-        raise CacheError(f"There is no cache in {root}. Give --output_cache_dir the folder above a Task's own.")
-    return {name: [name] for name in sorted(names) if name}
-
-
-def _verified(name: str, task: BatchedTask | None, request: Request) -> Outcome:
-    folder = request.folder_of(name)
-    if not cached.is_complete(folder) and not request.ignore_other_caches:
-        folder = _other_cache(name, request) or folder
-    manifest = Manifest.read(folder)
-    flags = request.flags or (manifest.flags if manifest else None)
-    root = folder.removesuffix(seqio.get_task_dir_from_name(name)) if folder != request.folder_of(name) else None
-    command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
-    if not cached.is_complete(folder):
-        command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
-        raise CacheError(f"There is no complete cache in {folder}. Build it: {command}")
-    if manifest is None:
-        raise CacheError(f"The cache in {folder} has no manifest to verify it by. Rebuild it: {command}")
-    if problems := find_problems(folder, manifest, task.recipe if task else None, thorough=True):
-        raise CacheError(
-            "\n".join([f"The cache in {folder} is wrong:", *(f"  {p}" for p in problems), f"Rebuild it: {command}"])
-        )
-    return Outcome(name, folder, "verified in", manifest)

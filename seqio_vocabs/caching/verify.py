@@ -9,15 +9,67 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.caching import checksums
+from seqio_vocabs import storage
+from seqio_vocabs.caching import checksums, selection
 from seqio_vocabs.caching.checksums import SourceFile
 from seqio_vocabs.caching.plan import files_of, list_parts
+from seqio_vocabs.caching.request import Outcome, Request
+from seqio_vocabs.caching.staging import replaced_files
 from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import Manifest, Split
+from seqio_vocabs.data.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command
 from seqio_vocabs.data.readers import Reading
 from seqio_vocabs.data.sources import FileSource
-from seqio_vocabs.data.task import Recipe
-from seqio_vocabs.errors import DataError
+from seqio_vocabs.data.task import BatchedTask, Recipe
+from seqio_vocabs.errors import CacheError, DataError
+
+
+def verify(request: Request) -> Iterator[Outcome]:
+    """Reads every shard and source file. With no Task registered, it takes the caches that it finds."""
+    tasks: dict[str, BatchedTask | None]
+    if seqio.TaskRegistry.names():
+        tasks = {t.recipe.cache_name: t for t in selection.select_tasks(request.tasks, request.excluded_tasks)}
+    else:
+        tasks = dict.fromkeys(selection.choose(_caches_in(request), request.tasks, request.excluded_tasks, "cache"))
+    failures = []
+    for name, task in tasks.items():
+        try:
+            yield _verified(name, task, request)
+        except CacheError as error:
+            failures.append(str(error))
+    if failures:
+        raise CacheError("\n".join(failures))
+
+
+def _caches_in(request: Request) -> dict[str, list[str]]:
+    root = storage.absolute(request.output_cache_dir).rstrip("/")
+    names = [
+        folder.removeprefix(root).strip("/").replace("/", ":")
+        for folder, _, files in tf.io.gfile.walk(root)
+        if {FILE_NAME, COMPLETED} & set(files) and "/." not in folder.removeprefix(root)
+    ]
+    if not any(names):
+        raise CacheError(f"There is no cache in {root}. Give --output_cache_dir the folder above a Task's own.")
+    return {name: [name] for name in sorted(names) if name}
+
+
+def _verified(name: str, task: BatchedTask | None, request: Request) -> Outcome:
+    folder = request.folder_of(name)
+    if not cached.is_complete(folder):
+        folder = request.other_cache(name) or folder
+    manifest = Manifest.read(folder)
+    flags = request.flags or (manifest.flags if manifest else None)
+    root = folder.removesuffix(seqio.get_task_dir_from_name(name)) if folder != request.folder_of(name) else None
+    command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
+    if not cached.is_complete(folder):
+        command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
+        raise CacheError(f"There is no complete cache in {folder}. Build it: {command}")
+    if manifest is None:
+        raise CacheError(f"The cache in {folder} has no manifest to verify it by. Rebuild it: {command}")
+    if problems := find_problems(folder, manifest, task.recipe if task else None, thorough=True):
+        raise CacheError(
+            "\n".join([f"The cache in {folder} is wrong:", *(f"  {p}" for p in problems), f"Rebuild it: {command}"])
+        )
+    return Outcome(name, folder, "verified in", manifest)
 
 
 def find_problems(folder: str, manifest: Manifest, recipe: Recipe | None, thorough: bool) -> list[str]:

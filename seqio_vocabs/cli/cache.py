@@ -54,13 +54,18 @@ def _run_job(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs import storage
-    from seqio_vocabs.caching import job
+    from seqio_vocabs.caching.request import Request
+
+    if args.verify:  # It needs no Beam.
+        from seqio_vocabs.caching.verify import verify as job
+    else:
+        from seqio_vocabs.caching.job import build as job
 
     tfds_data_dir = storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None
     if tfds_data_dir:
         seqio.set_tfds_data_dir_override(tfds_data_dir)
     register_tasks(args)
-    request = job.Request(
+    request = Request(
         output_cache_dir=args.output_cache_dir,
         tasks=_given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
@@ -73,7 +78,7 @@ def _run_job(args: argparse.Namespace) -> None:
         tfds_data_dir=tfds_data_dir,
         flags=registering_flags(args),
     )
-    for outcome in (job.verify if args.verify else job.build)(request):
+    for outcome in job(request):
         print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
         if outcome.manifest:
             heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"

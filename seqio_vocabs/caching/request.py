@@ -1,0 +1,52 @@
+"""What the cache command is asked, and what it answers for each cache."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+import seqio
+
+from seqio_vocabs import storage
+from seqio_vocabs.data import cached
+from seqio_vocabs.data.manifest import Manifest, build_command
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The command's flags, by their names."""
+
+    output_cache_dir: str
+    tasks: Sequence[str]
+    excluded_tasks: Sequence[str]
+    tasks_additional_cache_dirs: Sequence[str]
+    pipeline_options: Sequence[str]
+    overwrite: bool
+    ignore_other_caches: bool
+    min_shards: int | None
+    max_shards: int | None
+    tfds_data_dir: str | None
+    # Those that registered the Tasks.
+    flags: list[str]
+
+    def folder_of(self, cache_name: str) -> str:
+        folder = cached.folder_of(storage.absolute(self.output_cache_dir), cache_name)
+        # A cache is built beside its place, which a link may put on another disk.
+        return os.path.realpath(folder) if os.path.islink(folder) else folder
+
+    def other_cache(self, cache_name: str) -> str | None:
+        """The folder of a complete cache under another root, unless those are ignored."""
+        roots = [] if self.ignore_other_caches else [*seqio.get_global_cache_dirs(), *self.tasks_additional_cache_dirs]
+        folders = (cached.folder_of(storage.absolute(root), cache_name) for root in roots)
+        return next(filter(cached.is_complete, folders), None)
+
+    def command(self, task_name: str, overwrite: bool = False) -> str:
+        return build_command(task_name, self.output_cache_dir, self.flags, overwrite)
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    name: str
+    folder: str
+    # What happened, as in "cached in".
+    event: str
+    manifest: Manifest | None
