@@ -71,6 +71,11 @@ class Rows(NamedTuple):
         own = tf.range(self.nrows)
         return self.then(other).pick(interleave(own, own + self.nrows)).grouped(tf.range(self.nrows + 1) * 2)
 
+    def replaced(self, indices: tf.Tensor, rows: "Rows", which: tf.Tensor) -> "Rows":
+        """With row `which[i]` of `rows` in place of row `indices[i]`."""
+        count = self.nrows
+        return self.then(rows).pick(tf.maximum(tf.range(count), spread(indices, which + count, count, 0)))
+
     def keep(self, mask: tf.Tensor) -> "Rows":
         kept = positions(mask)
         return Rows(take(self.values, kept), tf.searchsorted(kept, self.splits))
@@ -85,6 +90,14 @@ def take(vector: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.GatherNd(params=vector, indices=tf.expand_dims(indices, 1))
 
 
+def spread(indices: tf.Tensor, values: tf.Tensor | bool, size: tf.Tensor, fill: tf.Tensor | int) -> tf.Tensor:
+    """A vector with `values` at `indices` and `fill` elsewhere. The scatter kernels take ten times as long."""
+    dense = tf.raw_ops.SparseToDense(
+        sparse_indices=indices, output_shape=[size], sparse_values=values, default_value=fill, validate_indices=False
+    )
+    return tf.reshape(dense, [-1])
+
+
 def put(vector: tf.Tensor, indices: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(vector, tf.expand_dims(indices, 1), values)
 
@@ -94,7 +107,7 @@ def positions(mask: tf.Tensor) -> tf.Tensor:
 
 
 def flags_at(indices: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    return put(tf.zeros([size], tf.bool), indices, tf.ones_like(indices, tf.bool))
+    return spread(indices, True, size, False)
 
 
 def offsets(lengths: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Text and bytes: repair of invalid input, and the alphabet in which byte-level tokens are spelled."""
 
+import codecs
 import itertools
 import operator
 import re
@@ -14,8 +15,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_ALPHABET = "".join(chr(256 + _SHIFTED.index(byte) if byte in _SHIFTED else byte) for byte in range(256))
-_LETTERS = frozenset(BYTE_ALPHABET)
-_TO_LATIN_1 = {ord(letter): byte for byte, letter in enumerate(BYTE_ALPHABET)}
+_BYTES = {ord(letter): byte for byte, letter in enumerate(BYTE_ALPHABET)}
 
 
 def clean(text: str | bytes, max_bytes: int) -> str:
@@ -40,12 +40,13 @@ def too_long(max_bytes: int) -> str:
 
 
 def spell_bytes(data: bytes) -> str:
-    return data.decode("latin-1").translate(BYTE_ALPHABET)
+    return codecs.charmap_decode(data, "strict", BYTE_ALPHABET)[0]
 
 
 def spelled_bytes(token: str) -> bytes | None:
     """The bytes that a byte-level token stands for; None if it holds a letter outside the alphabet."""
-    return token.translate(_TO_LATIN_1).encode("latin-1") if _LETTERS.issuperset(token) else None
+    data = codecs.charmap_encode(token, "ignore", _BYTES)[0]
+    return data if len(data) == len(token) else None
 
 
 def byte_token(byte: int) -> str:

@@ -107,7 +107,8 @@ class Runner:
         function = tf.function(
             lambda strings: self.graph.encode(repair(strings), parse_special_tokens, remember), autograph=False
         )
-        with tf.init_scope():
+        # Traced for this executor, a `tf.cond` stays one op. Otherwise each call visits all ops of both branches.
+        with tf.init_scope(), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
             return function.get_concrete_function(_STRINGS)
 
     def _build_id_filter(self, skip_special_tokens: bool) -> IdFilter:

@@ -1,6 +1,6 @@
 """Cuts words where no token can span, which leaves short parts that recur."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,22 @@ import tensorflow as tf
 
 from seqio_vocabs.engines.graph.resources import constant
 from seqio_vocabs.engines.graph.strings import Flat
-from seqio_vocabs.rows import Rows, positions, put, take
+from seqio_vocabs.rows import Rows, positions, spread, take
 
 _CUT, _LOOK_CLOSER = 1, 2
 # The first byte of a character of three or four bytes.
 _WIDE = 0xE0
 # How many bytes before and after a place are compared. A token's joint is filed under the first that it can fill.
 _CONTEXTS = ((3, 3), (3, 2), (1, 3))
-_SLOTS = 4_194_301
+_SLOT_BITS = 22
+_MIXER = 0x2545F4914F6CDD1D
 
 
-def _slot(before: Any, after: Any, context: tuple[int, int]) -> Any:
-    """A hash of the bytes around a place. Where two collide, a cut is missed, which changes no result."""
-    before, after = before & (256 ** context[0] - 1), after // 256 ** (3 - context[1])
-    return (before * 2_654_435_761 + after * 97 + sum(context) + context[0] * 8) % _SLOTS
+def _slot(around: Any, context: tuple[int, int], shift: Callable[[Any, int], Any]) -> Any:
+    """A hash of the six bytes around a place. Where two collide, a cut is missed, which changes no result."""
+    before, after = context
+    compared = around & (256 ** (before + after) - 1) << 8 * (3 - after)
+    return shift((compared + (after << 48)) * _MIXER, 64 - _SLOT_BITS) & (1 << _SLOT_BITS) - 1
 
 
 class Joints:
@@ -30,18 +32,18 @@ class Joints:
     def __init__(self, tokens: Sequence[bytes], allowed: np.ndarray) -> None:
         """`allowed` is [256, 256]: the pairs of bytes between which the model permits a cut at all."""
         lengths = np.array(list(map(len, tokens)), int)
-        data = np.frombuffer(b"\0\0\0" + b"".join(tokens) + b"\0\0\0", np.uint8).astype(np.int64)
+        data = np.frombuffer(b"\0\0\0" + b"".join(tokens) + b"\0\0\0", np.uint8)
         room_before = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         at = np.flatnonzero(room_before)
         room_before, room_after, at = room_before[at], (np.repeat(lengths, lengths) - room_before)[at], at + 3
-        before, after = (data[start] * 65536 + data[start + 1] * 256 + data[start + 2] for start in (at - 3, at))
 
         pairs = np.full((256, 256), _CUT, np.int8)
         pairs[data[at - 1], data[at]] = _LOOK_CLOSER
-        joined, is_filed = np.zeros(_SLOTS, bool), np.zeros(len(at), bool)
+        joined, is_filed = np.zeros(1 << _SLOT_BITS, bool), np.zeros(len(at), bool)
         for context in _CONTEXTS:
             fits = ~is_filed & (data[at] >= _WIDE) & (room_before >= context[0]) & (room_after >= context[1])
-            joined[_slot(before[fits], after[fits], context)] = True
+            around = data[at[fits, None] + np.arange(-3, 3)] @ 256 ** np.arange(5, -1, -1)
+            joined[_slot(around, context, np.right_shift)] = True
             is_filed |= fits
         pairs[data[at - 1][~is_filed], data[at][~is_filed]] = 0
         pairs *= allowed
@@ -55,8 +57,8 @@ class Joints:
         if self._joined is None:
             return flat.cut(is_cut)
         at = positions(tf.equal(kinds, _LOOK_CLOSER))
-        six = tf.strings.substr(tf.strings.join(["\0\0\0", flat.text, "\0\0\0"])[None], at, tf.fill(tf.shape(at), 6))
-        around = tf.io.decode_raw(six, tf.int64, little_endian=False, fixed_length=8)[:, 0]
-        before, after = (tf.bitwise.right_shift(around, bits) & 0xFFFFFF for bits in (40, 16))
-        is_joined = tf.reduce_any([take(self._joined, _slot(before, after, context)) for context in _CONTEXTS], 0)
-        return flat.cut(put(is_cut, at, ~is_joined))
+        # Eight bytes, of which the first two aren't compared.
+        eight = tf.strings.substr(tf.strings.join(["\0" * 5, flat.text, "\0" * 3])[None], at, tf.fill(tf.shape(at), 8))
+        around = tf.reshape(tf.io.decode_raw(eight, tf.int64, little_endian=False), [-1])
+        first, second, third = (take(self._joined, _slot(around, c, tf.bitwise.right_shift)) for c in _CONTEXTS)
+        return flat.cut(is_cut | spread(at, ~(first | second | third), tf.size(is_cut), False))

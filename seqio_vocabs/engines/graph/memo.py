@@ -5,11 +5,11 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from seqio_vocabs.engines.graph.resources import mutable_table
-from seqio_vocabs.rows import Rows, interleave, positions, put, take
+from seqio_vocabs.rows import Rows, interleave, positions, spread, take
 
 Encoder = Callable[[tf.Tensor], Rows]
 
-_MAX_WORD_BYTES = 48
+_MAX_WORD_BYTES = 96
 _MAX_IDS = 15
 # About 50 MB. When it is full it starts anew, and so follows the data.
 _MAX_WORDS = 250_000
@@ -36,7 +36,7 @@ class Memo:
                 unknown = take(words, new)
                 ids = encode(unknown)
                 self._remember(unknown, ids)
-                return stored.then(ids).pick(put(order, new, tf.range(tf.size(new)) + 2 * count))
+                return stored.then(ids).pick(tf.maximum(order, spread(new, tf.range(tf.size(new)) + 2 * count, count, 0)))
 
             return tf.cond(tf.size(new) > 0, with_new_words, lambda: stored.pick(order))
 

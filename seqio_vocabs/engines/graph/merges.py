@@ -7,10 +7,10 @@ many short words, and quadratic in a word's length. SentencePiece's kernel takes
 import numpy as np
 import tensorflow as tf
 
-from seqio_vocabs.engines.graph.resources import constant, sentencepiece_kernel, table
+from seqio_vocabs.engines.graph.resources import constant, sentencepiece_kernel, table_of
 from seqio_vocabs.engines.graph.strings import from_code_points
 from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec
-from seqio_vocabs.rows import Rows, either, following, positions, previous, put, take
+from seqio_vocabs.rows import Rows, either, following, positions, previous, spread, take
 
 # A merge is one int64, so that a word's minimum is its best and leftmost: rank, position, the id that it makes.
 _ID_BITS, _POSITION_BITS = 21, 22
@@ -25,8 +25,9 @@ class Merger:
     def __init__(self, merges: np.ndarray, symbols: np.ndarray, tokens: Rows, ids: np.ndarray) -> None:
         """`merges` has four rows: left id, right id, rank, joined id. `tokens` spells the tokens `ids` in `symbols`."""
         left, right, rank, joined = merges
-        packed = dict(zip((left << _ID_BITS | right).tolist(), (rank << _RANK_SHIFT | joined).tolist(), strict=True))
-        self._merges = table(packed, tf.int64, tf.int64, _NO_MERGE)
+        # Of a pair that is listed twice, the last counts.
+        pairs, last = np.unique((left << _ID_BITS | right)[::-1], return_index=True)
+        self._merges = table_of(pairs, (rank << _RANK_SHIFT | joined)[::-1][last], tf.int64, tf.int64, _NO_MERGE)
 
         # Wherever a token forms, it forms by the same merges as from its own characters. So the kernel, which joins
         # any two neighbours that spell a piece, follows the merge list if its pieces are the tokens that form from
@@ -91,19 +92,21 @@ class Merger:
             shape_invariants=(tf.TensorShape([None]),) * 4,
         )
         # `done` holds whole words in the order in which they ended. An empty word gets the empty row at the end.
-        word = tf.cast(done // (1 << _ID_BITS), tf.int32)
+        word = tf.cast(tf.bitwise.right_shift(done, _ID_BITS), tf.int32)
         starts = positions(tf.not_equal(word, previous(word, -1)))
-        ended = Rows(tf.cast(done % (1 << _ID_BITS), tf.int32), tf.concat([starts, [tf.size(done)] * 2], 0))
-        order = put(tf.fill([count], tf.size(starts)), take(word, starts), tf.range(tf.size(starts)))
+        ended = Rows(tf.cast(done & (1 << _ID_BITS) - 1, tf.int32), tf.concat([starts, [tf.size(done)] * 2], 0))
+        order = spread(take(word, starts), tf.range(tf.size(starts)), count, tf.size(starts))
         return ended.pick(order), last // (1 << _RANK_SHIFT)
 
     def _form_alone(self, tokens: Rows, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         reachable, last_ranks = np.zeros(len(ids), bool), np.zeros(len(ids), np.int64)
+        vector = tf.TensorSpec([None], tf.int32)
+        by_loop = tf.function(self.by_loop, autograph=False).get_concrete_function(Rows(vector, vector))
         # The few long tokens take many rounds, which the others needn't be carried through.
         shares = tokens.splits.numpy()[:-1] // (_LOOP_MAX_SYMBOLS // 2) * 2 + (tokens.lengths.numpy() > 12)
         for share in np.unique(shares):
             indices = np.flatnonzero(shares == share)
-            merged, last = self.by_loop(tokens.pick(tf.constant(indices, tf.int32)))
+            merged, last = by_loop(tokens.pick(tf.constant(indices, tf.int32)))
             first_ids = np.append(merged.values, -1)[merged.splits[:-1]]
             reachable[indices] = (merged.lengths.numpy() == 1) & (first_ids == ids[indices])
             last_ranks[indices] = last

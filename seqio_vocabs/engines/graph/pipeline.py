@@ -117,7 +117,7 @@ class Pipeline:
         Most of the chunks are then one known token or were met before, and the slow stages see each other one once.
         """
         model, memo = self._model(hidden), Memo() if remember else None
-        remembered = memo.around if memo else lambda encode: encode
+        remembered = Memo().around if remember else lambda encode: encode
         pairs = safe_cuts(self._splitters, self._spec.library)
         cuts = constant(pairs.ravel(), tf.bool)
         known = self._known(model) if isinstance(model, BPEGraph) and pairs.any() else None
@@ -125,7 +125,7 @@ class Pipeline:
         def encode_chunks(chunks: tf.Tensor) -> Rows:
             words = self._split(chunks)
             if isinstance(model, BPEGraph):
-                return model(words.values, None if pairs.any() else memo).grouped(words.splits)
+                return model(words.values, memo).grouped(words.splits)
             return encode_distinct(words.values, model).grouped(words.splits)
 
         def encode_text(texts: tf.Tensor) -> Rows:

@@ -21,11 +21,15 @@ def constant(values: Any, dtype: tf.DType = tf.int32) -> tf.Tensor:
 def table(
     entries: Mapping[Any, int], key_dtype: tf.DType = tf.string, dtype: tf.DType = tf.int32, default: int = -1
 ) -> Any:
-    # TensorFlow refuses an empty table.
-    entries = entries or {b"" if key_dtype == tf.string else -1: default}
+    return table_of(list(entries), list(entries.values()), key_dtype, dtype, default)
+
+
+def table_of(keys: Any, values: Any, key_dtype: tf.DType, dtype: tf.DType, default: int) -> Any:
+    if not len(keys):  # TensorFlow refuses an empty table.
+        keys, values = [b"" if key_dtype == tf.string else -1], [default]
     with tf.init_scope():
-        keys, values = constant(list(entries), key_dtype), constant(list(entries.values()), dtype)
-        _RESOURCES.append(made := tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default))
+        entries = tf.lookup.KeyValueTensorInitializer(constant(keys, key_dtype), constant(values, dtype))
+        _RESOURCES.append(made := tf.lookup.StaticHashTable(entries, default))
     return made
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqio_vocabs.rows import Rows, offsets, positions, put, take
+from seqio_vocabs.rows import Rows, flags_at, offsets, positions, spread, take
 from seqio_vocabs.text import too_long
 
 # Marks places in a text. It isn't UTF-8, so no character is reserved.
@@ -39,7 +39,7 @@ class Flat(NamedTuple):
 
     def cut(self, is_bound: tf.Tensor) -> Rows:
         """Each string's pieces. `is_bound` has an entry for each offset, the end included."""
-        bounds = positions(put(is_bound, self.splits, tf.ones_like(self.splits, tf.bool)))
+        bounds = positions(is_bound | flags_at(self.splits, tf.size(is_bound)))
         return Rows(self.slices(bounds[:-1], bounds[1:]), tf.searchsorted(bounds, self.splits))
 
 
@@ -62,10 +62,10 @@ class Chars(NamedTuple):
         point = lead
         for index in (1, 2, 3):
             point = point * 64 + (take(data, at + index) & 0x3F)
-        point = tf.where(
-            lead < 0xE0, point // 4096 & 0x7FF, tf.where(lead < 0xF0, point // 64 & 0xFFFF, point & 0x1FFFFF)
-        )
-        return cls(flat, Rows(put(points, wide, point), tf.searchsorted(starts, flat.splits)), starts)
+        of_two, of_three = tf.bitwise.right_shift(point, 12) & 0x7FF, tf.bitwise.right_shift(point, 6) & 0xFFFF
+        point = tf.where(lead < 0xE0, of_two, tf.where(lead < 0xF0, of_three, point & 0x1FFFFF))
+        points += spread(wide, point - lead, tf.size(points), 0)
+        return cls(flat, Rows(points, tf.searchsorted(starts, flat.splits)), starts)
 
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         return self.flat.slices(take(self.starts, starts), take(self.starts, ends))
@@ -83,6 +83,11 @@ def join_rows(rows: Rows) -> tf.Tensor:
 
 def is_utf8(strings: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_full_match(strings, CHARACTER + "*")
+
+
+def is_ascii(strings: tf.Tensor) -> tf.Tensor:
+    """For valid UTF-8. Counting its characters takes a tenth of a regex's time."""
+    return tf.equal(tf.strings.length(strings), tf.strings.length(strings, unit="UTF8_CHAR"))
 
 
 def repair(strings: tf.Tensor) -> tf.Tensor:
@@ -133,5 +138,4 @@ def encode_distinct(strings: tf.Tensor, encode: Callable[[tf.Tensor], Rows], kno
     ids = known.lookup(strings)
     missing = positions(ids < 0)
     distinct, which = tf.unique(take(strings, missing))
-    count = tf.size(ids)
-    return Rows.one_each(ids).then(encode(distinct)).pick(put(tf.range(count), missing, which + count))
+    return Rows.one_each(ids).replaced(missing, encode(distinct), which)

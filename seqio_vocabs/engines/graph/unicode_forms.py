@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 
 from seqio_vocabs.engines.graph.resources import constant
-from seqio_vocabs.engines.graph.strings import Chars, from_code_points, replace
+from seqio_vocabs.engines.graph.strings import Chars, from_code_points, is_ascii, replace
 from seqio_vocabs.engines.plan import reference
 from seqio_vocabs.engines.plan.charsets import CODE_POINTS, CharSet
 from seqio_vocabs.errors import UnsupportedError
@@ -37,6 +37,12 @@ class UnicodeForm:
         self._stand_ins = constant(stand_ins)
 
     def __call__(self, strings: tf.Tensor) -> tf.Tensor:
+        others = positions(~is_ascii(strings))
+        return tf.cond(
+            tf.size(others) > 0, lambda: put(strings, others, self._normalize(take(strings, others))), lambda: strings
+        )
+
+    def _normalize(self, strings: tf.Tensor) -> tf.Tensor:
         if not self._differs:
             return self._icu(strings)
         is_rare = tf.reduce_any(tf.strings.regex_full_match(strings, self._rare))

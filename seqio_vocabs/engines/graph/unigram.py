@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqio_vocabs.engines.graph.resources import constant, table
 from seqio_vocabs.engines.graph.strings import Chars, Flat
 from seqio_vocabs.engines.python.library import parsed_scores
-from seqio_vocabs.rows import Rows, either, positions, previous, put, repeat, take, walk
+from seqio_vocabs.rows import Rows, either, positions, previous, repeat, spread, take, walk
 from seqio_vocabs.spec import Unigram
 from seqio_vocabs.text import byte_token
 
@@ -98,7 +98,7 @@ def best_lengths(edges: tf.Tensor, starts: tf.Tensor, reach: tf.Tensor) -> tf.Te
     )
     visits = tf.ragged.range(active).values
     places = take(starts, visits) + repeat(tf.range(steps), active)
-    return put(tf.ones([count], tf.int32), places, longest - choices.concat())
+    return spread(places, longest - choices.concat(), count, 1)
 
 
 class UnigramGraph:
