@@ -89,7 +89,9 @@ class Runner:
         self.python.encode([], parse_special_tokens)
 
         def encode(batch: np.ndarray) -> Encoded:
-            return self.python.encode([text.decode(errors="replace") for text in batch], parse_special_tokens)
+            return self.python.encode(
+                [text.decode("utf-8", "replace") for text in batch.tolist()], parse_special_tokens
+            )
 
         return Rows.from_lengths(*call_python(encode, [within_limits(strings, max_bytes)], [tf.int32, tf.int32]))
 

@@ -122,6 +122,16 @@ def test_graph_follows_the_file(tmp_path, case):
     assert list(map(vocabulary.encode, batch)) == Tokenizers(path.read_bytes()).encode(batch)
 
 
+@pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word", "normalized"])
+@pytest.mark.parametrize("case", ["qwen2.5", "deepseek2", "prefix space", "metaspace first"])
+def test_many_short_texts_on_the_python_engine(tmp_path, case, flag):
+    tokens = [added("<s>", **{flag: True}), added("a", special=False, **{flag: True})]
+    path = tiny.tokenizer_json(tmp_path, **CASES[case]() | {"added_tokens": tokens})
+    vocabulary, batch = sv.load(path, engine="python"), parity.random_texts(500, ["<s>", "\x01", "\x02", "\u0301"])
+    assert vocabulary.encode_tf(batch).to_list() == Tokenizers(path.read_bytes()).encode(batch)
+    assert vocabulary.encode_tf(batch, False).to_list() == [vocabulary.encode(text, False) for text in batch]
+
+
 @pytest.mark.skipif(not hasattr(tokenizers.Tokenizer, "compile"), reason="only tokenizers 1.0 writes format 2.0")
 @pytest.mark.parametrize("case", ["llama2", "qwen2.5", "metaspace first", "unigram", "added token flags"])
 def test_format_2_gives_the_ids_of_format_1(tmp_path, case):

@@ -36,7 +36,9 @@ class Memo:
                 unknown = take(words, new)
                 ids = encode(unknown)
                 self._remember(unknown, ids)
-                return stored.then(ids).pick(tf.maximum(order, spread(new, tf.range(tf.size(new)) + 2 * count, count, 0)))
+                return stored.then(ids).pick(
+                    tf.maximum(order, spread(new, tf.range(tf.size(new)) + 2 * count, count, 0))
+                )
 
             return tf.cond(tf.size(new) > 0, with_new_words, lambda: stored.pick(order))
 

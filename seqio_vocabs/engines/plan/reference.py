@@ -86,9 +86,7 @@ def matching(source: str, atom: str) -> CharSet:
     elif source == "tiktoken":
         ranks = {bytes([byte]): byte for byte in range(256)}
         with library_errors("tiktoken", "Check the pattern."):
-            encoding = tiktoken.Encoding(
-                "probe", pat_str=f"(?:{atom})+", mergeable_ranks=ranks, special_tokens={}
-            )
+            encoding = tiktoken.Encoding("probe", pat_str=f"(?:{atom})+", mergeable_ranks=ranks, special_tokens={})
         member = np.isin(points, code_points(bytes(encoding.encode_ordinary(text)).decode()))
     else:
         delete = Step("Replace", {"pattern": Pattern(f"(?:{atom})+"), "content": ""})

@@ -1,6 +1,7 @@
 """Runs a tokenizer with the tokenizers library."""
 
 import json
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,21 +11,49 @@ from seqio_vocabs.engines.python import library
 from seqio_vocabs.engines.python.base import Encoded, PythonEngine, flatten, library_errors
 from seqio_vocabs.formats import huggingface_writer
 from seqio_vocabs.once import lazy
+from seqio_vocabs.spec import BPE, AddedToken
 
 _MEND = "Check the tokenizer's file, or try another version of tokenizers."
 # Stands in for a hidden token's spelling. It is longer than any word that the file's own tokens could match.
 _UNSPELLABLE = "hidden-7c1f09d4b6e84a52a3d05e9b8f216c7d-"
+# Each text has a fixed cost, in the library and here. So short ones go in joined, each ended by an added token.
+# No data can hold it, since it is drawn anew in each process.
+_END = f"\x01{secrets.token_hex(12)}\x02"
+_END_ID = -1
+_SHORT_CHARACTERS = 400
+_TEXTS_JOINED = 64
 
 
 class HuggingFaceEngine(PythonEngine):
     def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
         tokenizer, ids = self._parsing if parse_special_tokens else self._plain
         with library_errors("tokenizers", _MEND):
-            return flatten(tokenizer.encode(texts), ids)
+            if (
+                len(texts) < _TEXTS_JOINED
+                or not self._can_join
+                or sum(map(len, texts)) > _SHORT_CHARACTERS * len(texts)
+            ):
+                return flatten(tokenizer.encode(texts), ids)
+            groups = (texts[at : at + _TEXTS_JOINED] for at in range(0, len(texts), _TEXTS_JOINED))
+            flat, _ = flatten(tokenizer.encode([_END.join(group) + _END for group in groups]), ids)
+        ends = np.flatnonzero(flat == _END_ID)
+        return np.delete(flat, ends), np.diff(ends, prepend=-1).astype(np.int32) - 1
 
     def decode(self, ids: Sequence[int]) -> str:
         with library_errors("tokenizers", _MEND):
             return self._parsing[0].native.decode(self._library_ids[ids].tolist(), skip_special_tokens=False)
+
+    @lazy
+    def _can_join(self) -> bool:
+        """Whether a text after an added token is encoded as if it stood alone, and nothing can take a part of `_END`."""
+        spec = self.spec
+        return (
+            isinstance(spec.model, BPE)
+            and spec.model.byte_level
+            and all(step.kind == "NFC" for step in spec.normalizers)
+            and all(step.kind in ("Split", "Digits") for step in spec.splitters)
+            and not any(_END[0] in token.content for token in spec.added)
+        )
 
     @lazy
     def _parsing(self) -> tuple[library.Tokenizer, np.ndarray]:
@@ -36,7 +65,8 @@ class HuggingFaceEngine(PythonEngine):
 
     @lazy
     def _library_ids(self) -> np.ndarray:
-        by_token = {self.spec.tokens[id]: library_id for library_id, id in enumerate(self._parsing[1].tolist())}
+        ids = enumerate(self._parsing[1].tolist())
+        by_token = {self.spec.tokens[id]: library_id for library_id, id in ids if id != _END_ID}
         return np.array([by_token.get(token, 0) for token in self.spec.tokens])
 
     def _load(self, parse_special_tokens: bool) -> tuple[library.Tokenizer, np.ndarray]:
@@ -45,7 +75,8 @@ class HuggingFaceEngine(PythonEngine):
         if document is None or (document.get("version") == "2.0" and not library.COMPILES):
             document = huggingface_writer.write(self.spec)
         document.update(padding=None, truncation=None, post_processor=None)
-        document["added_tokens"] = [huggingface_writer.write_added_token(token) for token in self.spec.added]
+        end = [AddedToken(len(self.spec.tokens), _END, special=False)] if self._can_join else []
+        document["added_tokens"] = [huggingface_writer.write_added_token(token) for token in (*self.spec.added, *end)]
         model = document["model"]
         spellings = [entry[0] for entry in model["vocab"]] if isinstance(model["vocab"], list) else list(model["vocab"])
         # The library gives `</s>` its id even as text, when the model holds it too.
@@ -58,6 +89,7 @@ class HuggingFaceEngine(PythonEngine):
         ids = {index: known.get(token, 0) for index, token in enumerate(spellings)}
         added_ids = tokenizer.added_ids()
         ids |= {added_ids[token.content]: token.id for token in self.spec.added if token.content in added_ids}
+        ids |= {added_ids[token.content]: _END_ID for token in end}
         return tokenizer, np.array([ids.get(index, 0) for index in range(max(ids) + 1)], np.int32)
 
 
