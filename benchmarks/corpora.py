@@ -4,7 +4,8 @@ import json
 import re
 from pathlib import Path
 
-NAMES = ("English", "Chinese", "100 B", "100 kB")
+LANGUAGES = ("English", "Chinese")
+NAMES = (*LANGUAGES, "100 B", "100 kB")
 _MAX_BYTES = 8_000_000
 _HAN = re.compile("[\u4e00-\u9fff]")
 

@@ -61,12 +61,10 @@ def rates(steps):
     return dict(zip(("wall", "cpu"), (round(statistics.median(x), 2) for x in zip(*windows, strict=True)), strict=True))
 
 
-def rate_until(steps, limit):
-    """MB per CPU second over the next `limit` bytes."""
-    start, size = time.process_time(), 0
-    while size < limit:
-        size += next(steps)
-    return round(size / 1e6 / (time.process_time() - start), 1)
+def cpu_rate(steps):
+    """MB per CPU second over all of `steps`."""
+    start = time.process_time()
+    return round(sum(steps) / 1e6 / (time.process_time() - start), 2)
 
 
 def peak_gigabytes():

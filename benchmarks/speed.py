@@ -76,12 +76,13 @@ def pipelines(corpus, folder, chart_path):
 def encoding(corpus, folder):
     names = corpora.write_all(corpus, folder)
     results = measure(trials.encoding, ENCODINGS, folder, names)
-    rates = _rate_table(results, names, "cpu", {"unseen": f"{names[0]}, first pass", "cold": "Cold start, s"})
-    fastest = [row for row in ENCODINGS if row[2] == _FASTEST]
+    languages = [name for name in names if name in corpora.LANGUAGES]
+    rates = _rate_table(results, names, "cpu", {})
+    cold_rates = _rate_table(results, languages, "first", {"cold": "Cold start, s"})
     return (
         f"By CPU time:\n\n{_ratio_table(ENCODINGS, results, names, 'cpu')}\n\n"
-        f"By the clock, on all cores:\n\n{_ratio_table(fastest, results, names, 'wall')}\n\n"
-        f"MB per CPU second:\n\n{rates}" + ("" if contestants.HAS_KERAS_HUB else "\n\nKerasHub wasn't installed.")
+        f"By the clock, on all cores:\n\n{_ratio_table(ENCODINGS, results, names, 'wall')}\n\n"
+        f"MB per CPU second, warm:\n\n{rates}\n\nMB per CPU second, on the first pass:\n\n{cold_rates}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 import time
 
 import seqio
@@ -14,6 +15,7 @@ from tests.references import Tokenizers, reference
 
 _ROWS = 32
 _BATCH_BYTES = 2 << 20
+_WARM_UP = ["Kelpwrack, 海藻."]
 
 
 def _stock_task(name, vocabulary, lengths, folder):
@@ -68,35 +70,47 @@ def encoding(tokenizer, who, folder, names):
         texts = corpora.read(corpora.path_of(folder, name))
         count = min(len(texts) * _BATCH_BYTES // corpora.size_of(texts), len(texts))
         if who == "encode_batch":
-            steps = _library_steps(vocabulary, texts, count)
+            steps_of = functools.partial(_library_steps, vocabulary, texts, count)
         else:
-            steps = _mapped_steps(vocabulary, texts, count, "callback" in who or "per example" in who)
-        next(steps)
-        result.setdefault("cold", round(time.perf_counter() - start, 1))
-        result.setdefault("unseen", harness.rate_until(steps, 0.7 * corpora.size_of(texts)))
-        result[name] = harness.rates(steps)
+            steps_of = functools.partial(_mapped_steps, vocabulary, texts, count, "callback" in who or "example" in who)
+        result[name] = {}
+        if name in corpora.LANGUAGES:
+            steps = steps_of(epochs=1)
+            next(steps)
+            result.setdefault("cold", round(time.perf_counter() - start, 1))
+            result[name]["first"] = harness.cpu_rate(steps)
+        result[name] |= harness.rates(steps_of(epochs=None))
     return result | {"memory": harness.peak_gigabytes()}
 
 
-def _library_steps(tokenizer, texts, count):
-    batches = [texts[at : at + count] for at in range(0, len(texts), count)]
-    for batch, size in itertools.cycle([(batch, corpora.size_of(batch)) for batch in batches]):
+def _library_steps(tokenizer, texts, count, epochs):
+    batches = [_WARM_UP, *(texts[at : at + count] for at in range(0, len(texts), count))]
+    sized = [(batch, corpora.size_of(batch)) for batch in batches]
+    for batch, size in sized if epochs else itertools.cycle(sized):
         tokenizer.encode_batch(batch, add_special_tokens=False)
         yield size
 
 
-def _mapped_steps(vocabulary, texts, count, per_example):
-    dataset = tf.data.Dataset.from_tensor_slices({"text": texts})
+def _mapped_steps(vocabulary, texts, count, per_example, epochs):
+    """The bytes of each step. The first is a warm-up, and nothing is read ahead until the second is asked for."""
+    asked, per_step = threading.Event(), count // 20 + 1
+
+    def wait():
+        asked.wait()
+        yield from ()
+
+    warm_up, dataset = (tf.data.Dataset.from_tensor_slices({"text": part}) for part in (_WARM_UP * per_step, texts))
+    if not per_example:
+        warm_up, dataset = warm_up.batch(per_step), dataset.batch(count).cache()
+    gate = tf.data.Dataset.from_generator(wait, output_signature=dataset.element_spec)
+    dataset = warm_up.concatenate(gate).concatenate(dataset.repeat(epochs))
     if per_example:
-        dataset = seqio.preprocessors.tokenize(dataset.repeat(), {"text": seqio.Feature(vocabulary)})
-        batches = dataset.map(lambda x: (tf.strings.length(x["text_pretokenized"]), tf.size(x["text"]))).batch(
-            count // 20 + 1
-        )
+        dataset = seqio.preprocessors.tokenize(dataset, {"text": seqio.Feature(vocabulary)})
+        steps = dataset.map(lambda x: (tf.strings.length(x["text_pretokenized"]), tf.size(x["text"]))).batch(per_step)
     else:
-        batches = (
-            dataset.batch(count)
-            .cache()
-            .repeat()
-            .map(lambda x: (tf.strings.length(x["text"]), tf.size(vocabulary.encode_tf(x["text"]))), tf.data.AUTOTUNE)
+        steps = dataset.map(
+            lambda x: (tf.strings.length(x["text"]), tf.size(vocabulary.encode_tf(x["text"]))), tf.data.AUTOTUNE
         )
-    return (int(sizes.sum()) for sizes, _ in batches.as_numpy_iterator())
+    for sizes, _ in steps.as_numpy_iterator():
+        yield int(sizes.sum())
+        asked.set()

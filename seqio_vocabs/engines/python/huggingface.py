@@ -45,7 +45,7 @@ class HuggingFaceEngine(PythonEngine):
 
     @lazy
     def _can_join(self) -> bool:
-        """Whether a text after an added token is encoded as if it stood alone, and nothing can take a part of `_END`."""
+        """Whether a text after an added token is encoded as if it stood alone, and no token reaches into `_END`."""
         spec = self.spec
         return (
             isinstance(spec.model, BPE)
