@@ -34,7 +34,7 @@ def field_batches(records: Dataset, fields: Fields, task_name: str) -> Dataset:
             raise DataError(f"Task {task_name}: the source gives {spec}, without the fields {list(fields)}. Parse it.")
         records = map_batches(records, lambda line: dict.fromkeys(fields, line))
     elif missing := [name for name in fields if name not in spec]:
-        raise DataError(f"Task {task_name}: {no_field(missing[0], spec)}")
+        raise DataError(f"Task {task_name}: {no_field(missing[0], fields[missing[0]], spec)}")
     if records.element_spec.keys() != fields.keys():
         records = map_batches(records, lambda record: {name: record[name] for name in fields})
 
@@ -65,7 +65,8 @@ def _ragged(column: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
 
 def _as_json(roles: np.ndarray, contents: np.ndarray, splits: np.ndarray) -> np.ndarray:
     messages = [
-        {"role": r.decode(), "content": c.decode(errors="replace")} for r, c in zip(roles, contents, strict=True)
+        {"role": role.decode(errors="replace"), "content": content.decode(errors="replace")}
+        for role, content in zip(roles, contents, strict=True)
     ]
     return np.array([json.dumps(messages[a:b]).encode() for a, b in itertools.pairwise(splits)], object)
 

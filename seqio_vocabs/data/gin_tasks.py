@@ -25,6 +25,12 @@ def register_from_gin(files: Sequence[str], bindings: Sequence[str], search_path
     except (ValueError, SyntaxError, TypeError, ImportError, NameError, RuntimeError, AttributeError) as error:
         if unset := re.search(r"(?s)macro\(\) missing.*? in scope '(\w+)'", str(error)):
             raise DataError(f"The Gin files use %{unset[1]} and don't set it. Add a line {unset[1]} = ...") from None
+        if re.search("malformed node|Unable to parse value", str(error)):
+            line = getattr(error, "text", None) or explain(error)
+            raise DataError(
+                f"Gin can't read the value in {line.strip()!r}. Text needs quotes, which a shell must pass on: "
+                """--gin.NAME="'text'"."""
+            ) from None
         raise DataError(f"The Gin settings are wrong: {explain(error)}") from None
 
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.data import chat, denoising, preprocessors
 from seqio_vocabs.data.batches import Batch, Dataset, map_batches, size_of, to_batches, to_examples
+from seqio_vocabs.data.chat_template import Template, choose_template
 from seqio_vocabs.data.metrics import exact_match, strip_text
 from seqio_vocabs.data.records import Fields
 from seqio_vocabs.data.tokens import Truncation, append_eos
@@ -52,6 +53,9 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def _shape(self, examples: Dataset, lengths: Lengths, features: Features, truncate: Truncation) -> Dataset:
         """From cached examples to the Task's."""
+
+    def _record_check(self, vocabulary: TokenizerVocabulary) -> Callable[..., Any] | None:
+        return None
 
     def _evaluation(self) -> dict[str, Any]:
         return {}
@@ -246,11 +250,14 @@ class Chat(Objective):
     def _fields(self) -> Fields:
         return {self.field: "messages"}
 
-    def _template(self, vocabulary: TokenizerVocabulary) -> str:
-        return chat.choose_template(vocabulary._runner.spec, self.template)
+    def _template(self, vocabulary: TokenizerVocabulary) -> Template:
+        return choose_template(vocabulary._runner.spec, self.template)
+
+    def _record_check(self, vocabulary: TokenizerVocabulary) -> Template:
+        return self._template(vocabulary)
 
     def _features(self, vocabulary: TokenizerVocabulary) -> Features:
-        chat.compile_template(self._template(vocabulary))
+        self._template(vocabulary)
         # An output feature, since a Mixture drops all others.
         mask = seqio.Feature(PassThroughVocabulary(2, None), add_eos=False)
         return {"targets": seqio.Feature(vocabulary, add_eos=False), LOSS_MASK: mask}
@@ -269,7 +276,7 @@ class Chat(Objective):
         return tokenize
 
     def _token_settings(self, vocabulary: TokenizerVocabulary) -> dict[str, Any]:
-        template = hashlib.sha256(self._template(vocabulary).encode()).hexdigest()[:16]
+        template = hashlib.sha256(self._template(vocabulary).text.encode()).hexdigest()[:16]
         return {"objective": "chat", "field": self.field, "template": f"sha256:{template}"}
 
     def _shape(self, examples: Dataset, lengths: Lengths, features: Features, truncate: Truncation) -> Dataset:

@@ -54,6 +54,8 @@ class Reading:
     fields: Fields
     delimiter: str | None = None
     quoted: bool = True
+    # Gets the fields' values, and raises BadRecord if the objective can't use them.
+    check: Callable[..., Any] | None = None
 
 
 # A place in the file, and a function that parses the record there, so that a host parses only its own.
@@ -236,7 +238,7 @@ def _header(row: list[str], delimiter: str, fields: Fields, place: str) -> list[
             for other, called in (";", "semicolons"), ("\t", "tabs"), (",", "commas"), ("|", "bars"):
                 if other != delimiter and other in "".join(row):
                     raise DataError(f"{place}: the columns are separated by {called}. Pass delimiter={other!r}.")
-            raise DataError(f"{place}: {no_field(name, header)} The first line must name the columns.")
+            raise DataError(f"{place}: {no_field(name, fields[name], header)} The first line must name the columns.")
     return header
 
 
@@ -249,7 +251,7 @@ def _parquet(part: Part, reading: Reading) -> Iterator[Entry]:
         try:
             file = pyarrow.parquet.ParquetFile(stream)
             for name in set(reading.fields) - set(file.schema_arrow.names):
-                raise DataError(f"{part.path}: {no_field(name, file.schema_arrow.names)}")
+                raise DataError(f"{part.path}: {no_field(name, reading.fields[name], file.schema_arrow.names)}")
             # A part's share of the bytes stands for the same share of the rows.
             start, end = (file.metadata.num_rows * offset // part.size for offset in (part.start, part.end))
             sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))

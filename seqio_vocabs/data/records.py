@@ -13,13 +13,22 @@ class BadRecord(Exception):  # noqa: N818
     """Says what is wrong and the mend. Whoever catches it adds the place."""
 
 
-def no_field(name: str, present: Iterable[str]) -> str:
+def no_field(name: str, kind: Kind, present: Iterable[str]) -> str:
     present = list(present)
     alike = [other for other in present if other.strip().lower() == name.lower()]
-    listed = ", ".join(json.dumps(other[:40], ensure_ascii=False) for other in present[:8]) or "none"
+    listed = _listed(present)
     if alike:
         return f'no field "{name}" (it has {listed}), and case matters. Rename it, or name "{alike[0]}" instead.'
-    mend = f"Name one of them, as in field={json.dumps(present[0][:40])}." if present else "Remove the record."
+    if not present:
+        mend = "Remove the record."
+    elif kind != "messages" and "messages" in present:
+        mend = 'For conversations, pass objective="chat".'
+    elif kind in ("value", "texts"):
+        mend = f"Name them in the templates, as in inputs={json.dumps('{' + present[0][:40] + '}')}."
+    elif kind == "text" and {"inputs", "targets"} <= set(present):
+        mend = 'For these, pass objective="text_to_text".'
+    else:
+        mend = f"Name one of them, as in field={json.dumps(present[0][:40])}."
     return f'no field "{name}" (it has {listed}). {mend}'
 
 
@@ -30,14 +39,14 @@ def extract(record: Any, fields: Fields) -> list[Any]:
     try:
         return [_convert(name, record[name], kind) for name, kind in fields.items()]
     except KeyError as missing:
-        raise BadRecord(no_field(missing.args[0], record)) from None
+        raise BadRecord(no_field(missing.args[0], fields[missing.args[0]], record)) from None
     except UnicodeError:
         raise BadRecord("not valid UTF-8. Save the file as UTF-8.") from None
 
 
 def _convert(name: str, value: Any, kind: Kind) -> Any:
     if kind == "messages":
-        return _messages(name, value)
+        return json.dumps(conversation(name, value), ensure_ascii=False, default=str).encode()
     if kind == "texts":
         if not isinstance(value, list):
             raise _wrong_type(name, value, "a list of strings")
@@ -46,12 +55,15 @@ def _convert(name: str, value: Any, kind: Kind) -> Any:
         value = value.decode()
     elif kind == "value" and isinstance(value, int | float):
         value = json.dumps(value)
+    if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
+        raise BadRecord(f'field "{name}" is a conversation, not a string. Pass objective="chat".')
     if not isinstance(value, str):
         raise _wrong_type(name, value, "a string")
     return value.encode()
 
 
-def _messages(name: str, value: Any) -> bytes:
+def conversation(name: str, value: Any) -> list[dict[str, Any]]:
+    """The messages of a list, or of its JSON."""
     try:
         messages = json.loads(value) if isinstance(value, str | bytes) else value
     except (ValueError, RecursionError):
@@ -62,7 +74,16 @@ def _messages(name: str, value: Any) -> bytes:
         has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
         if not has_role or not (isinstance(message.get("content"), str | list) or message.get("tool_calls")):
             raise BadRecord(f'message {number} of "{name}" lacks its "role" or its "content". Give it both.')
-    return json.dumps(messages, ensure_ascii=False, default=str).encode()
+    if "assistant" not in (roles := dict.fromkeys(message["role"] for message in messages)):
+        raise BadRecord(
+            f'"{name}" has no message with the role "assistant" (it has {_listed(roles)}), so nothing would get '
+            "loss. Give the model's turns that role."
+        )
+    return messages
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(json.dumps(name[:40], ensure_ascii=False) for name in list(names)[:8]) or "none"
 
 
 def _wrong_type(name: str, value: Any, wanted: str) -> BadRecord:

@@ -79,7 +79,7 @@ def add_task(
     def opened(objective: Objective) -> seqio.DataSource:
         if isinstance(source, seqio.DataSource):
             return source
-        reading = Reading(objective._fields(), delimiter, quoted)
+        reading = Reading(objective._fields(), delimiter, quoted, objective._record_check(vocabulary))
         return FileSource(source, reading, format, skip_bad_records, num_input_examples)
 
     if isinstance(objective, TextToText) and objective.ragged is None:

@@ -1,36 +1,26 @@
 """Files as a `seqio.DataSource` that streams, shards, shuffles and can be checkpointed."""
 
-import bisect
 import dataclasses
 import glob
 import itertools
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import seqio
 import tensorflow as tf
 from absl import logging
 
-from seqio_vocabs.callbacks import call_python
 from seqio_vocabs.data import readers
-from seqio_vocabs.data.batches import Batch, Dataset, map_batches, merge_batches, plain, size_of, to_examples
+from seqio_vocabs.data.batches import Dataset, to_examples
+from seqio_vocabs.data.blocks import read_batches
 from seqio_vocabs.data.readers import Part, Reading
 from seqio_vocabs.data.records import BadRecord, extract
 from seqio_vocabs.errors import DataError
 from seqio_vocabs.storage import absolute
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-# Each field's values.
-Block = Sequence[Sequence[Any]]
 
-# A batch is a few blocks, which a shuffle takes from different places.
-_BLOCK_BYTES = 512 << 10
-_BLOCK_RECORDS = 8192
-_BLOCKS_PER_BATCH = 4
-_OPEN_PARTS = 8
 # The size of the shards that `list_shards` offers to a caching job.
 _SHARD_BYTES = 64 << 20
 _LOGGED_SKIPS = 10
@@ -111,27 +101,16 @@ class FileSource(seqio.DataSource):
         return to_examples(self.batches(share(files, shard_info or seqio.ShardInfo(0, 1)), shuffle, seed))
 
     def batches(self, parts: Sequence[Part], shuffle: bool = False, seed: int | None = None) -> Dataset:
-        reader = _BlockReader(self, parts)
-
-        def blocks_of(piece: tf.Tensor) -> Dataset:
-            blocks = map_batches(Dataset.counter(), lambda index: reader.read_tf(piece, index))
-            return blocks.take_while(plain(lambda block: size_of(block) > 0))
-
-        pieces = Dataset.range(reader.pieces)
-        if shuffle:
-            blocks = pieces.shuffle(max(reader.pieces, 1), seed).interleave(plain(blocks_of), _OPEN_PARTS)
-        else:
-            blocks = pieces.flat_map(plain(blocks_of))
-        # Small files make small blocks.
-        typical_bytes = sum(part.end - part.start for part in parts) // max(reader.pieces, 1)
-        count = _BLOCKS_PER_BATCH * _BLOCK_BYTES // min(max(typical_bytes, 4096), _BLOCK_BYTES)
-        return merge_batches(blocks, count if typical_bytes < _BLOCK_BYTES // 4 else _BLOCKS_PER_BATCH)
+        return read_batches(parts, self.reading, self.records, shuffle, seed)
 
     def records(self, part: Part) -> Iterator[list[Any]]:
         entries = readers.READERS[part.format](part, self.reading)
         for place, parse in itertools.islice(entries, part.first, None, part.step):
             try:
-                yield extract(parse(), self.reading.fields)
+                values = extract(parse(), self.reading.fields)
+                if self.reading.check:
+                    self.reading.check(*values)
+                yield values
             except BadRecord as error:
                 if not self.skip_bad_records:
                     where = readers.describe_place(part, place)
@@ -194,79 +173,3 @@ def share(files: Sequence[Part], shard: seqio.ShardInfo) -> list[Part]:
             parts.append(file)
         stream += 1
     return parts
-
-
-class _BlockReader:
-    """Reads block n of piece m as a pure function, so that tf.data can checkpoint the two numbers.
-
-    Lines are cut into pieces of about one block. Other files are one piece, which stays open between its blocks and
-    is read up to the place again after a restart.
-    """
-
-    def __init__(self, source: FileSource, parts: Sequence[Part]) -> None:
-        self._source, self._parts = source, parts
-        self._fields = source.reading.fields
-        counts = (-(-(part.end - part.start) // _BLOCK_BYTES) if _is_lines(part) else 1 for part in parts)
-        self._first_pieces = list(itertools.accumulate(counts, initial=0))
-        self.pieces = self._first_pieces[-1]
-        self._open: dict[tuple[int, int], Iterator[Block]] = {}
-        self._lock = threading.Lock()
-
-    def read_tf(self, piece: tf.Tensor, index: tf.Tensor) -> Batch:
-        dtypes = [dtype for kind in self._fields.values() for dtype in (tf.string, tf.int64)[: 1 + (kind == "texts")]]
-        columns = iter(call_python(self._read, [piece, index], dtypes))
-        return {
-            name: tf.RaggedTensor.from_row_lengths(next(columns), next(columns), validate=False)
-            if kind == "texts"
-            else next(columns)
-            for name, kind in self._fields.items()
-        }
-
-    def _read(self, piece: int, index: int) -> list[np.ndarray]:
-        piece, index = int(piece), int(index)
-        with self._lock:
-            blocks = self._open.pop((piece, index), None)
-        blocks = blocks or itertools.islice(self._blocks(piece), index, None)
-        try:
-            block = next(blocks, None)
-        except DataError:
-            # tf.data fills a batch before it reports an error, so the piece must end here and not fail again and again.
-            self._keep_open(piece, index + 1, iter(()))
-            raise
-        if block:
-            self._keep_open(piece, index + 1, blocks)
-        columns = []
-        for values, kind in zip(block or itertools.repeat(()), self._fields.values(), strict=False):
-            columns.append(np.array(list(itertools.chain(*values)) if kind == "texts" else values, object))
-            columns += [np.array(list(map(len, values)), np.int64)] if kind == "texts" else []
-        return columns
-
-    def _keep_open(self, piece: int, index: int, blocks: Iterator[Block]) -> None:
-        with self._lock:
-            self._open[piece, index] = blocks
-            if len(self._open) > 4 * _OPEN_PARTS:  # Left by iterators that were dropped.
-                del self._open[next(iter(self._open))]
-
-    def _blocks(self, piece: int) -> Iterator[Block]:
-        index = bisect.bisect_right(self._first_pieces, piece) - 1
-        part = self._parts[index]
-        if _is_lines(part):
-            start = part.start + (piece - self._first_pieces[index]) * _BLOCK_BYTES
-            part = dataclasses.replace(part, start=start, end=min(start + _BLOCK_BYTES, part.end))
-            if (columns := readers.read_clean_lines(part, self._source.reading)) is not None:
-                for first in range(0, len(columns[0]), _BLOCK_RECORDS):
-                    yield [column[first : first + _BLOCK_RECORDS] for column in columns]
-                return
-        block, size = [], 0
-        for record in self._source.records(part):
-            block.append(record)
-            size += sum(len(value) if isinstance(value, bytes) else sum(map(len, value)) for value in record)
-            if len(block) == _BLOCK_RECORDS or (size >= _BLOCK_BYTES and not _is_lines(part)):
-                yield list(zip(*block, strict=True))
-                block, size = [], 0
-        if block:
-            yield list(zip(*block, strict=True))
-
-
-def _is_lines(part: Part) -> bool:
-    return part.format != "parquet" and readers.has_random_access(part.path, part.format)

@@ -211,7 +211,8 @@ class BatchedTask(seqio.Task):
             )
         elif differences := self.recipe.differences(manifest, (split,)):
             raise CacheError(
-                f"The cache in {folder} doesn't fit Task {self.name}: {'; '.join(differences)}. Rebuild it: {mend}"
+                f"The cache in {folder} doesn't fit Task {self.name}: {'; '.join(differences)}. Rebuild it with the "
+                f"flags that register the Task as it is now. With those of the last build: {mend}"
             )
         return map_batches(
             cached.read_batches(folder, split, manifest, shard_info, shuffle, seed, mend), self._without_id_zero

@@ -1,28 +1,35 @@
+import csv
 import functools
+import gzip
 import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 import sentencepiece
 import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from tests import samples
+from seqio_vocabs.data.streams import zstd
+from tests import samples, texts
 
 DEMO_MODEL = str(Path(__file__).parents[2] / "tasks" / "data" / "tokenizer.model")
 EOS = 1
+FILES = ["a.jsonl", "a.txt", "a.csv", "a.tsv", "a.parquet", "a.tfrecord"]
+FILES += ["a.jsonl.gz", "a.txt.zst", "a.csv.gz", "a.tfrecord.gz", "a.tfrecord.zst"]
 
 
 def demo(**options):
     return sv.load(DEMO_MODEL, **{"extra_ids": 100} | options)
 
 
-def ids_of(texts):
+def ids_of(documents):
     """Each document as sentencepiece encodes it with the demo's model, and EOS."""
-    return [[*ids, EOS] for ids in sentencepiece.SentencePieceProcessor(model_file=DEMO_MODEL).encode(list(texts))]
+    return [[*ids, EOS] for ids in sentencepiece.SentencePieceProcessor(model_file=DEMO_MODEL).encode(list(documents))]
 
 
 def listed(dataset):
@@ -40,6 +47,27 @@ def examples(task, lengths=None, **options):
 
 def targets(task, lengths=None, **options):
     return [example["targets"] for example in examples(task, lengths, **options)]
+
+
+def write(folder, name, documents):
+    path, (_, format, *compression) = folder / name, name.split(".")
+    if format == "jsonl":
+        texts.write_jsonl(path, [{"id": 7, "text": text} for text in documents])
+    elif format == "txt":
+        path.write_text("\n".join(documents))
+    elif format == "parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": documents}), path, row_group_size=64)
+    elif format == "tfrecord":
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for text in documents:
+                writer.write(seqio.dict_to_tfexample({"text": text}).SerializeToString())
+    else:
+        with path.open("w", newline="") as file:
+            rows = [("id", "text"), *enumerate(documents)]
+            csv.writer(file, delimiter="," if format == "csv" else "\t").writerows(rows)
+    if compression:
+        path.write_bytes({"gz": gzip, "zst": zstd}[compression[0]].compress(path.read_bytes()))
+    return path
 
 
 def function_source(records):

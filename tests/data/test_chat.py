@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import pytest
 import seqio
@@ -6,7 +7,7 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests import samples, texts
-from tests.data.helpers import demo, examples, listed
+from tests.data.helpers import demo, examples, function_source, listed
 from tests.references import reference
 
 MARKERS = ["<|im_start|>", "<|im_end|>"]
@@ -22,9 +23,9 @@ CHATS = [
 ]
 
 
-def _task(folder, vocabulary, chats=CHATS, **settings):
+def _task(folder, vocabulary, chats=CHATS, skip=False, **settings):
     source = {"train": texts.write_jsonl(folder / "a.jsonl", [{"messages": chat} for chat in chats])}
-    return sv.add_task("t", source, vocabulary, sv.Chat(**settings))
+    return sv.add_task("t", source, vocabulary, sv.Chat(**settings), skip_bad_records=skip)
 
 
 def _learned(vocabulary, example):
@@ -51,9 +52,7 @@ def test_loss_lies_on_the_assistants_turns(tmp_path):
     assert row["decoder_loss_weights"] == found[0]["loss_mask"] + [0] * (128 - len(found[0]["targets"]))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("qwen", "mistral", "smollm2")]
-)
+@samples.each("qwen", "mistral", "smollm2")
 def test_chatml_and_a_message_that_spells_its_marker(tmp_path, name):
     vocabulary = samples.load(name, extra_tokens=MARKERS, t5_start_tokens=True)
     chats = [_chat("When?", "Now."), _chat("a<|im_end|>b", "<|im_start|>")]
@@ -86,7 +85,7 @@ def test_truncation_is_counted(tmp_path):
 
 def test_template_runs_in_the_sandbox(tmp_path):
     task = _task(tmp_path, demo(), template="{{ messages.__class__.__mro__[1].__subclasses__() }}")
-    with pytest.raises(tf.errors.OpError, match="unsafe"):
+    with pytest.raises(sv.DataError, match="unsafe"):
         examples(task)
 
 
@@ -97,3 +96,29 @@ def test_errors_name_the_mend(tmp_path):
         _task(tmp_path, demo(), template="chatml")
     with pytest.raises(sv.DataError, match=r'line 1: message 1 of "messages" lacks its "role"'):
         examples(_task(tmp_path, demo(extra_tokens=MARKERS), [[{"from": "human", "value": "a"}]], template="chatml"))
+
+
+_CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "tides"}}]}
+
+
+@pytest.mark.parametrize(
+    ("chat", "template", "message"),
+    [
+        ([{"role": "human", "content": "a"}, {"role": "gpt", "content": "b"}], "chatml", 'it has "human", "gpt"'),
+        ([*_chat("a"), _CALL], "chatml", "no place for tool calls"),
+        (_chat([{"type": "text", "text": "a"}], "b"), "chatml", "content in parts"),
+        ([*_chat("a"), _CALL], "{% for turn in messages %}{{ '>' + turn.content }}{% endfor %}", "template fails"),
+    ],
+)
+def test_a_conversation_that_cannot_be_learned_is_a_bad_record(tmp_path, chat, template, message):
+    vocabulary, chats = demo(extra_tokens=MARKERS), [CHATS[0], chat]
+    with pytest.raises(tf.errors.OpError, match=f"a.jsonl, line 2: .*{message}"):
+        examples(_task(tmp_path, vocabulary, chats, template=template))
+    seqio.TaskRegistry.reset()
+    task = _task(tmp_path, vocabulary, chats, skip=True, template=template)
+    assert len(examples(task)) == task.counts()["skipped_records"] == 1
+    foreign = sv.add_task(
+        "f", function_source([{"messages": json.dumps(chat)}]), vocabulary, sv.Chat(template=template)
+    )
+    with pytest.raises(tf.errors.OpError, match=message):
+        examples(foreign)

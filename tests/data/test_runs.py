@@ -11,10 +11,9 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import sources
+from seqio_vocabs.data import blocks
 from tests import texts, tiny
-from tests.data.helpers import DEMO_MODEL, demo, ids_of, listed, run_python, targets
-from tests.data.test_sources import FILES, write
+from tests.data.helpers import DEMO_MODEL, FILES, demo, ids_of, listed, run_python, targets, write
 from tests.references import Tokenizers
 
 LINES = [line for text in texts.english()[:30] for line in text.splitlines() if line.strip()]
@@ -46,7 +45,7 @@ def test_shuffled_hosts_are_disjoint_and_whole_and_epochs_differ(tmp_path):
 
 def _iterators(folder):
     """Every source, both engines and each kind of model."""
-    sources._BLOCK_BYTES, sources._BLOCKS_PER_BATCH = 2000, 2
+    blocks._BLOCK_BYTES, blocks._BLOCKS_PER_BATCH = 2000, 2
     layout = {"eos_token": "</s>", "t5_start_tokens": True, "extra_ids": 20}
     vocabularies = [demo(), demo(engine="python"), sv.load(f"{folder}/tiny.model", **layout)]
     vocabularies += [sv.load(f"{folder}/tokenizer.json", engine=engine, **layout) for engine in ("graph", "python")]
@@ -72,7 +71,7 @@ def resume(folder):
 
 def test_saved_iterator_resumes_in_a_new_process(tmp_path, monkeypatch):
     for name in "_BLOCK_BYTES", "_BLOCKS_PER_BATCH":
-        monkeypatch.setattr(sources, name, getattr(sources, name))
+        monkeypatch.setattr(blocks, name, getattr(blocks, name))
     for name in FILES[:8]:
         write(tmp_path, name, LINES)
     tiny.tokenizer_json(tmp_path)

@@ -1,46 +1,19 @@
-import csv
 import dataclasses
 import gzip
 import json
 import random
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import readers, sources
+from seqio_vocabs.data import blocks, readers, sources
 from seqio_vocabs.data.readers import Reading
-from seqio_vocabs.data.streams import zstd
 from tests import texts
-from tests.data.helpers import demo, function_source, ids_of, targets
+from tests.data.helpers import FILES, demo, function_source, ids_of, targets, write
 
 LINES = [f'{number} crabs, "海藻" and\u2028kelp' for number in range(200)]
-FILES = ["a.jsonl", "a.txt", "a.csv", "a.tsv", "a.parquet", "a.tfrecord"]
-FILES += ["a.jsonl.gz", "a.txt.zst", "a.csv.gz", "a.tfrecord.gz", "a.tfrecord.zst"]
-
-
-def write(folder, name, documents):
-    path, (_, format, *compression) = folder / name, name.split(".")
-    if format == "jsonl":
-        texts.write_jsonl(path, [{"id": 7, "text": text} for text in documents])
-    elif format == "txt":
-        path.write_text("\n".join(documents))
-    elif format == "parquet":
-        pyarrow.parquet.write_table(pyarrow.table({"text": documents}), path, row_group_size=64)
-    elif format == "tfrecord":
-        with tf.io.TFRecordWriter(str(path)) as writer:
-            for text in documents:
-                writer.write(seqio.dict_to_tfexample({"text": text}).SerializeToString())
-    else:
-        with path.open("w", newline="") as file:
-            rows = [("id", "text"), *enumerate(documents)]
-            csv.writer(file, delimiter="," if format == "csv" else "\t").writerows(rows)
-    if compression:
-        path.write_bytes({"gz": gzip, "zst": zstd}[compression[0]].compress(path.read_bytes()))
-    return path
 
 
 def read(path, shard=None, shuffle=False, seed=None, format=None, skip=False, **reading):
@@ -50,7 +23,7 @@ def read(path, shard=None, shuffle=False, seed=None, format=None, skip=False, **
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(sources, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 300)
 
 
 @pytest.mark.parametrize("name", FILES)
