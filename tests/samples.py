@@ -89,3 +89,9 @@ def path(name):
 
 def load(name, **options):
     return sv.load(path(name), encoding=ENCODINGS.get(name), **options)
+
+
+def each(*names, library=()):
+    """Runs a test for each sample, on the one worker that loads it. Those in `library` run with tokenizers 0.23 too."""
+    marks = {name: [pytest.mark.xdist_group(name), *[pytest.mark.library] * (name in library)] for name in names}
+    return pytest.mark.parametrize("name", [pytest.param(name, marks=marks[name]) for name in names])

@@ -88,6 +88,13 @@ CASES = {
         "added_tokens": [added(text, special=False) for text in ("e p", "e pa", "\n\n", "海", "海藻", "?", "'s ")]
         + [added(chr(0x5000 + number) + "a", special=bool(number % 2)) for number in range(900)]
     },
+    "replacing at the ends and before words": lambda: {
+        "normalizer": sequence(
+            "normalizers",
+            {"type": "Replace", "pattern": {"Regex": r"\A | \z"}, "content": "\\0"},
+            {"type": "Replace", "pattern": {"Regex": r" (?=kelp|\[q\]|k|'s)"}, "content": "_"},
+        )
+    },
     "whitespace": lambda: _words({"type": "Whitespace"}),
     "punctuation and digits": lambda: _words(
         {"type": "WhitespaceSplit"},

@@ -7,14 +7,14 @@ from tests import samples, texts, tiny
 from tests.references import Tokenizers, reference
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("llama3", "mistral")])
+@samples.each("llama3", "mistral")
 @pytest.mark.parametrize("text", ["~" * 2_000_000, " " * 2_000_000 + "x"], ids=["word", "spaces"])
 def test_two_million_of_one_character_round_trip(name, text):
     vocabulary = samples.load(name, engine="graph")
     assert vocabulary.decode_tf(vocabulary.encode_tf(text)).numpy().decode() == text
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("gpt2", "t5", "bert")])
+@samples.each("gpt2", "t5", "bert")
 def test_long_runs_give_the_librarys_ids(name):
     batch = ["~" * 20_000, " " * 20_000 + "x", "ab" * 5000, "海藻" * 5000]
     assert samples.load(name, engine="graph").encode_tf(batch).to_list() == reference(name).encode(batch)

@@ -1,5 +1,7 @@
 """Every sample tokenizer against its source library."""
 
+import functools
+
 import hypothesis
 import pytest
 import tensorflow as tf
@@ -11,14 +13,7 @@ from tests.references import reference
 
 # Each kind of file and of model. The other samples are of these kinds, and mostly larger.
 KINDS = ("gpt2", "t5", "bert", "t5_model", "mistral", "qwen")
-
-
-def each(*names):
-    """One worker loads each sample."""
-    marks = {name: [pytest.mark.library] * (name in ("gpt2", "t5", "bert", "olmo1")) for name in names}
-    return pytest.mark.parametrize(
-        "name", [pytest.param(n, marks=[pytest.mark.xdist_group(n), *marks[n]]) for n in names]
-    )
+each = functools.partial(samples.each, library=("gpt2", "t5", "bert", "olmo1"))
 
 
 @each(*samples.NAMES)

@@ -6,8 +6,9 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from seqio_vocabs import storage
-from tests import references, samples, texts
+from tests import parity, references, samples, texts
 from tests.editing import tiny
+from tests.tiny import sentencepiece_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -53,6 +54,15 @@ def test_asking_for_the_same_layout_again_adds_nothing(tmp_path):
     vocabulary = samples.load("mistral", **LAYOUT)
     vocabulary.save(tmp_path)
     assert sv.load(tmp_path, **LAYOUT) == vocabulary
+
+
+@pytest.mark.library
+@pytest.mark.parametrize("model_type", ["unigram", "bpe"])
+def test_the_graph_runs_the_json_of_a_saved_sentencepiece_model(tmp_path, model_type):
+    sv.load(sentencepiece_model(tmp_path, model_type=model_type), **LAYOUT).save(tmp_path / "saved")
+    path = (tmp_path / "saved" / "tokenizer.json").rename(tmp_path / "tokenizer.json")
+    given = [*texts.mixed(), *parity.random_texts(300, ["<extra_id_3>", "<|tool|>", "</s>", "▁"])]
+    assert parity.mismatches(sv.load(path, engine="graph"), references.Tokenizers(path.read_bytes()), given) == []
 
 
 def test_sentencepiece_reads_the_model_with_its_layout(tmp_path):

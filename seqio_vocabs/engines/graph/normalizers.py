@@ -12,6 +12,7 @@ from seqio_vocabs.engines.graph.strings import Chars, Flat, from_code_points, jo
 from seqio_vocabs.engines.graph.unicode_forms import UnicodeForm
 from seqio_vocabs.engines.plan import charsmap, reference
 from seqio_vocabs.engines.plan.charsets import CODE_POINTS
+from seqio_vocabs.engines.plan.replacements import for_re2
 from seqio_vocabs.engines.plan.splits import compile_pattern
 from seqio_vocabs.engines.plan.support import CHARACTER_MAPS, UNICODE_FORMS
 from seqio_vocabs.rows import Rows, following, positions, previous, put, take
@@ -47,6 +48,9 @@ def _build(step: Step, source: str) -> Normalizer:
         return _chain([functools.partial(tf.strings.regex_replace, pattern=side, rewrite="") for side in sides])
     if step["pattern"].syntax == "literal":
         return functools.partial(replace, old=step["pattern"].text, new=step["content"])
+    if regex := for_re2(step["pattern"]):
+        rewrite = step["content"].replace("\\", "\\\\") + r"\1"
+        return functools.partial(tf.strings.regex_replace, pattern=regex, rewrite=rewrite)
 
     def replace_matches(strings: tf.Tensor) -> tf.Tensor:
         segments = find_segments(strings, compile_pattern(step["pattern"], source))

@@ -1,5 +1,6 @@
 """Decides whether the graph engine runs a tokenizer exactly."""
 
+from seqio_vocabs.engines.plan.replacements import for_re2
 from seqio_vocabs.engines.plan.splits import REWRITERS, compile_pattern, plan_split
 from seqio_vocabs.engines.plan.surfaces import plan_decoding
 from seqio_vocabs.errors import UnsupportedError
@@ -19,8 +20,9 @@ def check_support(spec: Spec) -> None:
     for step in spec.normalizers:
         if step.kind not in _NORMALIZERS:
             raise UnsupportedError(f"the normalizer {step.kind}")
-        if step.kind == "Replace" and (step["pattern"].syntax != "literal" or not step["pattern"].text):
-            compile_pattern(step["pattern"], spec.library)
+        pattern = step["pattern"] if step.kind == "Replace" else None
+        if pattern and not for_re2(pattern) and (pattern.syntax != "literal" or not pattern.text):
+            compile_pattern(pattern, spec.library)
     for index, step in enumerate(spec.splitters):
         if step.kind not in REWRITERS:
             plan_split(step, spec.library)

@@ -46,6 +46,7 @@ _COUNT = re.compile(r"(?:([*+?])|\{(\d+)(,?)(\d*)\})([?+]?)")
 # Oniguruma lets one character, such as ß or a ligature, match these pairs when it ignores case.
 _FOLDS_TO_TWO = re.compile(r"ss|st|ff|fi|fl|[^\x00-\x7f]", re.IGNORECASE)
 _MAX_COUNT = 1000
+_SHOWN = 300
 
 
 def parse(pattern: Pattern, source: str) -> Node:
@@ -82,7 +83,7 @@ class _Parser:
         return node
 
     def _refuse(self, what: str) -> NoReturn:
-        raise UnsupportedError(f"{what} in the pattern {self._text!r}")
+        raise UnsupportedError(f"{what} in the pattern {self._text[:_SHOWN]!r}{'...' * (len(self._text) > _SHOWN)}")
 
     def _take(self, *options: str) -> str | None:
         for option in options:
