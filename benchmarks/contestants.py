@@ -1,11 +1,12 @@
 """The vocabularies that are measured: ours, and what users have today."""
 
 import functools
-import importlib.util
+import importlib
 
 import numpy as np
 import seqio
 import tensorflow as tf
+import tensorflow_text as tf_text
 
 import seqio_vocabs as sv
 from benchmarks import corpora
@@ -13,12 +14,20 @@ from tests import samples
 from tests.references import Tokenizers, reference
 
 OLD_CALLBACK, GIGATOKEN, KERAS = "callback 0.23", "callback gigatoken", "KerasHub"
-PACKAGES = {OLD_CALLBACK: ["tokenizers==0.23.3"], GIGATOKEN: ["gigatoken"]}
-HAS_KERAS_HUB = importlib.util.find_spec("keras_hub") is not None
+# T5's model with `use_fast_tokenizer`, on both sides.
+T5_FAST = "t5_model, fast"
+PACKAGES = {
+    OLD_CALLBACK: ["tokenizers==0.23.3"],
+    GIGATOKEN: ["gigatoken"],
+    # It imports with no later Keras, and loads with no later tokenizers.
+    KERAS: ["keras-hub==0.32.0", "keras==3.15.1", "tokenizers==0.23.3"],
+}
 
 
 def file_of(tokenizer):
     """Qwen's ranks are restated as tokenizer.json, which every peer reads. `check` holds that to tiktoken's ids."""
+    if tokenizer == T5_FAST:
+        return samples.path("t5_model")
     if tokenizer != "qwen":
         return samples.path(tokenizer) / "tokenizer.json" if tokenizer == "gpt2" else samples.path(tokenizer)
     folder = samples.CACHE / "qwen-json"
@@ -51,7 +60,9 @@ class Free(sv.HuggingFaceVocabulary):
 
 
 def make(tokenizer, who):
-    path, extra_ids = file_of(tokenizer), 100 * (tokenizer == "t5_model")
+    path, extra_ids = file_of(tokenizer), 100 * tokenizer.startswith("t5_model")
+    if tokenizer == T5_FAST:
+        return (sv if who == "graph" else seqio).SentencePieceVocabulary(str(path), extra_ids, use_fast_tokenizer=True)
     if who in ("graph", "python", "graph per example"):
         return sv.load(path, engine=who.split()[0], t5_start_tokens=True, extra_ids=extra_ids)
     if who == "free":
@@ -91,5 +102,11 @@ def disagreeing(pairs, folder, names):
         else:
             ids = vocabulary.encode_tf(tf.constant(texts))
             found = (vocabulary.to_source_ids(ids) if isinstance(vocabulary, sv.Vocabulary) else ids).to_list()
-        wrong += [[tokenizer, who]] * (found != reference(tokenizer).encode(texts))
+        wrong += [[tokenizer, who]] * (found != _expected(tokenizer, texts))
     return wrong
+
+
+def _expected(tokenizer, texts):
+    if tokenizer == T5_FAST:
+        return tf_text.FastSentencepieceTokenizer(file_of(tokenizer).read_bytes()).tokenize(texts).to_list()
+    return reference(tokenizer).encode(texts)

@@ -3,23 +3,25 @@
 import functools
 
 from benchmarks import contestants, corpora, harness, trials
-from benchmarks.contestants import GIGATOKEN, KERAS, OLD_CALLBACK, PACKAGES
+from benchmarks.contestants import GIGATOKEN, KERAS, OLD_CALLBACK, PACKAGES, T5_FAST
 
 CALLBACK = "callback 1.0"
-LABELS = {"t5_model": "T5", "mistral": "Mistral", "gpt2": "GPT-2", "qwen": "Qwen"}
+LABELS = {"t5_model": "T5", T5_FAST: "T5, fast kernel", "mistral": "Mistral", "gpt2": "GPT-2", "qwen": "Qwen"}
 _BYTE_LEVEL = ("gpt2", "qwen")
-_FASTEST = (CALLBACK, GIGATOKEN, *[KERAS] * contestants.HAS_KERAS_HUB)
 
 # Each row: the tokenizer, our contestant, the peers whose fastest counts, and the ratio aimed at.
 PIPELINES = [
     ("t5_model", "graph", ("stock",), 4),
+    (T5_FAST, "graph", ("stock",), 4),
     ("mistral", "graph", ("stock",), 5),
     *((tokenizer, "graph", (CALLBACK,), 5) for tokenizer in _BYTE_LEVEL),
     *((tokenizer, "python", ("free",), 0.6) for tokenizer in _BYTE_LEVEL),
 ]
 ENCODINGS = [
     *((tokenizer, "graph", (OLD_CALLBACK,), 10) for tokenizer in _BYTE_LEVEL),
-    *((tokenizer, "graph", _FASTEST, 3) for tokenizer in _BYTE_LEVEL),
+    ("gpt2", "graph", (CALLBACK, GIGATOKEN, KERAS), 3),
+    # KerasHub's BPE has GPT-2's pattern built in.
+    ("qwen", "graph", (CALLBACK, GIGATOKEN), 3),
     ("mistral", "graph", ("stock kernel",), 3),
     *((tokenizer, "graph per example", (OLD_CALLBACK,), 1) for tokenizer in _BYTE_LEVEL),
     *((tokenizer, "python", ("encode_batch",), 0.8) for tokenizer in _BYTE_LEVEL),
@@ -50,7 +52,7 @@ def _ratios(rows, results, names, clock):
             results[tokenizer, ours][n][clock] / max(results[tokenizer, p][n][clock] for p in peers) for n in names
         ]
         cells = [f"{ratio:.2f}" if ratio >= target else f"*{ratio:.2f}*" for ratio in ratios]
-        yield LABELS[tokenizer], ours, " or ".join(peers), target, *cells
+        yield LABELS[tokenizer], ours, peers[0] if len(peers) == 1 else "the fastest", target, *cells
 
 
 def _ratio_table(rows, results, names, clock):

@@ -32,7 +32,7 @@ def _stock_task(name, vocabulary, lengths, folder):
 
 
 def pipeline(tokenizer, who, folder, names):
-    spans = tokenizer == "t5_model"
+    spans = tokenizer.startswith("t5_model")
     lengths = {"inputs": 512, "targets": 114} if spans else {"targets": 1024}
     contestants.file_of(tokenizer)
     start = time.perf_counter()
