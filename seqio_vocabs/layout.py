@@ -27,6 +27,8 @@ class LayoutOptions:
     def __post_init__(self) -> None:
         if isinstance(self.extra_tokens, str):
             raise VocabularyError(f"extra_tokens takes a list. Pass extra_tokens=[{self.extra_tokens!r}].")
+        if isinstance(self.extra_tokens, set | frozenset):  # Its order differs from process to process.
+            object.__setattr__(self, "extra_tokens", sorted(self.extra_tokens, key=str))
         # Gin passes lists, and SeqIO's class takes None for no sentinels.
         object.__setattr__(self, "extra_tokens", tuple(dict.fromkeys(self.extra_tokens or ())))
         object.__setattr__(self, "extra_ids", self.extra_ids or 0)

@@ -16,9 +16,7 @@ _PASSAGE_CHARACTERS = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "vocabs", metavar="VOCAB", nargs="+", help=f"{flags.VOCAB_HELP}; a rank file may be FILE:ENCODING"
-    )
+    parser.add_argument("vocabs", metavar="VOCAB", nargs="+", help=flags.VOCAB_HELP)
     parser.add_argument("--html", metavar="FILE", help="also write a page with a chart and passages side by side")
     flags.add_switch(parser, "overwrite", "replace the page")
     flags.add_switch(parser, "json", "print JSON")
@@ -103,10 +101,7 @@ def _load(name: str, args: argparse.Namespace) -> "TokenizerVocabulary":
     from seqio_vocabs.formats.reading import detect
     from seqio_vocabs.formats.tiktoken import ENCODINGS
 
-    source, _, encoding = name.rpartition(":")
-    if source and encoding in ENCODINGS:
-        return flags.load_vocabulary(source, args, encoding=encoding, pattern=None, special_tokens=None)
-    if detect(open_files(name)) == "tiktoken":
+    if name.rpartition(":")[2] not in ENCODINGS and detect(open_files(name)) == "tiktoken":
         return flags.load_vocabulary(name, args)
     return flags.load_vocabulary(name, args, encoding=None, pattern=None, special_tokens=None)
 

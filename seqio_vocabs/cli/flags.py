@@ -1,15 +1,21 @@
 """The flags that several commands share, and what they load."""
 
 import argparse
+import ast
+import re
+import shlex
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-VOCAB_HELP = "a hub name, a folder or a tokenizer file"
+VOCAB_HELP = "a hub name, a folder, a tokenizer file, or FILE:ENCODING for a rank file"
 # The names of the flags that are on or off.
 SWITCHES: set[str] = set()
 
+_TEXT = r"""(?:'(?:[^'\\\n]|\\t)*'|"[^"\\\n]*")"""
+_ADVICE = r"(?:[Pp]ass|as in|Give it|Give the vocabulary) "
+_ARGUMENT = re.compile(rf"{_ADVICE}(\w+)=(True|False|[1-9]\d*|{_TEXT}|\[{_TEXT}(?:, {_TEXT})*\])")
 _VOCABULARY_OPTIONS = (
     "extra_ids reverse_extra_ids extra_tokens sentinels_last t5_start_tokens bos_token eos_token pad_token "
     "embedding_size engine max_document_bytes encoding pattern special_tokens"
@@ -66,9 +72,27 @@ def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_vocabulary(source: str, args: argparse.Namespace, **options: Any) -> "TokenizerVocabulary":
+    from seqio_vocabs.formats.tiktoken import ENCODINGS
     from seqio_vocabs.vocabularies.loading import load
 
+    file, _, encoding = source.rpartition(":")
+    if file and encoding in ENCODINGS:
+        source, options = file, options | {"encoding": encoding}
     return load(source, **vocabulary_options(args) | options)
+
+
+def as_flags(message: str, args: argparse.Namespace) -> str:
+    """The keyword arguments that a message advises, as this command's flags. A Task from Gin takes no such flag."""
+    if getattr(args, "gin_file", None) or getattr(args, "module_import", None):
+        return ""
+    words = []
+    for name, value in _ARGUMENT.findall(message.replace("Chat(template=", "chat_template=")):
+        if name in SWITCHES and name in args:
+            words.append(f"--{'no' * (value == 'False')}{name}")
+        elif name in args:
+            parsed = ast.literal_eval(value)
+            words += f"--{name}", ",".join(parsed) if isinstance(parsed, list) else str(parsed)
+    return shlex.join(words)
 
 
 def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:

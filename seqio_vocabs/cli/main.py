@@ -44,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except (Error, OSError, tf.errors.OpError) as error:
-        terminal.tell(f"error: {explain(error)}")
+        message = explain(error)
+        advised = flags.as_flags(message, args)
+        terminal.tell(f"error: {message}" + (f" As flags: {advised}" if advised else ""))
         status = 1
     except KeyboardInterrupt:
         status = 130

@@ -1,6 +1,8 @@
 """Show the batches that a model would get, with their lengths, padding and losses."""
 
 import argparse
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags
@@ -12,11 +14,9 @@ if TYPE_CHECKING:
 
 _TASK_NAME = "seqio_vocabs_preview"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
+_ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records"
 # Beside the vocabulary's options, the flags that only the Task made from --vocab and --data has a use for.
-_TASK_OPTIONS = (
-    "objective inputs targets chat_template parse_special_tokens allow_id_zero "
-    "field format delimiter quoted skip_bad_records"
-)
+_TASK_OPTIONS = f"objective inputs targets chat_template {_ADD_TASK_OPTIONS}"
 
 
 def _lengths(text: str) -> dict[str, int]:
@@ -28,7 +28,7 @@ def _lengths(text: str) -> dict[str, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--vocab", help=f"{flags.VOCAB_HELP}; it goes with --data")
-    parser.add_argument("--objective", choices=("lm", "span_corruption", "prefix_lm", "text_to_text", "chat"))
+    parser.add_argument("--objective", choices=("lm", "span_corruption", "prefix_lm", "ul2", "text_to_text", "chat"))
     parser.add_argument("--task", "--mixture_or_task_name", help="a registered Task or Mixture (Gin's)")
     parser.add_argument("--split", default="train")
     parser.add_argument("--lengths", type=_lengths, metavar="inputs=N,targets=N", help="(Gin's, or 128 each)")
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the Task made from --vocab and --data")
     group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
     group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text")
-    group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, or Jinja (the tokenizer's)")
+    group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, Jinja or its file")
     flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
     flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
     flags.add_data_options(parser, required=False)
@@ -74,32 +74,37 @@ def run(args: argparse.Namespace) -> None:
     report.print_statistics()
 
 
-def _from_flags(args: argparse.Namespace) -> "seqio.Task":
+def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
     from seqio_vocabs.data.objectives import Chat, TextToText
-    from seqio_vocabs.data.registry import add_task
+    from seqio_vocabs.data.registry import add_task, add_ul2_mixture
+
+    def given(names: str) -> dict[str, Any]:
+        """What isn't given is left to Gin's bindings, and then to the defaults."""
+        return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
 
     if not (args.vocab and args.data) or args.task:
-        raise DataError("--vocab and --data go together, and in place of --task. Pass both, or only --task.")
+        raise DataError("--vocab and --data make a Task of their own. Pass both, or neither for a registered Task.")
     objective: Any = args.objective or "lm"
     if objective == "text_to_text":
-        objective = TextToText(args.inputs or "{inputs}", args.targets or "{targets}")
+        objective = TextToText(**given("inputs targets"))
     elif args.inputs or args.targets:
         raise DataError("--inputs and --targets are for --objective text_to_text. Add that, or leave them out.")
-    if objective == "chat":
-        objective = Chat(template=args.chat_template)
-    elif args.chat_template:
-        raise DataError("--chat_template is for --objective chat. Add that, or leave it out.")
-    switches = {
-        name: bool(getattr(args, name)) for name in ("skip_bad_records", "parse_special_tokens", "allow_id_zero")
-    }
-    reading = {
-        "field": args.field,
-        "format": args.format,
-        "delimiter": args.delimiter,
-        "quoted": args.quoted is not False,
-    }
-    vocabulary = flags.load_vocabulary(args.vocab, args)
-    return add_task(_TASK_NAME, {args.split: args.data}, vocabulary, objective, **reading, **switches)
+    if args.chat_template:
+        if objective != "chat":
+            raise DataError("--chat_template is for --objective chat. Add that, or leave it out.")
+        objective = Chat(template=_template_text(args.chat_template))
+    task = _TASK_NAME, {args.split: args.data}, flags.load_vocabulary(args.vocab, args)
+    options = given(_ADD_TASK_OPTIONS)
+    return add_ul2_mixture(*task, **options) if objective == "ul2" else add_task(*task, objective, **options)
+
+
+def _template_text(template: str) -> str:
+    if template == "chatml" or not os.path.isfile(template):
+        return template
+    try:
+        return Path(template).read_text("utf-8-sig")
+    except UnicodeError:
+        raise DataError(f"{template} isn't valid UTF-8. Save it as UTF-8.") from None
 
 
 def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":

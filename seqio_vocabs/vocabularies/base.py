@@ -171,6 +171,8 @@ class Vocabulary(seqio.Vocabulary):
         `side` is where the padding lies. Without `lengths`, it must be the vocabulary's `pad_id`.
         """
         _check_side(side)
+        if isinstance(ids, tuple) and [getattr(part, "ndim", None) for part in ids] == [2, 1]:
+            raise VocabularyError("Got ids and lengths as one argument. Write decode_batch(*encode_batch(texts)).")
         shape = "decode_batch takes ids of shape [texts, width], and decode takes one row"
         rows = [_listed(row, shape) for row in _listed(ids, shape)]
         if lengths is not None:

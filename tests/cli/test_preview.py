@@ -21,7 +21,7 @@ def data(tmp_path):
     return texts.write_jsonl(tmp_path / "a.jsonl", ["The shore crab", "hides\x1b[31m under weed", "<extra_id_0>"])
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("t5", "mistral", "gpt2")])
+@samples.each("t5", "mistral", "gpt2")
 def test_span_corruption_with_real_tokenizers(cli, tmp_path, name):
     texts.write_jsonl(tmp_path / "a.jsonl", texts.english()[:20])
     options = "--objective", "span_corruption", "--extra_ids", 100, "--t5_start_tokens"
@@ -49,6 +49,24 @@ def test_truncated_and_skipped_are_reported(cli, tmp_path):
     assert "⟦no loss: ▁crab" in output and "25.0% of each row of 8" in output
 
 
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        (["--objective=ul2", "--extra_ids=100", "--field=q"], "▁crab"),
+        (["--objective=chat", "--chat_template=my.jinja"], "▁The ⟧ ▁shore"),
+        (["--objective=text_to_text", "--targets={q}", "--gin.seqio_vocabs.TextToText.inputs='The {q}'"], "▁The ▁crab"),
+    ],
+)
+def test_objectives_from_flags(cli, tmp_path, monkeypatch, arguments, shown):
+    monkeypatch.chdir(tmp_path)
+    texts.write_jsonl(
+        tmp_path / "a.jsonl", [{"q": "crab crab", "messages": [{"role": "assistant", "content": "shore"}]}]
+    )
+    (tmp_path / "my.jinja").write_text("The {{ messages[0].content }}", "utf-8-sig")
+    status, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data=a.jsonl", *arguments)
+    assert status == 0 and shown in output
+
+
 def test_ready_tasks_by_module(cli):
     from seqio_vocabs import tasks
 
@@ -73,12 +91,21 @@ def test_ready_tasks_by_module(cli):
         (["--module_import", "no_such_module"], "no_such_module"),
         (["--module_import", "./my_tasks.py"], "./my_tasks.py isn't a module's name"),
         (["--module_import", ""], "isn't a module's name"),
+        (["--gin.TOKENIZER=qwen.tiktoken"], "Text needs quotes"),
+        (["--gin.TOKENIZER=models/a-1.model"], "Text needs quotes"),
+        (["--vocab", DEMO_MODEL, "--data", "qa.csv"], "As flags: --delimiter ';'"),
+        (["--vocab", DEMO_MODEL, "--data", "a.jsonl", "--objective=text_to_text"], "As flags: --inputs '{text}'"),
+        (["--vocab", DEMO_MODEL, "--data", "chat.jsonl"], "As flags: --objective chat"),
+        (["--vocab", DEMO_MODEL, "--data", "chat.jsonl", "--field=messages"], "As flags: --objective chat"),
+        (["--vocab", DEMO_MODEL, "--data", "chat.jsonl", "--objective=chat"], "As flags: --chat_template chatml"),
         ([], "--vocab and --data"),
     ],
 )
 def test_bad_input_gives_one_message(cli, tmp_path, data, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bad.jsonl").write_text('{"text": "a"}\n{"text\n')
+    (tmp_path / "qa.csv").write_text("id;text\n1;a\n")
+    texts.write_jsonl(tmp_path / "chat.jsonl", [{"messages": [{"role": "assistant", "content": "a"}]}])
     (tmp_path / "my.gin").write_text(CONFIG + f"TOKENIZER = {DEMO_MODEL!r}")
     status, output, messages = cli("preview", *arguments)
     assert (status, output) == (1, "") and messages.startswith("error: ") and message in messages

@@ -75,6 +75,7 @@ def test_arrays_of_other_libraries(module, function):
         (lambda v: v.encode_batch(None), "a string or a list"),
         (lambda v: v.encode_batch([None], parse_role_names=True), "NoneType"),
         (lambda v: v.decode_batch([5, 6]), "texts, width"),
+        (lambda v: v.decode_batch(v.encode_batch(TEXTS)), "as one argument"),
         (lambda v: v.decode_batch([[5, 6]], [3]), "length 3 doesn't fit"),
         (lambda v: v.decode_batch([[5, 6]], [[1, 1]]), "doesn't fit"),
         (lambda v: v.decode_batch([[5, 6]], [1, 1]), "2 lengths for 1 rows"),

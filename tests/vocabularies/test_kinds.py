@@ -53,7 +53,7 @@ def test_conformance_suite_finds_a_fault():
 
 
 @pytest.mark.library
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in ("gpt2", "t5")])
+@samples.each("gpt2", "t5")
 def test_live_tokenizers_object(name):
     vocabulary = sv.HuggingFaceVocabulary(tokenizers.Tokenizer.from_file(str(samples.path(name) / "tokenizer.json")))
     copied = pickle.loads(pickle.dumps(vocabulary))

@@ -109,6 +109,12 @@ def test_gap_before_an_added_token_counts(tmp_path, engine):
     assert vocabulary.id_to_token(303) is None and vocabulary.decode_tf([303]) == ""
 
 
+def test_a_set_of_extra_tokens_is_sorted(tmp_path):
+    tokens = [f"<{letter}>" for letter in "abcdefgh"]
+    vocabulary = sv.load(tiny.tokenizer_json(tmp_path), extra_tokens=set(tokens))
+    assert [vocabulary.id_to_token(id) for id in range(vocabulary.vocab_size)][-8:] == tokens
+
+
 @pytest.mark.xdist_group("gpt2")
 def test_leading_bos_that_is_eos_does_not_end_the_text():
     vocabulary = samples.load("gpt2")
