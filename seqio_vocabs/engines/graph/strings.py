@@ -31,8 +31,9 @@ class Flat(NamedTuple):
 
     def byte_pairs(self) -> tf.Tensor:
         """For each offset, the end included, the byte before it times 256 plus the byte at it."""
-        before, after = (self._replace(text=text).bytes() for text in ("\0" + self.text, self.text + "\0"))
-        return before * 256 + after
+        # In 16 bits, since touching new memory costs more than the arithmetic.
+        before, after = (tf.io.decode_raw(text, tf.uint8) for text in ("\0" + self.text, self.text + "\0"))
+        return tf.cast(tf.bitwise.left_shift(tf.cast(before, tf.uint16), 8) | tf.cast(after, tf.uint16), tf.int32)
 
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.strings.substr(tf.expand_dims(self.text, 0), starts, ends - starts), [-1])
