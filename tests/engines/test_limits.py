@@ -1,8 +1,11 @@
+import concurrent.futures
+
 import pytest
 import tensorflow as tf
 
 import seqio_vocabs as sv
 from seqio_vocabs.engines.graph import memo, resources
+from seqio_vocabs.rows import Rows
 from tests import samples, texts, tiny
 from tests.references import Tokenizers, reference
 
@@ -45,13 +48,48 @@ def test_invalid_utf8_becomes_the_replacement_character(tmp_path, engine):
         assert vocabulary.encode("a\ud800") == vocabulary.encode("a\ufffd")
 
 
-def test_memory_of_words_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(memo, "_MAX_WORDS", 50)
+def test_threads_that_fight_over_a_few_remembered_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(memo, "_MAX_ROWS", 7)
     path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<forgetful>")])
     vocabulary, library = sv.load(path), Tokenizers(path.read_bytes())
-    for text in texts.english()[:9] * 2:
-        assert vocabulary.encode_tf([text]).to_list() == library.encode([text])
-    assert 0 < next(r for r in reversed(resources._RESOURCES) if hasattr(r, "insert")).size() <= 100
+    words = [
+        "qz",
+        "zq",
+        "q\0",
+        "q\0\0",
+        "~" * 60,
+        "~" * 61,
+        "~" * 60 + "!",
+        "kelp's",
+        "海藻",
+        "ion" * 9,
+        "x" * 15,
+        "x" * 16,
+    ]
+    batches = [words[at:] + words[: at // 2] for at in range(len(words))] * 100
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda batch: vocabulary.encode_tf(batch).to_list(), batches))
+    assert found == list(map(library.encode, batches))
+
+
+def test_a_remembered_word_is_not_encoded_again():
+    remembered, asked = memo.Memo(1000), []
+
+    def encode(words):
+        asked.extend(words.numpy())
+        return Rows.one_each(tf.strings.length(words))
+
+    assert remembered.around(encode)(tf.constant(["kelp", ""])).values.numpy().tolist() == [4, 0]
+    assert remembered.around(encode)(tf.constant(["", "kelp\0", "kelp"])).values.numpy().tolist() == [0, 5, 4]
+    remembered.around(encode, are_parts=True)(tf.constant(["kelp"]))
+    assert asked == [b"kelp", b"", b"kelp\0", b"kelp"]
+
+
+def test_loading_within_a_distribution_strategy(tmp_path):
+    path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<mirrored>")])
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        dataset = tf.data.Dataset.from_tensors(texts.AWKWARD).map(sv.load(path).encode_tf)
+        assert next(iter(dataset)).to_list() == Tokenizers(path.read_bytes()).encode(texts.AWKWARD)
 
 
 def test_tables_exist_once_per_process(tmp_path):

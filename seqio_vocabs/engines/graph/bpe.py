@@ -60,7 +60,7 @@ class BPEGraph:
 
     def merge(self, words: tf.Tensor, memo: Memo | None = None) -> Rows:
         parts = self._joints.cut(words)
-        merge = memo.around(self._merge_parts) if memo else self._merge_parts
+        merge = memo.around(self._merge_parts, are_parts=True) if memo else self._merge_parts
         ids = encode_distinct(parts.values, merge, self._reachable)
         return ids.grouped(parts.splits)
 

@@ -116,8 +116,8 @@ class Pipeline:
 
         Most of the chunks are then one known token or were met before, and the slow stages see each other one once.
         """
-        model, memo = self._model(hidden), Memo() if remember else None
-        remembered = Memo().around if remember else lambda encode: encode
+        model, memo = self._model(hidden), Memo(len(self._spec.tokens)) if remember else None
+        remembered = memo.around if memo else lambda encode: encode
         pairs = safe_cuts(self._splitters, self._spec.library)
         cuts = constant(pairs.ravel(), tf.bool)
         known = self._known(model) if isinstance(model, BPEGraph) and pairs.any() else None
@@ -130,8 +130,6 @@ class Pipeline:
 
         def encode_text(texts: tf.Tensor) -> Rows:
             chunks = cut_between(texts, cuts)
-            if known is None:  # Finding the distinct ones among all chunks costs more than looking each up.
-                return remembered(lambda new: encode_distinct(new, encode_chunks))(chunks.values).grouped(chunks.splits)
             return encode_distinct(chunks.values, remembered(encode_chunks), known).grouped(chunks.splits)
 
         return encode_text if pairs.any() else encode_chunks

@@ -1,5 +1,6 @@
 """Constants, tables and kernels, made outside any graph so that every graph shares them."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,13 +34,17 @@ def table_of(keys: Any, values: Any, key_dtype: tf.DType, dtype: tf.DType, defau
     return made
 
 
-def mutable_table(default: list[int]) -> Any:
-    """From strings to vectors."""
-    with tf.init_scope():
-        _RESOURCES.append(
-            made := tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, default, checkpoint=False)
+def variable(shape: list[int]) -> tf.Tensor:
+    """The handle of int32 zeros. A `tf.Variable` would be mirrored or moved by a distribution strategy."""
+    with tf.init_scope(), tf.device("cpu"):
+        name = f"seqio_vocabs_{uuid.uuid4().hex}"
+        # Only out of a function does a handle come with its shape.
+        make = tf.function(
+            lambda: tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=shape, shared_name=name), autograph=False
         )
-    return made
+        handle = make.get_concrete_function()()
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, tf.int32))
+    return handle
 
 
 def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.SentencepieceTokenizer:

@@ -35,10 +35,11 @@ class SentencePieceGraph:
         self._kernel = once(self._build_kernel)
 
     def encode(self, strings: tf.Tensor, parse_special_tokens: bool, remember: bool = True) -> Rows:
-        bpe, memo = self._bpe, self._memo if remember else None
+        bpe = self._bpe
         whole_pieces = self._kernel(parse_special_tokens)[2]
         if bpe is None or is_too_many(whole_pieces):
             return self.encode_plainly(strings, parse_special_tokens)
+        memo = self._memo if remember else None
         spaced = replace(strings, SPACE_MARK, " ")
         if self._model.proto.normalizer_spec.add_dummy_prefix:
             spaced = prepend(" ", spaced)
@@ -70,7 +71,7 @@ class SentencePieceGraph:
 
     @lazy
     def _memo(self) -> Memo:
-        return Memo()
+        return Memo(len(self._spec.tokens))
 
     @lazy
     def _is_added(self) -> tf.Tensor:

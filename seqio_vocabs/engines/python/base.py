@@ -30,7 +30,7 @@ class PythonEngine(abc.ABC):
 def flatten(rows: Sequence[Sequence[int]] | Sequence[np.ndarray], ids: np.ndarray | None = None) -> Encoded:
     """Joins a library's rows, turning its own numbering into `ids`."""
     filled: list[Any] = list(filter(len, rows))
-    flat = np.concatenate(filled or [np.zeros(0, int)], dtype=np.int32 if ids is None else np.intp)
+    flat: np.ndarray = np.concatenate(filled or [np.zeros(0, int)], dtype=np.int32 if ids is None else np.intp)
     return (flat if ids is None else ids.take(flat)), np.fromiter(map(len, rows), np.int32, len(rows))
 
 
