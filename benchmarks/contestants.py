@@ -100,7 +100,7 @@ def disagreeing(pairs, folder, names):
                 ids.numpy().tolist() for ids in tf.data.Dataset.from_tensor_slices(texts).map(vocabulary.encode_tf)
             ]
         else:
-            ids = vocabulary.encode_tf(tf.constant(texts))
+            ids = tf.data.Dataset.from_tensors(texts).map(vocabulary.encode_tf).get_single_element()
             found = (vocabulary.to_source_ids(ids) if isinstance(vocabulary, sv.Vocabulary) else ids).to_list()
         wrong += [[tokenizer, who]] * (found != _expected(tokenizer, texts))
     return wrong
