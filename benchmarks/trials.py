@@ -15,6 +15,8 @@ from tests.references import Tokenizers, reference
 
 _ROWS = 32
 _BATCH_BYTES = 2 << 20
+# KerasHub would take minutes over the others' batches and text.
+_KERAS_SHARE = 10
 _WARM_UP = ["Kelpwrack, 海藻."]
 
 
@@ -68,7 +70,9 @@ def encoding(tokenizer, who, folder, names):
     result = {}
     for name in names:
         texts = corpora.read(corpora.path_of(folder, name))
-        count = min(len(texts) * _BATCH_BYTES // corpora.size_of(texts), len(texts))
+        share = _KERAS_SHARE if who == contestants.KERAS else 1
+        texts = texts[::share]
+        count = min(len(texts) * _BATCH_BYTES // share // corpora.size_of(texts), len(texts))
         if who == "encode_batch":
             steps_of = functools.partial(_library_steps, vocabulary, texts, count)
         else:
