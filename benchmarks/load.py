@@ -132,5 +132,7 @@ def capped(label, corpus, folder):
 
 
 def run(corpus, folder):
+    for name in "qwen", "gpt2", "mistral", "t5", "bert", "llama3":
+        samples.path(name)  # A download is no part of a load.
     rows = [harness.in_process(capped, label, corpus, folder, timeout=_CAP_SECONDS) for label in LOADS]
     return harness.table(["Load", "Seconds", "Peak GB", "Result"], rows)
