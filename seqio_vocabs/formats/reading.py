@@ -13,7 +13,7 @@ from seqio_vocabs.spec import Spec
 
 Format = Literal["tokenizer.json", "vocab.json", "vocab.txt", "sentencepiece", "tiktoken", "tekken"]
 
-_RANK_LINE = re.compile(rb"[A-Za-z0-9+/]+={0,2}[ \t]+\d+[ \t]*(\r?\n|$)")
+_RANK_LINE = re.compile(rb"[A-Za-z0-9+/]+={0,2}[ \t]+\d+[ \t]*([\r\n]|$)")
 _READERS: dict[str, Callable[[TokenizerFiles], Spec]] = {
     "tokenizer.json": huggingface.read,
     "vocab.json": vocab_files.read_bpe,

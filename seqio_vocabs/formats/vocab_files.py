@@ -37,7 +37,9 @@ def read_bpe(files: TokenizerFiles) -> Spec:
         raise VocabularyError(f"{files.path} needs its merges.txt. Put the two in one folder.")
     vocab, config = files.json(files.name), files.json("tokenizer_config.json")
     check_ids(vocab.values(), files.path)
-    lines = [line for line in _lines(files.contents["merges.txt"]) if line and not line.startswith("#version")]
+    # No byte-level token holds a space, so one at a line's end can only be an editor's.
+    stripped = (line.strip(" \t") for line in _lines(files.contents["merges.txt"]))
+    lines = [line for line in stripped if line and not line.startswith("#version")]
     merges = read_merges(lines, vocab, files.path_of("merges.txt"))
     if "Ġ" not in vocab or any(
         token.endswith("</w>") or spelled_bytes(token) is None for token in map("".join, merges)
@@ -66,7 +68,13 @@ def read_bpe(files: TokenizerFiles) -> Spec:
 def _check_complete(vocab: dict[str, int], merges: list[tuple[str, str]], files: TokenizerFiles) -> None:
     """A merges.txt that ends early is well-formed, but leaves ordinary tokens that nothing makes."""
     made = {"".join(merge) for merge in merges}
-    orphans = [token for token in vocab if token not in made and token.startswith("Ġ") and token.strip("Ġ")]
+    unmade = (token for token in vocab if token not in made and token not in _BPE_SPECIALS and token.strip("Ġ"))
+    # Special tokens have no merge either, but they don't start with a space, and aren't two other tokens joined.
+    orphans = [
+        token
+        for token in unmade
+        if token.startswith("Ġ") or any(token[:at] in vocab and token[at:] in vocab for at in range(1, len(token)))
+    ]
     if orphans:
         raise VocabularyError(
             f"{files.path_of('merges.txt')} is cut off: no merge makes {orphans[0]!r} and {len(orphans) - 1} other "

@@ -224,6 +224,33 @@ def test_qwens_older_files_split_digits_without_a_named_class(tmp_path):
     assert sv.load(tmp_path, engine="python").encode("12") == [vocab["1"], vocab["2"]]
 
 
+def _older_bpe(folder, merges):
+    vocab = tiny.numbered([*BYTE_ALPHABET, "AC", "GT", "ACGT", "<|endoftext|>", "<|im_start|>"])
+    (folder / "merges.txt").write_text(merges)
+    _write_configs(folder, vocab=vocab)
+    return vocab
+
+
+def test_merges_txt_with_an_editors_spaces(tmp_path):
+    vocab = _older_bpe(tmp_path, "#version: 0.2\nA C \nG T\t\n  \nAC GT\n")
+    assert sv.load(tmp_path, engine="python").encode("ACGTAC") == [vocab["ACGT"], vocab["AC"]]
+
+
+@pytest.mark.parametrize("merges", ["", "#version: 0.2\n", "A C\nG T\n"])
+def test_merges_txt_that_ends_early(tmp_path, merges):
+    _older_bpe(tmp_path, merges)
+    with pytest.raises(sv.VocabularyError, match=r"merges\.txt is cut off"):
+        sv.load(tmp_path)
+
+
+@pytest.mark.parametrize("line_end", [b"\r", b"\r\n", b" \n"])
+def test_rank_file_with_other_line_ends(tmp_path, line_end):
+    path = _rank_file(tmp_path, _ranks())
+    path.write_bytes(path.read_bytes().replace(b"\n", line_end))
+    vocabulary = sv.load(path, pattern=PATTERN, engine="python")
+    assert list(map(vocabulary.encode, texts.mixed())) == Tiktoken(PATTERN, _ranks()).encode(texts.mixed())
+
+
 @pytest.mark.library
 def test_a_repeated_line_of_vocab_txt_leaves_a_gap_that_survives_saving(tmp_path):
     (tmp_path / "vocab.txt").write_text("[UNK]\na\nb\na\nc\n")
