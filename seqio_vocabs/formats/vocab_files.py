@@ -41,11 +41,10 @@ def read_bpe(files: TokenizerFiles) -> Spec:
     stripped = (line.strip(" \t") for line in _lines(files.contents["merges.txt"]))
     lines = [line for line in stripped if line and not line.startswith("#version")]
     merges = read_merges(lines, vocab, files.path_of("merges.txt"))
-    if "Ġ" not in vocab or any(
-        token.endswith("</w>") or spelled_bytes(token) is None for token in map("".join, merges)
-    ):
+    made = {"".join(merge) for merge in merges}
+    if "Ġ" not in vocab or any(token.endswith("</w>") or spelled_bytes(token) is None for token in made):
         raise UnsupportedError(f"{files.path} isn't a byte-level BPE. Load its tokenizer.json instead.")
-    _check_complete(vocab, merges, files)
+    _check_complete(vocab, made, files)
     qwen = _family(files, (*_GPT2_CLASSES, "Qwen2")) == "Qwen2"
     splitters = [Step("PrefixSpace")] if config.get("add_prefix_space") else []
     splitters.append(regexes.split(Pattern(regexes.QWEN2 if qwen else regexes.GPT2)))
@@ -59,15 +58,13 @@ def read_bpe(files: TokenizerFiles) -> Spec:
         decoders=(Step("ByteLevel"),),
         roles=Roles(vocab.get("<pad>"), vocab.get("<s>", end), vocab.get("</s>", end)),
     )
-    made = {"".join(merge) for merge in merges}
     specials = [token for token in _BPE_SPECIALS if token in vocab and token not in made]
     spec = spec.with_added(AddedToken(vocab[t], t, lstrip=t == "<mask>", normalized=not qwen) for t in specials)
     return with_cls_and_sep(spec, vocab["<s>"], vocab["</s>"], True) if {"<s>", "</s>"} <= set(specials) else spec
 
 
-def _check_complete(vocab: dict[str, int], merges: list[tuple[str, str]], files: TokenizerFiles) -> None:
+def _check_complete(vocab: dict[str, int], made: set[str], files: TokenizerFiles) -> None:
     """A merges.txt that ends early is well-formed, but leaves ordinary tokens that nothing makes."""
-    made = {"".join(merge) for merge in merges}
     unmade = (token for token in vocab if token not in made and token not in _BPE_SPECIALS and token.strip("Ġ"))
     # Special tokens have no merge either, but they don't start with a space, and aren't two other tokens joined.
     orphans = [

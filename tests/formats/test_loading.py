@@ -217,18 +217,16 @@ def test_the_model_config_can_name_the_tokenizers_class(tmp_path):
         sv.load(tmp_path)
 
 
-def test_qwens_older_files_split_digits_without_a_named_class(tmp_path):
-    vocab = tiny.numbered([*BYTE_ALPHABET, "12"])
-    (tmp_path / "merges.txt").write_text("1 2\n")
-    _write_configs(tmp_path, vocab=vocab, config={"model_type": "qwen2"})
-    assert sv.load(tmp_path, engine="python").encode("12") == [vocab["1"], vocab["2"]]
-
-
-def _older_bpe(folder, merges):
-    vocab = tiny.numbered([*BYTE_ALPHABET, "AC", "GT", "ACGT", "<|endoftext|>", "<|im_start|>"])
+def _older_bpe(folder, merges, tokens=("AC", "GT", "ACGT", "<|endoftext|>", "<|im_start|>"), **configs):
+    vocab = tiny.numbered([*BYTE_ALPHABET, *tokens])
     (folder / "merges.txt").write_text(merges)
-    _write_configs(folder, vocab=vocab)
+    _write_configs(folder, vocab=vocab, **configs)
     return vocab
+
+
+def test_qwens_older_files_split_digits_without_a_named_class(tmp_path):
+    vocab = _older_bpe(tmp_path, "1 2\n", ["12"], config={"model_type": "qwen2"})
+    assert sv.load(tmp_path, engine="python").encode("12") == [vocab["1"], vocab["2"]]
 
 
 def test_merges_txt_with_an_editors_spaces(tmp_path):
