@@ -19,10 +19,13 @@ setup(
         "absl-py",
         "backports.zstd; python_version < '3.14'",
         "filelock",
+        "fsspec",
         "gin-config",
+        "google-crc32c",
         "huggingface_hub",
         "importlib_resources",  # TFDS imports it without requiring it.
         "jinja2>=3.1.6",
+        "numba",
         "numpy",
         "orjson",
         "regex",
@@ -37,10 +40,12 @@ setup(
     ],
     extras_require={
         "cache": ["apache-beam>=2.70", "cloudpickle"],
+        "array-record": ["array_record"],
         "parquet": ["pyarrow"],
         "testing": ["hypothesis"],
         "dev": [
             "apache-beam[dask]>=2.70",
+            "array_record",
             "babel",
             "grain",
             "hypothesis",

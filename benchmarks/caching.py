@@ -19,7 +19,7 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from benchmarks import harness
-from seqio_vocabs.caching.checksums import count_cores
+from seqio_vocabs.store.checksums import count_cores
 from tests import references, samples
 
 TOKENIZERS = {"t5": "T5", "gpt2": "GPT-2"}

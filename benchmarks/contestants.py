@@ -78,7 +78,7 @@ def make(tokenizer, who):
 
 
 def _keras_hub(path):
-    model = sv.load(path)._runner.spec.model
+    model = sv.load(path).as_tokenizer().spec.model
     tokenizer = importlib.import_module("keras_hub").tokenizers.BytePairTokenizer(
         dict(model.vocab), list(map(" ".join, model.merges))
     )

@@ -27,7 +27,7 @@ def _generated(tokens):
 
 def check(name, corpus):
     vocabulary, library = samples.load(name, engine="graph"), reference(name)
-    added = () if isinstance(library, Tiktoken) else vocabulary._runner.spec.added
+    added = () if isinstance(library, Tiktoken) else vocabulary.as_tokenizer().spec.added
     tokens = [token.content for token in added[:5] + added[-5:]]
     suites = [
         corpora.read(corpus),
@@ -39,7 +39,7 @@ def check(name, corpus):
     for suite in suites:
         batches = (suite[at : at + _BATCH] for at in range(0, len(suite), _BATCH))
         cells.append((sum(len(parity.mismatches(vocabulary, library, batch)) for batch in batches), len(suite)))
-    return vocabulary._runner.spec.library, cells
+    return vocabulary.as_tokenizer().spec.library, cells
 
 
 def run(corpus):

@@ -1,30 +1,49 @@
-"""Any tokenizer as a SeqIO vocabulary, with exactly its ids, fast in tf.data. `api.py` lists the public names."""
+"""Any tokenizer as a SeqIO vocabulary, with exactly its ids, fast in tf.data. `api.py` lists the public names.
 
+Importing this loads no TensorFlow. A name's module is imported when the name is first used.
+"""
+
+import importlib
 import importlib.util  # Gin uses it without importing it.
-import os
-import sys
 from typing import TYPE_CHECKING, Any
+
+from seqio_vocabs import importing
 
 __version__ = "0.1.0"
 
-# In a checkout, tasks/ and configs/ lie beside this package. Installed, they lie inside it.
-_checkout = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-if not os.path.isdir(os.path.join(__path__[0], "configs")):
-    __path__.append(_checkout)
+# The public names that work without TensorFlow, by their module. The others come from `api`.
+_WITHOUT_TENSORFLOW = {
+    "core.errors": "BadRecordError CacheError DataError Error UnsupportedError VocabularyError",
+    "editing.embeddings": "carry_embedding",
+    "editing.extending": "extend",
+    "objectives.base": "Feature Objective",
+    "objectives.chat.objective": "Chat encode_chat",
+    "objectives.denoising": "PrefixLM SpanCorruption",
+    "objectives.lm": "LM",
+    "objectives.metrics": "exact_match strip_text",
+    "objectives.preference": "Preference",
+    "objectives.text_to_text": "TextToText",
+    "objectives.tokens": "Tokens",
+    "tokenizer.tokenizer": "Tokenizer",
+}
+_MODULES = {name: module for module, names in _WITHOUT_TENSORFLOW.items() for name in names.split()}
 
-
-def _is_command_line() -> bool:
-    program = os.path.basename(sys.argv[0]) if sys.argv else ""
-    return program == "seqio-vocabs" or (program == "-m" and sys.orig_argv[-len(sys.argv)] == __name__)
-
-
-# Importing registers the Gin names. The command line waits until it needs them, since TensorFlow loads slowly.
-if TYPE_CHECKING or not _is_command_line():
+if TYPE_CHECKING:
     from seqio_vocabs.api import *  # noqa: F403
-    from seqio_vocabs.api import __all__ as __all__
 else:
 
     def __getattr__(name: str) -> Any:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            return importlib.import_module(f"{__name__}.{name}")
-        return getattr(importlib.import_module(f"{__name__}.api"), name)
+        # Tools probe every module for names such as `__wrapped__`, which must not load TensorFlow.
+        if name.isidentifier() and (name == "__all__" or not name.startswith("_")):
+            if importlib.util.find_spec(f"{__name__}.{name}"):
+                return importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'api')}")
+            if name == "__all__" or name in _MODULES or name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__")})
+
+
+importing.install()

@@ -1,14 +1,23 @@
 """The public names. Beside them, only `seqio_vocabs.testing`, `.tasks` and `.configs` are kept stable."""
 
+import gin
+
 from seqio_vocabs import preprocessors
-from seqio_vocabs.data.converters import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
-from seqio_vocabs.data.metrics import exact_match, strip_text
-from seqio_vocabs.data.objectives import LM, Chat, PrefixLM, SpanCorruption, TextToText
-from seqio_vocabs.data.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
+from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
-from seqio_vocabs.editing.training import train_sentencepiece
-from seqio_vocabs.errors import CacheError, DataError, Error, UnsupportedError, VocabularyError
+from seqio_vocabs.objectives.base import Feature, Objective
+from seqio_vocabs.objectives.chat.objective import Chat, encode_chat
+from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
+from seqio_vocabs.objectives.lm import LM
+from seqio_vocabs.objectives.metrics import exact_match, strip_text
+from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.objectives.tokens import Tokens
+from seqio_vocabs.pipeline.converters import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
+from seqio_vocabs.pipeline.guarding import guard_cache
+from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
 from seqio_vocabs.vocabularies.loading import load
@@ -16,24 +25,37 @@ from seqio_vocabs.vocabularies.python import PythonVocabulary
 from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
 from seqio_vocabs.vocabularies.simple import PassThroughVocabulary, UnigramVocabulary
 from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
+from seqio_vocabs.vocabularies.training import train_sentencepiece
+
+# Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
+for _kind in LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Tokens:
+    gin.configurable(module="seqio_vocabs")(_kind)
+for _function in (encode_chat,):
+    gin.external_configurable(_function, module="seqio_vocabs")
 
 __all__ = [
     "LM",
+    "BadRecordError",
     "CacheError",
     "Chat",
     "DataError",
     "DecoderFeatureConverter",
     "EncDecFeatureConverter",
     "Error",
+    "Feature",
     "HuggingFaceVocabulary",
     "LMFeatureConverter",
+    "Objective",
     "PassThroughVocabulary",
+    "Preference",
     "PrefixLM",
     "PythonVocabulary",
     "SentencePieceVocabulary",
     "SpanCorruption",
     "TextToText",
     "TiktokenVocabulary",
+    "Tokenizer",
+    "Tokens",
     "UnigramVocabulary",
     "UnsupportedError",
     "Vocabulary",
@@ -42,8 +64,10 @@ __all__ = [
     "add_ul2_mixture",
     "carry_embedding",
     "embedding_size_of",
+    "encode_chat",
     "exact_match",
     "extend",
+    "guard_cache",
     "load",
     "name_of",
     "preprocessors",

@@ -9,7 +9,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.data.gin_tasks import macro, register_from_gin
+from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
 from tests import samples
 from tests.data.helpers import DEMO_MODEL
 

@@ -8,7 +8,7 @@ import json
 
 import sentencepiece
 
-from seqio_vocabs.text import BYTE_ALPHABET, spell_bytes
+from seqio_vocabs.core.text import BYTE_ALPHABET, spell_bytes
 from tests import texts
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}

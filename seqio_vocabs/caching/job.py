@@ -1,118 +1,146 @@
 """Builds the caches of the chosen Tasks."""
 
 import contextlib
+import dataclasses
 import os
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from seqio_vocabs.caching import selection
-from seqio_vocabs.caching.lock import locked
-from seqio_vocabs.caching.pipeline import Job
+from seqio_vocabs.caching.beam_job import Job
+from seqio_vocabs.caching.cacheable import Cacheable
+from seqio_vocabs.caching.indexing import Indexing, index_problems
 from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.sealing import seal
-from seqio_vocabs.caching.staging import Staging, publish, recover, replaced_files, staging_for, writing
-from seqio_vocabs.caching.verify import find_problems
-from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import Manifest
-from seqio_vocabs.data.task import BatchedTask
-from seqio_vocabs.errors import CacheError, DataError
-
-_LISTED_PROBLEMS = 10
+from seqio_vocabs.caching.verify import cache_problems, source_problems
+from seqio_vocabs.caching.worker import Tokenizing
+from seqio_vocabs.core import describing, storage
+from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.store import cache
+from seqio_vocabs.store.lock import locked
+from seqio_vocabs.store.manifest import Manifest
+from seqio_vocabs.store.staging import Staging, beside, publish, recover, replaced_files, staging_for, writing
 
 
 def build(request: Request) -> Iterator[Outcome]:
-    """One Beam job writes all the caches that are missing."""
+    """One Beam job writes all the caches and indexes that are missing."""
     tasks = selection.select_tasks(request.tasks, request.excluded_tasks)
     job = Job(request.pipeline_options)
     plans: dict[Staging, Plan] = {}
+    unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
     with contextlib.ExitStack() as locks:
         for task in tasks:
-            folder = request.folder_of(task.recipe.cache_name)
+            folder = request.folder_of(task.cache_name)
             locks.enter_context(locked(folder))
             with writing(folder):
                 recover(folder)
-            if existing := _existing(task, request):
+            existing, needs_index = _existing(task, request)
+            if existing and needs_index:
+                indexing = Indexing.of(folder, request.command(task.name, overwrite=True))
+                unindexed[staging_for(folder, "index")] = indexing, existing
+            elif existing:
                 yield existing
-                continue
-            plan = make_plan(task.recipe, request.min_shards, request.max_shards, request.tfds_data_dir)
-            _check_replaceable(folder, plan, request)
-            plans[staging_for(folder, plan.key())] = plan
-        for staging in plans:
+            else:
+                plan = make_plan(task, request.min_shards, request.max_shards, request.tfds_data_dir)
+                _check_replaceable(folder, plan, request)
+                plans[staging_for(folder, plan.key())] = plan
+        for staging in *plans, *unindexed:
             with writing(staging.folder):
                 staging.prepare()
         earlier = {staging: staging.list_receipts() for staging in plans}
-        if plans:
-            job.run(plans)
-        # One Task's empty split mustn't cost the others their caches.
-        failures = []
-        for staging, plan in plans.items():
-            folder = request.folder_of(plan.recipe.cache_name)
-            try:
-                with writing(folder):
-                    manifest = seal(plan, staging, request.flags)
-                    shards = [shard.name for split in manifest.splits.values() for shard in split.shards]
-                    kept = len(earlier[staging] & staging.list_receipts(shards))
-                    publish(staging, folder)
-            except DataError as error:
-                failures.append(error)
-                continue
-            event = f"cached, keeping {kept:,} finished shard{'s' * (kept > 1)}, in" if kept else "cached in"
-            yield Outcome(plan.recipe.cache_name, folder, event, manifest)
-        if failures:
-            raise DataError(" ".join(map(str, failures)))
+        if plans or unindexed:
+            job.run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
+        for staging, (indexing, outcome) in unindexed.items():
+            with writing(outcome.folder):
+                indexing.seal(staging)
+                storage.remove(
+                    staging.folder
+                    if storage.list_names(building := beside(outcome.folder, "building"))[1:]
+                    else building
+                )
+            yield dataclasses.replace(outcome, event="already cached, and now indexed, in")
+        yield from _put_in_place(plans, earlier, request)
 
 
-def _existing(task: BatchedTask, request: Request) -> Outcome | None:
-    """The cache that makes building one needless. One that doesn't fit is an error, unless it is to be replaced."""
-    name = task.recipe.cache_name
-    folder = request.folder_of(name)
-    if cached.is_complete(folder):
+def _put_in_place(plans: dict[Staging, Plan], earlier: dict[Staging, set[Any]], request: Request) -> Iterator[Outcome]:
+    # One Task's empty split mustn't cost the others their caches.
+    failures = []
+    for staging, plan in plans.items():
+        folder = request.folder_of(plan.task.cache_name)
+        try:
+            with writing(folder):
+                manifest = seal(plan, staging, request.flags)
+                shards = {shard.name for split in manifest.splits.values() for shard in split.shards}
+                kept = sum(os.path.basename(file.path) in shards for file in earlier[staging] & staging.list_receipts())
+                publish(staging, folder)
+        except DataError as error:
+            failures.append(error)
+            continue
+        event = f"cached, keeping {kept:,} finished shard{'s' * (kept > 1)}, in" if kept else "cached in"
+        yield Outcome(plan.task.cache_name, folder, event, manifest)
+    if failures:
+        raise DataError(" ".join(map(str, failures)))
+
+
+def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
+    """The cache that makes building one needless, and whether it needs an index.
+
+    One that doesn't fit is an error, unless it is to be replaced.
+    """
+    folder = own_folder = request.folder_of(task.cache_name)
+    if cache.is_complete(folder):
         if request.overwrite:
-            return None
+            return None, False
         mend = f"Rebuild it: {request.command(task.name, overwrite=True)}"
-    else:
-        other = request.other_cache(name)
-        if other is None:
-            return None
+    elif other := request.other_cache(task.cache_name):
         folder, mend = (
             other,
             f"Build one in {request.output_cache_dir}: {request.command(task.name)} --ignore_other_caches",
         )
         if request.overwrite:
-            raise CacheError(f"The cache of {task.name} is in {folder}, which --overwrite leaves alone. {mend}")
-    manifest = Manifest.read(folder)
+            raise CacheError(f"The cache of {task.name} is in {folder}, which --overwrite leaves alone.", mend)
+    else:
+        return None, False
+    manifest, needs_index = Manifest.read(folder), folder == own_folder and index_problems(folder) != []
     if manifest is None:
         warnings.warn(f"The cache in {folder} has no manifest, so nothing shows that it fits. {mend}", stacklevel=2)
-    elif problems := find_problems(folder, manifest, task.recipe, thorough=False):
-        raise CacheError(f"The cache in {folder} doesn't fit Task {task.name}: {_listed(problems)}. {mend}")
-    return Outcome(name, folder, "already cached in", manifest)
+    else:
+        changes, unreadable = source_problems(manifest, task, thorough=False)
+        # An index is made of the shards alone, so the source may be long gone.
+        if (
+            problems := cache_problems(folder, manifest, task, thorough=False)
+            + changes
+            + unreadable * (not needs_index)
+        ):
+            raise CacheError(
+                f"The cache in {folder} doesn't fit Task {task.name}: {describing.listed(problems)}.", mend
+            )
+        for doubt in *unreadable, *task.doubts(manifest):
+            warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {mend}", stacklevel=2)
+    return Outcome(task.cache_name, folder, "already cached in", manifest), needs_index
 
 
 def _check_replaceable(folder: str, plan: Plan, request: Request) -> None:
     """Data in TFRecords is often named as a cache's shards are."""
-    task, names = plan.recipe.name, replaced_files(folder)
+    task, names = plan.task.name, replaced_files(folder)
     if not names:
         return
     replaced = {_resolved(os.path.join(folder, name)) for name in names}
     for file in (file for split in plan.splits.values() for file in split.files):
         if _resolved(file.path) in replaced:
             raise CacheError(
-                f"The cache of {task} would replace its source file {file.path}. Choose another --output_cache_dir."
+                f"The cache of {task} would replace its source file {file.path}.", "Choose another --output_cache_dir."
             )
     if not request.overwrite:
         more = f" and {len(names) - 1:,} more" if names[1:] else ""
         raise CacheError(
-            f"{folder} holds no complete cache, but files that one would replace: {names[0]}{more}. "
-            f"Choose another --output_cache_dir, or replace them: {request.command(task, overwrite=True)}"
+            f"{folder} holds no complete cache, but files that one would replace: {names[0]}{more}.",
+            f"Choose another --output_cache_dir, or replace them: {request.command(task, overwrite=True)}",
         )
 
 
 def _resolved(path: str) -> str:
     path = path.removeprefix("file://")
     return path if "://" in path else os.path.realpath(path)
-
-
-def _listed(problems: list[str]) -> str:
-    more = len(problems) - _LISTED_PROBLEMS
-    return "; ".join(problems[:_LISTED_PROBLEMS]) + (f"; and {more:,} more" if more > 0 else "")

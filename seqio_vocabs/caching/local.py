@@ -3,11 +3,24 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
 
 import tqdm
 
-from seqio_vocabs.caching.worker import Worker
+from seqio_vocabs.store.staging import Staging
+
+
+class ShardWriter(Protocol):
+    def write_shard(self, split: str, number: int, report: Callable[[int], None]) -> None: ...
+
+
+class Writing(Protocol):
+    """The work for one cache: to write it, or only its index."""
+
+    @property
+    def shards(self) -> dict[str, int]: ...
+    def worker(self, staging: Staging) -> ShardWriter: ...
 
 
 class _Stopped(Exception):  # noqa: N818
@@ -15,7 +28,7 @@ class _Stopped(Exception):  # noqa: N818
 
 
 class LocalRun:
-    def __init__(self, workers: Mapping[str, Worker], shards: int) -> None:
+    def __init__(self, workers: Mapping[str, ShardWriter], shards: int) -> None:
         self.failure: Exception | None = None
         self._workers = workers
         self._changed = threading.Condition()

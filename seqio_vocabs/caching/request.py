@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import seqio
 
-from seqio_vocabs import storage
-from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import Manifest, build_command
+from seqio_vocabs.core import storage
+from seqio_vocabs.store import cache
+from seqio_vocabs.store.manifest import Manifest, build_command
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,15 +29,15 @@ class Request:
     flags: list[str]
 
     def folder_of(self, cache_name: str) -> str:
-        folder = cached.folder_of(storage.absolute(self.output_cache_dir), cache_name)
+        folder = cache.folder_of(storage.absolute(self.output_cache_dir), cache_name)
         # A cache is built beside its place, which a link may put on another disk.
         return os.path.realpath(folder) if os.path.islink(folder) else folder
 
     def other_cache(self, cache_name: str) -> str | None:
         """The folder of a complete cache under another root, unless those are ignored."""
         roots = [] if self.ignore_other_caches else [*seqio.get_global_cache_dirs(), *self.tasks_additional_cache_dirs]
-        folders = (cached.folder_of(storage.absolute(root), cache_name) for root in roots)
-        return next(filter(cached.is_complete, folders), None)
+        folders = (cache.folder_of(storage.absolute(root), cache_name) for root in roots)
+        return next(filter(cache.is_complete, folders), None)
 
     def command(self, task_name: str, overwrite: bool = False) -> str:
         return build_command(task_name, self.output_cache_dir, self.flags, overwrite)

@@ -7,27 +7,27 @@ import os
 
 import seqio
 
-from seqio_vocabs import storage
-from seqio_vocabs.caching import checksums
+from seqio_vocabs.caching.cacheable import FromRecipe, add_counts
 from seqio_vocabs.caching.plan import Plan
-from seqio_vocabs.caching.staging import Receipt, Staging, flush_to_disk
-from seqio_vocabs.caching.worker import add_counts
-from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import COMPLETED, Manifest, Split
-from seqio_vocabs.errors import CacheError, DataError
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.core.storage import flush_to_disk
+from seqio_vocabs.store import cache, checksums
+from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex, column_names
+from seqio_vocabs.store.manifest import COMPLETED, Manifest, Split
+from seqio_vocabs.store.staging import Receipt, Staging, file_names
 
 
 def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     """Writes SeqIO's summaries, the manifest and, last, COMPLETED."""
-    recipe, folder = plan.recipe, staging.path("cache")
-    splits = {name: _seal_split(plan, staging, name) for name in plan.splits}
-    vocabulary = recipe.vocabulary
-    manifest = Manifest(
-        recipe.cache_name, vocabulary.fingerprint, str(vocabulary), recipe.token_settings(), flags, splits
-    )
+    contents, folder = plan.task.contents(), staging.path("cache")
+    sealed = {name: _seal_split(plan, staging, name) for name in plan.splits}
+    splits = {name: split for name, (split, _) in sealed.items()}
+    manifest = Manifest(plan.task.cache_name, *contents[:3], flags, splits, source_code=contents.source_code)
     manifest.write(folder)
-    staging.keep_only(manifest.file_names())
-    for name in manifest.file_names() - {COMPLETED}:
+    Index(manifest.stamp().decode(), {name: own for name, (_, own) in sealed.items()}).write(folder)
+    staging.keep_only(file_names(manifest))
+    for name in file_names(manifest) - {COMPLETED}:
         flush_to_disk(os.path.join(folder, name))
     storage.write_bytes(os.path.join(folder, COMPLETED), manifest.stamp())
     flush_to_disk(os.path.join(folder, COMPLETED))
@@ -35,46 +35,55 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     return manifest
 
 
-def _seal_split(plan: Plan, staging: Staging, name: str) -> Split:
-    split, task = plan.splits[name], plan.recipe.name
-    for file in split.files:
-        if checksums.stat(file.path) != file:
-            raise DataError(f"{file.path} changed while Task {task} was cached. Run this again once it is finished.")
-    receipts = [
-        _receipt(staging, cached.shard_name(name, index, split.shards), split.key) for index in range(split.shards)
-    ]
+def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIndex]:
+    split, task = plan.splits[name], plan.task.name
+    for file, now in zip(split.files, storage.stat_all([file.path for file in split.files]), strict=True):
+        if now != file:
+            raise DataError(f"{file.path} changed while Task {task} was cached.", "Run this again once it is finished.")
+    names = [cache.shard_name(name, number, split.shards) for number in range(split.shards)]
+    receipts = storage.side_by_side(lambda shard: _receipt(staging, shard, split.key), names, staging.folder)
     stats: dict[str, int] = {}
     totals: dict[str, int] = {}
     for receipt in receipts:
         add_counts(stats, receipt.stats)
         add_counts(totals, receipt.totals)
-    if not totals["text_bytes"]:
+    if not totals["documents"] or (not totals["text_bytes"] and isinstance(plan.task, FromRecipe)):
         why = "no document has any text" if totals["documents"] else "it has no documents"
         why += f", and {totals['skipped_records']:,} bad records were skipped" * bool(totals["skipped_records"])
-        raise DataError(f"Task {task}, split {name!r} is empty: {why}. Check its source, or leave the split out.")
+        why += f", and {totals.get('dropped_records'):} records were dropped" * ("dropped_records" in totals)
+        raise DataError(f"Task {task}, split {name!r} is empty: {why}.", "Check its source, or leave the split out.")
     features = next(receipt.features for receipt in receipts if receipt.features)
     info = {"num_shards": split.shards, "features": features, "seqio_version": seqio.__version__}
     summaries = {}
     for file_name, content in (
-        (seqio.get_cached_info_path("", name), info),
-        (seqio.get_cached_stats_path("", name), stats),
+        (cache.info_name(name), info),
+        (cache.stats_name(name), stats),
     ):
         data = json.dumps(content, sort_keys=True, indent=2).encode()
         storage.write_bytes(staging.path("cache", file_name), data)
         summaries[file_name] = hashlib.sha256(data).hexdigest()
     found = itertools.chain.from_iterable(receipt.source_checksums for receipt in receipts)
     files = [
-        {"path": path, "bytes": size, "sha256": [next(found) for _ in checksums.block_starts(size)]}
-        for path, size, _ in split.files
+        {
+            "path": file.path,
+            "bytes": file.size,
+            "sha256": [] if storage.has_checksum(file) else [next(found) for _ in checksums.block_starts(file.size)],
+            "version": list(file.version),
+        }
+        for file in split.files
     ]
-    return Split(plan.recipe.source_names(name), files, [receipt.shard for receipt in receipts], summaries, totals)
+    shards = [receipt.shard for receipt in receipts]
+    indexed = [IndexedShard(r.shard.name, r.shard.examples, r.shard.bytes, r.index_sha256) for r in receipts]
+    own = Split(plan.task.source.names(name), files, shards, summaries, totals, split.first_records)
+    return own, SplitIndex(column_names(features), indexed)
 
 
 def _receipt(staging: Staging, name: str, split_key: str) -> Receipt:
     receipt = staging.read_receipt(name, split_key)
-    if receipt is None or cached.size_problem(staging.path("cache"), receipt.shard):
+    if receipt is None or cache.size_problem(staging.path("cache"), receipt.shard):
         raise CacheError(
-            f"The job ended without writing {staging.path('cache', name)}. See the runner's logs, check that the "
-            "workers reach --output_cache_dir by the same path, and run this again: finished shards are kept."
+            f"The job ended without writing {staging.path('cache', name)}.",
+            "See the runner's logs, check that the workers reach --output_cache_dir by the same path, and run this "
+            "again: finished shards are kept.",
         )
     return receipt

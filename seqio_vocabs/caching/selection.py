@@ -6,15 +6,17 @@ from collections.abc import Collection, Sequence
 
 import seqio
 
-from seqio_vocabs.data.task import BatchedTask, Recipe
-from seqio_vocabs.errors import CacheError
+from seqio_vocabs.caching.cacheable import Cacheable, FromRecipe
+from seqio_vocabs.caching.handwritten import FromTask
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.pipeline.task import BatchedTask
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
     try:
         return [name for name in names if name == pattern or re.fullmatch(pattern, name)]
     except re.error as error:
-        raise CacheError(f"{pattern!r} isn't a regular expression ({error}). For any text, write .*") from None
+        raise CacheError(f"{pattern!r} isn't a regular expression ({error}).", "For any text, write .*") from None
 
 
 def choose(members: dict[str, list[str]], patterns: Sequence[str], excluded: Sequence[str], kind: str) -> list[str]:
@@ -22,19 +24,19 @@ def choose(members: dict[str, list[str]], patterns: Sequence[str], excluded: Seq
     chosen: dict[str, None] = {}
     for pattern in patterns or [".*"]:
         if not (names := matching(pattern, members)):
-            raise CacheError(f"No {kind} matches {pattern!r}. Give --tasks one of {', '.join(sorted(members))}.")
+            raise CacheError(f"No {kind} matches {pattern!r}.", f"Give --tasks one of {', '.join(sorted(members))}.")
         chosen |= {member: None for name in names for member in members[name]}
     unwanted = {member for pattern in excluded for name in matching(pattern, members) for member in members[name]}
     if not chosen.keys() - unwanted:
-        raise CacheError(f"--excluded_tasks leaves no {kind}. Exclude fewer.")
+        raise CacheError(f"--excluded_tasks leaves no {kind}.", "Exclude fewer.")
     return [name for name in chosen if name not in unwanted]
 
 
-def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[BatchedTask]:
+def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cacheable]:
     """One Task for each cache. A Mixture's name stands for its Tasks."""
     known = {name: seqio.TaskRegistry.get(name) for name in seqio.TaskRegistry.names()}
     if not known:
-        raise CacheError("No Task is registered. Pass --gin_file or --module_import.")
+        raise CacheError("No Task is registered.", "Pass --gin_file or --module_import.")
     members = {name: [name] for name in known}
     for name in seqio.MixtureRegistry.names():
         for task in (mixed := seqio.MixtureRegistry.get(name).tasks):
@@ -43,34 +45,32 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Batch
             members.setdefault(task.name, [task.name])
         members[name] = [task.name for task in mixed]
     chosen = [known[name] for name in choose(members, patterns, excluded, "Task or Mixture")]
-    by_cache: dict[str, BatchedTask] = {}
+    by_cache: dict[str, Cacheable] = {}
     for task in _cacheable(chosen, were_named=bool(patterns)):
-        first = by_cache.setdefault(task.recipe.cache_name, task)
-        if not _share_tokens(first.recipe, task.recipe):
+        first = by_cache.setdefault(task.cache_name, task)
+        if not _share_tokens(first, task):
             raise CacheError(
-                f"The Tasks {first.name} and {task.name} share the cache {task.recipe.cache_name}, but differ in "
-                "their vocabulary, settings or source. Give each its own cache_name."
+                f"The Tasks {first.name} and {task.name} share the cache {task.cache_name}, but differ in "
+                "their vocabulary, settings or source.",
+                "Give each its own cache_name.",
             )
     return list(by_cache.values())
 
 
-def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[BatchedTask]:
-    ours = [task for task in tasks if isinstance(task, BatchedTask)]
-    cacheable = [task for task in ours if task.source.caching_permitted]
-    for problem, names in (
-        ("Only seqio_cache_tasks can cache Tasks that add_task didn't make", [t.name for t in tasks if t not in ours]),
-        ("These Tasks have a source with caching_permitted=False", [t.name for t in ours if t not in cacheable]),
-    ):
-        if names and (were_named or not cacheable):
-            raise CacheError(f"{problem}: {', '.join(names)}. Leave them out with --excluded_tasks.")
-        if names:
-            warnings.warn(f"{problem}: {', '.join(names)}. They are left out.", stacklevel=3)
-    return cacheable
+def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[Cacheable]:
+    cacheable = [task for task in tasks if task.supports_caching]
+    others = [task for task in tasks if not task.supports_caching]
+    for problem, is_permitted in ("no CacheDatasetPlaceholder", True), ("a source with caching_permitted=False", False):
+        if names := ", ".join(task.name for task in others if task.source.caching_permitted == is_permitted):
+            if were_named or not cacheable:
+                raise CacheError(f"These Tasks have {problem}: {names}.", "Leave them out with --excluded_tasks.")
+            warnings.warn(f"These Tasks have {problem}: {names}. They are left out.", stacklevel=3)
+    return [FromRecipe(t.recipe) if isinstance(t, BatchedTask) and t.is_as_made else FromTask(t) for t in cacheable]
 
 
-def _share_tokens(one: Recipe, other: Recipe) -> bool:
-    def facts(recipe: Recipe) -> tuple:
-        sources = {split: recipe.source_names(split)[-1] for split in recipe.source.splits}
-        return recipe.vocabulary.fingerprint, recipe.token_settings(), sources
+def _share_tokens(one: Cacheable, other: Cacheable) -> bool:
+    def facts(task: Cacheable) -> tuple:
+        sources = {split: task.source.names(split)[-1] for split in task.source.splits}
+        return task.contents()._replace(vocabulary=""), sources
 
     return one is other or facts(one) == facts(other)

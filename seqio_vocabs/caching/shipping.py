@@ -11,31 +11,31 @@ from types import ModuleType
 
 import cloudpickle
 
-from seqio_vocabs import storage
-from seqio_vocabs.caching.plan import Plan
-from seqio_vocabs.caching.staging import Staging, writing
-from seqio_vocabs.errors import CacheError
+from seqio_vocabs.caching.local import Writing
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.formats.files import pickling_contents
+from seqio_vocabs.store.staging import Staging, writing
 
 _FILE_NAME = "plan.pickle"
 
 
-def send(plan: Plan, staging: Staging) -> str:
+def send(plan: Writing, staging: Staging) -> str:
     """Writes the plan where the workers write, since runners limit the size of a job. Returns its checksum."""
     try:
         with pickling_contents(), _pickling_own_modules():
             data = cloudpickle.dumps(plan)
     except Exception as error:  # An object may refuse in any way.
         raise CacheError(
-            f"Task {plan.recipe.name} can't be sent to other processes ({error}). Make its source and tokenizer "
-            "picklable, or leave out --pipeline_options to run in this process."
+            f"{plan} can't be sent to other processes ({error}).",
+            "Make its source and tokenizer picklable, or leave out --pipeline_options to run in this process.",
         ) from None
     with writing(staging.path(_FILE_NAME)):
         storage.write_bytes(staging.path(_FILE_NAME), data)
     return hashlib.sha256(data).hexdigest()
 
 
-def receive(staging: Staging, checksum: str) -> Plan:
+def receive(staging: Staging, checksum: str) -> Writing:
     path = staging.path(_FILE_NAME)
     try:
         data = storage.read_bytes(path)
@@ -45,8 +45,8 @@ def receive(staging: Staging, checksum: str) -> Plan:
         return pickle.loads(data)
     except Exception as error:
         raise CacheError(
-            f"A worker can't load {path} ({error}). Workers need the launcher's packages, and must reach "
-            "--output_cache_dir by the same path."
+            f"A worker can't load {path} ({error}).",
+            "Workers need the launcher's packages, and must reach --output_cache_dir by the same path.",
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,25 +10,27 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs import storage
-from seqio_vocabs.caching import checksums, selection
-from seqio_vocabs.caching.checksums import SourceFile
-from seqio_vocabs.caching.plan import files_of, list_parts
+from seqio_vocabs.caching import selection
+from seqio_vocabs.caching.cacheable import Cacheable
+from seqio_vocabs.caching.indexing import index_problems
 from seqio_vocabs.caching.request import Outcome, Request
-from seqio_vocabs.caching.staging import replaced_files
-from seqio_vocabs.data import cached
-from seqio_vocabs.data.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command
-from seqio_vocabs.data.readers import Reading
-from seqio_vocabs.data.sources import FileSource
-from seqio_vocabs.data.task import BatchedTask, Recipe
-from seqio_vocabs.errors import CacheError, DataError
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError, DataError, recover
+from seqio_vocabs.pipeline.finding import differences
+from seqio_vocabs.sources.files import Files
+from seqio_vocabs.sources.part import ReadOptions
+from seqio_vocabs.sources.selection import Selection
+from seqio_vocabs.sources.source import Source
+from seqio_vocabs.store import cache, checksums
+from seqio_vocabs.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command
+from seqio_vocabs.store.staging import replaced_files
 
 
 def verify(request: Request) -> Iterator[Outcome]:
     """Reads every shard and source file. With no Task registered, it takes the caches that it finds."""
-    tasks: dict[str, BatchedTask | None]
+    tasks: dict[str, Cacheable | None]
     if seqio.TaskRegistry.names():
-        tasks = {t.recipe.cache_name: t for t in selection.select_tasks(request.tasks, request.excluded_tasks)}
+        tasks = {t.cache_name: t for t in selection.select_tasks(request.tasks, request.excluded_tasks)}
     else:
         tasks = dict.fromkeys(selection.choose(_caches_in(request), request.tasks, request.excluded_tasks, "cache"))
     failures = []
@@ -44,83 +47,101 @@ def _caches_in(request: Request) -> dict[str, list[str]]:
     root = storage.absolute(request.output_cache_dir).rstrip("/")
     names = [
         folder.removeprefix(root).strip("/").replace("/", ":")
-        for folder, _, files in tf.io.gfile.walk(root)
+        for folder, files in storage.walk(root)
         if {FILE_NAME, COMPLETED} & set(files) and "/." not in folder.removeprefix(root)
     ]
     if not any(names):
-        raise CacheError(f"There is no cache in {root}. Give --output_cache_dir the folder above a Task's own.")
+        raise CacheError(f"There is no cache in {root}.", "Give --output_cache_dir the folder above a Task's own.")
     return {name: [name] for name in sorted(names) if name}
 
 
-def _verified(name: str, task: BatchedTask | None, request: Request) -> Outcome:
+def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
     folder = request.folder_of(name)
-    if not cached.is_complete(folder):
+    if not cache.is_complete(folder):
         folder = request.other_cache(name) or folder
     manifest = Manifest.read(folder)
     flags = request.flags or (manifest.flags if manifest else None)
     root = folder.removesuffix(seqio.get_task_dir_from_name(name)) if folder != request.folder_of(name) else None
     command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
-    if not cached.is_complete(folder):
+    if not cache.is_complete(folder):
         command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
-        raise CacheError(f"There is no complete cache in {folder}. Build it: {command}")
+        raise CacheError(f"There is no complete cache in {folder}.", f"Build it: {command}")
     if manifest is None:
-        raise CacheError(f"The cache in {folder} has no manifest to verify it by. Rebuild it: {command}")
-    if problems := find_problems(folder, manifest, task.recipe if task else None, thorough=True):
-        raise CacheError(
-            "\n".join([f"The cache in {folder} is wrong:", *(f"  {p}" for p in problems), f"Rebuild it: {command}"])
+        raise CacheError(f"The cache in {folder} has no manifest to verify it by.", f"Rebuild it: {command}")
+    changes, unreadable = source_problems(manifest, task, thorough=True)
+    problems, of_index = (
+        cache_problems(folder, manifest, task, thorough=True) + changes + unreadable,
+        index_problems(folder),
+    )
+    if problems or of_index:
+        mend = (
+            f"Rebuild it: {command}" if problems else f"Build the index again: {command.removesuffix(' --overwrite')}"
         )
+        listed = (f"  {problem}" for problem in problems + (of_index or []))
+        raise CacheError("\n".join([f"The cache in {folder} is wrong:", *listed, mend]))
+    for doubt in task.doubts(manifest) if task else ():
+        warnings.warn(f"The cache in {folder} may be out of date: {doubt}. Rebuild it: {command}", stacklevel=2)
     return Outcome(name, folder, "verified in", manifest)
 
 
-def find_problems(folder: str, manifest: Manifest, recipe: Recipe | None, thorough: bool) -> list[str]:
-    """Unless `thorough`, files are judged by their names and sizes. Without a Task, the manifest names the source."""
-    problems = recipe.differences(manifest, tuple(recipe.source.splits)) if recipe else []
-    problems += filter(None, [cached.stamp_problem(folder, manifest)])
+def cache_problems(folder: str, manifest: Manifest, task: Cacheable | None, thorough: bool) -> list[str]:
+    """Unless `thorough`, shards are judged by their sizes."""
+    problems = differences(task.contents(), task.source, manifest, task.source.splits) if task else []
+    problems += filter(None, [cache.stamp_problem(folder, manifest)])
     for name, split in manifest.splits.items():
         problems += _shard_problems(folder, name, split, thorough)
-        if recipe is None or name in recipe.source.splits:
-            try:
-                problems += _source_problems(split.files, _files_now(name, manifest, recipe), thorough)
-            except DataError as error:
-                problems.append(f"the source of {name!r} can't be read ({error})")
     return problems
+
+
+def source_problems(manifest: Manifest, task: Cacheable | None, thorough: bool) -> tuple[list[str], list[str]]:
+    """What has changed in the source, and what of it can't be read. Without a Task, the manifest names the source."""
+    changes, unreadable = [], []
+    if task:
+        task.contents()  # Before the user's code runs, and changes any state of its own.
+    for name, split in manifest.splits.items():
+        if task is None or name in task.source.splits:
+            try:
+                changes += _file_problems(
+                    split.files, _files_now(name, manifest, task.source if task else None), thorough
+                )
+                if task and split.first_records not in (None, task.source.first_records_digest(name)):
+                    changes.append(f"the first records of {name!r} have changed, or come in another order each time")
+            except (DataError, OSError, tf.errors.OpError) as error:
+                unreadable.append(f"the source of {name!r} can't be read ({recover(error)})")
+    return changes, unreadable
 
 
 def _shard_problems(folder: str, name: str, split: Split, thorough: bool) -> Iterator[str]:
     expected = dict(split.summaries)
-    for shard in split.shards:
-        if problem := cached.size_problem(folder, shard):
+    sized = storage.side_by_side(lambda shard: cache.size_problem(folder, shard), split.shards, folder)
+    for shard, problem in zip(split.shards, sized, strict=True):
+        if problem:
             yield problem
         elif thorough:
             expected[shard.name] = shard.sha256
     with ThreadPoolExecutor(checksums.count_cores()) as pool:
         paths = [os.path.join(folder, file) for file in expected]
-        yield from filter(None, pool.map(_content_problem, paths, expected.values()))
+        yield from filter(None, pool.map(cache.content_problem, paths, expected.values()))
     # SeqIO's own reader takes every file that is named like a shard.
-    prefix, listed = seqio.get_cached_tfrecord_prefix("", name), {shard.name for shard in split.shards}
-    for file in sorted(tf.io.gfile.listdir(folder)):
+    prefix, listed = cache.shard_prefix(name), {shard.name for shard in split.shards}
+    for file in storage.list_names(folder):
         if file.startswith(f"{prefix}-") and file not in listed:
             yield f"{os.path.join(folder, file)} isn't part of this cache"
 
 
-def _content_problem(path: str, checksum: str) -> str | None:
-    if not tf.io.gfile.exists(path):
-        return f"{path} is missing"
-    return None if checksums.sha256(path) == checksum else f"{path} is altered: its checksum differs"
-
-
-def _files_now(split: str, manifest: Manifest, recipe: Recipe | None) -> list[SourceFile]:
+def _files_now(split: str, manifest: Manifest, source: Source | None) -> list[storage.FileInfo]:
     recorded = manifest.splits[split]
-    if recipe:
-        source = recipe.source
-    elif "format" in manifest.settings:
-        source = FileSource({split: recorded.source[-1]}, Reading({}), manifest.settings["format"], False)
-    else:
-        return [checksums.stat(file["path"]) for file in recorded.files]
-    return files_of(source, list_parts(source, split))
+    if source is None and "format" in manifest.settings:
+        source = Files({split: recorded.source[-1]}, Selection({}), ReadOptions(manifest.settings["format"]))
+    if source is None:
+        return list(filter(None, storage.stat_all([file["path"] for file in recorded.files])))
+    return source.files_of(source.list_parts(split))
 
 
-def _source_problems(recorded: Sequence[dict[str, Any]], files: Sequence[SourceFile], thorough: bool) -> Iterator[str]:
+def _file_problems(
+    recorded: Sequence[dict[str, Any]], files: Sequence[storage.FileInfo], thorough: bool
+) -> Iterator[str]:
+    """Unless `thorough`, a file is read only if its file system says that it may have been written to."""
     then = {file["path"]: file for file in recorded}
     if [os.path.basename(file["path"]) for file in recorded] == [os.path.basename(file.path) for file in files]:
         # The project may have moved.
@@ -132,7 +153,10 @@ def _source_problems(recorded: Sequence[dict[str, Any]], files: Sequence[SourceF
             yield f"the source file {file.path} is new"
         elif file.size != (size := then[file.path]["bytes"]):
             yield f"the source file {file.path} has changed: {file.size:,} bytes, not {size:,}"
-        elif thorough:
+        elif file.size and not then[file.path]["sha256"]:
+            if list(file.version)[:1] != then[file.path]["version"][:1]:
+                yield f"the source file {file.path} has changed: its store's checksum differs"
+        elif thorough or list(file.version) != then[file.path].get("version"):
             same_size.append(file)
     found = iter(checksums.of_blocks(checksums.blocks(same_size), checksums.count_cores()))
     for file in same_size:

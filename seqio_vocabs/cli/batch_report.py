@@ -10,9 +10,9 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.cli import terminal
-from seqio_vocabs.data.converters import DecoderFeatureConverter, EncDecFeatureConverter
-from seqio_vocabs.data.task import BatchedTask
-from seqio_vocabs.errors import DataError
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.pipeline.converters import DecoderFeatureConverter, EncDecFeatureConverter
+from seqio_vocabs.pipeline.task import BatchedTask
 
 _SENTINEL, _SPECIAL, _FAINT = "1;30;43", "1;37;45", "2"
 _TEXT = ("30;106", "30;107")
@@ -34,7 +34,9 @@ class BatchReport:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
         self._task, self._lengths, self._limit = task, lengths, limit
         if any(task.output_features[name].rank != 1 for name in lengths):
-            raise DataError(f"{task.name} has a list of texts in each example, which no model batch holds. Join them.")
+            raise DataError(
+                f"{task.name} has a list of texts in each example, which no model batch holds.", "Join them."
+            )
         self._vocabularies = {
             side: task.output_features[name].vocabulary
             for side, name in (("encoder", "inputs"), ("decoder", "targets"))
@@ -44,7 +46,7 @@ class BatchReport:
         sizes = examples.map(lambda example: {name: tf.size(example[name]) for name in lengths})
         batches = list(sizes.batch(limit).as_numpy_iterator())
         if not batches:
-            raise DataError(f"{task.name} gives no example for the split {split!r}. Check its data.")
+            raise DataError(f"{task.name} gives no example for the split {split!r}.", "Check its data.")
         self._sizes = batches[0]
         converter = EncDecFeatureConverter if "encoder" in self._vocabularies else DecoderFeatureConverter
         self._rows = converter(pack=pack, pad_id=-1)(examples, lengths)
@@ -82,7 +84,7 @@ class BatchReport:
         if tasks:
             examples, tokens = (sum(task.counts()[f"truncated_{x}"] for task in tasks) for x in ("examples", "tokens"))
             # The Tasks of a Mixture may read the same files.
-            skipped = len({place for task in tasks for place in getattr(task.source, "skipped", ())})
+            skipped = len({place for task in tasks for place in task.recipe.source.tally.skipped})
             print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped.")
 
 
@@ -91,8 +93,8 @@ def _tokens(vocabulary: Any, ids: list[int], weights: list[int]) -> Iterator[tup
     spell = getattr(vocabulary, "id_to_token", lambda id: vocabulary.decode([id]))
     sentinels = {spell(id) for id in ids if id >= 0 and str(spell(id)).lstrip("▁").startswith("<extra_id_")}
     special = {vocabulary.eos_id, vocabulary.unk_id, getattr(vocabulary, "bos_id", None)}
-    if hasattr(vocabulary, "_runner"):
-        special |= {token.id for token in vocabulary._runner.spec.added if token.special}
+    if hasattr(vocabulary, "as_tokenizer"):
+        special |= {token.id for token in vocabulary.as_tokenizer().spec.added if token.special}
     shades = itertools.cycle(_TEXT)
     tokens = [(id, weight) for id, weight in zip(ids, weights, strict=True) if id >= 0]
     for weight, run in itertools.groupby(tokens, lambda token: token[1]):

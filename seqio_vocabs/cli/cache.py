@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.registration import register_tasks, registering_flags
-from seqio_vocabs.errors import CacheError
+from seqio_vocabs.core.errors import CacheError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,18 +43,18 @@ def run(args: argparse.Namespace) -> None:
 
 def _check(args: argparse.Namespace) -> None:
     if not args.output_cache_dir:
-        raise CacheError("--output_cache_dir is empty. Name a folder.")
+        raise CacheError("--output_cache_dir is empty.", "Name a folder.")
     if args.verify and args.overwrite:
-        raise CacheError("--verify writes nothing, so it can't --overwrite. Pass one of them.")
+        raise CacheError("--verify writes nothing, so it can't --overwrite.", "Pass one of them.")
     if 0 < args.max_shards < (args.min_shards or 0):
-        raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}. Lower it.")
+        raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}.", "Lower it.")
 
 
 def _run_job(args: argparse.Namespace) -> None:
     import seqio
 
-    from seqio_vocabs import storage
     from seqio_vocabs.caching.request import Request
+    from seqio_vocabs.core import storage
 
     if args.verify:  # It needs no Beam.
         from seqio_vocabs.caching.verify import verify as job
@@ -103,7 +103,7 @@ def _import_beam() -> None:
         for module in "apache_beam", "cloudpickle":
             importlib.import_module(module)
     except ImportError as error:
-        raise CacheError(f"Caching needs Apache Beam ({error}). Install the extra: seqio-vocabs[cache].") from None
+        raise CacheError(f"Caching needs Apache Beam ({error}).", "Install the extra: seqio-vocabs[cache].") from None
     finally:
         logging.disable(logging.NOTSET)
         logging.root.handlers[:] = handlers

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.documents import read_batches
-from seqio_vocabs.text import shared_length
+from seqio_vocabs.core.text import shared_length
 
 if TYPE_CHECKING:
     from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
@@ -49,7 +49,7 @@ class _Comparison:
         ids = vocabulary.encode_tf(tf.constant(np.array(texts, object)), self._parse)
         decoded = vocabulary.decode_tf(ids, truncate_at_eos=False).numpy()
         # Not `encode`, which turns to the graph where the library fails.
-        library = vocabulary._runner.python
+        library = vocabulary.as_tokenizer().tables.library
         flat, lengths = library.encode(texts, self._parse)
         rows = zip(texts, ids.to_list(), np.split(flat, np.cumsum(lengths)), decoded, strict=False)
         for text, ours, row, our_text in rows:
@@ -94,7 +94,7 @@ class _Comparison:
             [
                 ("Documents", counts["documents"]),
                 ("Tokens", counts["tokens"]),
-                (f"Differ from {vocabulary._runner.spec.library}", f"{counts['mismatch']:,} documents"),
+                (f"Differ from {vocabulary.as_tokenizer().spec.library}", f"{counts['mismatch']:,} documents"),
                 *self.first.get("mismatch", ()),
                 ("Unknown tokens", f"{counts['unknown']:,} ({counts['unknown'] / max(counts['tokens'], 1):.2%})"),
                 *([("  mostly for", " ".join(characters[:_SHOWN_UNKNOWN]))] if characters else ()),

@@ -6,10 +6,10 @@ import random
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import documents, flags, summary, terminal
-from seqio_vocabs.errors import DataError
+from seqio_vocabs.core.errors import DataError
 
 if TYPE_CHECKING:
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 _PASSAGES = 6
 _PASSAGE_CHARACTERS = 300
@@ -27,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @dataclasses.dataclass
 class _Tally:
     name: str
-    vocabulary: "TokenizerVocabulary"
+    vocabulary: "Tokenizer"
     tokens: int = 0
     unknown_tokens: int = 0
     lossy_documents: int = 0
 
     def add(self, texts: list[str]) -> None:
         vocabulary = self.vocabulary
-        for text, ids in zip(texts, vocabulary._encode_many(texts, parse_special_tokens=False), strict=True):
+        for text, ids in zip(texts, vocabulary.encode_many(texts, parse_special_tokens=False), strict=True):
             self.tokens += len(ids)
             self.unknown_tokens += 0 if vocabulary.unk_id is None else ids.count(vocabulary.unk_id)
             self.lossy_documents += vocabulary.decode(ids, truncate_at_eos=False) != text
@@ -75,8 +75,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"{count:,} documents, {size:,} bytes\n")
         terminal.print_table(_table(results))
     if args.html:
-        from seqio_vocabs import storage
         from seqio_vocabs.cli.compare_page import render_page
+        from seqio_vocabs.core import storage
 
         vocabularies = [tally.vocabulary for tally in tallies]
         page = render_page(report, _table(results), vocabularies, [text for _, text in passages])
@@ -85,25 +85,23 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_page(path: str, overwrite: bool) -> None:
-    import tensorflow as tf
+    from seqio_vocabs.core import storage
 
-    from seqio_vocabs.storage import absolute
-
-    if tf.io.gfile.isdir(absolute(path)):
-        raise DataError(f"{path} is a folder. Give --html the name of a file.")
-    if tf.io.gfile.exists(absolute(path)) and not overwrite:
-        raise DataError(f"{path} exists. Name another file, or pass --overwrite.")
+    if storage.is_folder(storage.absolute(path)):
+        raise DataError(f"{path} is a folder.", "Give --html the name of a file.")
+    if storage.exists(storage.absolute(path)) and not overwrite:
+        raise DataError(f"{path} exists.", "Name another file, or pass --overwrite.")
 
 
-def _load(name: str, args: argparse.Namespace) -> "TokenizerVocabulary":
+def _load(name: str, args: argparse.Namespace) -> "Tokenizer":
     """The options of rank files go only to those, so that one can stand beside any other tokenizer."""
     from seqio_vocabs.formats.files import open_files
     from seqio_vocabs.formats.reading import detect
     from seqio_vocabs.formats.tiktoken import ENCODINGS
 
     if name.rpartition(":")[2] not in ENCODINGS and detect(open_files(name)) == "tiktoken":
-        return flags.load_vocabulary(name, args)
-    return flags.load_vocabulary(name, args, encoding=None, pattern=None, special_tokens=None)
+        return flags.load_vocabulary(name, args).as_tokenizer()
+    return flags.load_vocabulary(name, args, encoding=None, pattern=None, special_tokens=None).as_tokenizer()
 
 
 def _table(results: list[dict[str, Any]]) -> list[tuple[str, ...]]:

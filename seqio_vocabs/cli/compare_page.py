@@ -8,13 +8,13 @@ import jinja2
 
 from seqio_vocabs.cli import terminal
 from seqio_vocabs.cli.spans import spans_of
-from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 def render_page(
     report: dict[str, Any],
     table: Sequence[Sequence[str]],
-    vocabularies: Sequence[TokenizerVocabulary],
+    vocabularies: Sequence[Tokenizer],
     passages: Sequence[str],
 ) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
@@ -24,17 +24,17 @@ def render_page(
         report=report,
         table=table,
         most=max(result["bytes_per_token"] or 1 for result in report["vocabularies"]),
-        passages=[[_tokenized(vocabulary, text) for vocabulary in vocabularies] for text in passages],
+        passages=[[_tokenized(tokenizer, text) for tokenizer in vocabularies] for text in passages],
     )
 
 
-def _tokenized(vocabulary: TokenizerVocabulary, text: str) -> dict[str, Any]:
-    ids = vocabulary.encode(text, parse_special_tokens=False)
+def _tokenized(tokenizer: Tokenizer, text: str) -> dict[str, Any]:
+    ids = tokenizer.encode(text, parse_special_tokens=False)
     return {
         "count": len(ids),
-        "spans": spans_of(vocabulary, ids),
-        "unk_id": vocabulary.unk_id,
-        "is_lossy": vocabulary.decode(ids, truncate_at_eos=False) != text,
+        "spans": spans_of(tokenizer, ids),
+        "unk_id": tokenizer.unk_id,
+        "is_lossy": tokenizer.decode(ids, truncate_at_eos=False) != text,
     }
 
 

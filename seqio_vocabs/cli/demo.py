@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
     import tensorflow as tf
 
     from seqio_vocabs.cli.batch_report import BatchReport
-    from seqio_vocabs.data.converters import EncDecFeatureConverter
-    from seqio_vocabs.data.gin_tasks import macro, register_from_gin
+    from seqio_vocabs.pipeline.converters import EncDecFeatureConverter
+    from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
 
     # In a checkout it lies beside the package, where a type checker doesn't look.
     tasks = importlib.import_module("seqio_vocabs.tasks")

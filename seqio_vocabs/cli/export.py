@@ -3,7 +3,7 @@
 import argparse
 
 from seqio_vocabs.cli import flags, summary, terminal
-from seqio_vocabs.errors import UnsupportedError
+from seqio_vocabs.core.errors import UnsupportedError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from seqio_vocabs.graph.plan.support import refusal_of
+
     # The export takes the graph engine by itself, so there is no fallback to warn of.
     vocabulary = flags.load_vocabulary(args.vocab, args, engine="python")
-    if refusal := vocabulary._runner.refusal:
+    if refusal := vocabulary.as_tokenizer().tables.shared(refusal_of):
         raise UnsupportedError(f"{args.vocab} can't be a SavedModel: the graph engine can't run {refusal} exactly.")
     vocabulary.export_saved_model(args.output, bool(args.template), bool(args.overwrite))
     pair = "encode_pair, " if args.template else ""

@@ -1,4 +1,4 @@
-"""Add words to a vocabulary, each as one token, and save the result."""
+"""Add words to a tokenizer, each as one token, and save the result."""
 
 import argparse
 import dataclasses
@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import documents, flags, summary, terminal
-from seqio_vocabs.text import shared_length
+from seqio_vocabs.core.text import shared_length
 
 if TYPE_CHECKING:
-    from seqio_vocabs.vocabularies.base import Extension
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+    from seqio_vocabs.tokenizer.tokenizer import Extension, Tokenizer
 
 _MOST_EXAMPLES = 5
 
@@ -28,11 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from seqio_vocabs.editing.extending import extend_quietly
     from seqio_vocabs.editing.words import read_words
-    from seqio_vocabs.vocabularies.saving import check_folder
+    from seqio_vocabs.tokenizer.saving import check_folder
 
     check_folder(args.output, bool(args.overwrite))
     words = read_words(args.words)
-    old = flags.load_vocabulary(args.vocab, args)
+    old = flags.load_vocabulary(args.vocab, args).as_tokenizer()
     new = extend_quietly(old, words)
     assert new.extension is not None
     # Measured first, so that bad data stops the command before it writes.
@@ -62,13 +61,11 @@ class _Change:
     example: tuple[list[int], list[int]] | None = None
 
 
-def _measure(
-    old: "TokenizerVocabulary", new: "TokenizerVocabulary", extension: "Extension", batches: Iterable[list[str]]
-) -> _Change:
+def _measure(old: "Tokenizer", new: "Tokenizer", extension: "Extension", batches: Iterable[list[str]]) -> _Change:
     word_ids = {id for ids in extension.added.values() for id in ids}
     change = _Change()
     for batch in batches:
-        for before, after in zip(old._encode_many(batch, False), new._encode_many(batch, False), strict=True):
+        for before, after in zip(old.encode_many(batch, False), new.encode_many(batch, False), strict=True):
             change.tokens_before += len(before)
             change.tokens_after += len(after)
             if word_ids.isdisjoint(after):
@@ -112,13 +109,13 @@ def _saving(before: int, after: int) -> str:
     return f"{before:,} tokens before, {after:,} after, a saving of {1 - after / before if before else 0:.1%}"
 
 
-def _print_text(old: "TokenizerVocabulary", new: "TokenizerVocabulary", text: bytes) -> None:
+def _print_text(old: "Tokenizer", new: "Tokenizer", text: bytes) -> None:
     before, after = old.encode(text), new.encode(text)
     print(f"\nThe text: {_saving(len(before), len(after))}.")
     _print_both(old, new, before, after)
 
 
-def _print_change(old: "TokenizerVocabulary", new: "TokenizerVocabulary", change: _Change) -> None:
+def _print_change(old: "Tokenizer", new: "Tokenizer", change: _Change) -> None:
     print(f"\nThe data: {_saving(change.tokens_before, change.tokens_after)}.")
     share = f" ({change.changed / change.without_words:.1%}). The first" if change.changed else ""
     print(f"Of {change.without_words:,} documents without a new word, {change.changed:,} got other ids{share}", end="")
@@ -127,7 +124,7 @@ def _print_change(old: "TokenizerVocabulary", new: "TokenizerVocabulary", change
         _print_both(old, new, *change.example)
 
 
-def _print_both(old: "TokenizerVocabulary", new: "TokenizerVocabulary", before: list[int], after: list[int]) -> None:
-    for title, vocabulary, ids in ("before", old, before), ("after", new, after):
+def _print_both(old: "Tokenizer", new: "Tokenizer", before: list[int], after: list[int]) -> None:
+    for title, tokenizer, ids in ("before", old, before), ("after", new, after):
         print(title)
-        summary.print_tokens(vocabulary, ids)
+        summary.print_tokens(tokenizer, ids)

@@ -1,21 +1,18 @@
 """The flags that several commands share, and what they load."""
 
 import argparse
-import ast
-import re
 import shlex
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
     from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 VOCAB_HELP = "a hub name, a folder, a tokenizer file, or FILE:ENCODING for a rank file"
 # The names of the flags that are on or off.
 SWITCHES: set[str] = set()
 
-_TEXT = r"""(?:'(?:[^'\\\n]|\\t)*'|"[^"\\\n]*")"""
-_ADVICE = r"(?:[Pp]ass|as in|Give it|Give the vocabulary) "
-_ARGUMENT = re.compile(rf"{_ADVICE}(\w+)=(True|False|[1-9]\d*|{_TEXT}|\[{_TEXT}(?:, {_TEXT})*\])")
 _VOCABULARY_OPTIONS = (
     "extra_ids reverse_extra_ids extra_tokens sentinels_last t5_start_tokens bos_token eos_token pad_token "
     "embedding_size engine max_document_bytes encoding pattern special_tokens"
@@ -71,27 +68,36 @@ def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
     return given | ({"special_tokens": dict(args.special_tokens)} if args.special_tokens else {})
 
 
-def load_vocabulary(source: str, args: argparse.Namespace, **options: Any) -> "TokenizerVocabulary":
+def _arguments(source: str, args: argparse.Namespace, options: dict[str, Any]) -> dict[str, Any]:
     from seqio_vocabs.formats.tiktoken import ENCODINGS
-    from seqio_vocabs.vocabularies.loading import load
 
     file, _, encoding = source.rpartition(":")
-    if file and encoding in ENCODINGS:
-        source, options = file, options | {"encoding": encoding}
-    return load(source, **vocabulary_options(args) | options)
+    named = {"source": file, "encoding": encoding} if file and encoding in ENCODINGS else {"source": source}
+    return vocabulary_options(args) | options | named
 
 
-def as_flags(message: str, args: argparse.Namespace) -> str:
-    """The keyword arguments that a message advises, as this command's flags. A Task from Gin takes no such flag."""
+def load_vocabulary(source: str, args: argparse.Namespace, **options: Any) -> "TokenizerVocabulary":
+    from seqio_vocabs.vocabularies.loading import load
+
+    return load(**_arguments(source, args, options))
+
+
+def load_tokenizer(source: str, args: argparse.Namespace) -> "Tokenizer":
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+    return Tokenizer.load(**{name: value for name, value in _arguments(source, args, {}).items() if name != "engine"})
+
+
+def as_flags(options: Mapping[str, Any], args: argparse.Namespace) -> str:
+    """The keyword arguments that an error advises, as this command's flags. A Task from Gin takes no such flag."""
     if getattr(args, "gin_file", None) or getattr(args, "module_import", None):
         return ""
     words = []
-    for name, value in _ARGUMENT.findall(message.replace("Chat(template=", "chat_template=")):
+    for name, value in options.items():
         if name in SWITCHES and name in args:
-            words.append(f"--{'no' * (value == 'False')}{name}")
+            words.append(f"--{'no' * (not value)}{name}")
         elif name in args:
-            parsed = ast.literal_eval(value)
-            words += f"--{name}", ",".join(parsed) if isinstance(parsed, list) else str(parsed)
+            words += f"--{name}", ",".join(value) if isinstance(value, list) else str(value)
     return shlex.join(words)
 
 
@@ -99,7 +105,7 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:
     group = parser.add_argument_group("the data")
     group.add_argument("--data", nargs="+", action="extend", required=required, metavar="FILES", help="or patterns")
     group.add_argument("--field", help='the field with the text ("text")')
-    group.add_argument("--format", help="jsonl, text, text_file, csv, tsv, parquet or tfrecord (by the suffix)")
+    group.add_argument("--format", help="such as jsonl, text, text_file, csv or parquet (by the suffix)")
     group.add_argument("--delimiter", help="of CSV and TSV")
     add_switch(group, "quoted", "quotes in CSV and TSV enclose a value (the default)")
     add_switch(group, "skip_bad_records", "leave bad records out and count them, instead of stopping")

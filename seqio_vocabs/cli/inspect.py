@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from seqio_vocabs.cli import flags, summary, terminal
 
 if TYPE_CHECKING:
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    vocabulary = flags.load_vocabulary(args.vocab, args)
-    facts = _facts(vocabulary)
+    from seqio_vocabs.graph.plan.support import choose_engine
+
+    tokenizer = flags.load_tokenizer(args.vocab, args)
+    engine = choose_engine(tokenizer.tables, args.engine or "auto", args.vocab)
+    facts = _facts(tokenizer, "python" if engine == "python" else "graph")
     if args.text is not None:
-        ids = vocabulary.encode(os.fsencode(args.text))
-        tokens = [vocabulary.id_to_token(id) for id in ids]
-        facts |= {"ids": ids, "tokens": tokens, "decoded": vocabulary.decode(ids, truncate_at_eos=False)}
+        ids = tokenizer.encode(os.fsencode(args.text))
+        tokens = [tokenizer.id_to_token(id) for id in ids]
+        facts |= {"ids": ids, "tokens": tokens, "decoded": tokenizer.decode(ids, truncate_at_eos=False)}
     if args.json:
         terminal.print_json(facts)
         return
@@ -38,32 +41,32 @@ def run(args: argparse.Namespace) -> None:
         ]
     )
     print()
-    summary.print_special_tokens(vocabulary)
+    summary.print_special_tokens(tokenizer)
     if args.text is not None:
         print(f"\n{len(facts['ids']):,} tokens for {len(os.fsencode(args.text)):,} bytes")
-        summary.print_tokens(vocabulary, facts["ids"])
+        summary.print_tokens(tokenizer, facts["ids"])
         if facts["decoded"] != args.text:
             print(f"It decodes to other text: {terminal.visible(facts['decoded'])}")
 
 
-def _facts(vocabulary: "TokenizerVocabulary") -> dict[str, Any]:
-    problem = _t5x_problem(vocabulary)
-    members = ("engine", "vocab_size", "embedding_size", "extra_ids", "adds_space", "fingerprint")
+def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
+    problem = _t5x_problem(tokenizer)
+    members = ("vocab_size", "embedding_size", "extra_ids", "adds_space", "fingerprint")
     return {
-        "kind": summary.kind_of(vocabulary),
-        **{name: getattr(vocabulary, name) for name in members},
-        "roles": summary.roles_of(vocabulary),
-        "special_tokens": {token: id for id, token in summary.special_tokens(vocabulary).items()},
+        "kind": summary.kind_of(tokenizer),
+        "engine": engine,
+        **{name: getattr(tokenizer, name) for name in members},
+        "roles": summary.roles_of(tokenizer),
+        "special_tokens": {token: id for id, token in summary.special_tokens(tokenizer).items()},
         "t5x": {"usable": problem is None, "problem": problem},
     }
 
 
-def _t5x_problem(vocabulary: "TokenizerVocabulary") -> str | None:
+def _t5x_problem(tokenizer: "Tokenizer") -> str | None:
     """T5X masks id 0 as padding, whatever `pad_id` says, and stops decoding at EOS."""
-    inserted = [vocabulary.eos_id, *map(vocabulary.sentinel_id, range(vocabulary.extra_ids))]
-    uses_zero = 0 in inserted or vocabulary._can_give(0, parse_special_tokens=False)
-    if vocabulary.eos_id is None:
+    uses_zero = tokenizer.uses_id_zero(parse_special_tokens=False)
+    if tokenizer.eos_id is None:
         return f"it has no EOS. Pass --eos_token{' and --t5_start_tokens' * uses_zero}."
     if uses_zero:
-        return f"id 0 is {vocabulary.id_to_token(0)!r}, which T5X would drop as padding. Pass --t5_start_tokens."
+        return f"id 0 is {tokenizer.id_to_token(0)!r}, which T5X would drop as padding. Pass --t5_start_tokens."
     return None

@@ -10,11 +10,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from seqio_vocabs.cli import flags, terminal
-from seqio_vocabs.cli.quiet import import_tensorflow
-from seqio_vocabs.errors import Error, explain
+from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
+from seqio_vocabs.core.errors import Error, recover
 
 # Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status.
 COMMANDS = ("demo", "preview", "inspect", "compare", "check", "export", "cache", "extend", "train")
+_WITHOUT_TENSORFLOW = ("inspect",)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -32,8 +33,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(list(_in_argparse_style(sys.argv[1:] if argv is None else argv)))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A token may be in any script, and the terminal in ASCII.
-    import_tensorflow()
-    import tensorflow as tf
+    set_environment()
+    mendable: tuple[type[Exception], ...] = (Error, OSError)
+    if args.command not in _WITHOUT_TENSORFLOW:
+        import_tensorflow()
+        mendable += (sys.modules["tensorflow"].errors.OpError,)
 
     try:
         with warnings.catch_warnings():
@@ -43,10 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    except (Error, OSError, tf.errors.OpError) as error:
-        message = explain(error)
-        advised = flags.as_flags(message, args)
-        terminal.tell(f"error: {message}" + (f" As flags: {advised}" if advised else ""))
+    except mendable as wrapped:
+        error = recover(wrapped)
+        advised = flags.as_flags(error.options, args)
+        terminal.tell(f"error: {error}" + (f" As flags: {advised}" if advised else ""))
         status = 1
     except KeyboardInterrupt:
         status = 130

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags
 from seqio_vocabs.cli.registration import register_tasks
-from seqio_vocabs.errors import DataError
+from seqio_vocabs.core.errors import DataError
 
 if TYPE_CHECKING:
     import seqio
@@ -55,14 +55,16 @@ def run(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs.cli.batch_report import BatchReport
-    from seqio_vocabs.data.gin_tasks import macro
+    from seqio_vocabs.pipeline.gin_tasks import macro
 
     from_gin = register_tasks(args)
     task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
     if args.split not in task.splits:
-        raise DataError(f"{task.name} has no split {args.split!r}. Pass one of {', '.join(task.splits)} as --split.")
+        raise DataError(
+            f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."
+        )
     if "targets" not in task.output_features:
-        raise DataError(f'{task.name} has no feature "targets", which a model batch needs. Preview another --task.')
+        raise DataError(f'{task.name} has no feature "targets", which a model batch needs.', "Preview another --task.")
     lengths = (macro("TASK_FEATURE_LENGTHS") or {}) | (args.lengths or {})
     lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in task.output_features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
@@ -75,23 +77,24 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
-    from seqio_vocabs.data.objectives import Chat, TextToText
-    from seqio_vocabs.data.registry import add_task, add_ul2_mixture
+    from seqio_vocabs.objectives.chat.objective import Chat
+    from seqio_vocabs.objectives.text_to_text import TextToText
+    from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture
 
     def given(names: str) -> dict[str, Any]:
         """What isn't given is left to Gin's bindings, and then to the defaults."""
         return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
 
     if not (args.vocab and args.data) or args.task:
-        raise DataError("--vocab and --data make a Task of their own. Pass both, or neither for a registered Task.")
+        raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
     objective: Any = args.objective or "lm"
     if objective == "text_to_text":
         objective = TextToText(**given("inputs targets"))
     elif args.inputs or args.targets:
-        raise DataError("--inputs and --targets are for --objective text_to_text. Add that, or leave them out.")
+        raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
     if args.chat_template:
         if objective != "chat":
-            raise DataError("--chat_template is for --objective chat. Add that, or leave it out.")
+            raise DataError("--chat_template is for --objective chat.", "Add that, or leave it out.")
         objective = Chat(template=_template_text(args.chat_template))
     task = _TASK_NAME, {args.split: args.data}, flags.load_vocabulary(args.vocab, args)
     options = given(_ADD_TASK_OPTIONS)
@@ -104,7 +107,7 @@ def _template_text(template: str) -> str:
     try:
         return Path(template).read_text("utf-8-sig")
     except UnicodeError:
-        raise DataError(f"{template} isn't valid UTF-8. Save it as UTF-8.") from None
+        raise DataError(f"{template} isn't valid UTF-8.", "Save it as UTF-8.") from None
 
 
 def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
@@ -112,11 +115,11 @@ def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seq
 
     names = sorted([*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()])
     if not names:
-        raise DataError("No Task is registered. Pass --vocab and --data, a --gin_file or a --module_import.")
+        raise DataError("No Task is registered.", "Pass --vocab and --data, a --gin_file or a --module_import.")
     if name not in names and (name or len(names) > 1):
         problem = f"No Task is named {name!r}" if name else "Several Tasks are registered"
-        raise DataError(f"{problem}. Pass one of {', '.join(names[:20])} as --task.")
+        raise DataError(f"{problem}.", f"Pass one of {', '.join(names[:20])} as --task.")
     given = [option for option in _TASK_OPTIONS.split() if getattr(args, option) is not None]
     if ignored := [*flags.vocabulary_options(args), *given]:
-        raise DataError(f"--{ignored[0]} goes with --vocab and --data. For a registered Task, set it in Gin.")
+        raise DataError(f"--{ignored[0]} goes with --vocab and --data.", "For a registered Task, set it in Gin.")
     return seqio.get_mixture_or_task(name or names[0])

@@ -5,22 +5,22 @@ import importlib
 import os
 import sys
 
-from seqio_vocabs.errors import DataError, explain
+from seqio_vocabs.core.errors import DataError, recover
 
 
 def register_tasks(args: argparse.Namespace) -> str | None:
     """Returns the name of the Task or Mixture that Gin's MIXTURE_OR_TASK_NAME or TASK holds, if either does."""
-    from seqio_vocabs.data.gin_tasks import register_from_gin
+    from seqio_vocabs.pipeline.gin_tasks import register_from_gin
 
     if args.module_import and "" not in sys.path:
         sys.path.append(os.getcwd())
     for module in args.module_import:
         if not module or module.startswith(".") or os.sep in module:
-            raise DataError(f"--module_import {module} isn't a module's name. For my/tasks.py, pass my.tasks.")
+            raise DataError(f"--module_import {module} isn't a module's name.", "For my/tasks.py, pass my.tasks.")
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise DataError(f"Can't import {module}: {explain(error)}. Check its name and PYTHONPATH.") from None
+            raise DataError(f"Can't import {module}: {recover(error)}.", "Check its name and PYTHONPATH.") from None
     if not args.gin_file and not args.gin_bindings:
         return None
     return register_from_gin(args.gin_file, args.gin_bindings, args.gin_search_paths or ())

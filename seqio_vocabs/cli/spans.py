@@ -4,7 +4,7 @@ import codecs
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 class Span(NamedTuple):
@@ -14,16 +14,16 @@ class Span(NamedTuple):
     ids: list[int]
 
 
-def spans_of(vocabulary: "TokenizerVocabulary", ids: list[int]) -> list[Span]:
-    runner = vocabulary._runner
-    named = {token.id for token in runner.spec.added if token.special} | set(runner.spec.roles)
+def spans_of(tokenizer: "Tokenizer", ids: list[int]) -> list[Span]:
+    tables = tokenizer.tables
+    named = {token.id for token in tables.spec.added if token.special} | set(tables.spec.roles)
     utf8 = codecs.getincrementaldecoder("utf-8")("replace")
     spans, text, group = [], "", []
     for id in ids:
-        if runner.surfaces and id not in named:
-            text += utf8.decode(runner.surfaces.later[id])
+        if tables.token_bytes and id not in named:
+            text += utf8.decode(tables.token_bytes.later[id])
         else:
-            text += utf8.decode(str(vocabulary.id_to_token(id)).encode())
+            text += utf8.decode(str(tokenizer.id_to_token(id)).encode())
         group.append(id)
         if not utf8.getstate()[0]:
             spans.append(Span(text, group))

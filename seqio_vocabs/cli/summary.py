@@ -8,7 +8,7 @@ from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.spans import spans_of
 
 if TYPE_CHECKING:
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # Black on pale blue, yellow, green, pink and grey.
 _COLOURS = tuple(f"38;5;16;48;5;{colour}" for colour in (153, 229, 157, 218, 252))
@@ -20,11 +20,11 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     flags.add_switch(parser, "overwrite", "replace what the folder holds under the same names")
 
 
-def kind_of(vocabulary: "TokenizerVocabulary") -> str:
+def kind_of(tokenizer: "Tokenizer") -> str:
+    from seqio_vocabs.core.spec import BPE, SentencePiece
     from seqio_vocabs.formats.sentencepiece import TrainerSpec
-    from seqio_vocabs.spec import BPE, SentencePiece
 
-    spec = vocabulary._runner.spec
+    spec = tokenizer.spec
     if isinstance(spec.model, SentencePiece):
         name = TrainerSpec.ModelType.Name(spec.model.proto.trainer_spec.model_type)
         return f"SentencePiece {name if name == 'BPE' else name.title()}"
@@ -32,26 +32,26 @@ def kind_of(vocabulary: "TokenizerVocabulary") -> str:
     return f"{name} ({spec.library})"
 
 
-def roles_of(vocabulary: "TokenizerVocabulary") -> dict[str, dict[str, Any] | None]:
-    ids = {role: getattr(vocabulary, f"{role}_id") for role in ("pad", "bos", "eos", "unk")}
-    return {role: None if id is None else {"id": id, "token": vocabulary.id_to_token(id)} for role, id in ids.items()}
+def roles_of(tokenizer: "Tokenizer") -> dict[str, dict[str, Any] | None]:
+    ids = {role: getattr(tokenizer, f"{role}_id") for role in ("pad", "bos", "eos", "unk")}
+    return {role: None if id is None else {"id": id, "token": tokenizer.id_to_token(id)} for role, id in ids.items()}
 
 
-def special_tokens(vocabulary: "TokenizerVocabulary") -> dict[int, str]:
-    spec = vocabulary._runner.spec
+def special_tokens(tokenizer: "Tokenizer") -> dict[int, str]:
+    spec = tokenizer.spec
     ids = {token.id for token in spec.added if token.special} | {id for id in spec.roles if id is not None}
     return {id: str(spec.tokens[id]) for id in sorted(ids)}
 
 
-def print_special_tokens(vocabulary: "TokenizerVocabulary") -> None:
+def print_special_tokens(tokenizer: "Tokenizer") -> None:
     """Those with a role, the first of the others, and the range of the sentinels."""
-    roles = {role: found["id"] for role, found in roles_of(vocabulary).items() if found}
-    sentinels = [vocabulary.sentinel_id(index) for index in range(vocabulary.extra_ids)]
-    tokens = special_tokens(vocabulary)
+    roles = {role: found["id"] for role, found in roles_of(tokenizer).items() if found}
+    sentinels = [tokenizer.sentinel_id(index) for index in range(tokenizer.extra_ids)]
+    tokens = special_tokens(tokenizer)
     others = sorted(tokens.keys() - {*sentinels, *roles.values()})
     rows: list[tuple[object, ...]] = [("id", "special token", "role")]
     for id in sorted({*roles.values(), *others[:_MOST_SPECIAL_TOKENS]}):
-        rows.append((str(id), vocabulary.id_to_token(id), ", ".join(role for role in roles if roles[role] == id)))
+        rows.append((str(id), tokenizer.id_to_token(id), ", ".join(role for role in roles if roles[role] == id)))
     if sentinels:
         last = len(sentinels) - 1
         rows.append((f"{sentinels[0]} to {sentinels[last]}", f"<extra_id_0> to <extra_id_{last}>", "sentinels"))
@@ -60,14 +60,14 @@ def print_special_tokens(vocabulary: "TokenizerVocabulary") -> None:
         print(f"and {len(hidden):,} more, which `seqio-vocabs inspect --json` lists")
 
 
-def print_tokens(vocabulary: "TokenizerVocabulary", ids: list[int]) -> None:
+def print_tokens(tokenizer: "Tokenizer", ids: list[int]) -> None:
     """Each token above its id. Without colour, bars part the tokens."""
     columns = shutil.get_terminal_size().columns
     gap = " " if terminal.has_colour() else "|"
     upper: list[str] = []
     lower: list[str] = []
     used = 0
-    for index, span in enumerate(spans_of(vocabulary, ids)):
+    for index, span in enumerate(spans_of(tokenizer, ids)):
         text, numbers = terminal.visible(span.text), " ".join(map(str, span.ids))
         width = max(terminal.width(text), len(numbers))
         if used and used + width > columns:

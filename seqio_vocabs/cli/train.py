@@ -22,12 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from seqio_vocabs.editing.training import train_sentencepiece
-    from seqio_vocabs.vocabularies.saving import check_folder
+    from seqio_vocabs.tokenizer.saving import check_folder
+    from seqio_vocabs.vocabularies.training import train_sentencepiece
 
     check_folder(args.output, bool(args.overwrite))
     options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
     vocabulary = train_sentencepiece(itertools.chain.from_iterable(documents.read_batches(args)), **options)
     vocabulary.save(args.output, bool(args.overwrite))
-    print(f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary)}, {vocabulary.vocab_size:,} ids.\n")
-    summary.print_special_tokens(vocabulary)
+    print(
+        f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary.as_tokenizer())}, {vocabulary.vocab_size:,} ids.\n"
+    )
+    summary.print_special_tokens(vocabulary.as_tokenizer())

@@ -1,36 +1,24 @@
-"""Makes a vocabulary of a Spec, by way of the files that `save` would write."""
+"""What editing needs of a tokenizer or a vocabulary, so that it works on both."""
 
-import dataclasses
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.layout import LayoutOptions
-from seqio_vocabs.spec import SentencePiece, Spec
-from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
-from seqio_vocabs.vocabularies.saving import render
-from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, TokenizerVocabulary
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
-def checked(vocabulary: object, function: str) -> TokenizerVocabulary:
-    if not isinstance(vocabulary, TokenizerVocabulary):
+@runtime_checkable
+class HasTokenizer(Protocol):
+    def as_tokenizer(self) -> Tokenizer: ...
+
+    def rebuilt(self, files: TokenizerFiles) -> Any:
+        """One of the same kind, for the tokenizer in `files`."""
+
+
+def tokenizer_of(vocabulary: object, function: str) -> Tokenizer:
+    if not isinstance(vocabulary, HasTokenizer):
         raise VocabularyError(
-            f"{function} takes a tokenizer's vocabulary, not a {type(vocabulary).__name__}. Pass the result of load()."
+            f"{function} takes a tokenizer's vocabulary, not a {type(vocabulary).__name__}.",
+            "Pass the result of load().",
         )
-    return vocabulary
-
-
-def vocabulary_of(spec: Spec, like: TokenizerVocabulary | None = None, extra_ids: int = 0) -> TokenizerVocabulary:
-    """`like` gives the engine and the limit on documents."""
-    files = TokenizerFiles(None, *render(spec))
-    # Every option is given, since Gin would fill the others with the user's bindings for another vocabulary.
-    options: dict[str, Any] = dataclasses.asdict(LayoutOptions(extra_ids)) | {
-        "engine": like._engine if like else "auto",
-        "max_document_bytes": like._max_document_bytes if like else MAX_DOCUMENT_BYTES,
-    }
-    if not isinstance(spec.model, SentencePiece):
-        return HuggingFaceVocabulary(files, **options)
-    return SentencePieceVocabulary(
-        files, normalizer_spec_overrides=None, use_fast_tokenizer=False, hack_to_t5_start_tokens=False, **options
-    )
+    return vocabulary.as_tokenizer()

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from seqio_vocabs.editing.building import checked
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.editing.building import HasTokenizer, tokenizer_of
 from seqio_vocabs.editing.probe import Probe
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.vocabularies.base import Vocabulary
-from seqio_vocabs.vocabularies.runner import Runner
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
-def carry_embedding(matrix: Any, old: Vocabulary, new: Vocabulary, axis: int = 0) -> np.ndarray:
+def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int = 0) -> np.ndarray:
     """An embedding, an output matrix or a bias made for `old`, with `new.embedding_size` rows for `new`.
 
     A token of both keeps its row, bit for bit. A new word starts at the mean of its old pieces. A new special token
@@ -22,19 +21,19 @@ def carry_embedding(matrix: Any, old: Vocabulary, new: Vocabulary, axis: int = 0
         matrix: Anything that NumPy reads. It is left as it is, and the result has its dtype.
         axis: The axis that runs over the ids: 1 for an output matrix of shape [features, ids].
     """
-    source, target = checked(old, "carry_embedding")._runner, checked(new, "carry_embedding")._runner
+    source, target = tokenizer_of(old, "carry_embedding"), tokenizer_of(new, "carry_embedding")
     matrix = np.asarray(matrix)
-    if not -matrix.ndim <= axis < matrix.ndim or matrix.shape[axis] < old.vocab_size:
+    if not -matrix.ndim <= axis < matrix.ndim or matrix.shape[axis] < source.vocab_size:
         raise VocabularyError(
-            f"The matrix has shape {matrix.shape}, without the old {old.vocab_size:,} rows on axis {axis}. "
-            "Check the axis, and pass as `old` the vocabulary that the checkpoint was trained with."
+            f"The matrix has shape {matrix.shape}, without the old {source.vocab_size:,} rows on axis {axis}.",
+            "Check the axis, and pass as `old` the vocabulary that the checkpoint was trained with.",
         )
     if matrix.dtype.kind in "iubOSU":
-        raise VocabularyError(f"The matrix holds {matrix.dtype}, which has no means. Convert it to floats first.")
+        raise VocabularyError(f"The matrix holds {matrix.dtype}, which has no means.", "Convert it to floats first.")
     rows = np.moveaxis(matrix, axis, 0)
-    result = np.empty((new.embedding_size, *rows.shape[1:]), rows.dtype)
-    result[:] = rows[: old.vocab_size].mean(0, dtype=np.float64)
-    padding = slice(max(old.vocab_size, new.vocab_size), min(len(rows), len(result)))
+    result = np.empty((target.embedding_size, *rows.shape[1:]), rows.dtype)
+    result[:] = rows[: source.vocab_size].mean(0, dtype=np.float64)
+    padding = slice(max(source.vocab_size, target.vocab_size), min(len(rows), len(result)))
     result[padding] = rows[padding]
     same = _same_tokens(source, target)
     result[list(same)] = rows[list(same.values())]
@@ -46,19 +45,20 @@ def carry_embedding(matrix: Any, old: Vocabulary, new: Vocabulary, axis: int = 0
     return np.ascontiguousarray(np.moveaxis(result, 0, axis))
 
 
-def _bytes_of(runner: Runner) -> Sequence[bytes]:
-    return runner.surfaces.later if runner.surfaces else [(token or "").encode() for token in runner.spec.tokens]
+def _bytes_of(tokenizer: Tokenizer) -> Sequence[bytes]:
+    table = tokenizer.tables.token_bytes
+    return table.later if table else [(token or "").encode() for token in tokenizer.spec.tokens]
 
 
-def _identities(runner: Runner) -> list[tuple[str | None, bytes | None]]:
+def _identities(tokenizer: Tokenizer) -> list[tuple[str | None, bytes | None]]:
     """A spelling alone doesn't tell an ordinary token: `é` is a letter in one tokenizer and a byte in another."""
-    spec = runner.spec
+    spec = tokenizer.spec
     named = {token.id for token in spec.added if token.special and not token.ordinary} | {spec.roles.unk}
-    pairs = enumerate(zip(spec.tokens, _bytes_of(runner), strict=True))
+    pairs = enumerate(zip(spec.tokens, _bytes_of(tokenizer), strict=True))
     return [(token, data if data and id not in named else None) for id, (token, data) in pairs]
 
 
-def _same_tokens(source: Runner, target: Runner) -> dict[int, int]:
+def _same_tokens(source: Tokenizer, target: Tokenizer) -> dict[int, int]:
     """By new id, the old id of the same token, or failing that of the token with the same role."""
     old, new = _identities(source), _identities(target)
     old_ids = {identity: id for id, identity in enumerate(old)}
@@ -78,11 +78,11 @@ def _same_tokens(source: Runner, target: Runner) -> dict[int, int]:
     return same
 
 
-def _special_ids(runner: Runner) -> set[int]:
-    return {token.id for token in runner.spec.added if token.special}
+def _special_ids(tokenizer: Tokenizer) -> set[int]:
+    return {token.id for token in tokenizer.spec.added if token.special}
 
 
-def _old_pieces(source: Runner, target: Runner, ids: list[int]) -> list[list[int]]:
+def _old_pieces(source: Tokenizer, target: Tokenizer, ids: list[int]) -> list[list[int]]:
     if not ids:
         return []
     new_bytes = _bytes_of(target)

@@ -3,28 +3,30 @@
 import itertools
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
-from seqio_vocabs.editing.building import checked, vocabulary_of
+from seqio_vocabs.core.spec import Spec
+from seqio_vocabs.editing.building import HasTokenizer, tokenizer_of
 from seqio_vocabs.editing.growers import Form, Grower, grower_for
 from seqio_vocabs.editing.probe import Probe
 from seqio_vocabs.editing.words import Word, Words, is_unspaced, read_words
-from seqio_vocabs.spec import Spec
-from seqio_vocabs.vocabularies.base import Extension, Vocabulary
-from seqio_vocabs.vocabularies.saving import portable_spec
-from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.saving import render
+from seqio_vocabs.tokenizer.tokenizer import Extension
 
 # Keeps a line of prose, given by mistake, from becoming a token or hundreds of steps.
 MAX_WORD_CHARACTERS = 100
 
 
-def extend(vocabulary: Vocabulary, words: Words) -> TokenizerVocabulary:
+def extend(vocabulary: HasTokenizer, words: Words) -> Any:
     """A new vocabulary in which each of `words` is one token, and every old token keeps its id.
 
     The result's `extension` says what became of each word. A warning tells of words that can't be one token, and of
     steps between, which can change the ids of text that holds no new word.
 
     Args:
-        vocabulary: BPE or Unigram: a SentencePiece model, a tokenizer.json or a rank file.
+        vocabulary: BPE or Unigram: a SentencePiece model, a tokenizer.json or a rank file. Given a `Tokenizer`,
+            the result is one too.
         words: A list, a UTF-8 file with one word a line, or a SentencePiece model, whose pieces are taken.
     """
     extended = extend_quietly(vocabulary, read_words(words))
@@ -46,9 +48,9 @@ def extend(vocabulary: Vocabulary, words: Words) -> TokenizerVocabulary:
     return extended
 
 
-def extend_quietly(vocabulary: Vocabulary, words: list[Word]) -> TokenizerVocabulary:
-    old = checked(vocabulary, "extend")
-    spec = portable_spec(old._runner)
+def extend_quietly(vocabulary: HasTokenizer, words: list[Word]) -> Any:
+    old = tokenizer_of(vocabulary, "extend")
+    spec = old.portable_spec()
     grower = grower_for(spec)
     missing, unreachable = _missing_forms(spec, grower, words, old.adds_space)
     present = tuple(word.name for word in words if word.name not in missing and word.name not in unreachable)
@@ -71,7 +73,7 @@ def extend_quietly(vocabulary: Vocabulary, words: list[Word]) -> TokenizerVocabu
 
     word_ids = {row[0] for row in ids.values()}
     steps = tuple(str(grown.tokens[id]) for id in range(len(spec.tokens), len(grown.tokens)) if id not in word_ids)
-    extended = vocabulary_of(grown, like=old)
+    extended = vocabulary.rebuilt(TokenizerFiles(None, *render(grown)))
     extended.extension = Extension(
         added={name: tuple(dict.fromkeys(ids[form][0] for form in needed)) for name, needed in missing.items()},
         present=present,

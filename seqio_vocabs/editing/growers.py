@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.core.errors import UnsupportedError
+from seqio_vocabs.core.spec import BPE, AddedToken, SentencePiece, Spec, Unigram
+from seqio_vocabs.core.text import BYTE_ALPHABET
 from seqio_vocabs.editing.words import is_unspaced
-from seqio_vocabs.errors import UnsupportedError
 from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, model_of
 from seqio_vocabs.formats.sentencepiece_as_json import USER_DEFINED_SCORE
-from seqio_vocabs.spec import BPE, AddedToken, SentencePiece, Spec, Unigram
-from seqio_vocabs.text import BYTE_ALPHABET
 
 # For each character, so that a word also beats the new words inside it. It is far above float32's rounding.
 _UNIGRAM_MARGIN = 0.01
@@ -226,4 +226,6 @@ def grower_for(spec: Spec) -> Grower:
         if trainer.model_type in growers and not trainer.treat_whitespace_as_suffix:
             return growers[trainer.model_type](spec)
         kind = "a SentencePiece model of words or characters, or with spaces at its pieces' ends"
-    raise UnsupportedError(f"extend takes BPE and Unigram, and this is {kind}. To add tokens to it, use extra_tokens.")
+    raise UnsupportedError(
+        f"extend takes BPE and Unigram, and this is {kind}.", "To add tokens to it, use extra_tokens."
+    )

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqio_vocabs.engines.plan import reference
-from seqio_vocabs.engines.python import python_engine
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.spec import BPE, SentencePiece, Spec, Step
+from seqio_vocabs.core.text import spell_bytes
 from seqio_vocabs.formats.huggingface import metaspace, split_before
 from seqio_vocabs.formats.sentencepiece import NormalizerSpec, for_encoding, load_processor, with_settings
-from seqio_vocabs.once import lazy
-from seqio_vocabs.spec import BPE, SentencePiece, Spec, Step
-from seqio_vocabs.text import spell_bytes
+from seqio_vocabs.tokenizer import reference
+from seqio_vocabs.tokenizer.engines import library_engine
 
 _AS_IT_STANDS = NormalizerSpec(add_dummy_prefix=False, remove_extra_whitespaces=False).SerializeToString()
 
@@ -30,7 +30,7 @@ class Probe:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         if isinstance(self._spec.model, SentencePiece):
             return [[self._ids[id] for id in self._processor.encode(text)] for text in texts]
-        ids, lengths = python_engine(self._spec).encode(texts, True)
+        ids, lengths = library_engine(self._spec).encode(texts, True)
         return [row.tolist() for row in np.split(ids, np.cumsum(lengths))[:-1]]
 
     def normalize(self, text: str) -> str:

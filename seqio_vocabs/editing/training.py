@@ -5,17 +5,15 @@ import random
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 import sentencepiece
 
-from seqio_vocabs.editing.building import vocabulary_of
-from seqio_vocabs.errors import DataError, VocabularyError
+from seqio_vocabs.core.errors import DataError, VocabularyError
+from seqio_vocabs.core.text import clean
+from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import MAX_IDS
 from seqio_vocabs.formats.sentencepiece import ModelProto, from_proto
-from seqio_vocabs.layout import LayoutOptions
-from seqio_vocabs.text import clean
-from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+from seqio_vocabs.tokenizer.saving import render
 
 MAX_LINES = 1_000_000
 # The trainer skips a long line, so lines are cut, before a space where there is one.
@@ -25,41 +23,30 @@ _LINE = re.compile(rf"[^\r\n]{{1,{_LINE_CHARACTERS}}}(?![^ \r\n])|[^\r\n]{{1,{_L
 _FIXED_PIECES = 3 + 256
 
 
-def train_sentencepiece(
+def train_model(
     texts: Iterable[str],
-    vocab_size: int = 32_000,
-    *,
-    model_type: Literal["unigram", "bpe"] = "unigram",
-    extra_ids: int = 0,
-    character_coverage: float = 0.9995,
-    split_digits: bool = False,
-    max_lines: int = MAX_LINES,
-) -> TokenizerVocabulary:
-    """A new vocabulary in T5's layout (pad 0, EOS 1, UNK 2), with byte fallback, that keeps all whitespace.
-
-    Args:
-        texts: The documents. They are read once.
-        vocab_size: The number of pieces. The `extra_ids` sentinels come on top.
-        character_coverage: The share of the text whose characters get pieces. Rarer ones are written in bytes.
-        split_digits: Makes each digit a piece of its own.
-        max_lines: Of more lines than this, a random sample is used, the same in every run.
-    """
-    LayoutOptions(extra_ids)
+    vocab_size: int,
+    model_type: str,
+    character_coverage: float,
+    split_digits: bool,
+    max_lines: int,
+) -> TokenizerFiles:
+    """See `train_sentencepiece`."""
     if isinstance(texts, str | bytes):
-        raise DataError("texts takes the documents, not one string or a path. For files, use `seqio-vocabs train`.")
+        raise DataError("texts takes the documents, not one string or a path.", "For files, use `seqio-vocabs train`.")
     if model_type not in ("unigram", "bpe"):
-        raise VocabularyError(f"There is no model_type {model_type!r}. Pass 'unigram' or 'bpe'.")
+        raise VocabularyError(f"There is no model_type {model_type!r}.", "Pass 'unigram' or 'bpe'.")
     if vocab_size <= _FIXED_PIECES:
-        raise VocabularyError(f"vocab_size={vocab_size} has no room beside {_FIXED_PIECES} fixed pieces. Pass more.")
+        raise VocabularyError(f"vocab_size={vocab_size} has no room beside {_FIXED_PIECES} fixed pieces.", "Pass more.")
     if vocab_size > MAX_IDS:
-        raise VocabularyError(f"vocab_size={vocab_size} is over the limit of {MAX_IDS:,} ids. Pass fewer.")
+        raise VocabularyError(f"vocab_size={vocab_size} is over the limit of {MAX_IDS:,} ids.", "Pass fewer.")
     if not 0.98 <= character_coverage <= 1:
-        raise VocabularyError(f"character_coverage is {character_coverage}. Pass a share from 0.98 to 1.")
+        raise VocabularyError(f"character_coverage is {character_coverage}.", "Pass a share from 0.98 to 1.")
     if max_lines < 1:
-        raise VocabularyError(f"max_lines is {max_lines}. Pass 1 or more.")
+        raise VocabularyError(f"max_lines is {max_lines}.", "Pass 1 or more.")
     lines = _sample(_lines(texts), max_lines)
     if not any(line.strip() for line in lines):
-        raise DataError("There is no text to train on. Check the data and its field.")
+        raise DataError("There is no text to train on.", "Check the data and its field.")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -82,8 +69,8 @@ def train_sentencepiece(
             minloglevel=2,
         )
     except RuntimeError as error:
-        raise DataError(_explain(str(error), vocab_size)) from None
-    return vocabulary_of(from_proto(ModelProto.FromString(model.getvalue())), extra_ids=extra_ids)
+        raise _explain(str(error), vocab_size) from None
+    return TokenizerFiles(None, *render(from_proto(ModelProto.FromString(model.getvalue()))))
 
 
 def _lines(texts: Iterable[str]) -> Iterator[str]:
@@ -103,12 +90,15 @@ def _sample(lines: Iterable[str], count: int) -> list[str]:
     return sample
 
 
-def _explain(message: str, vocab_size: int) -> str:
+def _explain(message: str, vocab_size: int) -> DataError:
+    """The trainer tells the sizes that would work only in its message."""
     if most := re.search(r"set it to a value <= (\d+)", message):
-        return f"The data is too small for {vocab_size:,} pieces. Pass a vocab_size up to {most[1]}, or more data."
-    if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
-        return (
-            f"The data's characters don't fit in {vocab_size:,} pieces. Pass a vocab_size of {least[1]} or more, "
-            "or a lower character_coverage."
+        return DataError(
+            f"The data is too small for {vocab_size:,} pieces.", f"Pass a vocab_size up to {most[1]}, or more data."
         )
-    return f"SentencePiece couldn't train on this data: {message}"
+    if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
+        return DataError(
+            f"The data's characters don't fit in {vocab_size:,} pieces.",
+            f"Pass a vocab_size of {least[1]} or more, or a lower character_coverage.",
+        )
+    return DataError(f"SentencePiece couldn't train on this data: {message}")

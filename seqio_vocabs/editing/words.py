@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import regex
-import tensorflow as tf
 
-from seqio_vocabs.errors import DataError
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.storage import absolute, read_bytes
+from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.sentencepiece import Piece, model_of, read
-from seqio_vocabs.storage import absolute, read_bytes
-from seqio_vocabs.text import SPACE_MARK
 
 Words = str | os.PathLike[str] | Iterable[str]
 
@@ -42,15 +41,17 @@ def read_words(source: Words) -> list[Word]:
     else:
         words, name = list(_from_lines(source, "The list of words, entry")), "The list"
     if not words:
-        raise DataError(f"{name} holds no words. Give at least one.")
+        raise DataError(f"{name} holds no words.", "Give at least one.")
     return list(dict.fromkeys(words))
 
 
 def _from_file(path: str) -> Iterator[Word]:
     try:
         data = read_bytes(absolute(path))
-    except tf.errors.OpError:
-        raise DataError(f"Can't read the file {path!r}. Check the path; to add one word, pass it in a list.") from None
+    except OSError:
+        raise DataError(
+            f"Can't read the file {path!r}.", "Check the path; to add one word, pass it in a list."
+        ) from None
     # A model begins with a piece and that piece's text, and has NUL bytes in its scores.
     if data[0:3:2] == b"\n\n" and b"\0" in data:
         return _from_model(path, data)
@@ -58,19 +59,19 @@ def _from_file(path: str) -> Iterator[Word]:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}: not UTF-8. Save it as UTF-8, with one word a line.") from None
+        raise DataError(f"{path}, line {line}: not UTF-8.", "Save it as UTF-8, with one word a line.") from None
     return _from_lines(text.splitlines(), f"{path}, line")
 
 
 def _from_lines(lines: Iterable[str], place: str) -> Iterator[Word]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
-            raise DataError(f"{place} {number}: {line!r} isn't a string. Pass each word as str.")
+            raise DataError(f"{place} {number}: {line!r} isn't a string.", "Pass each word as str.")
         word = _EDGES.sub("", line)
         if found := _NOT_IN_A_WORD.search(word):
             raise DataError(
-                f"{place} {number}: {word[:40]!r} holds {found[0]!r}. Give one word a line, in UTF-8, "
-                "without counts or other columns."
+                f"{place} {number}: {word[:40]!r} holds {found[0]!r}.",
+                "Give one word a line, in UTF-8, without counts or other columns.",
             )
         if SPACE_MARK in word:
             yield from _from_pieces([word])

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import AddedToken, Roles, Spec
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids, read_added_token
-from seqio_vocabs.spec import AddedToken, Roles, Spec
 
 # As special tokens are spelled, but not a byte of byte fallback.
 _BRACKETED = re.compile(r"<(?!0x..>).+>|\[.+\]")
@@ -58,8 +58,9 @@ def _role_id(
     if token := named.get(f"{role}_token"):
         if _spelling(token) not in spec.ids:
             raise VocabularyError(
-                f"The config beside {files.path} names {_spelling(token)!r} as {role}_token, but the tokenizer has "
-                "no such token. Put the tokenizer in a folder with its own config files."
+                f"The config beside {files.path} names {_spelling(token)!r} as {role}_token, but the tokenizer has no "
+                "such token.",
+                "Put the tokenizer in a folder with its own config files.",
             )
         return spec.ids[_spelling(token)]
     id = model_config.get(f"{role}_token_id")
@@ -91,8 +92,8 @@ def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[st
         taken_by = spec.tokens[id] if id < len(spec.tokens) else None
         if taken_by not in (None, token.content) or spec.ids.get(token.content, id) != id:
             raise VocabularyError(
-                f"The config beside {files.path} gives id {id} to {token.content!r}, which the tokenizer doesn't. "
-                "Put the tokenizer in a folder with its own config files."
+                f"The config beside {files.path} gives id {id} to {token.content!r}, which the tokenizer doesn't.",
+                "Put the tokenizer in a folder with its own config files.",
             )
         yield token
 

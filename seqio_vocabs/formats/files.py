@@ -1,4 +1,4 @@
-"""Finds a tokenizer's files in a folder, on the hub or wherever `tf.io.gfile` reads, and holds their bytes."""
+"""Finds a tokenizer's files in a folder, on the hub or at a URL, and holds their bytes."""
 
 import contextlib
 import contextvars
@@ -9,11 +9,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
-
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.once import once
-from seqio_vocabs.storage import absolute, read_bytes
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.once import once
+from seqio_vocabs.core.storage import absolute, read_bytes
 
 LAYOUT_FILE = "seqio_vocabs.json"
 # In order of preference: a model's ids are those of its tokenizer.json.
@@ -86,7 +85,9 @@ _opened: dict[tuple[str, str], TokenizerFiles] = {}
 def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:
     files = _opened.get((location, digest)) or open_files(location, (name,))
     if files.digest != digest:
-        raise VocabularyError(f"{location} has changed since this vocabulary was pickled. Restore it, or load it anew.")
+        raise VocabularyError(
+            f"{location} has changed since this vocabulary was pickled.", "Restore it, or load it anew."
+        )
     return files
 
 
@@ -94,9 +95,9 @@ def parse_json(data: bytes, path: str) -> dict[str, Any]:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
-        raise VocabularyError(f"{path} is cut off or damaged: it isn't JSON ({error}). Download it again.") from None
+        raise VocabularyError(f"{path} is cut off or damaged: it isn't JSON ({error}).", "Download it again.") from None
     if not isinstance(document, dict):
-        raise VocabularyError(f"{path} holds a JSON {type(document).__name__}, not an object. Download it again.")
+        raise VocabularyError(f"{path} holds a JSON {type(document).__name__}, not an object.", "Download it again.")
     return document
 
 
@@ -111,33 +112,37 @@ def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFile
     if isinstance(source, TokenizerFiles):
         return source
     if not isinstance(source, str | os.PathLike) or not source:
-        raise VocabularyError(f"{source!r} names no tokenizer. Pass a file, a folder or a hub name.")
+        raise VocabularyError(f"{source!r} names no tokenizer.", "Pass a file, a folder or a hub name.")
     source = os.fspath(source)
     location = path = absolute(source)
     try:
-        if not tf.io.gfile.exists(path):
+        if not storage.exists(path):
             location, path = source, _download(source)
-        files = _read(location, _main_file(path, source, preferred) if tf.io.gfile.isdir(path) else path)
-    except tf.errors.OpError as error:
-        raise VocabularyError(f"Can't read {source}: {error.message}. Check the path and its permissions.") from None
+        files = _read(location, _main_file(path, source, preferred) if storage.is_folder(path) else path)
+    except OSError as error:
+        raise VocabularyError(
+            f"Can't read {source}: {storage.reason(error)}.", "Check the path and its permissions."
+        ) from None
     return _opened.setdefault((location, files.digest), files)
 
 
 def _main_file(folder: str, source: str, preferred: tuple[str, ...]) -> str:
     layout_file = os.path.join(folder, LAYOUT_FILE)
-    names = sorted(tf.io.gfile.listdir(folder))
+    names = storage.list_names(folder)
     if LAYOUT_FILE in names:
         saved_name = parse_json(_read_bytes(layout_file), layout_file).get("file")
         if saved_name not in names:
-            raise VocabularyError(f"{source} lacks {saved_name}, which its {LAYOUT_FILE} names. Copy the whole folder.")
+            raise VocabularyError(
+                f"{source} lacks {saved_name}, which its {LAYOUT_FILE} names.", "Copy the whole folder."
+            )
         return os.path.join(folder, str(saved_name))
     for wanted in preferred + MAIN_FILES:
         found = [name for name in names if name == wanted or (wanted[0] == "*" and name.endswith(wanted[1:]))]
         if len(found) > 1:
-            raise VocabularyError(f"{source} holds several tokenizers ({', '.join(found)}). Name one of the files.")
+            raise VocabularyError(f"{source} holds several tokenizers ({', '.join(found)}).", "Name one of the files.")
         if found:
             return os.path.join(folder, found[0])
-    raise VocabularyError(f"{source} holds no tokenizer (none of {', '.join(MAIN_FILES)}). Name the file itself.")
+    raise VocabularyError(f"{source} holds no tokenizer (none of {', '.join(MAIN_FILES)}).", "Name the file itself.")
 
 
 def _read(location: str, path: str) -> TokenizerFiles:
@@ -146,16 +151,18 @@ def _read(location: str, path: str) -> TokenizerFiles:
         return _read(location, os.path.join(folder, "vocab.json"))
     contents = {name: _read_bytes(path)}
     for companion in CONFIG_FILES + (() if name in ("tokenizer.json", "tekken.json") else ("merges.txt",)):
-        if tf.io.gfile.exists(os.path.join(folder, companion)):
+        if storage.exists(os.path.join(folder, companion)):
             contents[companion] = _read_bytes(os.path.join(folder, companion))
-    if LAYOUT_FILE in contents and tf.io.gfile.exists(twin := os.path.join(folder, "tokenizer.json")):
+    if LAYOUT_FILE in contents and storage.exists(twin := os.path.join(folder, "tokenizer.json")):
         contents["tokenizer.json"] = _read_bytes(twin)
     return TokenizerFiles(location, path, contents)
 
 
 def _read_bytes(path: str) -> bytes:
-    if tf.io.gfile.stat(path).length > MAX_FILE_BYTES:
-        raise VocabularyError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer. Check the path.")
+    if storage.stat(path).size > MAX_FILE_BYTES:
+        raise VocabularyError(
+            f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.", "Check the path."
+        )
     return read_bytes(path)
 
 
@@ -163,7 +170,7 @@ def _read_bytes(path: str) -> bytes:
 def _download(source: str) -> str:
     name = _HUB_NAME.fullmatch(source)
     if not name or source.endswith(_FILE_SUFFIXES):
-        raise VocabularyError(f"{source}: no such file or folder. Check the path, or pass a hub name (owner/name).")
+        raise VocabularyError(f"{source}: no such file or folder.", "Check the path, or pass a hub name (owner/name).")
     import huggingface_hub  # Slow to import, and most runs read local files.
 
     try:
@@ -174,6 +181,6 @@ def _download(source: str) -> str:
     except Exception as error:  # The hub's client raises its HTTP library's errors, which differ by version.
         reason = str(error).strip().partition("\n")[0]
         raise VocabularyError(
-            f"{source} is no file or folder here, and the hub didn't give it ({reason}). "
-            "Check the name and the network; for a gated model, run `hf auth login`."
+            f"{source} is no file or folder here, and the hub didn't give it ({reason}).",
+            "Check the name and the network; for a gated model, run `hf auth login`.",
         ) from None

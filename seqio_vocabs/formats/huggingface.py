@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from seqio_vocabs.errors import UnsupportedError, VocabularyError
-from seqio_vocabs.formats import regexes
-from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.spec import (
+from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
+from seqio_vocabs.core.spec import (
     BPE,
     AddedToken,
     Pattern,
@@ -20,6 +18,8 @@ from seqio_vocabs.spec import (
     WordPiece,
     list_tokens,
 )
+from seqio_vocabs.formats import regexes
+from seqio_vocabs.formats.files import TokenizerFiles
 
 Json = dict[str, Any]
 MAX_IDS = 1 << 21
@@ -29,7 +29,7 @@ ADDED_TOKEN_FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 def read(files: TokenizerFiles) -> Spec:
     document = files.json(files.name)
     if document.get("version", "1.0") not in ("1.0", "2.0"):
-        raise VocabularyError(f"{files.path} has format {document['version']!r}; 1.0 and 2.0 are known. Upgrade.")
+        raise VocabularyError(f"{files.path} has format {document['version']!r}; 1.0 and 2.0 are known.", "Upgrade.")
     splitters = list(_splitters(document))
     byte_level = bool(splitters) and splitters[-1].kind == "ByteLevel" and "merges" in document["model"]
     model = _model(document["model"], byte_level, files.path)
@@ -37,7 +37,7 @@ def read(files: TokenizerFiles) -> Spec:
     listed = document["model"]["vocab"]
     tokens = [token for token, _ in listed] if isinstance(listed, list) else list_tokens(model.vocab)
     if isinstance(listed, dict) and len(set(listed.values())) < len(listed):
-        raise VocabularyError(f"{files.path} is damaged: two tokens share an id. Download it again.")
+        raise VocabularyError(f"{files.path} is damaged: two tokens share an id.", "Download it again.")
     added = _added_tokens(document.get("added_tokens") or [], model.vocab, tokens)
     check_ids((token.id for token in added), files.path)
     spec = Spec(
@@ -64,7 +64,7 @@ def read(files: TokenizerFiles) -> Spec:
 def check_ids(ids: Iterable[int], path: str) -> None:
     for id in ids:
         if type(id) is not int or not 0 <= id < MAX_IDS:
-            raise VocabularyError(f"{path} is damaged: {id!r} isn't an id below {MAX_IDS:,}. Download it again.")
+            raise VocabularyError(f"{path} is damaged: {id!r} isn't an id below {MAX_IDS:,}.", "Download it again.")
 
 
 def read_added_token(id: int, entry: Json) -> AddedToken:
@@ -96,7 +96,7 @@ def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiec
         )
     if kind == "BPE":
         if model.get("dropout"):
-            raise UnsupportedError(f'{path} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
+            raise UnsupportedError(f"{path} has BPE dropout, so its ids are random.", 'Set "dropout" to null in it.')
         prefix = model.get("continuing_subword_prefix") or ""
         return BPE(
             vocab,
@@ -115,7 +115,7 @@ def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiec
         )
     if kind == "WordLevel":
         return WordLevel(vocab, model["unk_token"])
-    raise UnsupportedError(f"{path} has a model of unknown type {kind!r}. Wrap its library in PythonVocabulary.")
+    raise UnsupportedError(f"{path} has a model of unknown type {kind!r}.", "Wrap its library in PythonVocabulary.")
 
 
 def read_merges(entries: Iterable[Any], vocab: Mapping[str, int], path: str, prefix: str = "") -> list[tuple[str, str]]:
@@ -123,7 +123,9 @@ def read_merges(entries: Iterable[Any], vocab: Mapping[str, int], path: str, pre
     for number, entry in enumerate(entries, 1):
         pair = entry.split(" ") if isinstance(entry, str) else entry
         if len(pair) != 2 or not (pair[0] in vocab and pair[1] in vocab and pair[0] + pair[1][len(prefix) :] in vocab):
-            raise VocabularyError(f"{path}, merge {number}: {entry!r} doesn't fit the vocabulary. Download it again.")
+            raise VocabularyError(
+                f"{path}, merge {number}: {entry!r} doesn't fit the vocabulary.", "Download it again."
+            )
         merges.append((pair[0], pair[1]))
     return merges
 

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seqio_vocabs.errors import UnsupportedError
+from seqio_vocabs.core.errors import UnsupportedError
+from seqio_vocabs.core.spec import BPE, AddedToken, Pattern, Slot, Spec, Step, Unigram, WordLevel, WordPiece
 from seqio_vocabs.formats import regexes
 from seqio_vocabs.formats.huggingface import ADDED_TOKEN_FLAGS, Json, split_before
-from seqio_vocabs.spec import BPE, AddedToken, Pattern, Slot, Spec, Step, Unigram, WordLevel, WordPiece
 
 _BYTE_LEVEL = {"add_prefix_space": False, "trim_offsets": False, "use_regex": False}
 
@@ -40,8 +40,8 @@ def _component(step: Step) -> Json:
     if pattern := settings.get("pattern"):
         if pattern.syntax == "fancy_regex":
             raise UnsupportedError(
-                f"tokenizer.json 1.0 would read the pattern {pattern.text!r} differently. "
-                r"Write it without ^, $, \w, \b, \U, flags, named groups and operations on classes."
+                f"tokenizer.json 1.0 would read the pattern {pattern.text!r} differently.",
+                "Write it without ^, $, \\w, \\b, \\U, flags, named groups and operations on classes.",
             )
         settings["pattern"] = {"String" if pattern.syntax == "literal" else "Regex": pattern.text}
     if step.kind == "ByteLevel":
@@ -69,7 +69,7 @@ def _pre_tokenizers(spec: Spec) -> Iterator[Step]:
             steps = steps[1:] if splits else steps
             step = Step("Metaspace", {**step.settings, "split": splits})
         elif step.kind == "PrefixSpace" or " " in step.kind:
-            raise UnsupportedError(f"tokenizer.json 1.0 has no place for this {step.kind}. Use tokenizers 1.0.")
+            raise UnsupportedError(f"tokenizer.json 1.0 has no place for this {step.kind}.", "Use tokenizers 1.0.")
         yield step
     yield from last
 

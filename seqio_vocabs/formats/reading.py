@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from seqio_vocabs.errors import Error, VocabularyError
+from seqio_vocabs.core.errors import Error, VocabularyError
+from seqio_vocabs.core.once import once
+from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.formats import config, huggingface, saved, sentencepiece, tekken, tiktoken, vocab_files
 from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.once import once
-from seqio_vocabs.spec import Spec
 
 Format = Literal["tokenizer.json", "vocab.json", "vocab.txt", "sentencepiece", "tiktoken", "tekken"]
 
@@ -27,13 +27,13 @@ _READERS: dict[str, Callable[[TokenizerFiles], Spec]] = {
 def detect(files: TokenizerFiles) -> Format:
     head = files.main[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
     if not files.main.strip():
-        raise VocabularyError(f"{files.path} is empty. Download it again.")
+        raise VocabularyError(f"{files.path} is empty.", "Download it again.")
     if head.startswith(b"version https://git-lfs"):
-        raise VocabularyError(f"{files.path} is a Git LFS pointer, not the tokenizer. Run `git lfs pull`.")
+        raise VocabularyError(f"{files.path} is a Git LFS pointer, not the tokenizer.", "Run `git lfs pull`.")
     if re.match(rb"<(!doctype|html|head|\?xml)", head, re.IGNORECASE):
-        raise VocabularyError(f"{files.path} is an HTML page, not a tokenizer. Download the raw file.")
+        raise VocabularyError(f"{files.path} is an HTML page, not a tokenizer.", "Download the raw file.")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise VocabularyError(f"{files.path} is saved as UTF-16. Save it as UTF-8.")
+        raise VocabularyError(f"{files.path} is saved as UTF-16.", "Save it as UTF-8.")
     # Protobuf: a piece, and in it the piece's text.
     if re.match(rb"\n[\x01-\x7f]\n[\x01-\x7f]", files.main) and re.search(rb"[\x00\x15\x18]", files.main[:256]):
         return "sentencepiece"
@@ -50,8 +50,9 @@ def detect(files: TokenizerFiles) -> Format:
     elif b"[UNK]" in files.main or files.name == "vocab.txt":
         return "vocab.txt"
     raise VocabularyError(
-        f"{files.path} is damaged, or isn't a tokenizer. Pass a SentencePiece model, tokenizer.json, "
-        "vocab.json with merges.txt, vocab.txt, a tiktoken rank file or tekken.json."
+        f"{files.path} is damaged, or isn't a tokenizer.",
+        "Pass a SentencePiece model, tokenizer.json, vocab.json with merges.txt, vocab.txt, a tiktoken rank file or "
+        "tekken.json.",
     )
 
 
@@ -65,6 +66,6 @@ def read_spec(files: TokenizerFiles, encoding: tiktoken.Encoding | None = None) 
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise VocabularyError(
-            f"{files.path}, or a config file beside it, is damaged ({type(error).__name__}: {error}). "
-            "Download it again."
+            f"{files.path}, or a config file beside it, is damaged ({type(error).__name__}: {error}).",
+            "Download it again.",
         ) from None

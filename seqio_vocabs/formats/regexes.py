@@ -2,7 +2,7 @@
 
 import re
 
-from seqio_vocabs.spec import Pattern, Step
+from seqio_vocabs.core.spec import Pattern, Step
 
 _CONTRACTION = "'s|'t|'re|'ve|'m|'ll|'d"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"

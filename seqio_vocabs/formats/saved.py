@@ -5,10 +5,10 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import AddedToken, Roles, SentencePiece, Spec
+from seqio_vocabs.core.text import spelled_bytes
 from seqio_vocabs.formats.files import LAYOUT_FILE, TokenizerFiles
-from seqio_vocabs.spec import AddedToken, Roles, SentencePiece, Spec
-from seqio_vocabs.text import spelled_bytes
 
 FORMAT_VERSION = 1
 
@@ -34,14 +34,14 @@ def restore(spec: Spec, files: TokenizerFiles) -> Spec:
     if not record:
         return spec
     if record["format_version"] > FORMAT_VERSION:
-        raise VocabularyError(f"{files.path} was saved by a newer seqio-vocabs. Upgrade this one.")
+        raise VocabularyError(f"{files.path} was saved by a newer seqio-vocabs.", "Upgrade this one.")
     if files.name not in record["sha256"]:
         return spec
     for name, checksum in record["sha256"].items():
         if name in files.contents and _checksum(files.contents[name]) != checksum:
             raise VocabularyError(
-                f"{files.path_of(name)} has changed since it was saved. Restore it, or delete {LAYOUT_FILE} "
-                "to load the folder as it is now."
+                f"{files.path_of(name)} has changed since it was saved.",
+                f"Restore it, or delete {LAYOUT_FILE} to load the folder as it is now.",
             )
     spec = dataclasses.replace(
         spec,

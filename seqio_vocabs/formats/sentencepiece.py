@@ -1,18 +1,19 @@
 """Reads SentencePiece models, and writes them anew to show a layout or to match special tokens."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.layout import Layout
+from seqio_vocabs.core.spec import Roles, SentencePiece, Spec
+from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import charsmap
 from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.layout import Layout
-from seqio_vocabs.spec import Roles, SentencePiece, Spec
-from seqio_vocabs.text import SPACE_MARK
 
 ModelProto: Any = sentencepiece_model_pb2.ModelProto
 NormalizerSpec: Any = sentencepiece_model_pb2.NormalizerSpec
@@ -32,12 +33,16 @@ def read(files: TokenizerFiles) -> Spec:
     if not proto.HasField("trainer_spec") or (
         proto.trainer_spec.model_prefix and not proto.HasField("normalizer_spec")
     ):
-        raise VocabularyError(f"{files.path} is a SentencePiece model that is cut off or damaged. Download it again.")
+        raise VocabularyError(
+            f"{files.path} is a SentencePiece model that is cut off or damaged.", "Download it again."
+        )
     try:
         _check_tries(proto)
         load_processor(proto)
     except (RuntimeError, ValueError) as error:
-        raise VocabularyError(f"{files.path} is a damaged SentencePiece model ({error}). Download it again.") from None
+        raise VocabularyError(
+            f"{files.path} is a damaged SentencePiece model ({error}).", "Download it again."
+        ) from None
     return from_proto(proto)
 
 
@@ -99,6 +104,19 @@ def _copy(proto: Any) -> Any:
 
 def escape(text: str) -> str:
     return text.replace(" ", SPACE_MARK)
+
+
+def with_pieces(spec: Spec, pieces: Mapping[int, str]) -> Spec:
+    """With a user-defined piece at each of these ids, which may lie past the model's last."""
+    model, proto = model_of(spec), _copy(model_of(spec).proto)
+    for id, piece in sorted(pieces.items()):
+        while len(proto.pieces) <= id:
+            proto.pieces.add(piece=f"<unused id {len(proto.pieces)}>", type=Piece.CONTROL)
+        if proto.pieces[id].type not in (Piece.UNKNOWN, Piece.BYTE):
+            proto.pieces[id].piece, proto.pieces[id].type = piece, Piece.USER_DEFINED
+    tokens = [piece.piece for piece in proto.pieces]
+    vocab = {token: id for id, token in enumerate(tokens)}
+    return dataclasses.replace(spec, tokens=tokens, model=SentencePiece(vocab, proto, model.fast_kernel))
 
 
 def laid_out(layout: Layout) -> Spec:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from seqio_vocabs.core.spec import BPE, AddedToken, Pattern, Spec, Step, Unigram, all_merges
+from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import regexes
 from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, escape, model_of
-from seqio_vocabs.spec import BPE, AddedToken, Pattern, Spec, Step, Unigram, all_merges
-from seqio_vocabs.text import SPACE_MARK
 
 # What SentencePiece's Unigram gives a user-defined piece.
 USER_DEFINED_SCORE = -0.1

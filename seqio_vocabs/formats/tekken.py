@@ -3,11 +3,11 @@
 import base64
 import dataclasses
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids
 from seqio_vocabs.formats.tiktoken import Encoding, from_ranks
-from seqio_vocabs.spec import Spec
 
 # Files up to v7 don't list their special tokens.
 _IMPLIED_TOKENS = (
@@ -26,12 +26,12 @@ def read(files: TokenizerFiles) -> Spec:
     elif int(config["version"].removeprefix("v")) <= 7:
         names = dict(enumerate(_IMPLIED_TOKENS.split()))
     else:
-        raise VocabularyError(f"{files.path} lacks its special_tokens. Download it again.")
+        raise VocabularyError(f"{files.path} lacks its special_tokens.", "Download it again.")
     special = {names.get(id, f"<SPECIAL_{id}>"): id for id in range(offset)}
     entries = document["vocab"][: size - offset]
     ranks = {base64.b64decode(entry["token_bytes"], validate=True): entry["rank"] + offset for entry in entries}
     if sorted(ranks.values()) != list(range(offset, size)):
-        raise VocabularyError(f"{files.path} is damaged: its ranks don't fill {size:,} ids. Download it again.")
+        raise VocabularyError(f"{files.path} is damaged: its ranks don't fill {size:,} ids.", "Download it again.")
     encoding = Encoding(config["pattern"], tuple(special.items()), bos="<s>", eos="</s>", pad="<pad>")
     spec = from_ranks(ranks, encoding, files.path)
     return dataclasses.replace(spec, roles=spec.roles._replace(unk=special.get("<unk>")))

@@ -5,12 +5,12 @@ import codecs
 import dataclasses
 from collections.abc import Iterable, Mapping
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import BPE, AddedToken, Roles, Spec, Step, all_merges, list_tokens
+from seqio_vocabs.core.text import spell_bytes
 from seqio_vocabs.formats import regexes
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids
-from seqio_vocabs.spec import BPE, AddedToken, Roles, Spec, Step, all_merges, list_tokens
-from seqio_vocabs.text import spell_bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,13 +78,17 @@ ENCODINGS = {
 def choose_encoding(name: str | None, pattern: str | None, special_tokens: Mapping[str, int] | None) -> Encoding | None:
     """A named encoding, the user's own, or a named one with its pattern or special tokens replaced."""
     if name is not None and name not in ENCODINGS:
-        raise VocabularyError(f"Unknown encoding {name!r}. Pass one of {', '.join(ENCODINGS)}, or your own pattern.")
+        raise VocabularyError(
+            f"Unknown encoding {name!r}.", f"Pass one of {', '.join(ENCODINGS)}, or your own pattern."
+        )
     if name is None and pattern is None:
         return None
     encoding = ENCODINGS[name] if name else Encoding(str(pattern))
     if special_tokens is not None:
         if not isinstance(special_tokens, Mapping):
-            raise VocabularyError("special_tokens maps each spelling to its id, such as {'<|endoftext|>': 50256}.")
+            raise VocabularyError(
+                "special_tokens maps each spelling to its id.", "Pass a dict, such as {'<|endoftext|>': 50256}."
+            )
         encoding = dataclasses.replace(encoding, special_tokens=tuple(special_tokens.items()))
     return dataclasses.replace(encoding, pattern=pattern or encoding.pattern)
 
@@ -92,8 +96,8 @@ def choose_encoding(name: str | None, pattern: str | None, special_tokens: Mappi
 def read(files: TokenizerFiles, encoding: Encoding | None) -> Spec:
     if encoding is None:
         raise VocabularyError(
-            f"{files.path} is a tiktoken rank file, which doesn't say how to split text. "
-            f"Pass encoding (one of {', '.join(ENCODINGS)}), or pattern and special_tokens."
+            f"{files.path} is a tiktoken rank file, which doesn't say how to split text.",
+            f"Pass encoding (one of {', '.join(ENCODINGS)}), or pattern and special_tokens.",
         )
     ranks = {}
     for number, line in enumerate(files.main.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
@@ -103,14 +107,16 @@ def read(files: TokenizerFiles, encoding: Encoding | None) -> Spec:
                 ranks[base64.b64decode(token, validate=True)] = int(rank)
             except ValueError:
                 raise VocabularyError(
-                    f"{files.path}, line {number}: not a base64 token and its rank. "
-                    "The file is cut off or damaged. Download it again."
+                    f"{files.path}, line {number}: not a base64 token and its rank. The file is cut off or damaged.",
+                    "Download it again.",
                 ) from None
     if encoding.ranks not in (None, len(ranks)):
         fitting = [name for name, other in ENCODINGS.items() if other.ranks == len(ranks)]
         mend = f"Pass encoding={fitting[0]!r}." if fitting else "If it isn't cut off, pass pattern and special_tokens."
         raise VocabularyError(
-            f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}. {mend}"
+            f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}.",
+            mend,
+            {"encoding": fitting[0]} if fitting else None,
         )
     return from_ranks(ranks, encoding, files.path)
 
@@ -120,9 +126,9 @@ def from_ranks(ranks: Mapping[bytes, int], encoding: Encoding, path: str) -> Spe
     ids = [*ranks.values(), *special.values()]
     check_ids(ids, path)
     if len(set(ids)) < len(ids):
-        raise VocabularyError(f"{path}: two tokens share an id. Check the file and the special tokens' ids.")
+        raise VocabularyError(f"{path}: two tokens share an id.", "Check the file and the special tokens' ids.")
     if missing := [byte for byte in range(256) if bytes([byte]) not in ranks]:
-        raise VocabularyError(f"{path} is cut off or damaged: no token for byte {missing[0]}. Download it again.")
+        raise VocabularyError(f"{path} is cut off or damaged: no token for byte {missing[0]}.", "Download it again.")
     vocab = {spell_bytes(token): rank for token, rank in sorted(ranks.items(), key=lambda item: item[1])}
     return Spec(
         "tiktoken",

@@ -5,12 +5,12 @@ They hold only the model. The rest is what transformers gives the class that the
 
 import io
 
-from seqio_vocabs.errors import UnsupportedError, VocabularyError
+from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
+from seqio_vocabs.core.spec import BPE, AddedToken, Pattern, Roles, Spec, Step, WordPiece, list_tokens
+from seqio_vocabs.core.text import spelled_bytes
 from seqio_vocabs.formats import regexes
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids, read_merges, with_cls_and_sep
-from seqio_vocabs.spec import BPE, AddedToken, Pattern, Roles, Spec, Step, WordPiece, list_tokens
-from seqio_vocabs.text import spelled_bytes
 
 _GPT2_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer", "CodeGen", "Whisper", "Deberta", "LED")
 _BERT_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "SqueezeBert", "ConvBert")
@@ -28,13 +28,13 @@ def _family(files: TokenizerFiles, known: tuple[str, ...]) -> str:
     name = files.json("tokenizer_config.json").get("tokenizer_class") or model_config.get("tokenizer_class") or default
     family = name.removesuffix("Fast").removesuffix("Tokenizer")
     if family not in known:
-        raise UnsupportedError(f"{files.path} doesn't say how {name} splits text. Load its tokenizer.json instead.")
+        raise UnsupportedError(f"{files.path} doesn't say how {name} splits text.", "Load its tokenizer.json instead.")
     return family
 
 
 def read_bpe(files: TokenizerFiles) -> Spec:
     if "merges.txt" not in files.contents:
-        raise VocabularyError(f"{files.path} needs its merges.txt. Put the two in one folder.")
+        raise VocabularyError(f"{files.path} needs its merges.txt.", "Put the two in one folder.")
     vocab, config = files.json(files.name), files.json("tokenizer_config.json")
     check_ids(vocab.values(), files.path)
     # No byte-level token holds a space, so one at a line's end can only be an editor's.
@@ -43,7 +43,7 @@ def read_bpe(files: TokenizerFiles) -> Spec:
     merges = read_merges(lines, vocab, files.path_of("merges.txt"))
     made = {"".join(merge) for merge in merges}
     if "Ġ" not in vocab or any(token.endswith("</w>") or spelled_bytes(token) is None for token in made):
-        raise UnsupportedError(f"{files.path} isn't a byte-level BPE. Load its tokenizer.json instead.")
+        raise UnsupportedError(f"{files.path} isn't a byte-level BPE.", "Load its tokenizer.json instead.")
     _check_complete(vocab, made, files)
     qwen = _family(files, (*_GPT2_CLASSES, "Qwen2")) == "Qwen2"
     splitters = [Step("PrefixSpace")] if config.get("add_prefix_space") else []
@@ -75,7 +75,8 @@ def _check_complete(vocab: dict[str, int], made: set[str], files: TokenizerFiles
     if orphans:
         raise VocabularyError(
             f"{files.path_of('merges.txt')} is cut off: no merge makes {orphans[0]!r} and {len(orphans) - 1} other "
-            "tokens. Download it again, or load the tokenizer.json."
+            "tokens.",
+            "Download it again, or load the tokenizer.json.",
         )
 
 
@@ -88,7 +89,9 @@ def read_wordpiece(files: TokenizerFiles) -> Spec:
     config = files.json("tokenizer_config.json")
     unk = config["unk_token"] if isinstance(config.get("unk_token"), str) else "[UNK]"
     if unk not in vocab:
-        raise VocabularyError(f"{files.path} has no line {unk}, so it isn't a whole BERT vocabulary. Check the file.")
+        raise VocabularyError(
+            f"{files.path} has no line {unk}, so it isn't a whole BERT vocabulary.", "Check the file."
+        )
     cased = any(token.isascii() and token.isalpha() and not token.islower() for token in tokens)
     normalizer = {
         "clean_text": True,

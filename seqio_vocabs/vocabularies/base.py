@@ -1,38 +1,23 @@
 """The members that every vocabulary of this package has."""
 
 import abc
-import dataclasses
 import itertools
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.layout import round_up_embedding
-from seqio_vocabs.text import clean
-from seqio_vocabs.vocabularies.id_filter import as_list
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.layout import round_up_embedding
+from seqio_vocabs.core.text import clean
+from seqio_vocabs.tokenizer.id_filter import as_list
+from seqio_vocabs.tokenizer.tokenizer import Extension
 
 Side = Literal["left", "right"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Extension:
-    """What `extend` made of each word."""
-
-    # By word, the ids of its forms that weren't one token before: bare, and after a space.
-    added: Mapping[str, tuple[int, ...]]
-    present: tuple[str, ...]
-    # By word, the reason.
-    unreachable: Mapping[str, str]
-    # Added words of a script without spaces that give way where other tokens take their characters first.
-    yielding: tuple[str, ...]
-    # The new tokens that are no word, but that merges need on the way to one.
-    steps: tuple[str, ...]
 
 
 class Vocabulary(seqio.Vocabulary):
@@ -91,7 +76,7 @@ class Vocabulary(seqio.Vocabulary):
 
     def sentinel_id(self, index: int) -> int:
         """The id of `<extra_id_{index}>`."""
-        raise VocabularyError(f"There is no sentinel {index}: the vocabulary has {self.extra_ids}. Raise extra_ids.")
+        raise VocabularyError(f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids.")
 
     def to_source_ids(self, ids: Any) -> Any:
         """From the model's ids to those of the tokenizer's own files. Lists, arrays and tensors keep their type."""
@@ -136,8 +121,8 @@ class Vocabulary(seqio.Vocabulary):
             max_length is not None and (max_length < max(len(start + end), 1) or max_length % multiple)
         ):
             raise VocabularyError(
-                f"max_length={max_length} and multiple={multiple} don't fit. Pass a positive multiple, "
-                "and a max_length that it divides and that has room for BOS and EOS."
+                f"max_length={max_length} and multiple={multiple} don't fit.",
+                "Pass a positive multiple, and a max_length that it divides and that has room for BOS and EOS.",
             )
         texts = _as_texts(texts)
         if parse_role_names:
@@ -157,7 +142,7 @@ class Vocabulary(seqio.Vocabulary):
     def _role_id(self, role: str) -> int:
         id = self.bos_id if role == "BOS" else self.eos_id
         if id is None:
-            raise VocabularyError(f"The vocabulary has no {role} token. Name one with {role.lower()}_token.")
+            raise VocabularyError(f"The vocabulary has no {role} token.", f"Name one with {role.lower()}_token.")
         return id
 
     def _encode_with_role_names(self, text: str | bytes, parse_special_tokens: bool) -> list[int]:
@@ -172,13 +157,15 @@ class Vocabulary(seqio.Vocabulary):
         """
         _check_side(side)
         if isinstance(ids, tuple) and [getattr(part, "ndim", None) for part in ids] == [2, 1]:
-            raise VocabularyError("Got ids and lengths as one argument. Write decode_batch(*encode_batch(texts)).")
+            raise VocabularyError("Got ids and lengths as one argument.", "Write decode_batch(*encode_batch(texts)).")
         shape = "decode_batch takes ids of shape [texts, width], and decode takes one row"
         rows = [_listed(row, shape) for row in _listed(ids, shape)]
         if lengths is not None:
             lengths = _listed(lengths, "lengths takes one number for each row")
             if len(lengths) != len(rows):
-                raise VocabularyError(f"There are {len(lengths)} lengths for {len(rows)} rows. Pass one for each row.")
+                raise VocabularyError(
+                    f"There are {len(lengths)} lengths for {len(rows)} rows.", "Pass one for each row."
+                )
             rows = [_unpadded(row, length, side) for row, length in zip(rows, lengths, strict=True)]
         elif side == "left":
             # Padding that is also EOS would end the text before it began.
@@ -200,14 +187,14 @@ class Vocabulary(seqio.Vocabulary):
 
 def _check_side(side: str) -> None:
     if side not in ("left", "right"):
-        raise VocabularyError(f"{side!r} isn't a side. Pass 'left' or 'right'.")
+        raise VocabularyError(f"{side!r} isn't a side.", "Pass 'left' or 'right'.")
 
 
 def _listed(values: Any, expected: str) -> list[Any]:
     try:
         return list(as_list(values))
     except TypeError:
-        raise VocabularyError(f"Got a single {type(values).__name__}, but {expected}.") from None
+        raise VocabularyError(f"Got a single {type(values).__name__}, but {expected}.", "Pass a list.") from None
 
 
 def _as_texts(texts: Any) -> list[Any]:
@@ -219,6 +206,6 @@ def _as_texts(texts: Any) -> list[Any]:
 def _unpadded(row: list[int], length: Any, side: Side) -> list[int]:
     if not hasattr(length, "__index__") or not 0 <= length <= len(row):
         raise VocabularyError(
-            f"The length {length!r} doesn't fit a row of {len(row)} ids. Pass encode_batch's lengths."
+            f"The length {length!r} doesn't fit a row of {len(row)} ids.", "Pass encode_batch's lengths."
         )
     return row[:length] if side == "right" else row[len(row) - length :]

@@ -6,19 +6,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqio_vocabs import storage
-from seqio_vocabs.engines.graph import resources
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.spec import Slot, Spec
-from seqio_vocabs.vocabularies.saving import OVERWRITE_MEND, publishing
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import Slot, Spec
+from seqio_vocabs.graph import resources
+from seqio_vocabs.tokenizer.saving import OVERWRITE_MEND, publishing
 
 Outputs = dict[str, tf.Tensor]
 
 
 def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template: bool, overwrite: bool) -> None:
     folder = storage.absolute(folder)
-    if tf.io.gfile.exists(folder) and not overwrite and (not tf.io.gfile.isdir(folder) or tf.io.gfile.listdir(folder)):
-        raise VocabularyError(f"{folder} isn't an empty folder. {OVERWRITE_MEND}")
+    if storage.exists(folder) and not overwrite and (not storage.is_folder(folder) or storage.list_names(folder)):
+        raise VocabularyError(f"{folder} isn't an empty folder.", OVERWRITE_MEND)
 
     def encoded(slots: Sequence[Slot], texts: dict[str, tf.Tensor]) -> Outputs:
         ids, type_ids = _fill(slots, {name: vocabulary.encode_tf(strings) for name, strings in texts.items()})

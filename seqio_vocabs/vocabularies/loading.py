@@ -5,12 +5,13 @@ from typing import Any
 
 import gin
 
-from seqio_vocabs.errors import VocabularyError
 from seqio_vocabs.formats.reading import detect
-from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary, files_of
+from seqio_vocabs.tokenizer.origin import encoding_for, files_of
+from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
+from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
 from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
 from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary, pick_options
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -26,7 +27,7 @@ def load(
     eos_token: str | None = None,
     pad_token: str | None = None,
     embedding_size: int | None = None,
-    engine: Engine = "auto",
+    engine: EngineName = "auto",
     max_document_bytes: int = MAX_DOCUMENT_BYTES,
     encoding: str | None = None,
     pattern: str | None = None,
@@ -52,10 +53,7 @@ def load(
     kind = detect(files)
     if kind in ("tiktoken", "tekken"):
         return TiktokenVocabulary(files, encoding, pattern=pattern, special_tokens=special_tokens, **options)
-    if encoding or pattern or special_tokens:
-        raise VocabularyError(
-            f"{files.path} is a {kind} file. Only rank files take encoding, pattern or special_tokens."
-        )
+    encoding_for(files, encoding, pattern, special_tokens)
     if kind != "sentencepiece":
         return HuggingFaceVocabulary(files, **options)
     vocabulary = SentencePieceVocabulary(files, **options)

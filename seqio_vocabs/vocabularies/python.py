@@ -5,12 +5,10 @@ from typing import Any
 
 import gin
 
-from seqio_vocabs.engines.python import foreign
-from seqio_vocabs.errors import UnsupportedError
-from seqio_vocabs.once import lazy
-from seqio_vocabs.spec import Spec
-from seqio_vocabs.vocabularies.runner import Runner
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+from seqio_vocabs.core.errors import UnsupportedError
+from seqio_vocabs.tokenizer.origin import ObjectOrigin
+from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
+from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary, pick_options
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -36,23 +34,18 @@ class PythonVocabulary(TokenizerVocabulary):
         eos_token: str | None = None,
         pad_token: str | None = None,
         embedding_size: int | None = None,
-        engine: Engine = "auto",
+        engine: EngineName = "auto",
         max_document_bytes: int = MAX_DOCUMENT_BYTES,
     ) -> None:
         super().__init__(type(tokenizer).__name__, **pick_options(locals()))
         if engine == "graph":
             raise UnsupportedError(
-                "The graph engine can't run a Python object. Load the tokenizer's files with load()."
+                "The graph engine can't run a Python object.", "Load the tokenizer's files with load()."
             )
         self._tokenizer = tokenizer
         self._own_size = vocab_size
         self._engine = "python"
         self._choose_engine()
 
-    @lazy
-    def _runner(self) -> Runner:
-        # Not shared: that would keep every object alive, and no two are known to be the same.
-        return Runner(self._read(), self._options)
-
-    def _read(self) -> Spec:
-        return foreign.describe(self._tokenizer, self._own_size)
+    def _origin(self) -> ObjectOrigin:
+        return ObjectOrigin(self._tokenizer, self._own_size)

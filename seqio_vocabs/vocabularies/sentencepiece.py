@@ -9,18 +9,17 @@ import sentencepiece
 import seqio
 import tensorflow_text as tf_text
 
-from seqio_vocabs.errors import VocabularyError
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.layout import LayoutOptions
+from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.storage import absolute
 from seqio_vocabs.formats import sentencepiece as model_format
 from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
-from seqio_vocabs.formats.reading import detect, read_spec
-from seqio_vocabs.layout import LayoutOptions
-from seqio_vocabs.once import lazy, once
-from seqio_vocabs.spec import Spec
-from seqio_vocabs.storage import absolute
-from seqio_vocabs.vocabularies.runner import Runner
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
-
-_with_settings = once(model_format.with_settings)
+from seqio_vocabs.formats.reading import detect
+from seqio_vocabs.tokenizer.origin import FileOrigin
+from seqio_vocabs.tokenizer.tables import Tables
+from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
+from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary, pick_options
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -48,7 +47,7 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
         eos_token: str | None = None,
         pad_token: str | None = None,
         embedding_size: int | None = None,
-        engine: Engine = "auto",
+        engine: EngineName = "auto",
         max_document_bytes: int = MAX_DOCUMENT_BYTES,
     ) -> None:
         t5_start_tokens = t5_start_tokens or hack_to_t5_start_tokens
@@ -62,10 +61,13 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
     def _files(self) -> TokenizerFiles:
         return open_files(self._source, preferred=("tokenizer.model", "*.model"))
 
-    def _read(self) -> Spec:
+    def _origin(self) -> FileOrigin:
         if (kind := detect(self._files)) != "sentencepiece":
-            raise VocabularyError(f"{self._files.path} is a {kind} file, not a SentencePiece model. Use load().")
-        return _with_settings(read_spec(self._files, None), self._overrides, self._use_fast_tokenizer)
+            raise VocabularyError(f"{self._files.path} is a {kind} file, not a SentencePiece model.", "Use load().")
+        return FileOrigin(self._files, None, self._overrides, self._use_fast_tokenizer)
+
+    def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
+        return from_files(files, self._options_for_rebuilding())
 
     def _stock_fingerprint(self, other: object) -> str | None:
         if not isinstance(other, seqio.SentencePieceVocabulary):
@@ -82,23 +84,29 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
     @property
     def sp_model(self) -> bytes:
         """The serialized model, with its pieces at this vocabulary's ids."""
-        return model_format.model_of(self._runner.spec).proto.SerializeToString()
+        return model_format.model_of(self._core.spec).proto.SerializeToString()
 
     @property
     def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
         """The library's processor for `sp_model`. It finds an extra token only after a space."""
-        return _processor(self._runner)
+        return self._core.tables.shared(_processor)
 
     @property
     def tf_tokenizer(self) -> tf_text.SentencepieceTokenizer | tf_text.FastSentencepieceTokenizer:
-        if model_format.model_of(self._runner.spec).fast_kernel:
+        if model_format.model_of(self._core.spec).fast_kernel:
             return tf_text.FastSentencepieceTokenizer(self.sp_model)
         return tf_text.SentencepieceTokenizer(self.sp_model)
 
 
-@once
-def _processor(runner: Runner) -> sentencepiece.SentencePieceProcessor:
-    return model_format.load_processor(model_format.model_of(runner.spec).proto)
+def from_files(files: TokenizerFiles, options: dict[str, Any]) -> SentencePieceVocabulary:
+    """Gives every argument, so that Gin fills in none."""
+    return SentencePieceVocabulary(
+        files, normalizer_spec_overrides=None, use_fast_tokenizer=False, hack_to_t5_start_tokens=False, **options
+    )
+
+
+def _processor(tables: Tables) -> sentencepiece.SentencePieceProcessor:
+    return model_format.load_processor(model_format.model_of(tables.spec).proto)
 
 
 @once
@@ -107,4 +115,4 @@ def _model_fingerprint(model: bytes, use_fast_tokenizer: bool) -> str | None:
     spec = model_format.with_settings(spec, None, use_fast_tokenizer)
     if use_fast_tokenizer and not model_format.model_of(spec).fast_kernel:
         return None  # SeqIO's class then gives ids that aren't the model's.
-    return Runner(spec, LayoutOptions()).fingerprint
+    return Tables(spec, LayoutOptions()).fingerprint

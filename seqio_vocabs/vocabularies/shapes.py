@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.rows import Rows
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.graph.rows import Rows
 
 
 def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor | tf.RaggedTensor:
@@ -14,7 +14,7 @@ def _as_tensor(value: Any, dtype: tf.DType) -> tf.Tensor | tf.RaggedTensor:
         return value
     tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
     if tensor.shape.rank is None:
-        raise VocabularyError("The tensor's rank isn't known. Set it with tf.ensure_shape.")
+        raise VocabularyError("The tensor's rank isn't known.", "Set it with tf.ensure_shape.")
     return tensor
 
 
@@ -22,7 +22,7 @@ def map_strings(function: Callable[[tf.Tensor], Rows], strings: Any) -> tf.Tenso
     """Each string becomes its row, so the result has one more dimension."""
     strings = _as_tensor(strings, tf.string)
     if strings.dtype != tf.string:
-        raise VocabularyError(f"Expected strings, got {strings.dtype.name}. For ids, use PassThroughVocabulary.")
+        raise VocabularyError(f"Expected strings, got {strings.dtype.name}.", "For ids, use PassThroughVocabulary.")
     if isinstance(strings, tf.RaggedTensor):
         return strings.with_row_splits_dtype(tf.int64).with_values(map_strings(function, strings.values))
     rows = function(tf.reshape(strings, [-1]))

@@ -7,19 +7,20 @@ import gin
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.engines.graph.strings import repair
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.fingerprint import digest
-from seqio_vocabs.rows import Rows, take
-from seqio_vocabs.spec import Roles
-from seqio_vocabs.text import clean
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.fingerprint import digest
+from seqio_vocabs.core.spec import Roles
+from seqio_vocabs.core.text import clean
+from seqio_vocabs.graph.id_filter import filter_ids
+from seqio_vocabs.graph.rows import Rows, take
+from seqio_vocabs.graph.strings import repair
+from seqio_vocabs.tokenizer.id_filter import IdFilter, as_list
+from seqio_vocabs.tokenizer.streaming import StreamDecoder, WindowStream
+from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
 from seqio_vocabs.vocabularies.base import Vocabulary
-from seqio_vocabs.vocabularies.id_filter import IdFilter, as_list
 from seqio_vocabs.vocabularies.shapes import map_rows, map_strings
-from seqio_vocabs.vocabularies.streaming import StreamDecoder, WindowStream
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES
 
-_plain = tf.autograph.experimental.do_not_convert
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -29,7 +30,9 @@ class UnigramVocabulary(Vocabulary, seqio.UnigramVocabulary):
     def __init__(self, unigrams: Sequence[str], split_on_space: bool = False) -> None:
         unigrams = list(unigrams)
         if len({"PAD", "UNK", *unigrams}) < len(unigrams) + 2:
-            raise VocabularyError("unigrams holds a word twice, or PAD or UNK, which are added. List each word once.")
+            raise VocabularyError(
+                "unigrams holds a word twice, or PAD or UNK, which are added.", "List each word once."
+            )
         with tf.init_scope():
             super().__init__(unigrams, split_on_space)
         roles = Roles(pad=0, unk=self.unk_id)
@@ -63,7 +66,7 @@ class UnigramVocabulary(Vocabulary, seqio.UnigramVocabulary):
         ids = seqio.UnigramVocabulary._encode(self, clean(s, MAX_DOCUMENT_BYTES))
         return ids if parse_special_tokens else [id or self.unk_id for id in ids]
 
-    @_plain
+    @_no_autograph
     def encode_tf(self, s: Any, parse_special_tokens: bool = True) -> tf.Tensor | tf.RaggedTensor:
         def encode(texts: tf.Tensor) -> Rows:
             texts = repair(texts)
@@ -76,10 +79,10 @@ class UnigramVocabulary(Vocabulary, seqio.UnigramVocabulary):
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
         return seqio.UnigramVocabulary._decode(self, self._filters[skip_special_tokens](as_list(ids), truncate_at_eos))
 
-    @_plain
+    @_no_autograph
     def decode_tf(self, ids: Any, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> Any:
         def decode(rows: Rows) -> tf.Tensor:
-            rows = self._filters[skip_special_tokens].in_graph(rows, truncate_at_eos)
+            rows = filter_ids(self._filters[skip_special_tokens], rows, truncate_at_eos)
             words = take(self._unigram_by_id_tf, rows.values)
             return tf.strings.unsorted_segment_join(words, rows.row_ids, rows.nrows, " ")
 
@@ -95,7 +98,7 @@ class PassThroughVocabulary(Vocabulary, seqio.PassThroughVocabulary):
 
     def __init__(self, size: int, eos_id: int | None = None) -> None:
         if eos_id is not None and not 0 <= eos_id < size:
-            raise VocabularyError(f"eos_id={eos_id} isn't one of {size} ids. Pass a larger size.")
+            raise VocabularyError(f"eos_id={eos_id} isn't one of {size} ids.", "Pass a larger size.")
         super().__init__(size, eos_id)
 
     def __repr__(self) -> str:
@@ -120,7 +123,7 @@ class PassThroughVocabulary(Vocabulary, seqio.PassThroughVocabulary):
         ids = as_list(ids)
         return ids[: ids.index(self.eos_id) + 1] if truncate_at_eos and self.eos_id in ids else ids
 
-    @_plain
+    @_no_autograph
     def decode_tf(self, ids: Any, truncate_at_eos: bool = True) -> Any:
         """Keeps the shape of `ids`, with padding after the first EOS."""
         if self.eos_id is None or not truncate_at_eos:

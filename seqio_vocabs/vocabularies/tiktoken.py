@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import gin
 
-from seqio_vocabs.errors import VocabularyError
-from seqio_vocabs.formats.files import Source, open_files
-from seqio_vocabs.formats.reading import detect, read_spec
-from seqio_vocabs.formats.tiktoken import choose_encoding
-from seqio_vocabs.spec import Spec
-from seqio_vocabs.vocabularies.tokenizer import MAX_DOCUMENT_BYTES, Engine, TokenizerVocabulary, pick_options
+from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
+from seqio_vocabs.formats.reading import detect
+from seqio_vocabs.tokenizer.origin import FileOrigin, encoding_for
+from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
+from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
+from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary, pick_options
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -36,17 +37,18 @@ class TiktokenVocabulary(TokenizerVocabulary):
         eos_token: str | None = None,
         pad_token: str | None = None,
         embedding_size: int | None = None,
-        engine: Engine = "auto",
+        engine: EngineName = "auto",
         max_document_bytes: int = MAX_DOCUMENT_BYTES,
     ) -> None:
-        self._encoding = choose_encoding(encoding, pattern, special_tokens)
         self._files = files = open_files(file)
         super().__init__(files.location or files.path, **pick_options(locals()))
         if (kind := detect(files)) not in ("tiktoken", "tekken"):
-            raise VocabularyError(f"{files.path} is a {kind} file, not a rank file. Use load().")
-        if kind == "tekken" and (self._encoding or special_tokens):
-            raise VocabularyError(f"{files.path} has its own pattern and special tokens. Pass no encoding for it.")
+            raise VocabularyError(f"{files.path} is a {kind} file, not a rank file.", "Use load().")
+        self._encoding = encoding_for(files, encoding, pattern, special_tokens)
         self._choose_engine()
 
-    def _read(self) -> Spec:
-        return read_spec(self._files, self._encoding)
+    def _origin(self) -> FileOrigin:
+        return FileOrigin(self._files, self._encoding)
+
+    def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
+        return HuggingFaceVocabulary(files, **self._options_for_rebuilding())

@@ -81,7 +81,7 @@ def contents(folder):
 
 def start(*arguments, before="", prefix=()):
     """The command as a process of its own. `before` is Python that runs in it first."""
-    program = f"import sys; sys.argv[0] = 'seqio-vocabs'\n{before}\nfrom seqio_vocabs.cli.main import main; main()"
+    program = f"{before}\nfrom seqio_vocabs.cli.main import main; main()"
     command = [*prefix, sys.executable, "-c", program, "cache", *map(str, arguments)]
     return subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

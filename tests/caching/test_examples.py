@@ -1,15 +1,23 @@
 import hypothesis
 import hypothesis.strategies as st
+import numpy as np
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.caching.examples import describe_features, serialize
+from seqio_vocabs.core import ragged, tfrecord
+from seqio_vocabs.pipeline.columns import flat_tensors
+from seqio_vocabs.store import examples as stored
+from seqio_vocabs.store import parsing
 
 EDGES = [edge + step for edge in (1 << 7, 1 << 14, 1 << 21, 1 << 28) for step in (-1, 0)]
 IDS = st.lists(st.sampled_from([0, *EDGES, 2**31 - 1]) | st.integers(0, 300_000), max_size=70)
 EXAMPLES = st.fixed_dictionaries(
     {"ids": IDS, "rows": st.lists(IDS, max_size=3), "text": st.binary(max_size=200), "texts": st.lists(st.binary())}
 )
+
+
+def block_of(batch):
+    return {name: [tensor.numpy() for tensor in flat_tensors(column)] for name, column in batch.items()}
 
 
 def batch_of(examples):
@@ -19,6 +27,9 @@ def batch_of(examples):
     return {
         "ids": tf.ragged.constant(column("ids"), tf.int32, ragged_rank=1, row_splits_dtype=tf.int32),
         "rows": tf.ragged.constant(column("rows"), tf.int32, ragged_rank=2),
+        "weights": tf.ragged.constant(column("ids"), tf.float32, ragged_rank=1) / 4,
+        "label": tf.constant([len(ids) - 2 for ids in column("ids")], tf.int64),
+        "flag": tf.constant([bool(ids) for ids in column("ids")]),
         "text": tf.constant(column("text")),
         "texts": tf.ragged.constant(column("texts"), tf.string, ragged_rank=1),
     }
@@ -34,11 +45,23 @@ def test_records_are_those_of_seqio(examples):
         seqio.dict_to_tfexample({name: column[index] for name, column in batch.items()})
         for index in range(len(examples))
     ]
-    assert list(map(tf.train.Example.FromString, serialize(batch))) == expected
+    block = block_of(batch)
+    assert list(map(tf.train.Example.FromString, stored.serialize(block))) == expected
+    frames = [tfrecord.frame([example.SerializeToString()]) for example in expected]
+    splits = ragged.offsets(np.array(list(map(len, frames))))
+    parsed = parsing.parse(np.frombuffer(b"".join(frames), np.uint8), splits[:-1], splits[1:], ragged.columns_of(block))
+    assert {n: [x.tolist() for x in flat] for n, flat in parsed.items()} == {
+        n: [x.tolist() for x in flat] for n, flat in block.items()
+    }
 
 
 def test_features_are_described_without_the_batch_axis():
-    assert describe_features(batch_of([{"ids": [1], "rows": [[1]], "text": b"a", "texts": [b"a"]}])) == {
+    assert stored.describe_features(
+        block_of(batch_of([{"ids": [1], "rows": [[1]], "text": b"a", "texts": [b"a"]}]))
+    ) == {
+        "weights": {"shape": [None], "dtype": "float32"},
+        "label": {"shape": [], "dtype": "int64"},
+        "flag": {"shape": [], "dtype": "bool"},
         "ids": {"shape": [None], "dtype": "int32"},
         "rows": {"shape": [None, None], "dtype": "int32"},
         "text": {"shape": [], "dtype": "string"},

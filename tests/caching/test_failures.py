@@ -9,7 +9,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.caching.lock import locked
+from seqio_vocabs.store.lock import locked
 from tests.caching.helpers import (
     LOCAL,
     TOKENIZER,

@@ -10,7 +10,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.caching import worker
+from seqio_vocabs.sources import shares
 from tests import references, samples
 from tests.caching.helpers import (
     DATA,
@@ -66,12 +66,12 @@ def test_ids_are_the_source_librarys(name, build):
 
 
 def test_an_engine_that_was_named_stays():
-    assert worker.on_faster_engine(samples.load("gpt2", engine="graph")).engine == "graph"
-    assert worker.on_faster_engine(vocabulary(engine="python")).engine == "python"
+    assert samples.load("gpt2", engine="graph").on_faster_engine().engine == "graph"
+    assert (samples.load("gpt2").engine, samples.load("gpt2").on_faster_engine().engine) == ("graph", "python")
 
 
 def test_many_batches_of_one_compressed_file_stay_in_order(build, monkeypatch):
-    monkeypatch.setattr(worker, "_BATCH_BYTES", 1000)
+    monkeypatch.setattr(shares, "BLOCK_BYTES", 1000)
     texts = documents(300)
     Path("train.jsonl.gz").write_bytes(gzip.compress(Path(write_jsonl("plain", texts)).read_bytes()))
     task = add_task("train.jsonl.gz")
@@ -165,7 +165,7 @@ def test_a_cache_that_nobody_built_is_an_error_with_the_command(texts):
         ("train.tfrecord-00000-of-00001", b"half", "is short"),
         ("info.train.json", b"{", "no usable split 'train'"),
         ("manifest.json", b"[]", "is damaged"),
-        ("manifest.json", json.dumps({"format_version": 2}).encode(), "newer seqio-vocabs"),
+        ("manifest.json", json.dumps({"format_version": 3}).encode(), "newer seqio-vocabs"),
         ("COMPLETED", b"", "doesn't belong to the manifest"),
     ],
 )

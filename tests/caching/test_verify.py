@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import seqio
 
-from seqio_vocabs.caching import checksums
+from seqio_vocabs.store import checksums
 from tests.caching.helpers import add_task, contents, documents, error_of, vocabulary, write_jsonl
 
 SHARD = "cache/t/train.tfrecord-00001-of-00003"
@@ -70,7 +70,7 @@ def test_a_sound_cache_passes_unchanged_even_after_the_project_moved(built, buil
 
 def test_the_manifest_says_what_the_files_are(built):
     manifest = json.loads(Path("cache/t/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["fingerprint"]) == (1, vocabulary().fingerprint)
+    assert (manifest["format_version"], manifest["fingerprint"]) == (2, vocabulary().fingerprint)
     split = manifest["splits"]["train"]
     assert sum(shard["examples"] for shard in split["shards"]) == 23
     for shard in split["shards"]:

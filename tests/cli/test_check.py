@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from seqio_vocabs.engines.graph.pipeline import Pipeline
+from seqio_vocabs.graph.stages import StageGraph
 from tests import samples, texts, tiny
 
 
@@ -18,6 +18,6 @@ def test_reports_lost_whitespace_and_unknown_tokens(cli, tmp_path):
 
 def test_mismatch_is_shown_and_fails(cli, tmp_path, monkeypatch):
     path = tiny.tokenizer_json(tmp_path, normalizer=tiny.replace("crab", "kelp"))
-    monkeypatch.setattr(Pipeline, "_normalize", staticmethod(lambda strings: strings))
+    monkeypatch.setattr(StageGraph, "_normalize", staticmethod(lambda strings: strings))
     status, output, _ = cli("check", path, "--data", texts.write_jsonl(tmp_path / "a.jsonl", ["fine", "crab", "crab"]))
     assert status == 1 and re.search("2 documents\n +first +document 2, token 1\n +graph +c.*\n +library +k", output)

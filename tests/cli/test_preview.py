@@ -150,5 +150,5 @@ def test_demo_is_quiet_and_needs_no_network(tmp_path):
 
 
 def test_help_does_not_load_tensorflow():
-    code = "import runpy, sys; sys.argv = ['seqio-vocabs']; from seqio_vocabs.cli import main; main.build_parser()"
+    code = "import sys; from seqio_vocabs.cli import main; main.build_parser()"
     assert run_python("-c", code + "; print({'tensorflow', 'numpy'} & set(sys.modules))") == "set()\n"

@@ -14,7 +14,10 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data.streams import zstd
+from seqio_vocabs.pipeline.file_source import FileSource
+from seqio_vocabs.sources.part import ReadOptions
+from seqio_vocabs.sources.selection import Selection
+from seqio_vocabs.sources.streams import zstd
 from tests import samples, texts
 
 DEMO_MODEL = str(Path(__file__).parents[2] / "tasks" / "data" / "tokenizer.model")
@@ -68,6 +71,12 @@ def write(folder, name, documents):
     if compression:
         path.write_bytes({"gz": gzip, "zst": zstd}[compression[0]].compress(path.read_bytes()))
     return path
+
+
+def file_source(path, format=None, skip=False, **options):
+    return FileSource(
+        {"train": path}, Selection({"text": "text"}), ReadOptions(format, skip_bad_records=skip, **options)
+    )
 
 
 def function_source(records):

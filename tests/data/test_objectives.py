@@ -8,7 +8,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import blocks
+from seqio_vocabs.sources import pieces, shares
 from tests import samples, texts, tiny
 from tests.data.helpers import EOS, demo, examples, function_source, ids_of, listed, t5_preprocessors, targets
 from tests.references import reference
@@ -20,8 +20,8 @@ STREAM = list(itertools.chain(*ids_of(DOCUMENTS)))
 @pytest.fixture
 def source(tmp_path, monkeypatch):
     """Small batches, so that their edges are tested."""
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 5000)
-    monkeypatch.setattr(blocks, "_BLOCKS_PER_BATCH", 2)
+    monkeypatch.setattr(shares, "BLOCK_BYTES", 5000)
+    monkeypatch.setattr(pieces, "BLOCKS_PER_BATCH", 2)
     return {"train": texts.write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)}
 
 

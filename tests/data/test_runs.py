@@ -11,7 +11,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import blocks
+from seqio_vocabs.sources import pieces, shares
 from tests import texts, tiny
 from tests.data.helpers import DEMO_MODEL, FILES, demo, ids_of, listed, run_python, targets, write
 from tests.references import Tokenizers
@@ -45,7 +45,7 @@ def test_shuffled_hosts_are_disjoint_and_whole_and_epochs_differ(tmp_path):
 
 def _iterators(folder):
     """Every source, both engines and each kind of model."""
-    blocks._BLOCK_BYTES, blocks._BLOCKS_PER_BATCH = 2000, 2
+    shares.BLOCK_BYTES, pieces.BLOCKS_PER_BATCH = 2000, 2
     layout = {"eos_token": "</s>", "t5_start_tokens": True, "extra_ids": 20}
     vocabularies = [demo(), demo(engine="python"), sv.load(f"{folder}/tiny.model", **layout)]
     vocabularies += [sv.load(f"{folder}/tokenizer.json", engine=engine, **layout) for engine in ("graph", "python")]
@@ -70,8 +70,8 @@ def resume(folder):
 
 
 def test_saved_iterator_resumes_in_a_new_process(tmp_path, monkeypatch):
-    for name in "_BLOCK_BYTES", "_BLOCKS_PER_BATCH":
-        monkeypatch.setattr(blocks, name, getattr(blocks, name))
+    for module, name in (shares, "BLOCK_BYTES"), (pieces, "BLOCKS_PER_BATCH"):
+        monkeypatch.setattr(module, name, getattr(module, name))
     for name in FILES[:8]:
         write(tmp_path, name, LINES)
     tiny.tokenizer_json(tmp_path)

@@ -8,22 +8,22 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.data import blocks, readers, sources
-from seqio_vocabs.data.readers import Reading
+from seqio_vocabs.sources import readers, shares
+from seqio_vocabs.sources.readers import lines
 from tests import texts
-from tests.data.helpers import FILES, demo, function_source, ids_of, targets, write
+from tests.data.helpers import FILES, demo, file_source, function_source, ids_of, targets, write
 
 LINES = [f'{number} crabs, "海藻" and\u2028kelp' for number in range(200)]
 
 
 def read(path, shard=None, shuffle=False, seed=None, format=None, skip=False, **reading):
-    source = sources.FileSource({"train": path}, Reading({"text": "text"}, **reading), format, skip)
+    source = file_source(path, format, skip, **reading)
     return [record["text"].numpy().decode() for record in source.get_dataset("train", shuffle, seed, shard)]
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(shares, "BLOCK_BYTES", 300)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -39,11 +39,11 @@ def test_every_format_streams_shards_and_shuffles(tmp_path, small_blocks, name):
 def test_fast_reader_equals_its_plain_twin(tmp_path, name):
     path = write(tmp_path, name, LINES[:9])
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n\n", 2).replace(b"\n", b"\r", 1))
-    source = sources.FileSource({"train": path}, Reading({"text": "text"}), None, False)
-    (file,) = source.files("train")
+    source = file_source(path)
+    (file,) = source.list_parts("train")
     for start in range(file.size):
         part = dataclasses.replace(file, start=start, end=min(start + 70, file.size))
-        assert readers.read_clean_lines(part, source.reading) == [[text for (text,) in source.records(part)]]
+        assert lines.read_columns(part, source.selection) == [[text for (text,) in source.rows(part, source.tally)]]
 
 
 def test_shards_of_mixed_files_are_disjoint_and_whole(tmp_path):
@@ -134,7 +134,7 @@ def test_bad_line_deep_in_a_shard_has_its_number(tmp_path, small_blocks):
 
 def test_bad_line_is_read_once_however_large_the_batch(tmp_path, monkeypatch):
     places = []
-    monkeypatch.setattr(readers, "describe_place", lambda part, place: places.append(place) or "here")
+    monkeypatch.setattr(readers, "describe_place", lambda path, format, place: places.append(place) or "here")
     task = sv.add_task("t", {"train": texts.write_jsonl(tmp_path / "a.jsonl", ["a", {}])}, demo(), "lm")
     with pytest.raises(tf.errors.OpError, match="here: no field"):
         list(task.get_dataset({"targets": 8}).batch(4))
@@ -158,13 +158,13 @@ def test_skipping_is_a_choice_and_is_counted(tmp_path):
 )
 def test_damaged_file_is_an_error_of_ours(tmp_path, name):
     path = write(tmp_path, name, LINES[:20])
-    source = sources.FileSource({"train": path}, Reading({"text": "text"}), None, False)
+    source = file_source(path)
     data, dice, refused = path.read_bytes(), random.Random(0), 0
     for _ in range(150):
         at = dice.randrange(1, len(data))
         path.write_bytes(data[:at] + dice.randbytes(1) + data[at + dice.choice([1, 1, 9, len(data)]) :])
         try:
-            found = [text.decode() for (text,) in source.records(source.files("train")[0])]
+            found = [text.decode() for (text,) in source.rows(source.list_parts("train")[0], source.tally)]
         except sv.DataError:
             refused += 1
         else:

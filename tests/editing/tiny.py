@@ -4,7 +4,7 @@ import functools
 import json
 
 import seqio_vocabs as sv
-from seqio_vocabs.text import BYTE_ALPHABET
+from seqio_vocabs.core.text import BYTE_ALPHABET
 from tests import texts
 from tests.tiny import BYTE_LEVEL
 

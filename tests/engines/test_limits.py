@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.engines.graph import memo, resources
-from seqio_vocabs.rows import Rows
+from seqio_vocabs.graph import memo, resources
+from seqio_vocabs.graph.rows import Rows
 from tests import samples, texts, tiny
 from tests.references import Tokenizers, reference
 

@@ -37,7 +37,7 @@ def test_python_engine_gives_the_librarys_ids(name):
 @each(*KINDS, "roberta", "olmo1", "tekken")
 def test_text_full_of_special_tokens(name):
     vocabulary = samples.load(name, engine="graph")
-    added = vocabulary._runner.spec.added
+    added = vocabulary.as_tokenizer().spec.added
     tokens = [token.content for token in added[:4] + added[-4:]]
     # tiktoken's reference knows no special tokens, so there they are text.
     parses = name not in (*samples.ENCODINGS, "tekken")
@@ -52,12 +52,20 @@ def test_text_full_of_special_tokens(name):
     check()
 
 
-@each(*KINDS, "llama3", "olmo1")
+# A Unigram .model has no fast path in the graph: TensorFlow Text's kernel is its only one.
+@each(*(name for name in KINDS if name != "t5_model"), "llama3", "olmo1")
 def test_fast_path_equals_its_plain_twin(name):
     vocabulary, batch = samples.load(name, engine="graph"), tf.constant([*texts.mixed(), *texts.english()[1:9]])
-    expected = vocabulary._runner.graph.encode_plainly(batch).ragged().to_list()
+    expected = vocabulary._graph.ops.encode_plainly(batch).ragged().to_list()
     # The second time, the words are remembered.
     assert vocabulary.encode_tf(batch).to_list() == vocabulary.encode_tf(batch).to_list() == expected
+
+
+@each("t5_model")
+def test_unigram_kernel_equals_the_library_with_sentinels(name):
+    vocabulary, library = samples.load(name, engine="graph", extra_ids=2), reference(name)
+    ids = vocabulary.encode_tf(tf.constant(["Kelp <extra_id_1> ------- sways"])).to_list()
+    assert ids == [[*library.encode(["Kelp"])[0], 32000, *library.encode(["------- sways"])[0]]]
 
 
 @each(*KINDS)

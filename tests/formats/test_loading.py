@@ -7,7 +7,7 @@ import pytest
 import tiktoken
 
 import seqio_vocabs as sv
-from seqio_vocabs.text import BYTE_ALPHABET, spelled_bytes
+from seqio_vocabs.core.text import BYTE_ALPHABET, spelled_bytes
 from tests import parity, samples, texts, tiny
 from tests.references import Tiktoken, Tokenizers, reference
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs import storage
+from seqio_vocabs.core import storage
 from tests import parity, references, samples, texts
 from tests.editing import tiny
 from tests.tiny import sentencepiece_model

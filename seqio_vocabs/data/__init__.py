@@ -1,1 +1,0 @@
-"""From files to model batches: sources, objectives, Tasks and feature converters."""

@@ -1,1 +1,0 @@
-"""Engines run a Spec: `python` through its source library, `graph` as TensorFlow ops."""

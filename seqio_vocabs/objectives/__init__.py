@@ -1,0 +1,1 @@
+"""What a Task makes of its records, in NumPy."""

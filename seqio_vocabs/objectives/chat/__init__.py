@@ -1,0 +1,1 @@
+"""Conversations: their messages, the chat template, and the loss mask."""

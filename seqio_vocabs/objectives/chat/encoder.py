@@ -1,0 +1,257 @@
+"""Conversations to ids and loss weights, through a chat template."""
+
+import bisect
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.spec import SentencePiece
+from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
+from seqio_vocabs.objectives.chat import notes
+from seqio_vocabs.objectives.chat.markers import Markers
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, map_texts
+from seqio_vocabs.objectives.chat.template import Setting, Template, choose_texts, token_variables
+from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder, owners_of
+from seqio_vocabs.sources.records import listed
+from seqio_vocabs.tokenizer.tables import Tables
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+LOSS_ON = ("assistant", "last", "all")
+# Ids, and a weight for each.
+Encoded = tuple[np.ndarray, np.ndarray]
+
+
+class Conversation(NamedTuple):
+    messages: Messages
+    tools: list[Any] | None
+    options: Mapping[str, Any]
+
+
+class _Rendered(NamedTuple):
+    # Text and the template's markers, by turns.
+    parts: list[str]
+    # From where to where in their joined text, and with what weight. The rest has `background`.
+    spans: list[tuple[int, int, float]]
+    background: float
+
+
+def encode_conversations(
+    tokenizer: Tokenizer, conversations: Sequence[Conversation], template: str | None, loss_on: str
+) -> list[Encoded]:
+    if loss_on not in LOSS_ON:
+        raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
+    texts = choose_texts(tokenizer.spec, template)
+    by_template: dict[str, list[int]] = {}
+    for index, conversation in enumerate(conversations):
+        by_template.setdefault(texts[conversation.tools is not None], []).append(index)
+    encoded: dict[int, Encoded] = {}
+    for text, indices in by_template.items():
+        encoder = tokenizer.tables.shared(ChatEncoder, text)
+        rendered = [encoder.render(conversations[index], loss_on, tokenizer) for index in indices]
+        encoded.update(zip(indices, encoder.encode(rendered), strict=True))
+    return [encoded[index] for index in range(len(conversations))]
+
+
+def drops_bos(tokenizer: Tokenizer | Tables) -> bool:
+    """In T5's layout a BOS at 0 is what the converter starts the decoder with, and as a target it would be padding."""
+    return tokenizer.spec.roles.bos == tokenizer.spec.roles.pad == 0
+
+
+class ChatEncoder:
+    """Get it with `tables.shared(ChatEncoder, text)`."""
+
+    def __init__(self, tables: Tables, text: str) -> None:
+        self._tables = tables
+        self._template = Template(text, token_variables(tables.spec))
+        self.markers = Markers(tables.spec, self._template)
+        self._turns = TurnFinder(self._template, self.markers.tags)
+        self._is_marker = np.zeros(len(tables.spec.tokens), bool)
+        self._is_marker[list(self.markers.ids.values())] = True
+
+    def render(self, conversation: Conversation, loss_on: str, tokenizer: Tokenizer) -> _Rendered:
+        messages, tools, options = conversation
+        weights = _weights_of(messages, loss_on)
+        if not tokenizer.parses_special_tokens:
+            messages = list(map(self.markers.disguised, messages))
+            tools, options = map_texts([tools, options], self.markers.disguised_text)
+        setting = Setting(tools, options)
+        messages, noted = self._template.take(messages, setting)
+        text, edges = notes.take_places(noted)
+        spans = self._spans(messages, setting, text, edges, weights, loss_on == "all")
+        if len(text) > tokenizer.max_document_bytes // 4 or not text.isascii():
+            text = clean(text, tokenizer.max_document_bytes)
+        parts = self.markers.split(text)
+        if notes.SECRET in text:
+            spans = _moved(spans, text)
+            parts = list(map(notes.with_characters, parts))
+        return _Rendered(parts, spans, float(loss_on == "all"))
+
+    def _spans(
+        self,
+        messages: Messages,
+        setting: Setting,
+        text: str,
+        edges: list[notes.Place],
+        weights: dict[int, float],
+        is_all: bool,
+    ) -> list[tuple[int, int, float]]:
+        program, is_even = self._template.program, set(weights.values()) <= {1}
+        if program.builds_blocks and text != self._template.render(messages, setting):
+            raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
+        if is_all and is_even:
+            return []
+        if program.has_blocks:
+            blocks = _blocks(edges)
+            if is_even:
+                return [(start, end, 1.0) for start, end in blocks]
+        texts = Texts(self._template, messages, setting, text)
+        found = (
+            owners_of(blocks, messages, texts)
+            if program.has_blocks
+            else self._turns.find(messages, setting, text, texts)
+        )
+        spans = [(start, end, weights[index]) for start, end, index in found]
+        for opens, closes in itertools.pairwise(texts.places) if is_all else ():
+            if opens.kind == notes.OPENS and opens.number in weights:
+                spans.append((opens.offset, closes.offset, weights[opens.number]))
+        return spans
+
+    def encode(self, batch: Sequence[_Rendered]) -> list[Encoded]:
+        flat, lengths = self.markers.engine.encode(
+            [self._aliased(one.parts) for one in batch], parse_special_tokens=True
+        )
+        encoded = []
+        for rendered, ids in zip(batch, np.split(flat, np.cumsum(lengths)), strict=False):
+            ids = self._without_dummy_prefix(ids, rendered.parts)
+            markers = np.flatnonzero(self._is_marker[ids])
+            if len(markers) != len(rendered.parts) // 2:
+                markers = self._written_markers(ids, markers, rendered.parts)
+            weights = np.full(len(ids), rendered.background, np.float32)
+            for (first, last), (*_, weight) in zip(
+                self._token_spans(rendered, ids, markers), rendered.spans, strict=True
+            ):
+                weights[first:last] = weight
+            first = int(drops_bos(self._tables) and ids[:1].tolist() == [0])
+            encoded.append((ids[first:], weights[first:]))
+        return encoded
+
+    def _aliased(self, parts: Sequence[str]) -> str:
+        aliased = list(parts)
+        aliased[1::2] = map(self.markers.alias, parts[1::2])
+        return "".join(aliased)
+
+    def _without_dummy_prefix(self, ids: np.ndarray, parts: Sequence[str]) -> np.ndarray:
+        """SentencePiece puts a space before every text. transformers puts none before a marker."""
+        spec = self._tables.spec
+        has_one = (
+            isinstance(spec.model, SentencePiece) and not parts[0] and len(ids) and spec.tokens[ids[0]] == SPACE_MARK
+        )
+        return ids[1:] if has_one else ids
+
+    def _written_markers(self, ids: np.ndarray, markers: np.ndarray, parts: Sequence[str]) -> np.ndarray:
+        """UNK may stand for an unknown letter too, and a user may have named an ordinary token as special."""
+        spec = self._tables.spec
+        ordinary = [spec.roles.unk, *(token.id for token in spec.added if token.ordinary)]
+        written = [self.markers.ids[name] for name in parts[1::2]]
+        strict = markers[~np.isin(ids[markers], [id for id in ordinary if id is not None and id not in written])]
+        if ids[strict].tolist() != written:
+            raise BadRecordError(
+                "the tokenizer makes one of the template's markers of a message's text.", "Remove that text."
+            )
+        return strict
+
+    def _token_spans(self, rendered: _Rendered, ids: np.ndarray, markers: np.ndarray) -> list[tuple[int, int]]:
+        """A token that lies across a span's edge counts as inside, as it does in transformers."""
+        parts = rendered.parts
+        starts = list(itertools.accumulate(map(len, parts), initial=0))
+        # By part, its tokens.
+        bounds = [0, *itertools.chain.from_iterable((at, at + 1) for at in markers.tolist()), len(ids)]
+        sizes: dict[int, Any] = {}
+
+        def token_at(offset: int, is_end: bool) -> int:
+            part = (bisect.bisect_left if is_end else bisect.bisect_right)(starts, offset) - 1
+            if not 0 <= part < len(parts):
+                return 0 if part < 0 else len(ids)
+            text, within, low, high = parts[part], offset - starts[part], bounds[part], bounds[part + 1]
+            if part % 2 or within == len(text) * is_end:
+                return high if is_end else low
+            if part not in sizes:
+                sizes[part] = self._byte_ends(text, ids[low:high])
+            if sizes[part] is None:
+                return low + self._shared_tokens(parts, part, within, ids[low:high], is_end)
+            token_ends, offsets = sizes[part]
+            at = within if offsets is None else offsets[within]
+            return low + int(
+                token_ends.searchsorted(at, "left") + 1 if is_end else token_ends.searchsorted(at, "right")
+            )
+
+        return [
+            (token_at(start, False), token_at(end, True)) if start < end else (0, 0) for start, end, _ in rendered.spans
+        ]
+
+    @lazy
+    def _token_bytes(self) -> np.ndarray | None:
+        table = self._tables.token_bytes
+        return None if table is None else np.array(table.later, object)
+
+    def _byte_ends(self, text: str, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """Where each token ends in the text's bytes, and each letter begins. None if the tokens spell another text."""
+        if self._token_bytes is None:
+            return None
+        pieces, data = self._token_bytes[ids].tolist(), text.encode()
+        if (spelled := b"".join(pieces)) not in (data, b" " + data):
+            return None
+        ends = np.fromiter(itertools.accumulate(map(len, pieces)), np.int64, len(pieces)) - (len(spelled) - len(data))
+        return ends, None if text.isascii() else np.flatnonzero(np.frombuffer(data + b" ", np.uint8) >> 6 != 2)
+
+    def _shared_tokens(self, parts: Sequence[str], part: int, within: int, ids: np.ndarray, is_end: bool) -> int:
+        """tokenizers 1.0 has no offsets, so a place in the ids is where the text up to it stops sharing them."""
+        beginning = [parts[0][:within]] if not part else ["", parts[part - 1], parts[part][:within]]
+        found = self.markers.engine.encode([self._aliased(beginning)], parse_special_tokens=True)[0].tolist()
+        found = found[found.index(self.markers.ids[parts[part - 1]]) + 1 :] if part else found
+        shared = shared_length(found, ids.tolist())
+        return min(shared + (is_end and shared < len(found)), len(ids))
+
+
+def _weights_of(messages: Messages, loss_on: str) -> dict[int, float]:
+    """By index, for the assistant's messages and any other that has a weight."""
+    weights = {}
+    for index, message in enumerate(messages):
+        if message["role"] == ASSISTANT or (loss_on == "all" and "weight" in message):
+            weights[index] = message.get("weight", 1)
+        elif message.get("weight"):
+            raise BadRecordError(
+                f"message {index + 1} has a weight, but only the assistant's get loss.",
+                "Remove it, or pass loss_on='all'.",
+            )
+    if not weights and loss_on != "all":
+        roles = listed(dict.fromkeys(message["role"] for message in messages))
+        raise BadRecordError(
+            f'no message has the role "assistant" (it has {roles}), so nothing would get loss.',
+            "Give the model's turns that role.",
+        )
+    last = max(weights, default=0)
+    return {index: weight * (loss_on != "last" or index == last) for index, weight in weights.items()}
+
+
+def _blocks(edges: Sequence[notes.Place]) -> list[tuple[int, int]]:
+    blocks, opened = [], []
+    for edge in edges:
+        if edge.kind == notes.BLOCK_OPENS:
+            opened.append(edge.offset)
+        elif opened:
+            blocks.append((opened.pop(), edge.offset))
+    if opened or not blocks:
+        raise BadRecordError("the chat template writes no whole generation block for it.", "Mend either.")
+    return blocks
+
+
+def _moved(spans: list[tuple[int, int, float]], text: str) -> list[tuple[int, int, float]]:
+    """The same spans once each note in `text` is the letter that it stands for."""
+    places = list(itertools.accumulate(len(part) + len(notes.SECRET) for part in text.split(notes.SECRET)[:-1]))
+    shorter = len(notes.note(notes.CHARACTER)) - 1
+    return [(*(at - shorter * bisect.bisect_right(places, at) for at in edges), weight) for *edges, weight in spans]  # type: ignore[misc]

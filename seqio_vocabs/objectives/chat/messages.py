@@ -1,0 +1,154 @@
+"""Conversations as they come, such as OpenAI's and ShareGPT's, in the one form that transformers gives templates."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.sources.records import wrong_type
+
+Message = dict[str, Any]
+Messages = list[Message]
+
+ASSISTANT = "assistant"
+REASONING = ("reasoning_content", "thinking", "reasoning")
+_SHAREGPT_ROLES = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model", "function_call"), ASSISTANT),
+    **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
+    "system": "system",
+}
+
+
+class ParsedArguments(dict[str, Any]):
+    """A call's arguments that came as JSON text, which some templates want back."""
+
+    text: str
+
+
+def from_json(value: Any) -> Any:
+    """A CSV cell or a tensor holds a list as text. Other text stays as it is."""
+    if isinstance(value, str | bytes) and value.lstrip()[:1] in ("[", "{", b"[", b"{"):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def read_messages(name: str, value: Any) -> Messages:
+    messages = from_json(value)
+    if isinstance(messages, Mapping) and messages and all(isinstance(column, list) for column in messages.values()):
+        # TFDS and `datasets` give a list of objects as an object of lists.
+        if len(set(map(len, messages.values()))) > 1:
+            raise BadRecordError(f'the lists in "{name}" differ in length.', "Give each message all its keys.")
+        messages = [dict(zip(messages, row, strict=True)) for row in zip(*messages.values(), strict=True)]
+    if not isinstance(messages, list | tuple) or not messages:
+        raise wrong_type(name, messages, "a list of messages")
+    return [_read_message(message, f'message {number} of "{name}"') for number, message in enumerate(messages, 1)]
+
+
+def read_turns(name: str, value: Any, role: str) -> Messages:
+    """A prompt or an answer: a text, one message or several."""
+    parsed = from_json(value)
+    parsed = [parsed] if isinstance(parsed, Mapping) and isinstance(parsed.get("role"), str) else parsed
+    first = parsed[0] if isinstance(parsed, list) and parsed else parsed
+    if isinstance(value, str) and not (isinstance(first, Mapping) and {"role", "from"} & first.keys()):
+        return [{"role": role, "content": value}]
+    return read_messages(name, parsed)
+
+
+def _read_message(given: Any, what: str) -> Message:
+    message = {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else {}
+    if "role" not in message and "from" in message:
+        message = _from_sharegpt(message, what)
+    if isinstance(call := message.pop("function_call", None), Mapping):
+        message.setdefault("tool_calls", [{"type": "function", "function": call}])
+    role = message.get("role")
+    reasoning = next((message[key] for key in REASONING if key in message), None)
+    is_result = role not in ("user", "system", ASSISTANT) and "content" in message
+    has_body = is_result or isinstance(message.get("content"), str | list) or message.get("tool_calls") or reasoning
+    if not isinstance(role, str) or not has_body:
+        raise BadRecordError(f'{what} lacks its "role" or its "content".', "Give it both.")
+    if "tool_calls" in message:
+        calls = from_json(message["tool_calls"]) or []
+        if not isinstance(calls, list) or not all(isinstance(call, Mapping) for call in calls):
+            raise BadRecordError(f'the "tool_calls" of {what} aren\'t a list of objects.', "Mend the record.")
+        message["tool_calls"] = [_with_function(call, lambda f: _with_parsed_arguments(f, what)) for call in calls]
+        # Templates that ask only whether the key is there would take an empty list for a call.
+        if not calls:
+            del message["tool_calls"]
+    weight = message.get("weight", 1)
+    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
+        raise BadRecordError(f"{what} has the weight {weight!r:.40}.", "Give it a number, 0 or more.")
+    # Templates differ in the name that they read.
+    return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
+
+
+def _from_sharegpt(turn: Message, what: str) -> Message:
+    speaker, text = turn.pop("from"), turn.pop("value", None)
+    if (role := _SHAREGPT_ROLES.get(str(speaker).lower())) is None:
+        raise BadRecordError(f"{what} is from {speaker!r:.40}.", f"Make that one of {', '.join(_SHAREGPT_ROLES)}.")
+    if speaker != "function_call":
+        return {"role": role, **({} if text is None else {"content": text}), **turn}
+    calls = from_json(text)
+    calls = [{"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])]
+    return {"role": role, "tool_calls": calls, **turn}
+
+
+def function_of(call: Mapping[str, Any]) -> Any:
+    return call.get("function", call)
+
+
+def _with_function(call: Mapping[str, Any], change: Callable[[Any], Any]) -> Any:
+    return {**call, "function": change(call["function"])} if "function" in call else change(call)
+
+
+def with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
+    def changed(function: Any) -> Any:
+        return {**function, "arguments": change(function.get("arguments", {}))}
+
+    calls = [_with_function(call, changed) for call in message.get("tool_calls", ())]
+    return {**message, "tool_calls": calls} if calls else message
+
+
+def _with_parsed_arguments(function: Any, what: str) -> Any:
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise BadRecordError(f'a call in {what} has no "name".', "Mend the record.")
+    # Parquet can't store an object without keys, and gives null for it.
+    if not isinstance(text := function.get("arguments"), str):
+        return {**function, "arguments": {}} if text is None else function
+    parsed = from_json(text.strip() or "{}")
+    if not isinstance(parsed, dict):  # Such as the code for an interpreter.
+        return function
+    arguments = ParsedArguments(parsed)
+    arguments.text = text
+    return {**function, "arguments": arguments}
+
+
+def calls_in(messages: Messages) -> Iterator[Any]:
+    return (function_of(call) for message in messages for call in message.get("tool_calls", ()))
+
+
+def read_tools(name: str, value: Any) -> list[Any] | None:
+    tools = from_json(value)
+    if tools is None or (isinstance(tools, str | list) and not tools):
+        return None
+    tools = list(map(from_json, tools)) if isinstance(tools, list | tuple) else tools
+    if not isinstance(tools, list) or not all(isinstance(tool, Mapping) for tool in tools):
+        raise wrong_type(name, tools, "a list of JSON schemas")
+    return tools
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Changes every string inside, keys too."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Mapping):
+        mapped = {change(key) if isinstance(key, str) else key: map_texts(item, change) for key, item in value.items()}
+        if isinstance(value, ParsedArguments):
+            mapped = ParsedArguments(mapped)
+            mapped.text = change(value.text)
+        return mapped
+    return [map_texts(item, change) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,131 @@
+"""Runs an objective on a block of records or of examples, and checks what comes out."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.core import ragged
+from seqio_vocabs.core.errors import BadRecordError, DataError, Error, VocabularyError
+from seqio_vocabs.core.ragged import Block, Column
+from seqio_vocabs.objectives.base import Example, Feature, Features, Lengths, Objective, inherits
+from seqio_vocabs.objectives.lm import Documents
+from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.sources.records import from_column
+from seqio_vocabs.sources.selection import KEPT, ORIGIN
+from seqio_vocabs.sources.source import Source, Tally
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+
+def columns_of(features: Features) -> dict[str, Column]:
+    return {name: Column(feature.dtype, feature.rank) for name, feature in features.items()}
+
+
+def encodes_plain_text(objective: Objective) -> bool:
+    """Whether `encode` is one of ours that only tokenizes strings. Those have twins for a whole block, and in the graph."""
+    return any(inherits(objective, kind, "fields", "encode", "encode_batch") for kind in (Documents, TextToText))
+
+
+def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
+    """From a source's columns to the objective's and the kept fields."""
+    if encodes_plain_text(objective):
+        kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
+        return objective.encode_columns(block, tokenizer) | kept  # type: ignore[attr-defined]
+    fields, features, rows = objective.fields(), objective.encoded_features(tokenizer), ragged.rows_of(block)
+    records = [{name: from_column(row[name], kind) for name, kind in fields.items()} for row in rows]
+    try:
+        at_once = objective.encode_batch(records, tokenizer)
+    except (BadRecordError, VocabularyError):
+        at_once = None
+    examples = []
+    for index, row in enumerate(rows):
+        try:
+            example = _encode(objective, records[index], tokenizer) if at_once is None else at_once[index]
+            if example is None:
+                tally.dropped += 1
+                continue
+            own = {name.removeprefix(KEPT): value for name, value in row.items() if name.startswith(KEPT)}
+            examples.append(checked(example, features, f"{type(objective).__name__}.encode") | own)
+        except BadRecordError as error:
+            source.reject(row[ORIGIN], error, tally)
+    encoded = ragged.block_of(examples, columns_of(features) | source.kept_columns)
+    check_ids(encoded, features, tokenizer, f"{type(objective).__name__}.encode")
+    return encoded
+
+
+def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+    try:
+        return objective.encode(record, tokenizer)
+    except VocabularyError as error:  # Such as a text that is over the limit.
+        raise BadRecordError(error.cause, error.hint, error.options) from None
+    except Error:
+        raise
+    except Exception as error:  # A user's method can fail in any way.
+        raise BadRecordError(
+            f"{type(objective).__name__}.encode raised {error!r}.", "Mend it or the record."
+        ) from error
+
+
+def checked(example: Any, features: Features, method: str, extra: Sequence[str] = ()) -> Example:
+    """Refuses what would otherwise be dropped, rounded or misaligned without a word."""
+    if not isinstance(example, dict) or example.keys() - extra != features.keys():
+        found = sorted(example.keys() - extra) if isinstance(example, dict) else f"a {type(example).__name__}"
+        raise DataError(f"{method} returned {found}, and the features are {sorted(features)}.", "Make them agree.")
+    example = example | {name: _converted(example[name], f, f.rank, name, method) for name, f in features.items()}
+    for name, feature in features.items():
+        if feature.follows and len(example[name]) != len(example[feature.follows]):
+            raise DataError(f"{method} returned {name} of another length than {feature.follows}.", "Make them agree.")
+    return example
+
+
+def _converted(value: Any, feature: Feature, rank: int, name: str, method: str) -> Any:
+    if feature.dtype == "string" and not rank and isinstance(value, str | bytes):
+        return value.encode() if isinstance(value, str) else value
+    if rank > (feature.dtype != "string") and isinstance(value, list | tuple | np.ndarray):
+        return [_converted(item, feature, rank - 1, name, method) for item in value]
+    array = np.asarray(value)
+    kinds = {"float32": "fiub", "string": ""}.get(feature.dtype, "iub")
+    if array.ndim != rank or (array.size and array.dtype.kind not in kinds):
+        raise DataError(
+            f"{method} returned {name} as {array.dtype} of rank {array.ndim}, and its feature is {feature.dtype} of "
+            f"rank {feature.rank}.",
+            "Make them agree.",
+        )
+    return array
+
+
+def check_ids(block: Block, features: Features, tokenizer: Tokenizer, method: str) -> None:
+    for name, feature in features.items():
+        ids = block[name][0]
+        if feature.holds_ids and len(ids) and not 0 <= ids.min() <= ids.max() < tokenizer.vocab_size:
+            raise DataError(
+                f"{method} returned {name} with an id outside the vocabulary's {tokenizer.vocab_size:,}.",
+                "Mend it or, if these aren't ids, give the feature holds_ids=False.",
+            )
+
+
+def shape_block(
+    objective: Objective, tokenizer: Tokenizer, block: Block, lengths: Lengths, rngs: Iterator[np.random.Generator]
+) -> Block:
+    """From what the cache holds to the Task's examples, before they are fitted to their lengths."""
+    features, method = objective.features(tokenizer), f"{type(objective).__name__}.shape"
+    columns = shaped_columns(objective, tokenizer, ragged.columns_of(block))
+    examples = objective.shape_batch(ragged.rows_of(block), lengths, tokenizer, rngs)
+    extra = [name for name in block if name not in features]
+    shaped = ragged.block_of([checked(example, features, method, extra) for example in examples], columns)
+    check_ids(shaped, features, tokenizer, method)
+    return shaped
+
+
+def shaped_columns(objective: Objective, tokenizer: Tokenizer, encoded: Mapping[str, Column]) -> dict[str, Column]:
+    own = objective.encoded_features(tokenizer)
+    return {name: column for name, column in encoded.items() if name not in own} | columns_of(
+        objective.features(tokenizer)
+    )
+
+
+def generators(seed: Sequence[int], first_index: int) -> Iterator[np.random.Generator]:
+    """One for each example, which depends on the seed and its index, and not on the batch that it is in."""
+    words = [int(word) % 2**64 for word in seed]
+    return (np.random.default_rng([*words, index]) for index in itertools.count(first_index))

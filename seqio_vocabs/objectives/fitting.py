@@ -1,0 +1,87 @@
+"""Fits a block of examples to their lengths, and says what is lost."""
+
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core import ragged
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.ragged import Block, Flat
+from seqio_vocabs.objectives.base import LOSS_MASK, Features, Lengths
+
+TOO_LONG = ("truncate", "drop", "error")
+# An endless stream that has made this many batches without one example is taken to have none.
+EMPTY_BATCHES = 100
+
+
+class Fitted(NamedTuple):
+    block: Block
+    # Of the examples that were given, which are left.
+    is_kept: np.ndarray
+    # Truncated examples, truncated tokens and dropped examples.
+    counts: tuple[int, int, int]
+
+
+def limits_of(features: Features, lengths: Lengths) -> dict[str, list[int]]:
+    """Each feature's greatest length on each axis. A feature that follows another has that one's."""
+    limits = {}
+    for name, feature in features.items():
+        leader = feature.follows or name
+        length = lengths.get(leader, lengths.get(features[leader].length or leader))
+        if feature.rank and length is not None:
+            limits[name] = [int(length)] if isinstance(length, numbers.Integral) else list(map(int, length))
+    return limits
+
+
+def masks_in(features: Features) -> list[str]:
+    """An example that truncation leaves without loss in one of these is dropped."""
+    return [name for name, feature in features.items() if feature.follows and name.endswith(LOSS_MASK)]
+
+
+def too_long_error(task_name: str, lengths: Lengths) -> DataError:
+    return DataError(
+        f"Task {task_name} has an example that is longer than {dict(lengths)}.",
+        "Raise the lengths, or pass too_long='truncate' or 'drop'.",
+    )
+
+
+def all_dropped_error(task_name: str) -> DataError:
+    return DataError(
+        f"Task {task_name} drops every example, so an endless stream would never give one.",
+        "Raise the lengths, or see what `seqio-vocabs preview` reports.",
+    )
+
+
+def notice(task_name: str, verb: str, lengths: Lengths) -> str:
+    return f"seqio_vocabs: Task {task_name} {verb} {dict(lengths)}. See task.counts()."
+
+
+def fit(block: Block, features: Features, lengths: Lengths, too_long: str, task_name: str) -> Fitted:
+    cut, lost = dict(block), np.zeros(ragged.count(block), np.int64)
+    for name, limits in limits_of(features, lengths).items():
+        cut[name] = _cut(block[name], limits, features[features[name].follows or name].add_eos)
+        if not features[name].follows:
+            lost += np.diff(ragged.record_splits(block[name]) - ragged.record_splits(cut[name]))
+    if too_long == "error" and lost.any():
+        raise too_long_error(task_name, lengths)
+    is_kept = lost == 0 if too_long == "drop" else np.ones(len(lost), bool)
+    for name in masks_in(features) if lost.any() else ():
+        weighted = ragged.offsets(cut[name][0] != 0)
+        is_kept &= (lost == 0) | (np.diff(weighted[ragged.record_splits(cut[name])]) > 0)
+    counts = int(np.count_nonzero(lost[is_kept])), int(lost[is_kept].sum()), int(np.count_nonzero(~is_kept))
+    return Fitted(cut if is_kept.all() else ragged.take_rows(cut, np.flatnonzero(is_kept)), is_kept, counts)
+
+
+def _cut(flat: Flat, limits: list[int], keeps_last: bool) -> Flat:
+    values, lengths, *inner = flat
+    if not limits or (len(limits) == 1 and lengths.max(initial=0) <= limits[0]):
+        return flat
+    splits, kept = ragged.offsets(lengths), np.minimum(lengths, limits[0])
+    places = ragged.ranges(splits[:-1], kept)
+    if inner:
+        values, *inner = _cut(ragged.take([values, *inner], places), limits[1:], keeps_last)
+        return [values, kept, *inner]
+    if keeps_last:
+        places[ragged.offsets(kept)[1:][kept > 0] - 1] = splits[1:][kept > 0] - 1
+    return [values[places], kept]

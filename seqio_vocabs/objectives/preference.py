@@ -1,0 +1,116 @@
+"""Pairs of a chosen and a rejected answer, as DPO and reward models take them."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.core.text import shared_length
+from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, eos_of, key_of, loss_mask
+from seqio_vocabs.objectives.chat import objective as chat
+from seqio_vocabs.objectives.chat.encoder import Encoded, encode_conversations
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, read_turns
+from seqio_vocabs.sources.records import Fields, look_up
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+SIDES = ("chosen", "rejected")
+
+
+@dataclasses.dataclass(frozen=True)
+class Preference(Objective):
+    """ "chosen" and "rejected", each the prompt and an answer, with "chosen_loss_mask" and "rejected_loss_mask".
+
+    Both sides are cut to one length, that of "targets", and a pair is dropped whole. Messages go through the chat
+    template. Three texts are joined as they are and end in EOS, unless a template is given.
+
+    Attributes:
+        prompt: The field with the prompt. Without it, the messages with which both sides begin are the prompt.
+        template: As for `Chat`, like the attributes after it.
+    """
+
+    prompt: str = "prompt"
+    chosen: str = "chosen"
+    rejected: str = "rejected"
+    _: dataclasses.KW_ONLY
+    template: str | None = None
+    tools_field: str | None = "tools"
+    template_options: Mapping[str, Any] | None = None
+    too_long: str = "truncate"
+    float_weights: bool | None = None
+
+    def fields(self) -> Fields:
+        optional: Fields = {name: "optional" for name in (self.prompt, self.tools_field, chat.RECORD_OPTIONS) if name}
+        return {self.chosen: "any", self.rejected: "any", **optional}
+
+    def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
+        if self.float_weights is not None:
+            return self
+        values = (look_up(record, name) for record in records for name in (self.chosen, self.rejected))
+        return dataclasses.replace(self, float_weights=any(map(chat.has_float_weight, values)) or None)
+
+    def features(self, tokenizer: Tokenizer) -> Features:
+        if self._has_template(tokenizer):
+            chat.check_template(tokenizer, self.template, self.template_options)
+        dtype = "float32" if self.float_weights else "int32"
+        masks = {f"{side}_{LOSS_MASK}": loss_mask(dtype, side) for side in SIDES}
+        return {**dict.fromkeys(SIDES, Feature(length="targets")), **masks}
+
+    def _has_template(self, tokenizer: Tokenizer) -> bool:
+        return bool(self.template or tokenizer.spec.chat_template)
+
+    def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        key = {"objective": "preference", "fields": list(self.fields()), "texts_are_messages": bool(self.template)}
+        key |= (
+            chat.template_key(tokenizer, self.template, self.template_options) if self._has_template(tokenizer) else {}
+        )
+        return key_of(self, Preference, key, tokenizer)
+
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+        prompt, names = record.get(self.prompt), (self.chosen, self.rejected)
+        before = [] if prompt is None else read_turns(self.prompt, prompt, "user")
+        answers = [read_turns(name, record[name], ASSISTANT) for name in names]
+        given = zip([before, *answers], [prompt, *(record[name] for name in names)], strict=True)
+        are_texts = all(turns and turns[0].get("content") is value for turns, value in given)
+        if are_texts and not self.template:
+            encoded = [_joined(record[self.prompt], record[name], tokenizer) for name in names]
+        else:
+            setting = record, self.tools_field, self.template_options
+            conversations = [chat.with_setting(messages, *setting) for messages in self._sides(before, answers)]
+            encoded = encode_conversations(tokenizer, conversations, self.template, "assistant")
+        example = {}
+        for side, (ids, weights) in zip(SIDES, encoded, strict=True):
+            example |= {side: ids, f"{side}_{LOSS_MASK}": chat.as_mask(weights, self.float_weights)}
+        return example if all(weights.any() for _, weights in encoded) else None
+
+    def _sides(self, prompt: Messages, answers: list[Messages]) -> list[Messages]:
+        if any(answer[0]["role"] != ASSISTANT for answer in answers):
+            # Whole conversations, beside which some datasets repeat the prompt.
+            shared = min(shared_length(*answers), *(len(answer) - 1 for answer in answers))
+            if (
+                shared
+                and prompt
+                and prompt[-1].get("content") not in [turn.get("content") for turn in answers[0][:shared]]
+            ):
+                raise BadRecordError(
+                    f'"{self.prompt}" differs from the prompt inside the answers.', "Keep one of them."
+                )
+            system = prompt[:1] if prompt and prompt[0]["role"] == "system" != answers[0][0]["role"] else []
+            prompt, answers = (
+                system + answers[0][:shared] if shared else prompt,
+                [answer[shared:] for answer in answers],
+            )
+        if not prompt:
+            raise BadRecordError(
+                f'no field "{self.prompt}", and the two answers don\'t begin with the same messages.',
+                "Give it a prompt.",
+            )
+        return [chat.without_loss(prompt) + answer for answer in answers]
+
+
+def _joined(prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:
+    """One text, as the model will see it. A token that lies across the seam counts as the answer's."""
+    beginning, whole = tokenizer.encode_many([prompt, prompt + answer])
+    ids = np.array([*whole, eos_of(tokenizer)], np.int32)
+    return ids, (np.arange(len(ids)) >= shared_length(beginning, whole)).astype(np.float32)

@@ -1,0 +1,119 @@
+"""Inputs and targets from templates over a record's fields."""
+
+import dataclasses
+import string
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.ragged import Block, count
+from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, encode_texts, eos_of, key_of
+from seqio_vocabs.objectives.metrics import exact_match, strip_text
+from seqio_vocabs.sources.records import Fields, look_up
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+# Text, and the field that follows it.
+Template = list[tuple[str, str | None]]
+
+
+@dataclasses.dataclass(frozen=True)
+class TextToText(Objective):
+    """Inputs and targets from templates over a record's fields. A long feature is truncated, and keeps its EOS.
+
+    Attributes:
+        inputs: Text with `{field}` for each field's value, and `{{` or `}}` for a brace. So is `targets`.
+        ragged: The fields that hold lists of strings. A template with one is filled in for each of its strings, and
+            makes a feature of rank 2. By default, those that are lists in the first record.
+        inputs_eos: False leaves EOS off the inputs, as a decoder-only model's prompt may want.
+        metric_fns: For `seqio.Evaluator`, as is `postprocess_fn`.
+        targets_eos: False leaves EOS off the targets, as choices that are scored want.
+    """
+
+    inputs: str = "{inputs}"
+    targets: str = "{targets}"
+    ragged: Sequence[str] | None = None
+    inputs_eos: bool = True
+    metric_fns: Sequence[Callable[..., Mapping[str, Any]]] = (exact_match,)
+    postprocess_fn: Callable[..., Any] | None = strip_text
+    targets_eos: bool = True
+
+    def templates(self) -> dict[str, Template]:
+        parsed = {}
+        for name, template in ("inputs", self.inputs), ("targets", self.targets):
+            try:
+                parts = list(string.Formatter().parse(template))
+                if any(field == "" or form or conversion for _, field, form, conversion in parts):
+                    raise ValueError("only {field} is known")
+            except ValueError as error:
+                raise DataError(f"The template {template!r} is wrong: {error}.", "Write {{ for a brace.") from None
+            parsed[name] = [(text, field) for text, field, _, _ in parts]
+        return parsed
+
+    def list_in(self, template: Template) -> str | None:
+        """The field for each of whose strings the template is filled in."""
+        lists = {field for _, field in template if field and field in (self.ragged or ())}
+        if len(lists) > 1:
+            raise DataError(f"A template has several lists, {sorted(lists)}.", "Keep one.")
+        return next(iter(lists), None)
+
+    def fields(self) -> Fields:
+        names = [field for parts in self.templates().values() for _, field in parts if field]
+        if not names:
+            raise DataError(f"The template {self.inputs!r} names no field.", "Write one in braces, as in '{question}'.")
+        return {name: "texts" if name in (self.ragged or ()) else "value" for name in names}
+
+    def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
+        if self.ragged is not None:
+            return self
+        first = next(iter(records), {})
+        return dataclasses.replace(self, ragged=tuple(f for f in self.fields() if isinstance(look_up(first, f), list)))
+
+    def features(self, tokenizer: Tokenizer) -> Features:
+        eos_of(tokenizer)
+        ends = {"inputs": self.inputs_eos, "targets": self.targets_eos}
+        return {name: Feature(ends[name], 1 + bool(self.list_in(parts))) for name, parts in self.templates().items()}
+
+    def encoded_features(self, tokenizer: Tokenizer) -> Features:
+        features = self.features(tokenizer)
+        texts = {name: features[name].rank - 1 for name in self.templates()}
+        return {**features, **{f"{n}_pretokenized": Feature(False, rank, "string", False) for n, rank in texts.items()}}
+
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+        example: Example = {}
+        for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
+            listed = self.list_in(template)
+            records = [record | {listed: item} for item in record[listed]] if listed else [record]
+            texts = ["".join(text + (one[field] if field else "") for text, field in template) for one in records]
+            ids = [np.array(row + [eos_of(tokenizer)] * ends, np.int32) for row in tokenizer.encode_many(texts)]
+            example[name], example[f"{name}_pretokenized"] = (ids, texts) if listed else (ids[0], texts[0])
+        return example
+
+    def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
+        """The fast twin of `encode`."""
+        encoded = {}
+        for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
+            listed = self.list_in(template)
+            outer, rows = block[listed][1:] if listed else [], np.arange(count(block))
+            rows = np.repeat(rows, outer[0]) if listed else rows
+            texts = np.full(len(rows), b"", object)
+            for text, field in template:
+                texts += np.array([text.encode()], object)
+                if field:
+                    texts += block[field][0] if field == listed else block[field][0][rows]
+            ids, lengths = encode_texts(texts.tolist(), tokenizer, ends)
+            encoded |= {name: [ids, *outer, lengths], f"{name}_pretokenized": [texts, *outer]}
+        return encoded
+
+    def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        key = {
+            "objective": "text_to_text",
+            "inputs": self.inputs,
+            "targets": self.targets,
+            "inputs_eos": self.inputs_eos,
+        }
+        return key_of(self, TextToText, key | ({} if self.targets_eos else {"targets_eos": False}), tokenizer)
+
+    def evaluation(self) -> dict[str, Any]:
+        return {"metric_fns": list(self.metric_fns), "postprocess_fn": self.postprocess_fn}

@@ -1,0 +1,124 @@
+"""Finds a Task's cache, and checks all of it that can be checked without opening the source."""
+
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import seqio
+
+from seqio_vocabs.core import describing, storage
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.pipeline.recipe import Recipe
+from seqio_vocabs.sources.source import Source
+from seqio_vocabs.store.cache import CachedSplit, folder_of, is_complete
+from seqio_vocabs.store.manifest import Manifest, build_command
+
+_log = logging.getLogger("seqio_vocabs")
+
+
+class Contents(NamedTuple):
+    """What a Task would put in a cache, as its manifest has it."""
+
+    fingerprint: str
+    vocabulary: str
+    settings: dict[str, Any]
+    source_code: dict[str, Any]
+    # Why release 0.1.0 got another vocabulary from the same files, if it did.
+    read_otherwise: str | None = None
+
+
+def find_cache(names: Sequence[str]) -> tuple[str, str] | None:
+    """The root and the folder of the first complete cache with one of the names."""
+    for name in dict.fromkeys(names):
+        for root in seqio.get_global_cache_dirs():
+            try:
+                if is_complete(folder_of(root, name)):
+                    return root, folder_of(root, name)
+            except PermissionError as error:  # The folders are often shared, and SeqIO goes on too.
+                _log.warning("Task %s: can't look in %s: %s", name, root, storage.reason(error))
+    return None
+
+
+def no_cache(task_name: str, instead: str = "Turn use_cached off, or build it") -> CacheError:
+    roots = seqio.get_global_cache_dirs()
+    anywhere = "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
+    return CacheError(
+        f"Task {task_name} has no cache in {', '.join(roots) or anywhere}.",
+        f"{instead}: {build_command(task_name, roots[0] if roots else 'DIR')}",
+    )
+
+
+def open_cache(recipe: Recipe, split: str) -> CachedSplit:
+    # SeqIO's own job knows no `cache_name`, and writes under the Task's.
+    if not (found := find_cache([recipe.cache_name, recipe.name])):
+        raise no_cache(recipe.name)
+    root, folder = found
+    manifest = Manifest.read(folder)
+    command = build_command(recipe.name, root, manifest.flags if manifest else None, overwrite=True)
+    if manifest is None:
+        warnings.warn(
+            f"The cache in {folder} has no manifest, so nothing shows that it was made with this vocabulary. "
+            f"To get one: {command}",
+            stacklevel=4,
+        )
+        return CachedSplit(folder, split, None, command)
+    check_fit(recipe.name, contents_of(recipe), recipe.source, folder, manifest, split, command)
+    if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(manifest, split)]:
+        warnings.warn(f"The cache in {folder} may be out of date: {doubts[0]}. To rebuild it: {command}", stacklevel=4)
+    return CachedSplit(folder, split, manifest, command)
+
+
+def contents_of(recipe: Recipe) -> Contents:
+    identity = recipe.identity()
+    facts = (describing.as_json(part.facts) for part in (identity.tokens, identity.source_code))
+    return Contents(identity.vocabulary, str(recipe.vocabulary), *facts, recipe.tokenizer.spec.read_otherwise)
+
+
+def check_fit(
+    task_name: str, contents: Contents, source: Source, folder: str, manifest: Manifest, split: str, command: str
+) -> None:
+    if clauses := differences(contents, source, manifest, (split,)):
+        raise CacheError(
+            f"The cache in {folder} doesn't fit Task {task_name}: {describing.listed(clauses)}.",
+            f"Rebuild it with the flags that register the Task as it is now. With those of the last build: {command}",
+        )
+
+
+def differences(contents: Contents, source: Source, manifest: Manifest, splits: Sequence[str]) -> list[str]:
+    found, settings = [], dict(contents.settings)
+    if manifest.fingerprint != contents.fingerprint:
+        found.append(
+            f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
+            f"and is {contents.vocabulary} ({contents.fingerprint})"
+        )
+        found += [contents.read_otherwise] if manifest.format_version == 1 and contents.read_otherwise else []
+    if manifest.format_version == 1:
+        settings.pop("template_for_tools", None)
+    found += describing.differences(manifest.settings, settings)
+    if manifest.source_code is not None:
+        found += describing.differences(manifest.source_code, contents.source_code)
+    for split in splits:
+        names = source.names(split)
+        if split not in manifest.splits:
+            found.append(f"the split {split!r} wasn't cached")
+        elif not any(name in names for name in manifest.splits[split].source):
+            found.append(f"the source of {split!r} was {manifest.splits[split].source[0]} and is {names[0]}")
+    return found
+
+
+def doubts_about_release(recipe: Recipe, manifest: Manifest) -> list[str]:
+    if manifest.format_version > 1 or not isinstance(recipe.objective, Chat):
+        return []
+    return list(filter(None, [recipe.objective.doubt_about_release(recipe.tokenizer)]))
+
+
+def _changed_files(manifest: Manifest, split: str) -> list[str]:
+    """Those on this machine's disks whose size shows a change. A host needs only the cache, so one may be missing."""
+    files = [file for file in manifest.splits[split].files if not storage.is_url(file["path"])]
+    changed = (
+        file for file in files if os.path.isfile(file["path"]) and storage.stat(file["path"]).size != file["bytes"]
+    )
+    return [f"the source file {file['path']} has changed" for file in changed]

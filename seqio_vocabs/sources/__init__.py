@@ -1,0 +1,1 @@
+"""Where records come from: the readers of files, and which host reads what."""

@@ -1,0 +1,160 @@
+"""Files as a source."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from seqio_vocabs.core import ragged, storage
+from seqio_vocabs.core.describing import Description
+from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.sources import readers, shares
+from seqio_vocabs.sources.part import Entry, Part, ReadOptions
+from seqio_vocabs.sources.patterns import expand
+from seqio_vocabs.sources.readers import arrow, lines
+from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks
+from seqio_vocabs.sources.source import Block, Source, Tally
+from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
+
+Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+BLOCK_RECORDS = 8192
+# A cache gets SeqIO's default of 64 shards, which suits many cores and many hosts, unless they'd be outside these sizes.
+_USUAL_SHARDS = 64
+_SMALLEST_SHARD_BYTES = 256 << 10
+_LARGEST_SHARD_BYTES = 64 << 20
+# A file that must be read through to count its records is counted only up to this size.
+_COUNTED_BYTES = 1 << 20
+_LOGGED_SKIPS = 10
+_log = logging.getLogger("seqio_vocabs")
+
+
+def check_unchanged(path: str, size: int, version: tuple[Any, ...]) -> None:
+    try:
+        is_same = storage.stat(path)[1:] == (size, version)
+    except FileNotFoundError:
+        is_same = False
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if not is_same:
+        raise DataError(
+            f"{path} was changed or removed while it was being read.",
+            "Leave the data alone during a run, and start again.",
+        )
+
+
+class Files(Source):
+    def __init__(self, patterns: Mapping[str, Patterns], selection: Selection, options: ReadOptions) -> None:
+        Source.__init__(self, selection)
+        if options.format not in (None, *readers.FORMATS):
+            raise DataError(f"There is no format {options.format!r}.", f"Pass one of {', '.join(readers.FORMATS)}.")
+        if options.delimiter is not None and len(options.delimiter) != 1:
+            raise DataError(f"The delimiter {options.delimiter!r} isn't one character.", "Pass one, such as ';'.")
+        self.given_patterns = {
+            split: [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+            for split, given in patterns.items()
+        }
+        self.patterns = {split: list(map(storage.absolute, given)) for split, given in self.given_patterns.items()}
+        self.options = options
+
+    def __repr__(self) -> str:
+        return f"FileSource({self.given_patterns})"
+
+    @property
+    def splits(self) -> Sequence[str]:
+        return tuple(self.patterns)
+
+    def identity(self) -> Description:
+        return Description(dict(self.patterns))
+
+    def names(self, split: str) -> list[Any]:
+        return [self.given_patterns.get(split), self.patterns.get(split)]
+
+    def read_settings(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.options)
+
+    def list_parts(self, split: str) -> list[Part]:
+        """Each file, whole."""
+        if split not in self.patterns:
+            raise DataError(f"There is no split {split!r}, only {', '.join(self.patterns)}.", "Add it to the source.")
+        with_notes = self.options.format == "text_file"
+        paths = dict.fromkeys(path for pattern in self.patterns[split] for path in expand(pattern, with_notes))
+        if not paths:
+            raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
+        return list(map(self._whole, paths))
+
+    def _whole(self, path: str) -> Part:
+        try:
+            _, size, version = storage.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        format = self.options.format or readers.format_of(path)
+        if not size and (compression_of(path) or not readers.FORMATS[format].can_be_blank):
+            raise damaged(path, "it has no bytes")
+        return Part(path, format, size, 0, size, version=version)
+
+    def files_of(self, parts: Sequence[Part]) -> list[storage.FileInfo]:
+        return [storage.FileInfo(part.path, part.size, part.version) for part in parts]
+
+    def count_shards(self, parts: Sequence[Part], at_least: int | None, usual: int = _USUAL_SHARDS) -> int:
+        """Unless more are asked for, a number for which no file has to be read twice."""
+        size, streams = sum(part.size for part in parts), sum(not part.is_seekable for part in parts)
+        wanted = min(size // _SMALLEST_SHARD_BYTES, usual) if at_least is None else at_least
+        count = max(wanted, -(-size // _LARGEST_SHARD_BYTES), 1)
+        return max(min(streams, count) if streams else count, at_least or 1)
+
+    def count_records(self, part: Part) -> int | None:
+        """Bad ones too. None if that would take long."""
+        if part.is_seekable:
+            return lines.count_lines(part) if part.is_lines else arrow.count_parquet(part)
+        if part.format == "text_file":
+            return 1
+        return sum(1 for _ in self._entries(part)) if part.size <= _COUNTED_BYTES else None
+
+    def read_shard(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Block]:
+        rows = (row for part in shares.contiguous_share(parts, index, count) for row in self.rows(part, tally))
+        return map(self.as_block, self.in_blocks(rows, shares.BLOCK_BYTES))
+
+    def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
+        """Each block as its columns' values."""
+        blocks = in_blocks(rows, max_bytes, BLOCK_RECORDS, has_origin=not self.selection.is_plain)
+        return (list(zip(*block, strict=True)) for block in blocks)
+
+    def as_block(self, columns: Sequence[Sequence[Any]]) -> Block:
+        pairs = zip(self.columns.items(), columns or itertools.repeat(()), strict=False)
+        return {name: ragged.flatten(values, column) for (name, column), values in pairs}
+
+    def _entries(self, part: Part) -> Iterator[Entry]:
+        return part.turn.pick(readers.FORMATS[part.format].read(part, self.selection, self.options))
+
+    def rows(self, part: Part, tally: Tally) -> Iterator[Row]:
+        file = os.fsencode(f"{part.format} {part.path}")
+        for place, parse in self._entries(part):
+            origin = b"%d %b" % (place, file)
+            try:
+                yield from self.rows_of(parse(), origin, tally)
+            except BadRecordError as error:
+                check_unchanged(part.path, part.size, part.version)
+                self.reject(origin, error, tally)
+
+    def peek(self, split: str) -> Iterator[Record]:
+        for file in self.list_parts(split):
+            for _, parse in self._entries(file):
+                with contextlib.suppress(BadRecordError):
+                    yield from self.selection.run_steps(parse())
+
+    def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
+        def where() -> str:
+            """Lines are counted only for a message, which takes a read from the file's start."""
+            place, format, path = os.fsdecode(origin).split(" ", 2)
+            return readers.describe_place(path, format, int(place))
+
+        if not self.options.skip_bad_records:
+            hint = f"{error.hint} To leave such records out, set skip_bad_records."
+            raise DataError(f"{where()}: {error.cause}", hint.lstrip(), error.options) from error.__cause__
+        if len(tally.skipped) < _LOGGED_SKIPS and origin not in tally.skipped:
+            _log.warning("Skipped %s: %s", where(), error)
+        tally.skipped.add(origin)

@@ -1,0 +1,52 @@
+"""One reader for each format of data file. Each gives the entries of a part, in order."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.sources.part import Entry, Part, ReadOptions
+from seqio_vocabs.sources.readers import arrow, examples, json_array, lines, tables
+from seqio_vocabs.sources.selection import Selection
+from seqio_vocabs.sources.streams import compression_of
+
+
+class Format(NamedTuple):
+    read: Callable[[Part, Selection, ReadOptions], Iterator[Entry]]
+    suffixes: tuple[str, ...]
+    # What an entry's place counts. In a file of lines it counts bytes, since a part starts in the middle.
+    unit: str | None
+    # Whether a file without records has no bytes at all.
+    can_be_blank: bool = True
+
+
+FORMATS = {
+    "jsonl": Format(lines.read_jsonl, ("jsonl", "ndjson", "json"), "byte"),
+    "json": Format(json_array.read, (), "record"),
+    "text": Format(lines.read_text, ("txt", "text"), "byte"),
+    "text_file": Format(lines.read_whole, (), None),
+    "csv": Format(tables.read, ("csv",), "line"),
+    "tsv": Format(tables.read, ("tsv",), "line"),
+    "parquet": Format(arrow.read_parquet, ("parquet",), "row", False),
+    "arrow": Format(arrow.read_arrow, ("arrow", "feather"), "row", False),
+    "tfrecord": Format(examples.read_tfrecord, ("tfrecord", "tfrecords"), "record"),
+    "array_record": Format(examples.read_array_record, ("array_record", "arrayrecord"), "record", False),
+}
+
+
+def format_of(path: str) -> str:
+    name = path.lower().removesuffix(compression_of(path) or "")
+    suffix = re.sub(r"-\d+(-of-\d+)?$", "", name).rpartition(".")[2]
+    if suffix == "json" and json_array.is_array(path):
+        return "json"
+    for format, known in FORMATS.items():
+        if suffix in known.suffixes:
+            return format
+    raise DataError(f"{path}: its name doesn't say what it holds.", f"Pass format, one of {', '.join(FORMATS)}.")
+
+
+def describe_place(path: str, format: str, place: int) -> str:
+    unit = FORMATS[format].unit
+    if unit == "byte":
+        unit, place = "line", lines.line_at(path, place)
+    return f"{path}, {unit} {place}" if unit else path

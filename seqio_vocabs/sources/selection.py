@@ -1,0 +1,117 @@
+"""What a Task makes of each record of any source: the user's steps, and then its fields as columns."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.core.ragged import STRING, Column
+from seqio_vocabs.sources.kept import to_kept
+from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, to_column, top_field
+
+Record = dict[str, Any]
+Step = Callable[[Record], Record | Iterable[Record] | None]
+# One value for each column.
+Row = list[Any]
+
+# The column that says where a record came from, so that an objective's error can name the file and the line.
+ORIGIN = "_origin"
+# Before a kept field's name, which may also be one of the objective's, with another type.
+KEPT = "kept:"
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    fields: Fields
+    preprocess: tuple[Step, ...] = ()
+    keep_fields: tuple[str, ...] = ()
+    max_bytes: int = sys.maxsize
+    # Whether the objective is run in Python, record by record.
+    needs_origin: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether only strings are taken from the records as they stand. That has fast paths."""
+        return not (self.preprocess or self.keep_fields or self.needs_origin)
+
+    @property
+    def required(self) -> Fields:
+        """The fields that each record of the source must have."""
+        fields = {name: kind for name, kind in self.fields.items() if kind != "optional"}
+        return {} if self.preprocess else {**dict.fromkeys(self.keep_fields, "any"), **fields}
+
+    def wanted_among(self, names: Iterable[str]) -> list[str]:
+        """Those of a file's columns that have to be read."""
+        names = list(names)
+        wanted = {name for path in (*self.fields, *self.keep_fields) for name in (path, top_field(path))}
+        # With none of them, the error should list those that there are.
+        return names if self.preprocess else [name for name in names if name in wanted] or names
+
+    def columns(self, kept: Mapping[str, Column]) -> dict[str, Column]:
+        columns = {name: Column("string", int(kind == "texts")) for name, kind in self.fields.items()}
+        columns |= {KEPT + name: column for name, column in kept.items()}
+        return columns if self.is_plain else columns | {ORIGIN: STRING}
+
+    def run_steps(self, record: Any) -> list[Record]:
+        if not isinstance(record, dict):
+            raise BadRecordError(
+                f"a {type(record).__name__}, not an object with fields.", "Write one JSON object on each line."
+            )
+        records = [record]
+        for step in self.preprocess:
+            records = [made for record in records for made in _run(step, record)]
+        return records
+
+    def row_of(self, record: Record, kept: Mapping[str, Column], origin: bytes) -> Row:
+        row = []
+        for name, kind in self.fields.items():
+            if (value := look_up(record, name)) is MISSING and kind != "optional":
+                raise no_field(name, kind, record)
+            row.append(to_column(name, value, kind, self.max_bytes))
+        if self.is_plain:
+            return row
+        if set(self.fields.values()) == {"optional"} and not any(row):
+            raise no_field(next(iter(self.fields)), "any", record)
+        for name, column in kept.items():
+            if (value := look_up(record, name)) is MISSING:
+                raise BadRecordError(no_field(name, "any", record).cause, "Mend it, or take it out of keep_fields.")
+            row.append(to_kept(name, value, column))
+        return [*row, origin]
+
+
+def _run(step: Step, record: Record) -> list[Record]:
+    name = getattr(getattr(step, "func", step), "__name__", type(step).__name__)
+    try:
+        result = step(record)
+        is_several = isinstance(result, list | tuple | Iterator)
+        records: list[Any] = [] if result is None else list(result) if is_several else [result]
+    except BadRecordError:
+        raise
+    except Exception as error:  # A user's function can fail in any way.
+        raise BadRecordError(f"the step {name} raised {error!r}.", "Mend the step or the record.") from error
+    for made in records:
+        if not isinstance(made, Mapping):
+            raise BadRecordError(
+                f"the step {name} returned a {type(made).__name__}.",
+                "Return a dict, a list of them, or None to drop it.",
+            )
+    return list(map(dict, records))
+
+
+def size_of(value: Any) -> int:
+    """About how many bytes a column's value takes."""
+    return len(value) if isinstance(value, bytes) else sum(map(size_of, value)) if isinstance(value, list) else 8
+
+
+def in_blocks(rows: Iterable[Row], max_bytes: float, max_rows: int, has_origin: bool) -> Iterator[list[Row]]:
+    """Saved iterators count blocks, so where these end must never change. The origin doesn't count for that reason."""
+    block, size = [], 0
+    for row in rows:
+        block.append(row)
+        size += sum(map(size_of, row[:-1] if has_origin else row))
+        if len(block) == max_rows or size >= max_bytes:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -1,0 +1,71 @@
+"""Opens data files as streams of bytes or text, wherever they lie and however they are compressed."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSIONS: dict[str, Any] = {".gz": gzip, ".gzip": gzip, ".zst": zstd, ".zstd": zstd, ".xz": lzma, ".bz2": bz2}
+_SIGNATURES = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd", ".xz": b"\xfd7zXZ\0", ".bz2": b"BZh91AY&SY"}
+
+
+def compression_of(path: str) -> str | None:
+    return next((suffix for suffix in COMPRESSIONS if path.lower().endswith(suffix)), None)
+
+
+def damaged(path: str, why: object) -> DataError:
+    return DataError(f"{path} is cut off or damaged ({why}).", "Copy it again.")
+
+
+def unreadable(path: str, error: OSError) -> DataError:
+    return DataError(f"Can't read {path}: {storage.reason(error)}.", "Check the file and its permissions.")
+
+
+@contextlib.contextmanager
+def open_stream(path: str) -> Iterator[IO[bytes]]:
+    suffix = compression_of(path)
+    try:
+        with storage.open_file(path) as stream:
+            if suffix:
+                with COMPRESSIONS[suffix].open(stream) as unpacked:
+                    yield unpacked
+            else:
+                yield stream
+    except (EOFError, zlib.error, zstd.ZstdError, lzma.LZMAError) as error:
+        raise damaged(path, error) from None
+    except OSError as error:
+        # gzip and bz2 report bad data as an OSError that has no number.
+        raise damaged(path, error) if suffix and error.errno is None else unreadable(path, error) from None
+
+
+def check_encoding(stream: IO[bytes], path: str) -> None:
+    """Refuses a file that isn't UTF-8 text, as far as its first bytes show."""
+    head = stream.read(10)
+    stream.seek(0)
+    for suffix, signature in _SIGNATURES.items():
+        if head.startswith(signature):
+            raise DataError(f"{path} is compressed.", f"Give it the suffix {suffix}.")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head[:4].count(0) >= 2:
+        raise DataError(f"{path} is saved as UTF-16 or UTF-32.", "Save it as UTF-8.")
+
+
+@contextlib.contextmanager
+def open_text(path: str) -> Iterator[IO[str]]:
+    with open_stream(path) as stream:
+        check_encoding(stream, path)
+        # A bad byte is kept, so that its record is the one refused.
+        yield io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")

@@ -1,0 +1,111 @@
+"""The files of a cache, which are SeqIO's, and whether they are as its manifest says."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.store import checksums
+from seqio_vocabs.store.manifest import COMPLETED, Manifest, Shard
+
+
+def folder_of(root: str, name: str) -> str:
+    return os.path.join(root, *name.split(":"))
+
+
+def is_complete(folder: str) -> bool:
+    return storage.exists(os.path.join(folder, COMPLETED))
+
+
+def shard_prefix(split: str) -> str:
+    return f"{split}.tfrecord"
+
+
+def shard_name(split: str, index: int, count: int) -> str:
+    return f"{shard_prefix(split)}-{index:05d}-of-{count:05d}"
+
+
+def info_name(split: str) -> str:
+    return f"info.{split}.json"
+
+
+def stats_name(split: str) -> str:
+    return f"stats.{split}.json"
+
+
+def size_problem(folder: str, shard: Shard) -> str | None:
+    path = os.path.join(folder, shard.name)
+    try:
+        size = storage.stat(path).size
+    except FileNotFoundError:
+        return f"{path} is missing"
+    if size != shard.bytes:
+        return f"{path} is {'short' if size < shard.bytes else 'altered'}: {size:,} bytes, not {shard.bytes:,}"
+    return None
+
+
+def content_problem(path: str, checksum: str) -> str | None:
+    try:
+        return None if checksums.sha256(path) == checksum else f"{path} is altered: its checksum differs"
+    except FileNotFoundError:
+        return f"{path} is missing"
+
+
+def stamp_problem(folder: str, manifest: Manifest) -> str | None:
+    path = os.path.join(folder, COMPLETED)
+    return None if storage.read_bytes(path) == manifest.stamp() else f"{path} doesn't belong to the manifest beside it"
+
+
+@dataclasses.dataclass(frozen=True)
+class CachedSplit:
+    """One split of a complete cache."""
+
+    folder: str
+    split: str
+    # SeqIO's own job writes none.
+    manifest: Manifest | None
+    # The command that builds the cache again.
+    command: str
+
+    def error(self, cause: str) -> CacheError:
+        return CacheError(f"{cause}.", f"Build the cache again: {self.command}")
+
+    def replaced(self) -> CacheError:
+        return CacheError(f"The cache in {self.folder} was replaced while this run read it.", "Start the run again.")
+
+    def _info(self) -> dict[str, Any]:
+        try:
+            info = json.loads(storage.read_bytes(os.path.join(self.folder, info_name(self.split))))
+            return {"num_shards": int(info["num_shards"]), "features": dict(info["features"])}
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise self.error(f"The cache in {self.folder} has no usable split {self.split!r}") from None
+
+    def columns(self) -> dict[str, Column]:
+        return {name: Column(x["dtype"], len(x["shape"])) for name, x in self._info()["features"].items()}
+
+    def shards(self) -> list[Shard]:
+        """Those that hold examples. Without a manifest, only their names and sizes are known."""
+        if self.manifest:
+            if problem := stamp_problem(self.folder, self.manifest):
+                raise self.error(problem)
+            return [shard for shard in self.manifest.splits[self.split].shards if shard.examples]
+        count, shards = self._info()["num_shards"], []
+        for name in (shard_name(self.split, index, count) for index in range(count)):
+            try:
+                shards.append(Shard(name, 0, storage.stat(self.path(name)).size, ""))
+            except FileNotFoundError:
+                raise self.error(f"A shard is missing ({self.path(name)})") from None
+        if not any(shard.bytes for shard in shards):
+            raise self.error(f"The shards in {self.folder} are empty")
+        return [shard for shard in shards if shard.bytes]
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def check_sizes(self, shards: list[Shard]) -> None:
+        for problem in storage.side_by_side(lambda shard: size_problem(self.folder, shard), shards, self.folder):
+            if problem:
+                raise self.error(problem)

@@ -1,0 +1,114 @@
+"""Serializes a batch as `tf.train.Example`s, equal to those of `seqio.dict_to_tfexample`.
+
+Building messages costs more for each id than a fast tokenizer does, and holds the GIL. So NumPy encodes a whole
+batch's ids at once, and only the framing is written for each example.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.core import ragged
+from seqio_vocabs.core.ragged import Block, Flat
+
+# The field numbers in tf.train.Feature.
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
+
+
+def lengths_key(name: str, axis: int) -> str:
+    """Where SeqIO stores the lengths of a ragged feature's inner lists."""
+    return f"{name}_ragged_row_lengths_{axis}"
+
+
+def describe_features(block: Block) -> dict[str, dict[str, Any]]:
+    """The "features" of SeqIO's info file."""
+    return {name: {"shape": [None] * rank, "dtype": dtype} for name, (dtype, rank) in ragged.columns_of(block).items()}
+
+
+def serialize(block: Block) -> list[bytes]:
+    columns = [
+        {"O": _strings, "f": _floats}.get(values.dtype.kind, _integers)(key.encode(), values, splits)
+        for name in sorted(block)
+        for key, values, splits in _lists(name, block[name])
+    ]
+    return [_field(1, b"".join(entries)) for entries in zip(*columns, strict=True)]
+
+
+def _lists(name: str, feature: Flat) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each list that stores `feature`: its key, the values of all examples, and where each example's begin."""
+    values, *lengths = feature
+    splits = ragged.offsets(lengths[0]) if lengths else np.arange(len(values) + 1)
+    for axis, inner in enumerate(lengths[1:]):
+        yield lengths_key(name, axis), inner, splits
+        splits = ragged.offsets(inner)[splits]
+    yield name, values, splits
+
+
+def _strings(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
+    fields = [_field(1, value) for value in values]
+    lists = (b"".join(fields[start:end]) for start, end in itertools.pairwise(splits.tolist()))
+    return [_entry_head(key, BYTES_LIST, len(body)) + body for body in lists]
+
+
+def _integers(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
+    # A negative number takes all of its 64 bits.
+    is_signed = values.dtype == bool or values.min(initial=0) < 0
+    data, offsets = _varints(values.astype(np.int64).view(np.uint64) if is_signed else values)
+    return _packed(key, INT64_LIST, data, offsets[splits])
+
+
+def _floats(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
+    return _packed(key, FLOAT_LIST, values.astype("<f4").tobytes(), 4 * splits)
+
+
+def _packed(key: bytes, kind: int, data: bytes, offsets: np.ndarray) -> list[bytes]:
+    return [
+        _packed_head(key, kind, end - start) + data[start:end] for start, end in itertools.pairwise(offsets.tolist())
+    ]
+
+
+def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """Protobuf's varints, seven bits to a byte, and the offset of each and of their end."""
+    width = len(_varint(int(values.max(initial=0))))
+    digits = np.empty((len(values), width), np.uint8)
+    is_used = np.empty((len(values), width), bool)
+    sizes = np.zeros(len(values) + 1, np.uint8)
+    goes_on = np.ones(len(values), bool)
+    for place in range(width):
+        is_used[:, place] = goes_on
+        sizes[1:] += goes_on
+        goes_on = values > 0x7F
+        digits[:, place] = values.astype(np.uint8) | (goes_on.view(np.uint8) << 7)
+        values = values >> 7
+    return np.compress(is_used.ravel(), digits.ravel()).tobytes(), np.cumsum(sizes, dtype=np.int64)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+@functools.lru_cache(1 << 14)
+def _head(field: int, size: int) -> bytes:
+    """What comes before a field of `size` bytes."""
+    return bytes([field << 3 | 2]) + _varint(size)
+
+
+def _field(field: int, body: bytes) -> bytes:
+    return _head(field, len(body)) + body
+
+
+@functools.lru_cache(1 << 14)
+def _entry_head(key: bytes, kind: int, size: int) -> bytes:
+    """What comes before a list of `size` bytes in the map of features."""
+    feature = _head(kind, size)
+    entry = _field(1, key) + _head(2, len(feature) + size) + feature
+    return _head(1, len(entry) + size) + entry
+
+
+@functools.lru_cache(1 << 14)
+def _packed_head(key: bytes, kind: int, size: int) -> bytes:
+    packed = _head(1, size) if size else b""
+    return _entry_head(key, kind, len(packed) + size) + packed

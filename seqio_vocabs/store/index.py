@@ -1,0 +1,179 @@
+"""What random access to a cache needs, beside SeqIO's files. docs/caching.md describes the format."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.core import ragged, storage
+from seqio_vocabs.core.compiling import compiled
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.store import parsing
+from seqio_vocabs.store.parsing import checksum
+
+FILE_NAME = "index.json"
+FORMAT_VERSION = 1
+# A record that is longer than the first size has a checksum for each stretch of the second, so that a piece of a long
+# document can be read without the rest.
+LONG_BYTES = 4096
+STRETCH_BYTES = 512
+SIZE, TARGETS_AT = "bytes", "targets:at"
+
+
+@dataclasses.dataclass
+class IndexedShard:
+    name: str
+    examples: int
+    bytes: int
+    # Of its index file.
+    sha256: str
+
+
+@dataclasses.dataclass
+class SplitIndex:
+    columns: list[str]
+    shards: list[IndexedShard]
+
+
+@dataclasses.dataclass
+class Index:
+    # What the cache's COMPLETED holds.
+    stamp: str
+    splits: dict[str, SplitIndex]
+    format_version: int = FORMAT_VERSION
+
+    def checksums(self) -> dict[str, str]:
+        return {name_for(shard.name): shard.sha256 for split in self.splits.values() for shard in split.shards}
+
+    def write(self, folder: str) -> None:
+        storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())
+
+    @classmethod
+    def read(cls, folder: str) -> "Index | None":
+        path = os.path.join(folder, FILE_NAME)
+        try:
+            record = json.loads(storage.read_bytes(path))
+            if record["format_version"] <= FORMAT_VERSION:
+                splits = {
+                    name: SplitIndex(split["columns"], [IndexedShard(**shard) for shard in split["shards"]])
+                    for name, split in record["splits"].items()
+                }
+                return cls(**{**record, "splits": splits})
+        except FileNotFoundError:
+            return None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CacheError(
+                f"{path} is damaged ({error!r}).", "Remove it, and run `seqio-vocabs cache` again."
+            ) from None
+        raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade this one.")
+
+
+def name_for(shard_name: str) -> str:
+    split, _, number = shard_name.rpartition(".tfrecord-")
+    return f"{split}.index-{number}"
+
+
+def length_column(name: str) -> str:
+    return f"{name}:length"
+
+
+def first_column(name: str) -> str:
+    """Of a mask, how many values come before the first that isn't 0. Of any other feature, its first value."""
+    return f"{name}:first"
+
+
+def _vectors(features: Mapping[str, Any]) -> dict[str, Column]:
+    """Of the "features" in SeqIO's info file, those that are lists of numbers."""
+    vectors = ((name, x) for name, x in sorted(features.items()) if len(x["shape"]) == 1)
+    return {name: Column(x["dtype"], 1) for name, x in vectors if x["dtype"] in ("int32", "int64", "float32", "bool")}
+
+
+def column_names(features: Mapping[str, Any]) -> list[str]:
+    vectors = _vectors(features)
+    names = [column(name) for name in vectors for column in (length_column, first_column)]
+    is_documents = vectors.get("targets") == Column("int32", 1) and "inputs" not in vectors
+    return [SIZE, *names, *[TARGETS_AT] * is_documents]
+
+
+class Builder:
+    """Makes one shard's index file of its records, as they pass."""
+
+    def __init__(self) -> None:
+        self._columns: list[np.ndarray] = []
+        self._stretches: list[np.ndarray] = []
+
+    def add(self, data: np.ndarray, splits: np.ndarray, features: Mapping[str, Any]) -> None:
+        starts, ends = splits[:-1], splits[1:]
+        columns = [ends - starts]
+        for name, (values, lengths) in parsing.parse(data, starts, ends, _vectors(features)).items():
+            firsts = ragged.offsets(lengths)[:-1]
+            if name.endswith("loss_mask"):
+                weighted = np.append(np.flatnonzero(values), len(values))
+                columns += lengths, np.minimum(weighted[weighted.searchsorted(firsts)] - firsts, lengths)
+            else:
+                ids = values if values.dtype.kind == "i" else np.zeros(len(values), int)
+                columns += lengths, np.append(ids, 0)[firsts] * (lengths > 0)
+        if TARGETS_AT in column_names(features):
+            low, high = parsing.locate(data, starts, ends, ["targets"])["targets"]
+            columns.append(np.maximum(low - starts, 0))
+            self._stretches.append(_stretches(data, splits, low, high))
+        self._columns.append(np.array(columns, np.int64).astype("<u4"))
+
+    def result(self) -> bytes:
+        columns = [np.concatenate(self._columns, 1)] if self._columns else []
+        return b"".join(array.astype("<u4").tobytes() for array in (*columns, *self._stretches))
+
+
+def count_stretches(sizes: np.ndarray) -> np.ndarray:
+    return (sizes.astype(np.int64) + (STRETCH_BYTES - 1)) // STRETCH_BYTES * (sizes > LONG_BYTES)
+
+
+@compiled
+def _stretches(data: np.ndarray, splits: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """[stretches, 2]: the checksum of each, and how many of its record's targets end before it."""
+    table, count = np.zeros((len(data) // STRETCH_BYTES + len(splits), 2), np.uint32), 0
+    for record in range(len(splits) - 1):
+        ended = 0
+        for start in range(
+            splits[record], splits[record + 1] * (splits[record + 1] - splits[record] > LONG_BYTES), STRETCH_BYTES
+        ):
+            end = min(start + STRETCH_BYTES, splits[record + 1])
+            table[count, 0], table[count, 1] = checksum(data[start:end]), ended
+            for byte in data[max(start, low[record]) : min(end, high[record])]:
+                ended += byte < 0x80
+            count += 1
+    return table[:count]
+
+
+def of_shard(path: str, features: Mapping[str, Any]) -> tuple[bytes, int]:
+    """The index file of a shard that is written already, and its number of records."""
+    builder, count = Builder(), 0
+    with storage.open_file(path) as stream:
+        for data, splits in parsing.read_frames(stream, 4 << 20):
+            builder.add(data, splits, features)
+            count += len(splits) - 1
+    return builder.result(), count
+
+
+def read_files(folder: str, split: SplitIndex, hint: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+    """Each shard's columns and stretches."""
+
+    def read(shard: IndexedShard) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        path = os.path.join(folder, name_for(shard.name))
+        try:
+            data = storage.read_bytes(path)
+        except FileNotFoundError:
+            raise CacheError(f"{path} is missing.", hint) from None
+        if hashlib.sha256(data).hexdigest() != shard.sha256:
+            raise CacheError(f"{path} is altered: its checksum differs.", hint)
+        numbers, count = np.frombuffer(data, "<u4"), len(split.columns) * shard.examples
+        columns = numbers[:count].reshape(len(split.columns), shard.examples)
+        return dict(zip(split.columns, columns, strict=True)), numbers[count:].reshape(-1, 2)
+
+    for first in range(0, len(split.shards), 64):
+        yield from storage.side_by_side(read, split.shards[first : first + 64], folder)

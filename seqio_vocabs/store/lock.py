@@ -1,0 +1,70 @@
+"""Lets one job at a time write a cache."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+import filelock
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.store.staging import beside, writing
+
+_RENEWAL_SECONDS = 30
+_LEASE_SECONDS = 300
+
+
+@contextlib.contextmanager
+def locked(destination: str) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with writing(destination):
+            storage.make_folder(os.path.dirname(destination))
+            stack.enter_context((_lease if storage.is_url(destination) else _file_lock)(destination))
+        yield
+
+
+def _busy(destination: str, if_killed: str = "") -> CacheError:
+    return CacheError(
+        f"Another job is writing {destination}.",
+        f"Wait for it to end, or choose another --output_cache_dir.{if_killed}",
+    )
+
+
+def _file_lock(destination: str) -> contextlib.AbstractContextManager:
+    """The system releases it when its process dies."""
+    try:
+        return filelock.FileLock(beside(destination, "lock")).acquire(blocking=False)
+    except filelock.Timeout:
+        raise _busy(destination) from None
+
+
+@contextlib.contextmanager
+def _lease(destination: str) -> Iterator[None]:
+    """For stores without locks. Each job writes its claim before it looks for others, so two never both go on."""
+    folder = beside(destination, "claims")
+    own = os.path.join(folder, uuid.uuid4().hex)
+    is_done = threading.Event()
+
+    def renew() -> None:
+        while not is_done.wait(_RENEWAL_SECONDS):
+            with contextlib.suppress(OSError):  # The next renewal is still in time.
+                storage.write_bytes(own, b"")
+
+    storage.write_bytes(own, b"")
+    renewing = threading.Thread(target=renew, daemon=True)
+    renewing.start()
+    try:
+        for claim in (os.path.join(folder, name) for name in storage.list_names(folder)):
+            with contextlib.suppress(FileNotFoundError):
+                if claim != own and time.time() - storage.modified_at(claim) < _LEASE_SECONDS:
+                    raise _busy(
+                        destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}."
+                    )
+        yield
+    finally:
+        is_done.set()
+        renewing.join()
+        storage.remove(own)

@@ -1,0 +1,70 @@
+"""A host's share of a cache, in pieces that Python reads."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.ragged import Block
+from seqio_vocabs.sources import turns
+from seqio_vocabs.sources.pieces import BLOCKS_PER_BATCH
+from seqio_vocabs.sources.turns import Turn
+from seqio_vocabs.store import parsing
+from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.store.documents import Documents
+from seqio_vocabs.store.manifest import COMPLETED, Shard
+
+_BLOCK_BYTES = 256 << 10
+_SMALLEST_BYTES = 16 << 10
+_PIECES_PER_HOST = 64
+
+
+class ShardPieces:
+    """Without an index a shard can only be read from its start, and is one piece."""
+
+    blocks_per_batch = BLOCKS_PER_BATCH
+
+    def __init__(self, cache: CachedSplit, own: list[tuple[Shard, Turn]]) -> None:
+        self._cache, self._own, self.count, self.columns = cache, own, len(own), cache.columns()
+
+    def blocks(self, piece: int) -> Iterator[Block]:
+        cache, (shard, turn), done = self._cache, self._own[piece], 0
+        with storage.open_file(path := cache.path(shard.name)) as stream:
+            if cache.manifest and storage.read_bytes(cache.path(COMPLETED)) != cache.manifest.stamp():
+                raise cache.replaced()
+            try:
+                for data, splits in parsing.read_frames(stream, _BLOCK_BYTES * min(turn.seats, 16)):
+                    own = turn._replace(offset=turn.offset + done).as_array(len(splits) - 1)
+                    done += len(splits) - 1
+                    if len(own):
+                        yield parsing.parse(data, splits[own], splits[own + 1], self.columns)
+            except parsing.DamagedRecordError as error:
+                raise cache.error(f"{path} is damaged: {error}") from None
+
+
+class IndexedPieces:
+    """Runs of documents from all over the cache. A host reads only its own, unless the cache is small."""
+
+    blocks_per_batch = BLOCKS_PER_BATCH
+
+    def __init__(self, documents: Documents, shards: list[Shard], host: int, hosts: int) -> None:
+        self._documents, self.columns = documents, documents.columns
+        total = sum(shard.bytes for shard in shards)
+        is_small = total <= turns.small_bytes(documents.cache.folder, hosts)
+        self._turn = Turn(host, hosts) if is_small else turns.ALL
+        size = (
+            _BLOCK_BYTES if is_small else min(max(total // (hosts * _PIECES_PER_HOST), _SMALLEST_BYTES), _BLOCK_BYTES)
+        )
+        offsets, bounds = documents.arrays["offset"], [np.array([documents.count])]
+        for first, end in itertools.pairwise(documents.firsts.tolist()):
+            if first < end:
+                bounds.append(first + offsets[first:end].searchsorted(np.arange(0, offsets[end - 1] + 1, size)))
+        self._bounds = np.unique(np.concatenate(bounds))
+        self._own = (turns.ALL if is_small else Turn(host, hosts)).as_array(len(self._bounds) - 1)
+        self.count = len(self._own)
+
+    def blocks(self, piece: int) -> Iterator[Block]:
+        first, end = self._bounds[self._own[piece] : self._own[piece] + 2].tolist()
+        if len(own := self._turn._replace(offset=first).as_array(end - first)):
+            yield self._documents.read(first + own)

@@ -1,0 +1,159 @@
+"""The hidden folder in which a cache is built, and the step that puts it in place.
+
+ROOT/NAME/                            the cache
+ROOT/.NAME.building/KEY/cache/        finished shards, and at last all that becomes ROOT/NAME
+ROOT/.NAME.building/KEY/receipts/     one for each finished shard
+ROOT/.NAME.building/KEY/partial/      shards that are being written
+ROOT/.NAME.building/old/              the cache that was replaced, until it is removed
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError, Error
+from seqio_vocabs.store import index, manifest
+from seqio_vocabs.store.manifest import COMPLETED, Manifest, Shard
+
+_CACHE_FILE = re.compile(r"COMPLETED|(manifest|index)\.json|(info|stats)\..+\.json|.+\.(tfrecord|index)-\d+-of-\d+")
+
+
+@dataclasses.dataclass
+class Receipt:
+    """What a worker reports of a shard. It lies in a file, since not every runner hands results back."""
+
+    shard: Shard
+    split_key: str
+    features: dict[str, Any]
+    stats: dict[str, int]
+    totals: dict[str, int]
+    # Of this shard's share of the source's blocks.
+    source_checksums: list[str]
+    index_sha256: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Staging:
+    folder: str
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.folder, *names)
+
+    def prepare(self) -> None:
+        storage.remove(self.path("partial"))
+        for name in "cache", "receipts", "partial":
+            storage.make_folder(self.path(name))
+
+    def list_receipts(self) -> set[storage.FileInfo]:
+        """With their times, which show later which of them a run has kept."""
+        return set(storage.list_files(self.path("receipts")))
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Removes what earlier runs wrote for other splits or numbers of shards."""
+        for name in _names(self.path("cache")).difference(names):
+            storage.remove(self.path("cache", name))
+
+    def read_receipt(self, shard_name: str, split_key: str) -> Receipt | None:
+        try:
+            record = json.loads(storage.read_bytes(self.path("receipts", shard_name)))
+            receipt = Receipt(**record | {"shard": Shard(**record["shard"])})
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
+            return None
+        return receipt if receipt.split_key == split_key else None
+
+    def write_failure(self, error: Error) -> None:
+        record = {"cause": error.cause, "hint": error.hint, "options": error.options}
+        storage.write_bytes(self.path("partial", "failure.json"), json.dumps(record).encode())
+
+    def read_failure(self) -> CacheError | None:
+        try:
+            return CacheError(**json.loads(storage.read_bytes(self.path("partial", "failure.json"))))
+        except FileNotFoundError:
+            return None
+
+    def write_receipt(self, receipt: Receipt) -> None:
+        storage.write_bytes(self.path("receipts", receipt.shard.name), json.dumps(dataclasses.asdict(receipt)).encode())
+
+
+def beside(destination: str, suffix: str) -> str:
+    root, name = os.path.split(destination)
+    return os.path.join(root, f".{name}.{suffix}")
+
+
+def staging_for(destination: str, key: str) -> Staging:
+    return Staging(os.path.join(beside(destination, "building"), key))
+
+
+@contextlib.contextmanager
+def writing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CacheError(
+            f"Can't write {what}: {storage.reason(error)}.",
+            "Check the space and the permissions there, and run this again: finished shards are kept.",
+        ) from None
+
+
+def file_names(record: Manifest) -> set[str]:
+    """Those of a cache that the job writes, with its index."""
+    indexes = (index.name_for(shard.name) for split in record.splits.values() for shard in split.shards)
+    return {*record.file_names(), index.FILE_NAME, *indexes}
+
+
+def replaced_files(destination: str) -> list[str]:
+    """The names of the files that putting a cache at `destination` removes."""
+    return sorted(filter(_CACHE_FILE.fullmatch, _names(destination)))
+
+
+def publish(staging: Staging, destination: str) -> None:
+    """Puts a complete cache in place. If this is cut short at any point, calling it again finishes it."""
+    new = staging.path("cache")
+    record = Manifest.read(new) or Manifest.read(destination)
+    assert record
+    wanted, staged, present = file_names(record), _names(new), _names(destination)
+    if not storage.is_url(destination) and wanted <= staged and all(map(_CACHE_FILE.fullmatch, present)):
+        _swap_folders(new, destination)
+    else:
+        # An object store has no folders to rename, and a folder with other files in it, such as Task a:b's in
+        # Task a's, must stay.
+        storage.make_folder(destination)
+        for name in [COMPLETED, *filter(_CACHE_FILE.fullmatch, present - wanted)]:
+            storage.remove(os.path.join(destination, name))
+        for name in sorted(wanted & staged, key=lambda name: (name == COMPLETED, name == manifest.FILE_NAME)):
+            storage.rename(os.path.join(new, name), os.path.join(destination, name))
+    storage.remove(beside(destination, "building"))
+
+
+def _swap_folders(new: str, destination: str) -> None:
+    old = os.path.join(beside(destination, "building"), "old")
+    if storage.exists(destination):
+        storage.remove(old)
+        storage.rename(destination, old)
+    try:
+        storage.rename(new, destination)
+    except BaseException:
+        if storage.exists(old) and not storage.exists(destination):
+            storage.rename(old, destination)
+        raise
+    storage.flush_to_disk(os.path.dirname(destination))
+
+
+def recover(destination: str) -> None:
+    """Finishes the work of a job that was killed while it put its cache in place."""
+    building = beside(destination, "building")
+    for key in _names(building):
+        staging = staging_for(destination, key)
+        if storage.exists(staging.path("cache", COMPLETED)):
+            publish(staging, destination)
+            return
+    storage.remove(os.path.join(building, "old"))
+
+
+def _names(folder: str) -> set[str]:
+    return set(storage.list_names(folder))

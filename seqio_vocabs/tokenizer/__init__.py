@@ -1,0 +1,1 @@
+"""`Tokenizer`, and the engines that run it without TensorFlow."""

@@ -1,0 +1,47 @@
+"""Runs a model with the sentencepiece library."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sentencepiece
+
+from seqio_vocabs.core.errors import LibraryError
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.formats.sentencepiece import TrainerSpec, for_decoding, for_encoding, load_processor, model_of
+from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten
+
+# Later versions break Unigram ties unlike TensorFlow Text's standard kernel, whose ids SeqIO trains on.
+_AGREES_WITH_KERNEL = sentencepiece.__version__ in ("0.2.0", "0.2.1")
+
+
+class SentencePieceEngine(LibraryEngine):
+    def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
+        model = model_of(self.spec)
+        if model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (
+            model.fast_kernel or not _AGREES_WITH_KERNEL
+        ):
+            raise LibraryError(
+                f"sentencepiece {sentencepiece.__version__} breaks ties unlike this vocabulary's TensorFlow kernel.",
+                "Use engine='graph'.",
+            )
+        processor, ids = self._parsing if parse_special_tokens else self._plain
+        return flatten([processor.encode(text) for text in texts], ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._decoding.decode(list(ids)) if ids else ""
+
+    def _load(self, parse_special_tokens: bool) -> tuple[sentencepiece.SentencePieceProcessor, np.ndarray]:
+        proto, ids = for_encoding(self.spec, parse_special_tokens)
+        return load_processor(proto), np.array(ids, np.int32)
+
+    @lazy
+    def _parsing(self) -> tuple[sentencepiece.SentencePieceProcessor, np.ndarray]:
+        return self._load(parse_special_tokens=True)
+
+    @lazy
+    def _plain(self) -> tuple[sentencepiece.SentencePieceProcessor, np.ndarray]:
+        return self._load(parse_special_tokens=False)
+
+    @lazy
+    def _decoding(self) -> sentencepiece.SentencePieceProcessor:
+        return load_processor(for_decoding(self.spec))

@@ -1,0 +1,51 @@
+"""All that is computed from a tokenizer and its layout. It is large, so equal tokenizers in a process share it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from seqio_vocabs.core.errors import UnsupportedError
+from seqio_vocabs.core.fingerprint import fingerprint
+from seqio_vocabs.core.layout import Layout, LayoutOptions
+from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.spec import SentencePiece, Spec
+from seqio_vocabs.formats import sentencepiece
+from seqio_vocabs.tokenizer.engines import LibraryEngine, library_engine
+from seqio_vocabs.tokenizer.id_filter import IdFilter
+from seqio_vocabs.tokenizer.token_bytes import TokenBytes, token_bytes_of
+
+T = TypeVar("T")
+
+
+class Tables:
+    def __init__(self, source: Spec, options: LayoutOptions) -> None:
+        self.layout = Layout(source, options)
+        self.spec = sentencepiece.laid_out(self.layout) if isinstance(source.model, SentencePiece) else self.layout.spec
+        self.id_filter = once(self._build_id_filter)
+        self._shared = once(lambda build, *arguments: build(self, *arguments))
+
+    def shared(self, build: Callable[..., T], *arguments: Any) -> T:
+        """`build(self, *arguments)`, made once and kept as long as these tables are. Other packages keep theirs so."""
+        return self._shared(build, *arguments)
+
+    @lazy
+    def fingerprint(self) -> str:
+        return fingerprint(self.spec, self.layout.roles)
+
+    @lazy
+    def library(self) -> LibraryEngine:
+        return library_engine(self.spec)
+
+    @lazy
+    def token_bytes(self) -> TokenBytes | None:
+        try:
+            return token_bytes_of(self.spec)
+        except UnsupportedError:
+            return None
+
+    def _build_id_filter(self, skip_special_tokens: bool) -> IdFilter:
+        roles = self.layout.roles
+        special = {roles.unk, *(token.id for token in self.spec.added if token.special)}
+        return IdFilter(self.spec.tokens, roles, special - set(self.layout.sentinel_ids) if skip_special_tokens else ())
+
+
+shared_tables = once(Tables)

@@ -1,0 +1,275 @@
+"""A tokenizer with its layout, without TensorFlow."""
+
+import copy
+import dataclasses
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from seqio_vocabs.core.errors import LibraryError, VocabularyError
+from seqio_vocabs.core.layout import Layout, LayoutOptions, embedding_size
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
+from seqio_vocabs.core.text import clean
+from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.formats.sentencepiece import Piece
+from seqio_vocabs.tokenizer import saving
+from seqio_vocabs.tokenizer.engines.base import Encoded, Engine
+from seqio_vocabs.tokenizer.id_filter import as_list
+from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin, encoding_for, files_of
+from seqio_vocabs.tokenizer.streaming import StreamDecoder, TableStream, WindowStream
+from seqio_vocabs.tokenizer.tables import Tables, shared_tables
+
+MAX_DOCUMENT_BYTES = 32 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Extension:
+    """What `extend` made of each word."""
+
+    # By word, the ids of its forms that weren't one token before: bare, and after a space.
+    added: Mapping[str, tuple[int, ...]]
+    present: tuple[str, ...]
+    # By word, the reason.
+    unreachable: Mapping[str, str]
+    # Added words of a script without spaces that give way where other tokens take their characters first.
+    yielding: tuple[str, ...]
+    # The new tokens that are no word, but that merges need on the way to one.
+    steps: tuple[str, ...]
+
+
+class Tokenizer:
+    """Text to ids and back, with the ids of the vocabulary that `load` gives for the same arguments.
+
+    Get one from `Tokenizer.load` or `vocabulary.as_tokenizer()`. It is a light handle, and pickles small.
+    """
+
+    # Set on the result of `extend`.
+    extension: Extension | None = None
+    # What `encode` does unless it is told. An objective gets a tokenizer with its Task's setting.
+    parses_special_tokens = True
+    # Makes the engine that takes over where the library gives up on a text. A pickle leaves it out.
+    fallback: Callable[[Tables], Engine] | None = None
+    _engine: Engine | None = None
+
+    def __init__(
+        self, origin: FileOrigin | ObjectOrigin, options: LayoutOptions, max_document_bytes: int = MAX_DOCUMENT_BYTES
+    ) -> None:
+        self.origin, self.options, self.max_document_bytes = origin, options, max_document_bytes
+        self.embedding_size = embedding_size(self.vocab_size, options.embedding_size, self.spec.embedding_size)
+
+    @classmethod
+    def load(
+        cls,
+        source: Any,
+        *,
+        encoding: str | None = None,
+        pattern: str | None = None,
+        special_tokens: Mapping[str, int] | None = None,
+        max_document_bytes: int = MAX_DOCUMENT_BYTES,
+        **layout: Any,
+    ) -> Self:
+        """Takes the arguments of `seqio_vocabs.load`, but for `engine`."""
+        files = files_of(source)
+        origin = FileOrigin(files, encoding_for(files, encoding, pattern, special_tokens))
+        return cls(origin, LayoutOptions(**layout), max_document_bytes)
+
+    @lazy
+    def tables(self) -> Tables:
+        # A user's object isn't shared: that would keep each one alive, and no two are known to be the same.
+        build = Tables if isinstance(self.origin, ObjectOrigin) else shared_tables
+        return build(self.origin.read(), dataclasses.replace(self.options, embedding_size=None))
+
+    def as_tokenizer(self) -> "Tokenizer":
+        """Itself. With this, a function can take a tokenizer or a vocabulary alike."""
+        return self
+
+    def rebuilt(self, files: TokenizerFiles) -> "Tokenizer":
+        """The tokenizer in `files`, with this one's limit."""
+        return Tokenizer(FileOrigin(files), LayoutOptions(), self.max_document_bytes)
+
+    def parsing(self, special_tokens: bool) -> Self:
+        """The same tokenizer, with another default for `parse_special_tokens`."""
+        twin = copy.copy(self)
+        twin.parses_special_tokens = special_tokens
+        return twin
+
+    def running_on(self, engine: Engine) -> Self:
+        """The same tokenizer, with another engine in place of its library. A pickle leaves that out."""
+        twin = copy.copy(self)
+        twin._engine = engine
+        return twin
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("tables", "fallback", "_engine")}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        origin = self.origin
+        name = origin.files.location or origin.files.path if isinstance(origin, FileOrigin) else origin.tokenizer
+        return f"Tokenizer({name!r}{self.options.as_arguments()})"
+
+    @property
+    def spec(self) -> Spec:
+        return self.tables.spec
+
+    @property
+    def layout(self) -> Layout:
+        return self.tables.layout
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all that decides the ids; not of the path, the engine or a library's version."""
+        return self.tables.fingerprint
+
+    @property
+    def vocab_size(self) -> int:
+        return self.layout.size
+
+    @property
+    def pad_id(self) -> int | None:
+        return self.layout.roles.pad
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.layout.roles.bos
+
+    @property
+    def eos_id(self) -> int | None:
+        return self.layout.roles.eos
+
+    @property
+    def unk_id(self) -> int | None:
+        return self.layout.roles.unk
+
+    @property
+    def extra_ids(self) -> int:
+        """The number of sentinels, with those that the tokenizer's files have."""
+        return len(self.layout.sentinel_ids)
+
+    @property
+    def adds_space(self) -> bool:
+        """Whether the first word is encoded as if a space came before it."""
+        spec = self.spec
+        if isinstance(spec.model, SentencePiece):
+            return spec.model.proto.normalizer_spec.add_dummy_prefix
+        return any(
+            step.kind in ("Prepend", "PrefixSpace") or step.settings.get("prepend_scheme") in ("always", "first")
+            for step in spec.normalizers + spec.splitters
+        )
+
+    def sentinel_id(self, index: int) -> int:
+        """The id of `<extra_id_{index}>`."""
+        if not 0 <= index < self.extra_ids:
+            raise VocabularyError(
+                f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids."
+            )
+        return self.layout.sentinel_ids[index]
+
+    def token_to_id(self, token: str) -> int | None:
+        """The id of a token as the tokenizer's files spell it, such as `▁the` or `Ġthe`; None if there is none."""
+        return self.spec.ids.get(token)
+
+    def id_to_token(self, id: int) -> str | None:
+        return self.spec.tokens[id] if 0 <= id < self.vocab_size else None
+
+    def to_source_ids(self, ids: Any) -> Any:
+        """From the model's ids to those of the tokenizer's own files. Lists stay lists."""
+        return _translate(ids, self.layout.to_source)
+
+    def from_source_ids(self, ids: Any) -> Any:
+        return _translate(ids, self.layout.from_source)
+
+    def can_give(self, id: int, parse_special_tokens: bool) -> bool:
+        """Whether some text encodes to `id`."""
+        spec = self.spec
+        model, added = spec.model, next((token for token in spec.added if token.id == id), None)
+        if added and (parse_special_tokens or added.ordinary or not added.special):
+            return True
+        if isinstance(model, SentencePiece):
+            kind = model.proto.pieces[id].type
+            is_given = not model.proto.trainer_spec.byte_fallback if kind == Piece.UNKNOWN else kind != Piece.CONTROL
+            return is_given and id not in spec.hidden_ids - {spec.roles.unk}
+        if isinstance(model, Foreign):
+            return id not in (spec.roles.pad, spec.roles.bos)
+        if model.unk_token is not None and model.unk_token == spec.tokens[id]:
+            return not getattr(model, "byte_fallback", False)
+        return added is None and spec.tokens[id] is not None
+
+    def uses_id_zero(self, parse_special_tokens: bool) -> bool:
+        """Whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
+        return 0 in (self.eos_id, *self.layout.sentinel_ids) or self.can_give(0, parse_special_tokens)
+
+    def encode(self, text: str | bytes, parse_special_tokens: bool | None = None) -> list[int]:
+        """The ids of one text, without BOS or EOS. `parse_special_tokens=False` makes their spellings plain text."""
+        return self.encode_flat([text], parse_special_tokens)[0].tolist()
+
+    def encode_many(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> list[list[int]]:
+        ids, lengths = self.encode_flat(texts, parse_special_tokens)
+        return [row.tolist() for row in np.split(ids, np.cumsum(lengths))[:-1]]
+
+    def encode_flat(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> Encoded:
+        """The ids of all the texts in one int32 array, and how many belong to each."""
+        parse = self.parses_special_tokens if parse_special_tokens is None else parse_special_tokens
+        cleaned = [clean(text, self.max_document_bytes) for text in texts]
+        try:
+            return (self._engine or self.tables.library).encode(cleaned, parse)
+        except LibraryError:
+            if self.fallback is None or (engine := self.tables.shared(self.fallback)).refusal:
+                raise
+        return engine.encode(cleaned, parse)
+
+    def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
+        """The text of `ids`.
+
+        Pad, BOS, EOS and negative ids give nothing, and sentinels their names. An id from `vocab_size` up counts as
+        UNK. Other special tokens give their names unless `skip_special_tokens`.
+        """
+        try:
+            numbers = list(map(operator.index, as_list(ids)))
+        except TypeError:
+            raise VocabularyError("decode takes one row of integer ids.", "For several, use decode_batch.") from None
+        return self.tables.library.decode(self.tables.id_filter(skip_special_tokens)(numbers, truncate_at_eos))
+
+    def stream_decoder(self, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> StreamDecoder:
+        """An object whose `step(id)` gives the text that the id completes, and whose `flush()` gives the rest."""
+        tables = self.tables
+        if tables.token_bytes is None:
+            return WindowStream(tables.library.decode, tables.id_filter(skip_special_tokens), truncate_at_eos)
+        return TableStream(tables.token_bytes, tables.id_filter(skip_special_tokens), truncate_at_eos)
+
+    def portable_spec(self) -> Spec:
+        """The laid-out tokenizer as the source of another, with what it remembers of its own source."""
+        to_source = self.layout.to_source
+        moved = np.flatnonzero(to_source != np.arange(self.vocab_size)).tolist()
+        source_ids = dict(zip(moved, to_source[moved].tolist(), strict=True))
+        return dataclasses.replace(self.spec, embedding_size=self.embedding_size, source_ids=source_ids)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
+        """Writes files that `load` reads back equal, and that transformers reads.
+
+        Returns, and warns of, each way in which tokenizer.json can't give this tokenizer's ids.
+        """
+        return saving.save(self.portable_spec(), self.parsing(True).encode, folder, overwrite)
+
+
+def _translate(ids: Any, table: np.ndarray) -> Any:
+    """Ids outside the vocabulary stay as they are."""
+    if isinstance(ids, list | tuple) and ids and not np.isscalar(ids[0]):
+        return [_translate(row, table) for row in ids]
+    array, last = np.asarray(ids, np.int64), len(table) - 1
+    result = np.where((array >= 0) & (array <= last), table[np.clip(array, 0, last)], array)
+    return result.astype(np.int32) if hasattr(ids, "shape") else result.tolist()
