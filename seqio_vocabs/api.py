@@ -4,6 +4,7 @@ import gin
 
 from seqio_vocabs import preprocessors
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
+from seqio_vocabs.deterministic.maxtext import as_maxtext
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
 from seqio_vocabs.objectives.base import Feature, Objective
@@ -14,9 +15,16 @@ from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.pipeline.converters import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
+from seqio_vocabs.pipeline.converters import (
+    DecoderFeatureConverter,
+    EncDecFeatureConverter,
+    LMFeatureConverter,
+    PreferenceFeatureConverter,
+)
+from seqio_vocabs.pipeline.deterministic import DeterministicDataset
 from seqio_vocabs.pipeline.guarding import guard_cache
-from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
+from seqio_vocabs.pipeline.mixture import add_mixture
+from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
@@ -40,6 +48,7 @@ __all__ = [
     "Chat",
     "DataError",
     "DecoderFeatureConverter",
+    "DeterministicDataset",
     "EncDecFeatureConverter",
     "Error",
     "Feature",
@@ -48,6 +57,7 @@ __all__ = [
     "Objective",
     "PassThroughVocabulary",
     "Preference",
+    "PreferenceFeatureConverter",
     "PrefixLM",
     "PythonVocabulary",
     "SentencePieceVocabulary",
@@ -60,8 +70,11 @@ __all__ = [
     "UnsupportedError",
     "Vocabulary",
     "VocabularyError",
+    "add_mixture",
     "add_task",
     "add_ul2_mixture",
+    "as_maxtext",
+    "bos_id_of",
     "carry_embedding",
     "embedding_size_of",
     "encode_chat",
@@ -71,6 +84,7 @@ __all__ = [
     "load",
     "name_of",
     "preprocessors",
+    "start_of",
     "strip_text",
     "train_sentencepiece",
 ]

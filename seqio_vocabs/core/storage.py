@@ -49,6 +49,19 @@ def local_path(path: str) -> str | None:
     return None if is_url(path) else path
 
 
+def is_remote(path: str) -> bool:
+    return local_path(path) is None and not path.startswith(("ram://", "memory://"))
+
+
+def is_read_by_tensorflow(path: str) -> bool:
+    return not is_remote(path) or path.startswith("gs://")
+
+
+@contextlib.contextmanager
+def sharing_listings() -> Iterator[None]:
+    yield
+
+
 def _locate(path: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if (local := local_path(path)) is not None:
         return fsspec.filesystem("file"), local

@@ -3,24 +3,37 @@
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from seqio_vocabs.core import ragged
-from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.errors import Error
+from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.graph.callbacks import call_python
 from seqio_vocabs.pipeline.batches import Batch, Dataset, map_batches, merge_batches, no_autograph, size_of
 from seqio_vocabs.pipeline.columns import arrays_of, batch_of, dtypes_of
 from seqio_vocabs.pipeline.epochs import shuffle_each_epoch
-from seqio_vocabs.sources.pieces import Pieces
 from seqio_vocabs.sources.source import Block
 
 _OPEN_PIECES = 8
+# How many pieces of a bucket are fetched side by side, ahead of their turn.
+_PIECES_AHEAD = 16
 
 
-def batches_of_pieces(pieces: Pieces, columns: Mapping[str, Column], shuffle: bool, seed: int | None) -> Dataset:
+class AnyPieces(Protocol):
+    count: int
+    blocks_per_batch: int
+
+    def blocks(self, piece: int) -> Iterator[Block]: ...
+
+
+def batches_of_pieces(
+    pieces: AnyPieces, columns: Mapping[str, Column], shuffle: bool, seed: int | None, is_remote: bool
+) -> Dataset:
     """A batch is a few blocks, which a shuffle takes from different places."""
     reader = _BlockReader(pieces, columns)
 
@@ -29,12 +42,14 @@ def batches_of_pieces(pieces: Pieces, columns: Mapping[str, Column], shuffle: bo
         return blocks.take_while(no_autograph(lambda block: size_of(block) > 0))
 
     numbers = Dataset.range(pieces.count)
-    if shuffle:
-        blocks = shuffle_each_epoch(numbers, max(pieces.count, 1), seed).interleave(
-            no_autograph(blocks_of), _OPEN_PIECES
-        )
-    else:
-        blocks = numbers.flat_map(no_autograph(blocks_of))
+    numbers = shuffle_each_epoch(numbers, max(pieces.count, 1), seed) if shuffle else numbers
+    if is_remote:
+        numbers = map_batches(numbers, reader.start_tf).prefetch(_PIECES_AHEAD)
+    blocks = (
+        numbers.interleave(no_autograph(blocks_of), _OPEN_PIECES)
+        if shuffle
+        else numbers.flat_map(no_autograph(blocks_of))
+    )
     return merge_batches(blocks, pieces.blocks_per_batch)
 
 
@@ -44,13 +59,26 @@ class _BlockReader:
     A piece stays open between its blocks, and is read up to the place again after a restart.
     """
 
-    def __init__(self, pieces: Pieces, columns: Mapping[str, Column]) -> None:
+    def __init__(self, pieces: AnyPieces, columns: Mapping[str, Column]) -> None:
         self._pieces, self._columns = pieces, columns
         self._open: dict[tuple[int, int], Iterator[Block]] = {}
         self._lock = threading.Lock()
 
     def read_tf(self, piece: tf.Tensor, index: tf.Tensor) -> Batch:
         return batch_of(call_python(self._read, [piece, index], dtypes_of(self._columns)), self._columns)
+
+    def start_tf(self, piece: tf.Tensor) -> tf.Tensor:
+        return call_python(self._start, [piece], [tf.int64])[0][0]
+
+    @lazy
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(_PIECES_AHEAD, "seqio_vocabs")
+
+    def _start(self, piece: np.ndarray) -> np.ndarray:
+        blocks = self._pieces.blocks(int(piece))
+        first = self._pool.submit(list, itertools.islice(blocks, 1))
+        self._keep_open(int(piece), 0, (block for part in (first.result, lambda: blocks) for block in part()))
+        return np.array([piece], np.int64)
 
     def _read(self, piece: int, index: int) -> list[Any]:
         piece, index = int(piece), int(index)
@@ -59,7 +87,7 @@ class _BlockReader:
         blocks = blocks or itertools.islice(self._pieces.blocks(piece), index, None)
         try:
             block = next(blocks, None)
-        except DataError:
+        except Error:
             # tf.data fills a batch before it reports an error, so the piece must end here and not fail again and again.
             self._keep_open(piece, index + 1, iter(()))
             raise
@@ -70,5 +98,5 @@ class _BlockReader:
     def _keep_open(self, piece: int, index: int, blocks: Iterator[Block]) -> None:
         with self._lock:
             self._open[piece, index] = blocks
-            if len(self._open) > 4 * _OPEN_PIECES:  # Left by iterators that were dropped.
+            if len(self._open) > 4 * _OPEN_PIECES + _PIECES_AHEAD:  # Left by iterators that were dropped.
                 del self._open[next(iter(self._open))]

@@ -1,14 +1,17 @@
 """Reads SeqIO's cache format in batches."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from seqio_vocabs.core import storage, tfrecord
 from seqio_vocabs.core.errors import CacheError, remember
+from seqio_vocabs.core.once import once
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.pipeline import hosts
 from seqio_vocabs.pipeline.batches import Batch, Dataset, map_in_parallel, no_autograph
+from seqio_vocabs.pipeline.blocks import batches_of_pieces
 from seqio_vocabs.pipeline.bounding import RECORDS_PER_STEP, bounded_batches
 from seqio_vocabs.pipeline.checkpoints import Mark, mark
 from seqio_vocabs.pipeline.epochs import shuffle_each_epoch
@@ -16,7 +19,9 @@ from seqio_vocabs.pipeline.reading import Read
 from seqio_vocabs.sources import turns
 from seqio_vocabs.store import examples
 from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.store.documents import open_documents
 from seqio_vocabs.store.manifest import COMPLETED, PEAK_RECORDS, Shard
+from seqio_vocabs.store.pieces import IndexedPieces, ShardPieces
 
 _OPEN_FILES = 16
 # Batches go by their number of examples while they stay under the first size. Otherwise they end at the second.
@@ -26,6 +31,10 @@ _BATCH_BYTES = 1 << 20
 
 def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     """Unshuffled, the examples of our own cache come in the order of the source."""
+    own_mark = Mark(f"The cache in {cache.folder}", once(lambda: cache_facts(cache)), is_as_released=False)
+    if not storage.is_read_by_tensorflow(cache.folder):
+        pieces = cache_pieces(cache, read)
+        return mark(batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True), own_mark)
     columns, shards = cache.columns(), cache.shards()
     is_dealt = read.hosts > 1 and read.stream_version > 1
     own, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
@@ -50,12 +59,24 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     is_light = read.stream_version == 1 or _is_light(shards, sizes)
     step = min(max(_BATCH_BYTES // 4 // max(sizes), 1), RECORDS_PER_STEP)
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
-    stamp = cache.manifest.stamp().decode()[:16] if cache.manifest else [shard.bytes for shard in shards]
-    own_mark = Mark(
-        f"The cache in {cache.folder}", lambda: {"part": "cache", "its digest": stamp}, is_light and not is_dealt
-    )
+    own_mark.is_as_released = is_light and not is_dealt
     own_mark.explain_loss = lambda: _damaged(cache, own)
     return mark(map_in_parallel(batches, parse), own_mark)
+
+
+def cache_facts(cache: CachedSplit) -> dict[str, Any]:
+    stamp = cache.manifest.stamp().decode()[:16] if cache.manifest else [shard.bytes for shard in cache.shards()]
+    return {"part": "cache", "its digest": stamp}
+
+
+def cache_pieces(cache: CachedSplit, read: Read) -> ShardPieces | IndexedPieces:
+    """A host's share, for Python to read."""
+    shards = cache.shards()
+    own = dealt_shards(cache, shards, read)
+    if documents := open_documents(cache):
+        return IndexedPieces(documents, shards, read.host, read.hosts)
+    cache.check_sizes([shard for shard, _ in own])
+    return ShardPieces(cache, own)
 
 
 Share = tuple[list[Shard], Dataset, Callable[..., Dataset]]

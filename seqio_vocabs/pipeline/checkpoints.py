@@ -42,6 +42,8 @@ class Mark:
     # Whether an iterator that release 0.1.0 saved here goes on in the right place.
     is_as_released: bool = True
     outer_state: OuterState | None = None
+    # Whether the examples lack their BOS because it is id 0, so that a converter must put it back.
+    lacks_bos: bool = False
     # Called now and then while the iterator is read, and at its end. It raises an error if the data has changed.
     check: Callable[[], None] | None = None
     # For a DataLossError out of the dataset: the error of ours that says which file it is, if it is one of this mark's.
@@ -54,9 +56,12 @@ def mark(dataset: tf.data.Dataset, new: Mark) -> tf.data.Dataset:
 
 
 def _marks_of(iterator: Any) -> list[Mark]:
-    if not tf.executing_eagerly():
-        return []
-    marks, seen, pending = [], set(), [getattr(iterator, "_dataset", None)]
+    return marks_in(getattr(iterator, "_dataset", None)) if tf.executing_eagerly() else []
+
+
+def marks_in(last: tf.data.Dataset | None) -> list[Mark]:
+    marks: list[Mark] = []
+    seen, pending = set(), [last]
     while pending:
         if (dataset := pending.pop()) is not None and id(dataset) not in seen:
             seen.add(id(dataset))

@@ -1,20 +1,27 @@
 """Feature converters that give SeqIO's features, in batches, with masks made from lengths and not from id 0."""
 
-from collections.abc import Mapping
+import abc
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import gin
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.errors import DataError, remember
 from seqio_vocabs.graph.rows import Rows, ranges, repeat, take
-from seqio_vocabs.objectives.base import LOSS_MASK
-from seqio_vocabs.pipeline.batches import Batch, Dataset, as_rows, map_batches, to_batches
-from seqio_vocabs.pipeline.packing import Examples, pack
+from seqio_vocabs.objectives.preference import SIDES
+from seqio_vocabs.packing.format import RowFormat, check_settings, mask_of, prefix_of
+from seqio_vocabs.pipeline.batches import Batch, Dataset, as_rows, map_batches, size_of, to_batches
+from seqio_vocabs.pipeline.checkpoints import Mark, mark, marks_in
+from seqio_vocabs.pipeline.packing import Examples, pack_best_fit, pack_by_cutting, pack_in_order
 from seqio_vocabs.pipeline.tokens import slices
 
 Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
+
+# Columns beside the examples' tokens, with one value for each.
+_PREFIX, _FIRST = "prefix_length", "first_input:"
 
 
 class _Grid:
@@ -40,8 +47,16 @@ class _Grid:
         return self.per_example(ranges(0, self._bounds[1:] - self._bounds[:-1]).values + 1)
 
 
-class _Converter(seqio.FeatureConverter):
-    """`pad_id` fills the rows and `bos_id` starts each decoder input. T5X needs both to be 0."""
+class Converter(seqio.FeatureConverter):
+    """SeqIO's arguments, and three more.
+
+    Args:
+        pad_id: Fills the rows. T5X needs 0.
+        packing: "sequential" is SeqIO's. "best_fit" fills rows from a window of examples, and cuts none. "concat" cuts
+            examples at the rows' ends, and leaves no padding.
+        start: "bos" puts `bos_id` before each example, unless that begins with it. "first_token" adds nothing: the
+            inputs are `ids[:-1]` and the targets `ids[1:]`.
+    """
 
     def __init__(
         self,
@@ -51,12 +66,15 @@ class _Converter(seqio.FeatureConverter):
         bos_id: int = 0,
         passthrough_features: Passthrough = None,
         pad_id: int = 0,
+        packing: str = "sequential",
+        start: str = "bos",
         **settings: Any,
     ) -> None:
         if pad_id is None or bos_id is None:
             raise DataError(
                 "The converter's pad_id and bos_id must be ids.", "Where the vocabulary has none, pass its EOS."
             )
+        check_settings(packing, start)
         super().__init__(
             pack=pack,
             use_custom_packing_ops=use_custom_packing_ops,
@@ -65,91 +83,149 @@ class _Converter(seqio.FeatureConverter):
             passthrough_features=passthrough_features,
             **settings,
         )
-        self._pad_id = pad_id
+        self._pad_id, self._packing, self._start = pad_id, packing, start
 
-    def _convert(self, dataset: Dataset, lengths: Mapping[str, int], names: tuple[str, ...], joined: bool) -> Dataset:
-        """With `joined`, the inputs go before the targets in one sequence."""
-        lengths = self._checked_lengths(dataset, lengths, names)
-        rooms = {"targets": sum(lengths.values())} if joined else lengths
+    @abc.abstractmethod
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        """The Task's features that make the rows, and whether the inputs go before the targets in one sequence."""
 
-        def prepare(batch: Batch) -> Examples:
-            examples = {name: self._fitted(name, as_rows(batch[name]), length) for name, length in lengths.items()}
-            if LOSS_MASK in batch:
-                examples[LOSS_MASK] = slices(as_rows(batch[LOSS_MASK]), 0, examples["targets"].lengths)
-            if joined:
-                inputs = examples.pop("inputs")
-                before = {"targets": inputs, LOSS_MASK: Rows(tf.ones_like(inputs.values), inputs.splits)}
-                examples = {name: before[name].concat_columns(rows) for name, rows in examples.items()}
-                examples["prefix_length"] = Rows.one_each(inputs.lengths)
-            return examples
-
-        def unpacked(batch: Batch) -> Batch:
-            examples = prepare(batch)
-            features = self._model_features(examples, tf.range(examples["targets"].nrows + 1), rooms)
-            return features | {name: _dense(batch[name]) for name in self._passthrough_features}
-
-        batches = to_batches(dataset)
-        if self.pack:
-            packed = pack(map_batches(batches, prepare), rooms)
-            return map_batches(packed, lambda examples, bounds: self._model_features(examples, bounds, rooms)).unbatch()
-        rows, count = map_batches(batches, unpacked).unbatch(), dataset.cardinality()
-        # T5X's evaluation asks for the length.
-        return rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
-
-    def _checked_lengths(self, dataset: Dataset, lengths: Mapping[str, int], names: tuple[str, ...]) -> dict[str, int]:
-        converter = type(self).__name__
-        if set(lengths) - {LOSS_MASK, *self._passthrough_features} != set(names):
+    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        converter, (names, is_joined) = type(self).__name__, self._taken(lengths)
+        if set(lengths) - {*map(mask_of, names), *self._passthrough_features} != set(names):
             raise DataError(
                 f"{converter} takes lengths for {' and '.join(names)}, and got {dict(lengths)}.", "Mend them."
             )
-        if "inputs" in dataset.element_spec and "inputs" not in (*names, *self._passthrough_features):
+        if "inputs" in features and "inputs" not in (*names, *self._passthrough_features):
             raise DataError(
                 f"The Task has inputs, which {converter} would drop.",
                 "Use EncDecFeatureConverter or DecoderFeatureConverter, with a length for the inputs.",
             )
-        for name in names:
-            spec = dataset.element_spec.get(name)
-            if spec is None or spec.dtype != tf.int32 or spec.shape.rank != 1:
-                raise DataError(
-                    f"{converter} needs {name!r} as int32 of rank 1, and the Task has {spec}.", "Use another."
-                )
-        return {name: int(lengths[name]) for name in names}
+        if missing := [name for name in (*names, *self._passthrough_features) if name not in features]:
+            raise DataError(
+                f"{converter} needs {missing[0]!r}, and the Task has {', '.join(features)}.", "Use another."
+            )
+        start, bos_id = ("bos", 0) if lacks_bos and self._start == "first_token" else (self._start, self.bos_id)
+        settings = start, bos_id, self._pad_id, getattr(self, "_loss_on_targets_only", True)
+        packing = self._packing if self.pack else None
+        own = {name: int(lengths[name]) for name in names}
+        return RowFormat(own, is_joined, packing, *settings, tuple(self._passthrough_features))
 
-    def _fitted(self, name: str, rows: Rows, length: int) -> Rows:
+    def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
+        format = self.row_format(task_feature_lengths, ds.element_spec, any(x.lacks_bos for x in marks_in(ds)))
+        for name in format.lengths:
+            if (spec := ds.element_spec[name]).dtype != tf.int32 or spec.shape.rank != 1:
+                raise DataError(
+                    f"{type(self).__name__} needs {name!r} as int32 of rank 1, and the Task has {spec}.", "Use another."
+                )
+
+        def unpacked(batch: Batch) -> Batch:
+            examples = self._prepare(batch, format)
+            features = _model_features(examples, tf.range(size_of(batch) + 1), format)
+            return features | {name: _dense(batch[name]) for name in format.passthrough}
+
+        if format.packing:
+            packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format)
+            rows = map_batches(packed, lambda examples, bounds: _model_features(examples, bounds, format)).unbatch()
+        else:
+            rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
+            # T5X's evaluation asks for the length.
+            rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
+        return mark(rows, Mark("The converter", lambda: {"part": "converter", **dataclasses.asdict(format)}))
+
+    def _prepare(self, batch: Batch, format: RowFormat) -> Examples:
+        examples = {name: self._fitted(name, as_rows(batch[name]), format) for name in format.lengths}
+        for name in format.decoders:
+            if (mask := mask_of(name)) in batch:
+                examples[mask] = _weights(as_rows(batch[mask]), examples[name].lengths, mask)
+        if format.is_joined:
+            inputs = examples.pop("inputs")
+            for name, rows in examples.items():
+                before = inputs.values if name == "targets" else tf.ones_like(inputs.values, rows.values.dtype)
+                examples[name] = Rows(before, inputs.splits).concat_columns(rows)
+            examples[_PREFIX] = Rows.one_each(inputs.lengths)
+        for name in format.decoders if format.bos_id or _has_first_inputs(format) else ():
+            rows = examples[name]
+            firsts = take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
+            is_skipped = format.skips_first(firsts, rows.lengths)
+            skipped = tf.cast(is_skipped, tf.int32)
+            examples |= {
+                key: slices(examples[key], skipped, rows.lengths) for key in (name, mask_of(name)) if key in examples
+            }
+            if format.is_joined:
+                examples[_PREFIX] = Rows.one_each(tf.maximum(examples[_PREFIX].values - skipped, 0))
+            if _has_first_inputs(format):
+                examples[_FIRST + name] = Rows.one_each(tf.where(is_skipped, firsts, format.bos_id))
+        return examples
+
+    def _fitted(self, name: str, rows: Rows, format: RowFormat) -> Rows:
+        if format.packing == "concat":
+            return rows
+        # Under "first_token" an example has one token more than it has targets.
+        length = format.lengths[name] + (format.start == "first_token" and name == format.decoders[-1])
         if not self._apply_length_check:
             return slices(rows, 0, tf.minimum(rows.lengths, length))
-        too_long = f"An example has over {length} {name}. Split or trim it in the Task, or raise the length."
-        with tf.control_dependencies([tf.Assert(tf.reduce_all(rows.lengths <= length), [too_long])]):
+        error = DataError(f"An example has over {length} {name}.", "Split or trim it in the Task, or raise the length.")
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(rows.lengths <= length), [remember(error)])]):
             return Rows(tf.identity(rows.values), rows.splits)
 
-    def _model_features(self, examples: Examples, bounds: tf.Tensor, lengths: Mapping[str, int]) -> Batch:
-        features = {}
-        grids = {"decoder": _Grid(examples["targets"], bounds, lengths["targets"])}
-        if "inputs" in examples:
-            grids["encoder"] = _Grid(examples["inputs"], bounds, lengths["inputs"])
-            features["encoder_input_tokens"] = grids["encoder"].of(examples["inputs"].values, self._pad_id)
-        grid = grids["decoder"]
-        targets = grid.of(examples["targets"].values, self._pad_id)
-        shifted = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=self.bos_id)
-        weights = grid.of(examples[LOSS_MASK].values) if LOSS_MASK in examples else grid.mask()
-        if self.pack:
-            for side, side_grid in grids.items():
-                features |= {f"{side}_segment_ids": side_grid.segment_ids(), f"{side}_positions": side_grid.positions()}
-            segments = features["decoder_segment_ids"]
-            shifted = tf.where(tf.equal(segments, tf.pad(segments[:, :-1], [[0, 0], [1, 0]])), shifted, self.bos_id)
-        if "prefix_length" in examples:
-            prefix = examples["prefix_length"].values
-            # Unpacked, the prefix also takes in the first target's place when there is no target, as at inference.
-            visible = grid.per_example(prefix + 1) if self.pack else prefix[:, None] + 1
-            places = features["decoder_positions"] if self.pack else tf.range(lengths["targets"])
-            features["decoder_causal_attention"] = tf.cast(places < visible, tf.int32)
-            if self._loss_on_targets_only:
-                weights *= tf.cast(places >= visible - 1, tf.int32)
-        return features | {
-            "decoder_target_tokens": targets,
-            "decoder_input_tokens": shifted,
-            "decoder_loss_weights": weights,
-        }
+
+def _has_first_inputs(format: RowFormat) -> bool:
+    """Whether an example may begin with another input than BOS. If not, a saved iterator has no such column."""
+    return format.start == "first_token" or format.packing == "concat"
+
+
+def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
+    """A mask may be longer than its ids, if only those were trimmed."""
+    error = DataError(f"An example's {name} is shorter than its tokens.", "Give it a value for each, and for EOS.")
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(mask.lengths >= lengths), [remember(error)])]):
+        values = tf.identity(tf.cast(mask.values, tf.float32 if mask.values.dtype.is_floating else tf.int32))
+    return slices(Rows(values, mask.splits), 0, lengths)
+
+
+def _pack(batches: Dataset, format: RowFormat) -> Dataset:
+    if format.packing == "concat":
+        return pack_by_cutting(batches, "targets", format.rooms["targets"], _FIRST + "targets")
+    return (pack_best_fit if format.packing == "best_fit" else pack_in_order)(batches, format.rooms)
+
+
+def _model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> Batch:
+    features = {}
+    if "inputs" in examples:
+        grid = _Grid(examples["inputs"], bounds, format.rooms["inputs"])
+        features["encoder_input_tokens"] = grid.of(examples["inputs"].values, format.pad_id)
+        if format.packing:
+            features |= {"encoder_segment_ids": grid.segment_ids(), "encoder_positions": grid.positions()}
+    for name in format.decoders:
+        features |= {prefix_of(name) + key: x for key, x in _decoder_features(examples, name, bounds, format).items()}
+    return features
+
+
+def _decoder_features(examples: Examples, name: str, bounds: tf.Tensor, format: RowFormat) -> Batch:
+    grid, features = _Grid(examples[name], bounds, format.rooms[name]), {}
+    targets = grid.of(examples[name].values, format.pad_id)
+    shifted = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=format.bos_id)
+    weights = grid.of(examples[mask_of(name)].values) if mask_of(name) in examples else grid.mask()
+    if format.packing:
+        segments = features["decoder_segment_ids"] = grid.segment_ids()
+        features["decoder_positions"] = grid.positions()
+        shifted = tf.where(tf.equal(segments, tf.pad(segments[:, :-1], [[0, 0], [1, 0]])), shifted, format.bos_id)
+    places = features["decoder_positions"] if format.packing else tf.range(format.rooms[name])
+    if _FIRST + name in examples:
+        # Plus one, to tell a first input from the padding.
+        firsts = grid.per_example(examples[_FIRST + name].values + 1)
+        shifted = tf.where(tf.equal(places, 0) & (firsts > 0), firsts - 1, shifted)
+    if format.is_joined:
+        prefix = examples[_PREFIX].values
+        # Unpacked, the prefix also takes in the first target's place when there is no target, as at inference.
+        visible = grid.per_example(prefix + 1) if format.packing else prefix[:, None] + 1
+        features["decoder_causal_attention"] = tf.cast(places < visible, tf.int32)
+        if format.loss_on_targets_only:
+            weights *= tf.cast(places >= visible - 1, weights.dtype)
+    return features | {
+        "decoder_target_tokens": targets,
+        "decoder_input_tokens": shifted,
+        "decoder_loss_weights": weights,
+    }
 
 
 def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
@@ -159,24 +235,24 @@ def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
 
 
 @gin.configurable(module="seqio_vocabs")
-class LMFeatureConverter(_Converter, seqio.LMFeatureConverter):
-    """`seqio.LMFeatureConverter`, with `pad_id`. A "loss_mask" feature becomes the loss weights."""
+class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
+    """`seqio.LMFeatureConverter`, with `pad_id`, `packing` and `start`. A "loss_mask" becomes the loss weights."""
 
-    def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
-        return self._convert(ds, task_feature_lengths, ("targets",), joined=False)
-
-
-@gin.configurable(module="seqio_vocabs")
-class EncDecFeatureConverter(_Converter, seqio.EncDecFeatureConverter):
-    """`seqio.EncDecFeatureConverter`, with `pad_id`."""
-
-    def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
-        return self._convert(ds, task_feature_lengths, ("inputs", "targets"), joined=False)
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return ("targets",), False
 
 
 @gin.configurable(module="seqio_vocabs")
-class DecoderFeatureConverter(_Converter, seqio.DecoderFeatureConverter):
-    """`seqio.DecoderFeatureConverter`, with `pad_id`: a prefix LM given a length for "inputs", else a plain LM."""
+class EncDecFeatureConverter(Converter, seqio.EncDecFeatureConverter):
+    """`seqio.EncDecFeatureConverter`, with `pad_id` and `packing`."""
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return ("inputs", "targets"), False
+
+
+@gin.configurable(module="seqio_vocabs")
+class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
+    """`seqio.DecoderFeatureConverter`, with our options: a prefix LM given a length for "inputs", else a plain LM."""
 
     def __init__(
         self,
@@ -187,10 +263,66 @@ class DecoderFeatureConverter(_Converter, seqio.DecoderFeatureConverter):
         bos_id: int = 0,
         passthrough_features: Passthrough = None,
         pad_id: int = 0,
+        packing: str = "sequential",
+        start: str = "bos",
     ) -> None:
-        settings = pack, use_custom_packing_ops, apply_length_check, bos_id, passthrough_features, pad_id
+        settings = (
+            pack,
+            use_custom_packing_ops,
+            apply_length_check,
+            bos_id,
+            passthrough_features,
+            pad_id,
+            packing,
+            start,
+        )
         super().__init__(*settings, loss_on_targets_only=loss_on_targets_only)
 
-    def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
-        joined = "inputs" in task_feature_lengths
-        return self._convert(ds, task_feature_lengths, ("inputs", "targets") if joined else ("targets",), joined)
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return (("inputs", "targets"), True) if "inputs" in lengths else (("targets",), False)
+
+
+@gin.configurable(module="seqio_vocabs")
+class PreferenceFeatureConverter(Converter, seqio.LMFeatureConverter):
+    """A language model's features twice, after "chosen_" and after "rejected_". Its one length is that of "targets".
+
+    The two sides of a pair lie in the same row of each, with the same segment id.
+    """
+
+    TASK_FEATURES = dict.fromkeys(SIDES, seqio.FeatureConverter.FeatureSpec(tf.int32))
+    MODEL_FEATURES = {f"{side}_{n}": x for side in SIDES for n, x in seqio.LMFeatureConverter.MODEL_FEATURES.items()}  # noqa: RUF012
+    PACKING_FEATURE_DTYPES = {f"{side}_decoder_{n}": tf.int32 for side in SIDES for n in ("segment_ids", "positions")}  # noqa: RUF012
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return SIDES, False
+
+    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        others = {name: length for name, length in lengths.items() if name != "targets"}
+        return super().row_format(dict.fromkeys(SIDES, self._length(lengths)) | others, features, lacks_bos)
+
+    def _length(self, lengths: Mapping[str, int]) -> int:
+        own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
+        if len(own) > 1 or not all(own):
+            raise DataError(
+                f"Both sides of a pair have one length, and it got {dict(lengths)}.", "Pass {'targets': N}."
+            )
+        return own.pop()
+
+    def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> Mapping[str, int]:
+        names = *self.MODEL_FEATURES, *(self.PACKING_FEATURE_DTYPES if self.pack else ())
+        return dict.fromkeys(names, self._length(task_feature_lengths))
+
+
+def as_ours(converter: seqio.FeatureConverter) -> Converter:
+    """The converter of this package that gives the same rows."""
+    if isinstance(converter, Converter):
+        return converter
+    for kind in LMFeatureConverter, EncDecFeatureConverter, DecoderFeatureConverter:
+        if type(converter) is kind.__bases__[-1]:
+            names = "pack apply_length_check bos_id" + " loss_on_targets_only" * (kind is DecoderFeatureConverter)
+            settings = {name: getattr(converter, f"_{name}") for name in names.split()}
+            passthrough = converter._passthrough_features or None
+            return kind(**settings, passthrough_features=passthrough, pad_id=0, packing="sequential", start="bos")
+    raise DataError(
+        f"A {type(converter).__name__} runs only in tf.data.", "Pass one of the feature converters of seqio_vocabs."
+    )

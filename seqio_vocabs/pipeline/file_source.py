@@ -6,6 +6,7 @@ from typing import Any
 
 import seqio
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once
 from seqio_vocabs.pipeline.batches import Dataset, to_examples
@@ -57,10 +58,12 @@ class FileSource(Files, StreamSource, seqio.DataSource):
         files = self.list_parts(read.split)
         pieces, is_as_released = self.pieces(files, read)
         facts = once(lambda: {"part": "files", **contents.facts_of(self.files_of(files))})
-        batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed)
+        reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
+        is_as_released &= not reads_ahead
+        batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
         return mark(batches, Mark(", ".join(self.given_patterns[read.split]), facts, is_as_released))
 
-    def pieces(self, files: Sequence[Part], read: Read) -> tuple[Pieces, bool]:
+    def pieces(self, files: Sequence[Part], read: Read, joins_small_parts: bool = False) -> tuple[Pieces, bool]:
         """A host's share, and whether it is cut as release 0.1.0 cut it."""
         name = ", ".join(self.given_patterns[read.split])
         # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
@@ -73,7 +76,7 @@ class FileSource(Files, StreamSource, seqio.DataSource):
             parts, total = shares.fair_share(files, read.host, read.hosts, self.count_records)
         if read.is_endless and read.hosts > 1 and ((total or read.hosts) < read.hosts or not self._has_rows(parts)):
             raise too_few_records(name, read.hosts)
-        if read.stream_version == 1 or read.hosts == 1:
+        if not joins_small_parts and (read.stream_version == 1 or read.hosts == 1):
             pieces = Pieces(self, parts, joins_small_parts=False)
             if read.stream_version == 1 or pieces.has_bounded_batches():
                 return pieces, True

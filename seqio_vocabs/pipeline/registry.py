@@ -271,3 +271,15 @@ def name_of(task: seqio.Task | seqio.Mixture) -> str:
 def embedding_size_of(vocabulary: TokenizerVocabulary) -> int:
     """For Gin: a network's `vocab_size`."""
     return vocabulary.embedding_size
+
+
+@gin.configurable(module="seqio_vocabs")
+def bos_id_of(vocabulary: TokenizerVocabulary) -> int:
+    """For Gin: a converter's `bos_id` for a pretrained model. It is 0 for one that has no BOS."""
+    return vocabulary.bos_id or 0
+
+
+@gin.configurable(module="seqio_vocabs")
+def start_of(vocabulary: TokenizerVocabulary) -> str:
+    """For Gin: a converter's `start` for a pretrained model, which has seen nothing but its own BOS before a text."""
+    return "first_token" if vocabulary.bos_id is None else "bos"

@@ -1,6 +1,7 @@
 """A `seqio.Task` that stays in batches from its source to its last step."""
 
 import dataclasses
+import operator
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +11,17 @@ import tensorflow as tf
 
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.objectives.base import Objective, inherits
+from seqio_vocabs.objectives.chat.encoder import drops_bos
+from seqio_vocabs.objectives.chat.objective import Chat
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.objectives.encoding import encodes_plain_text
+from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.pipeline import finding
 from seqio_vocabs.pipeline.batches import Dataset, map_batches, resumable, shuffle_within, to_examples
 from seqio_vocabs.pipeline.cached import cached_batches
 from seqio_vocabs.pipeline.checkpoints import Mark, mark
+from seqio_vocabs.pipeline.counting import count_records
 from seqio_vocabs.pipeline.encoding import Encode
 from seqio_vocabs.pipeline.features import Features, as_seqio
 from seqio_vocabs.pipeline.reading import Read
@@ -71,8 +76,8 @@ class BatchedTask(seqio.Task):
 
         "dropped_records" and "dropped_examples" are there for a Task that is set up to drop some, or has done so.
         """
-        recipe, (examples, tokens, dropped) = self.recipe, self._shape.fitting.counts()
-        tally = recipe.source.tally
+        recipe, tally = self.recipe, self.recipe.source.tally
+        examples, tokens, dropped = map(operator.add, self._shape.fitting.counts(), tally.fitted)
         counts = {"skipped_records": len(tally.skipped), "truncated_examples": examples, "truncated_tokens": tokens}
         if tally.dropped or dropped or recipe.source.selection.preprocess or recipe.objective.too_long == "drop":
             counts |= {"dropped_records": tally.dropped, "dropped_examples": dropped}
@@ -118,13 +123,28 @@ class BatchedTask(seqio.Task):
             batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
         buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
         facts |= {"shuffle_buffer_size": buffer_size}
-        examples = to_examples(mark(resumable(batches).prefetch(1), Mark(f"Task {self.name}", lambda: facts)))
+        own = Mark(f"Task {self.name}", lambda: facts, lacks_bos=self.lacks_bos)
+        examples = to_examples(mark(resumable(batches).prefetch(1), own))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
     @property
     def is_as_made(self) -> bool:
         """False once someone has changed the steps or the source. SeqIO's own `get_dataset` then runs them."""
         return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
+
+    @property
+    def lacks_bos(self) -> bool:
+        """Whether a conversation's BOS is left to the converter, because it is id 0."""
+        return isinstance(self.recipe.objective, Chat | Preference) and drops_bos(self.recipe.tokenizer)
+
+    def num_input_examples(self, split: str) -> int | None:
+        """Where `add_task` wasn't told, the cache says, or else the records are counted once."""
+        if (given := super().num_input_examples(split)) is not None:
+            return given
+        return self.get_cached_stats(split)["examples"] if self.cache_dir else count_records(self.recipe, split)
+
+    def get_cached_stats(self, split: str = "train") -> Mapping[str, Any]:
+        return finding.open_cache(self.recipe, split).stats()
 
     def run_facts(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
         """What a saved iterator over this Task depends on, beside the data."""

@@ -26,6 +26,8 @@ class Tally:
     skipped: set[bytes] = dataclasses.field(default_factory=set)
     # By a step or an objective. These may be most of the data, so only their number is kept.
     dropped: int = 0
+    # Outside the graph: truncated examples, truncated tokens and dropped examples.
+    fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
 
 
 class Source(abc.ABC):

@@ -83,6 +83,9 @@ class CachedSplit:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise self.error(f"The cache in {self.folder} has no usable split {self.split!r}") from None
 
+    def stats(self) -> dict[str, Any]:
+        return json.loads(storage.read_bytes(self.path(stats_name(self.split))))
+
     def columns(self) -> dict[str, Column]:
         return {name: Column(x["dtype"], len(x["shape"])) for name, x in self._info()["features"].items()}
 

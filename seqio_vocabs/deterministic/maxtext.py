@@ -1,0 +1,26 @@
+"""A row under the names that MaxText gives its features."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from seqio_vocabs.core.errors import DataError
+
+
+def as_maxtext(row: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Takes a packed row of a language model, or a batch of them. MaxText puts loss where a target has a segment."""
+    if "decoder_segment_ids" not in row or "encoder_input_tokens" in row or "decoder_causal_attention" in row:
+        raise DataError("MaxText takes a language model's packed rows.", "Use LMFeatureConverter with pack=True.")
+    segments, positions, weights = (row[f"decoder_{name}"] for name in ("segment_ids", "positions", "loss_weights"))
+    if ((weights != 0) & (weights != 1)).any():
+        raise DataError(
+            "MaxText has no place for a loss weight other than 0 and 1.", "Take the weights out of the data."
+        )
+    return {
+        "inputs": row["decoder_input_tokens"],
+        "inputs_position": positions,
+        "inputs_segmentation": segments,
+        "targets": row["decoder_target_tokens"],
+        "targets_position": positions,
+        "targets_segmentation": segments * (weights != 0),
+    }

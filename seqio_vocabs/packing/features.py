@@ -1,0 +1,145 @@
+"""Lays examples out in rows, as a model takes them. pipeline/converters.py has the twin in TensorFlow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core import ragged
+from seqio_vocabs.core.compiling import compiled
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.ragged import Block, Flat
+from seqio_vocabs.packing.format import RowFormat, mask_of, prefix_of
+
+Rows = dict[str, np.ndarray]
+
+
+class Segments(NamedTuple):
+    """Row i holds a block's examples from `bounds[i]` up to `bounds[i + 1]`."""
+
+    bounds: np.ndarray
+    # Under "concat", the part of each example that lies in its row.
+    starts: np.ndarray | None = None
+    ends: np.ndarray | None = None
+
+
+def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
+    rows: Rows = {}
+    prefixes = None
+    if format.is_joined:
+        prefixes, inputs = block["inputs"][1], block["inputs"]
+        before = {"targets": inputs, mask_of("targets"): [np.ones(len(inputs[0]), np.int32), prefixes]}
+        block = block | {name: _side_by_side(flat, block[name]) for name, flat in before.items() if name in block}
+    elif "inputs" in format.lengths:
+        ids, lengths = block["inputs"]
+        grid = ragged.offsets(lengths)[:-1], lengths, segments.bounds, format.lengths["inputs"]
+        rows["encoder_input_tokens"] = _lay_out(ids, *grid, format.pad_id)
+        if format.packing:
+            rows["encoder_segment_ids"], rows["encoder_positions"] = _numbered(*grid[1:])
+    for name in format.decoders:
+        own = _decoder_rows(block[name], block.get(mask_of(name)), prefixes, segments, format, format.rooms[name])
+        rows |= {prefix_of(name) + key: value for key, value in own.items()}
+    for name in format.passthrough:
+        if len(block[name]) > 1 and len(set(block[name][1].tolist())) > 1:
+            raise DataError("A pass-through feature needs a fixed shape.", "Pad it in the Task.")
+        rows[name] = np.array(ragged.unflatten(block[name]), block[name][0].dtype)
+    return rows
+
+
+def _decoder_rows(
+    targets: Flat, mask: Flat | None, prefixes: np.ndarray | None, segments: Segments, format: RowFormat, width: int
+) -> Rows:
+    ids, lengths = targets
+    starts = ragged.offsets(lengths)[:-1]
+    firsts = ids[np.minimum(starts, len(ids) - 1)] if len(ids) else np.zeros(len(starts), np.int32)
+    skipped = format.skips_first(firsts, lengths).astype(np.int64)
+    lengths, offsets = lengths - skipped, skipped
+    if segments.starts is not None:
+        lengths, offsets = (
+            np.maximum(np.minimum(lengths, segments.ends) - segments.starts, 0),
+            skipped + segments.starts,
+        )
+    grid = starts + offsets, lengths, segments.bounds, width
+    rows = {"decoder_target_tokens": _lay_out(ids, *grid, format.pad_id)}
+    rows["decoder_input_tokens"] = _shifted(ids, offsets, *grid, format.bos_id, format.pad_id, bool(format.packing))
+    segment_ids, positions = _numbered(*grid[1:])
+    weights = np.minimum(segment_ids, 1) if mask is None else _lay_out(mask[0], *grid, 0)
+    if format.packing:
+        rows |= {"decoder_segment_ids": segment_ids, "decoder_positions": positions}
+    if prefixes is not None:
+        visible = (np.maximum(prefixes - skipped, 0) + 1).astype(np.int32)
+        if format.packing:
+            visible = _lay_out(np.repeat(visible, lengths), ragged.offsets(lengths)[:-1], *grid[1:], 0)
+        else:
+            visible, positions = visible[:, None], np.arange(width)
+        rows["decoder_causal_attention"] = (positions < visible).astype(np.int32)
+        weights = weights * (positions >= visible - 1) if format.loss_on_targets_only else weights
+    return rows | {"decoder_loss_weights": weights}
+
+
+def _side_by_side(left: Flat, right: Flat) -> Flat:
+    pool, count = np.concatenate([left[0].astype(right[0].dtype), right[0]]), len(left[1])
+    lengths = np.concatenate([left[1], right[1]])
+    order = np.arange(2 * count).reshape(2, count).T.ravel()
+    return [ragged.take([pool, lengths], order)[0], left[1] + right[1]]
+
+
+@compiled
+def _lay_out(
+    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, bounds: np.ndarray, width: int, padding: int
+) -> np.ndarray:
+    rows = np.empty((len(bounds) - 1, width), values.dtype)
+    for row in range(len(rows)):
+        at = 0
+        for segment in range(bounds[row], bounds[row + 1]):
+            source, target = values[starts[segment] : starts[segment] + lengths[segment]], rows[row, at:]
+            if len(source) > len(target):
+                raise ValueError("An example is longer than its row.")
+            for place in range(len(source)):
+                target[place] = source[place]
+            at += len(source)
+        rows[row, at:] = padding
+    return rows
+
+
+@compiled
+def _shifted(
+    ids: np.ndarray,
+    offsets: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    bounds: np.ndarray,
+    width: int,
+    bos_id: int,
+    pad_id: int,
+    is_packed: bool,
+) -> np.ndarray:
+    """The token before each target. Before the padding, SeqIO has BOS in a packed row and the last target in another."""
+    rows = np.empty((len(bounds) - 1, width), np.int32)
+    for row in range(len(rows)):
+        at, last = 0, bos_id
+        for segment in range(bounds[row], bounds[row + 1]):
+            source, target = ids[starts[segment] : starts[segment] + min(lengths[segment], width - at)], rows[row, at:]
+            if len(source):
+                target[0], last = ids[starts[segment] - 1] if offsets[segment] else bos_id, source[-1]
+            later = target[1:]
+            for place in range(len(source) - 1):
+                later[place] = source[place]
+            at += len(source)
+        rows[row, at:] = pad_id
+        rows[row, at : at + 1] = bos_id if is_packed else last
+    return rows
+
+
+@compiled
+def _numbered(lengths: np.ndarray, bounds: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Segment ids and positions."""
+    segment_ids, positions = np.zeros((len(bounds) - 1, width), np.int32), np.zeros((len(bounds) - 1, width), np.int32)
+    for row in range(len(positions)):
+        at = 0
+        for segment in range(bounds[row], bounds[row + 1]):
+            segment_ids[row, at : at + lengths[segment]] = segment - bounds[row] + 1
+            own = positions[row, at : at + lengths[segment]]
+            for place in range(len(own)):
+                own[place] = place
+            at += len(own)
+    return segment_ids, positions

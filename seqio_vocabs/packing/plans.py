@@ -1,0 +1,99 @@
+"""Decides which examples share a row, from their sizes alone.
+
+`sizes` is [examples, features], and `rooms` has a row's length for each feature. A plan is an order of the examples,
+and where in it each row begins and the last one ends. A deterministic dataset's rows depend on these, so no result here
+may ever change.
+"""
+
+import numpy as np
+
+from seqio_vocabs.core.compiling import compiled, inlined
+from seqio_vocabs.core.hashing import order as random_order
+
+# With several features, how many examples are tried for a gap after one that fits only the first feature.
+_TRIES = 64
+
+
+def window_rows(rooms: np.ndarray) -> int:
+    """How many rows' worth of examples best fit chooses among. Each window ends in one row that isn't full."""
+    return min(512, max(128, (2 << 20) // int(np.sum(rooms))))
+
+
+@compiled
+def sequential(sizes: np.ndarray, rooms: np.ndarray) -> np.ndarray:
+    """SeqIO's way: a row closes when the next example doesn't fit. Only the bounds, since the order stays."""
+    bounds, rows, used = np.zeros(len(sizes) + 1, np.int64), 0, rooms + 1
+    for example in range(len(sizes)):
+        fits = True
+        for feature in range(len(rooms)):
+            fits &= used[feature] + sizes[example, feature] <= rooms[feature]
+        if not fits:
+            bounds[rows], rows, used[:] = example, rows + 1, 0
+        for feature in range(len(rooms)):
+            used[feature] += sizes[example, feature]
+    bounds[rows] = len(sizes)
+    return bounds[: rows + 1].copy()
+
+
+@inlined
+def _next_free(free: np.ndarray, place: int) -> int:
+    while free[place] != place:
+        free[place] = free[free[place]]
+        place = free[place]
+    return place
+
+
+@compiled
+def _fill_window(sizes: np.ndarray, rooms: np.ndarray, key: np.uint64) -> tuple[np.ndarray, np.ndarray]:
+    """Each row takes the longest example that is left, and then again the longest that fits."""
+    count, main, most = len(sizes), 0, 0
+    for feature in range(len(rooms)):
+        if (rows := sizes[:, feature].astype(np.int64).sum() // rooms[feature]) > most:
+            main, most = feature, rows
+    negated = -sizes[:, main].astype(np.int64)
+    by_size = np.argsort(negated, kind="mergesort")
+    negated, free = negated[by_size], np.arange(count + 1)
+    taken, bounds, rows, done = np.empty(count, np.int64), np.zeros(count + 1, np.int64), 0, 0
+    while done < count:
+        left, place, tries = rooms.copy(), _next_free(free, 0), 0
+        while place < count and tries < _TRIES:
+            fits = True
+            for feature in range(len(rooms)):
+                fits &= sizes[by_size[place], feature] <= left[feature]
+            if fits or done == bounds[rows]:
+                taken[done], done, free[place] = by_size[place], done + 1, place + 1
+                for feature in range(len(rooms)):
+                    left[feature] -= sizes[by_size[place], feature]
+                place, tries = max(place, np.searchsorted(negated, -left[main])), 0
+            else:
+                # Examples of like size follow each other, so the steps grow.
+                place, tries = min(place + 1 + tries * tries // 16, count), tries + 1
+            place = _next_free(free, place)
+        rows += 1
+        bounds[rows] = done
+    # The rows were made from the longest examples to the shortest, which a model mustn't get to see.
+    order, ends, done = np.empty(count, np.int64), np.empty(rows, np.int64), 0
+    for index, row in enumerate(random_order(key, rows)):
+        own = np.sort(taken[bounds[row] : bounds[row + 1]])
+        order[done : done + len(own)] = own
+        ends[index] = done = done + len(own)
+    return order, ends
+
+
+@compiled
+def best_fit(sizes: np.ndarray, rooms: np.ndarray, rows_per_window: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fills rows from one window of examples after another. With `rows_per_window` 0, all are one window."""
+    order, bounds = np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
+    first, rows = 0, 0
+    while first < len(sizes):
+        end, used, is_full = first, np.zeros(len(rooms), np.int64), False
+        while end < len(sizes) and not is_full:
+            for feature in range(len(rooms)):
+                used[feature] += sizes[end, feature]
+                # Half a row is left for the gaps, which would otherwise open another row.
+                is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * rooms[feature]
+            end += 1
+        own, ends = _fill_window(sizes[first:end], rooms, np.uint64(first + used.sum()))
+        order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + own, first + ends
+        first, rows = end, rows + len(ends)
+    return order, bounds[: rows + 1].copy()
