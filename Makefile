@@ -2,20 +2,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# tokenizers 0.23 and transformers, which go in front of the environment for a second pass.
+# tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-transformers lint constraints
+.PHONY: demo test test-slow test-transformers lint constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 -m 'not slow and not transformers and not t5x'
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x'
 
 test-transformers: $(OLDER)/.done
-	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/python -m pytest -n 2 -m library
+	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/python -m pytest -n 2 -m 'library or transformers'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,5 +45,5 @@ $(VENV)/.dev: $(VENV)/.package
 
 $(OLDER)/.done: $(VENV)/.dev
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
-	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1'
+	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0'
 	touch $@

@@ -25,6 +25,7 @@ from seqio_vocabs.pipeline.deterministic import DeterministicDataset
 from seqio_vocabs.pipeline.guarding import guard_cache
 from seqio_vocabs.pipeline.mixture import add_mixture
 from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
+from seqio_vocabs.pipeline.t5x import get_t5x_dataset, note_t5x_start
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
@@ -80,9 +81,11 @@ __all__ = [
     "encode_chat",
     "exact_match",
     "extend",
+    "get_t5x_dataset",
     "guard_cache",
     "load",
     "name_of",
+    "note_t5x_start",
     "preprocessors",
     "start_of",
     "strip_text",

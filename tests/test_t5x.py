@@ -12,7 +12,10 @@ import tensorflow as tf
 from tests import samples, texts
 from tests.data.helpers import DEMO_MODEL, run_python
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("t5x"), reason="t5x can't be imported; see docs/t5x.md")
+pytestmark = [
+    pytest.mark.t5x,
+    pytest.mark.skipif(not importlib.util.find_spec("t5x"), reason="t5x can't be imported; see docs/t5x.md"),
+]
 
 TINY = """
 from __gin__ import dynamic_registration

@@ -23,7 +23,8 @@ _REQUESTS_AT_ONCE = 32
 class FileInfo(NamedTuple):
     path: str
     size: int
-    # Differs once the file has been written to or replaced, as far as its file system can tell.
+    # Differs once the file has been written to or replaced, as far as its file system can tell. What follows the first
+    # two values also changes with a file's permissions or links, which mustn't stop a run.
     version: tuple[Any, ...]
 
 
@@ -110,7 +111,7 @@ def is_folder(path: str) -> bool:
 def stat(path: str) -> FileInfo:
     if (local := local_path(path)) is not None:
         found = os.stat(local)  # fsspec rounds the time.
-        return FileInfo(path, found.st_size, (found.st_mtime_ns, found.st_ino))
+        return FileInfo(path, found.st_size, (found.st_mtime_ns, found.st_ino, found.st_ctime_ns))
     system, inner = _locate(path)
     info = system.info(inner)
     return FileInfo(path, info["size"], tuple(str(info[key]) for key in ("mtime", "ETag", "created") if key in info))
@@ -180,7 +181,7 @@ def read_ranges(ranges: Sequence[tuple[FileInfo, int, int]]) -> list[bytes]:
             found = os.fstat(descriptor)
         finally:
             os.close(descriptor)
-        if (found.st_size, (found.st_mtime_ns, found.st_ino)) != file[1:]:
+        if (found.st_size, (found.st_mtime_ns, found.st_ino)) != (file.size, file.version[:2]):
             raise ChangedError(file.path)
     return parts
 

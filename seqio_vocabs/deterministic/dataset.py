@@ -19,6 +19,7 @@ from seqio_vocabs.deterministic.layout import ORDER_VERSION
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
 from seqio_vocabs.packing.features import Rows
 
+RATES = "the rates, by the row at which they begin,"
 _SCHEDULED_ROWS = 4096
 
 
@@ -180,13 +181,15 @@ class RowSource:
     def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
         """All that has decided the batches before `step`. Rates that change later may still be changed."""
         changes = [
-            [row, list(map(str, rates))] for row, rates in self._order.changes if row < max(step * batch_size, 1)
+            [row, describing.digest(list(map(str, rates)))]
+            for row, rates in self._order.changes
+            if row < max(step * batch_size, 1)
         ]
         return {
             "order_version": ORDER_VERSION,
             **self._order.facts,
             "batch_size": batch_size,
-            "the rates": describing.digest(changes),
+            RATES: changes,
         }
 
     def origins(self, index: int) -> list[Origin]:

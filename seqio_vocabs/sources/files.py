@@ -34,7 +34,8 @@ _log = logging.getLogger("seqio_vocabs")
 
 def check_unchanged(path: str, size: int, version: tuple[Any, ...]) -> None:
     try:
-        is_same = storage.stat(path)[1:] == (size, version)
+        now = storage.stat(path)
+        is_same = (now.size, now.version[:2]) == (size, version[:2])
     except FileNotFoundError:
         is_same = False
     except OSError as error:

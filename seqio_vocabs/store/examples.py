@@ -20,7 +20,7 @@ BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 
 def lengths_key(name: str, axis: int) -> str:
     """Where SeqIO stores the lengths of a ragged feature's inner lists."""
-    return f"{name}_ragged_row_lengths_{axis}"
+    return f"_rl:{axis}:{name}"
 
 
 def describe_features(block: Block) -> dict[str, dict[str, Any]]:

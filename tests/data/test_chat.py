@@ -33,8 +33,8 @@ def _learned(vocabulary, example):
     return [[id for id, _ in run] for is_learned, run in runs if is_learned]
 
 
-@pytest.mark.library
 @pytest.mark.xdist_group("smollm2")
+@pytest.mark.transformers
 def test_ids_equal_those_of_transformers(tmp_path):
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(samples.path("smollm2"))
     vocabulary = samples.load("smollm2", t5_start_tokens=True)

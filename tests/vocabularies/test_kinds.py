@@ -60,7 +60,7 @@ def test_live_tokenizers_object(name):
     assert copied.encode_tf(texts.mixed()).to_list() == reference(name).encode(texts.mixed())
 
 
-@pytest.mark.library
+@pytest.mark.transformers
 def test_live_transformers_object():
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(samples.path("smollm2"))
     tokenizer.add_special_tokens({"additional_special_tokens": ["[breath]"]})

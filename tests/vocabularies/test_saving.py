@@ -82,9 +82,9 @@ def test_sentencepiece_reads_the_model_with_its_layout(tmp_path):
     assert [line.rpartition("\t")[0] for line in lines] == library.id_to_piece(list(range(len(library))))
 
 
-@pytest.mark.library
 @pytest.mark.parametrize("words", [[], ["海藻", "螃蟹", "礁石", "subclasses", "unhashable"]], ids=["as is", "extended"])
 @pytest.mark.parametrize("name", ["mistral", "t5_model", "t5", "gpt2", "qwen"])
+@pytest.mark.transformers
 def test_transformers_gives_the_same_ids(name, words, tmp_path):
     transformers = pytest.importorskip("transformers")
     vocabulary = samples.load(name, engine="python", **LAYOUT)
@@ -102,8 +102,8 @@ def test_transformers_gives_the_same_ids(name, words, tmp_path):
     assert their_ids == ours
 
 
-@pytest.mark.library
 @pytest.mark.parametrize("name", ["bert", "smollm2"])
+@pytest.mark.transformers
 def test_transformers_keeps_the_templates(name, tmp_path):
     transformers = pytest.importorskip("transformers")
     samples.load(name, engine="python").save(tmp_path)
