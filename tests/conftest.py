@@ -4,12 +4,11 @@ os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL
 
 import gc
 
-import gin
 import hypothesis
 import pytest
-import seqio
 
 from seqio_vocabs.cli.main import main
+from tests.data.helpers import forget_registrations
 
 hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -24,11 +23,9 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-def forget_registrations():
-    seqio.TaskRegistry.reset()
-    seqio.MixtureRegistry.reset()
-    seqio.set_global_cache_dirs([])
-    gin.clear_config()
+@pytest.fixture(autouse=True, scope="session")
+def own_scratch(tmp_path_factory):
+    os.environ["SEQIO_VOCABS_SCRATCH"] = str(tmp_path_factory.mktemp("scratch"))
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import seqio
 
 import seqio_vocabs as sv
 from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
-from tests import samples
+from tests import samples, texts
 from tests.data.helpers import DEMO_MODEL
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def test_each_vocabulary_suits_t5x(name):
 
 
 @pytest.mark.parametrize("name", _names("objectives"))
-def test_each_objective_gives_batches(name):
+def test_each_objective_gives_batches(name, tmp_path):
     more = {
         "chat": [
             "seqio_vocabs.Chat.template='chatml'",
@@ -57,11 +57,18 @@ def test_each_objective_gives_batches(name):
         ],
         "text_to_text": ["seqio_vocabs.TextToText.inputs='{question}'", "seqio_vocabs.TextToText.targets='{answer}'"],
     }.get(name, [])
-    task = _register("llama", name, DEMO_MODEL, *more, data="questions.jsonl" if more else "text.jsonl")
+    data = "questions.jsonl" if more else "text.jsonl"
+    if name in ("preference", "tokens"):
+        record = {"prompt": "Low tide?", "chosen": " Six.", "rejected": " No.", "input_ids": [7, 8, 1]}
+        data = texts.write_jsonl(tmp_path / "a.jsonl", [record])
+    task = _register("llama", name, DEMO_MODEL, *more, data=data)
     assert task == macro("MIXTURE_OR_TASK_NAME") == "t"
     lengths = macro("TASK_FEATURE_LENGTHS")
-    row = next(iter(seqio.get_dataset(task, lengths, sv.DecoderFeatureConverter(), num_epochs=None)))
-    assert row["decoder_target_tokens"].shape == [sum(lengths.values())] and row["decoder_loss_weights"].numpy().any()
+    is_pair = name == "preference"
+    converter, side = (sv.PreferenceFeatureConverter(), "chosen_") if is_pair else (sv.DecoderFeatureConverter(), "")
+    row = next(iter(seqio.get_dataset(task, lengths, converter, num_epochs=None)))
+    assert row[f"{side}decoder_target_tokens"].shape == [sum(lengths.values())]
+    assert row[f"{side}decoder_loss_weights"].numpy().any()
 
 
 @pytest.mark.parametrize(

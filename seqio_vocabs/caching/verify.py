@@ -95,7 +95,8 @@ def cache_problems(folder: str, manifest: Manifest, task: Cacheable | None, thor
 
 def source_problems(manifest: Manifest, task: Cacheable | None, thorough: bool) -> tuple[list[str], list[str]]:
     """What has changed in the source, and what of it can't be read. Without a Task, the manifest names the source."""
-    changes, unreadable = [], []
+    changes: list[str] = []
+    unreadable = []
     if task:
         task.contents()  # Before the user's code runs, and changes any state of its own.
     for name, split in manifest.splits.items():

@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
     vocabulary = train_sentencepiece(itertools.chain.from_iterable(documents.read_batches(args)), **options)
     vocabulary.save(args.output, bool(args.overwrite))
     print(
-        f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary.as_tokenizer())}, {vocabulary.vocab_size:,} ids.\n"
+        f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary.as_tokenizer())}, "
+        f"{vocabulary.vocab_size:,} ids.\n"
     )
     summary.print_special_tokens(vocabulary.as_tokenizer())

@@ -39,7 +39,7 @@ def uniform(keys: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def shuffled(key: np.uint64, number: int, count: int) -> int:
+def shuffled(key: np.uint64, number: int, count: int) -> int | np.int64:
     """Where a random order of `range(count)` has put `number`.
 
     A Feistel network orders the numbers below a power of four. One that comes out too large goes through it again.

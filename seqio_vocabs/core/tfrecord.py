@@ -20,7 +20,7 @@ def _checksum(data: bytes) -> int:
 
 
 def frame(records: Iterable[bytes]) -> bytes:
-    parts = []
+    parts: list[bytes] = []
     for record in records:
         length = len(record).to_bytes(8, "little")
         parts += length, _checksum(length).to_bytes(4, "little"), record, _checksum(record).to_bytes(4, "little")

@@ -196,7 +196,7 @@ class RowSource:
         """The Task and the documents in row `index`, in their order."""
         (task,), (number,) = self._find(np.array([self._checked(index)]))
         own = self._order.tasks[task]
-        return [Origin(own.examples.task_name, *part, epoch) for epoch, *part in own.origins(number)]
+        return [Origin(own.examples.task_name, *part) for part in own.origins(number)]
 
     def document(self, origin: Origin) -> dict[str, Any]:
         """The whole document as its cache holds it, with its kept fields."""

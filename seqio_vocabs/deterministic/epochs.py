@@ -100,17 +100,17 @@ class Epochs:
             if blocks is not None and len(blocks):
                 draw = epoch % self.examples.draws
                 self.examples.documents.hold(
-                    {(draw, *block): functools.partial(self._documents_in, *block, epoch) for block in blocks.tolist()}
+                    {(draw, a, b): functools.partial(self._documents_in, a, b, epoch) for a, b in blocks.tolist()}
                 )
             examples, segments = self._slots(rows, epoch)
             yield own, rows_of(self.examples.read(examples, epoch), segments, self.examples.format)
 
     def origins(self, number: int) -> list[tuple[int, int, int, int]]:
-        """The epoch, the document, and the start and the end among its tokens, of each part of a row."""
+        """Of each part of a row: the document, the start and the end among its tokens, and the epoch."""
         epoch, _, places = next(self._by_epoch(np.array([number])))
         examples, segments = self._slots(self._shuffled(places, epoch)[0], epoch)
         _, documents, starts, lengths = self.examples.parts(examples, epoch)
         ends = starts + lengths
         if segments.starts is not None:
             starts, ends = starts + segments.starts, np.minimum(starts + segments.ends, ends)
-        return [(epoch, *part) for part in zip(documents.tolist(), starts.tolist(), ends.tolist(), strict=True)]
+        return [(*part, epoch) for part in zip(documents.tolist(), starts.tolist(), ends.tolist(), strict=True)]

@@ -22,7 +22,7 @@ from seqio_vocabs.store import index, scratch
 from seqio_vocabs.store.documents import LARGE, Documents
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-# Where chance decides an example's size, a layout holds for one draw only. This many are made, and the epochs take turns.
+# Where chance decides an example's size, a layout holds for one draw only. The epochs take turns at this many.
 DRAWS = 8
 _TRIES = 8
 _SAMPLED_DOCUMENTS = 256
@@ -252,7 +252,7 @@ class Shaped(Examples):
 
     def _shape(self, block: Block, document: int, epoch: int, attempt: int = 0) -> tuple[Block, np.ndarray]:
         """One document's examples, and what a layout needs to know of them."""
-        rngs = encoding.generators([self.key, epoch, attempt, document], 0)
+        rngs = encoding.generators([int(self.key), epoch, attempt, document], 0)
         shaped = encoding.shape_block(self.objective, self.tokenizer, block, self.lengths, rngs)
         shaped = fitting.fit(shaped, self.features, self.lengths, self.too_long, self.task_name).block
         flat = {name: shaped[name] for name in self.format.lengths}
@@ -269,7 +269,7 @@ class Shaped(Examples):
         return np.array_equal(sizes, others) if self.format.packing else len(sizes) == len(others)
 
     @lazy
-    def draws(self) -> int:  # type: ignore[override]
+    def draws(self) -> int:
         sample = np.unique(np.linspace(0, self.documents.count - 1, _SAMPLED_DOCUMENTS).astype(np.int64))
         pairs = (
             (self._shape(block, document, epoch)[1] for epoch in range(2)) for document, block in self._each(sample)

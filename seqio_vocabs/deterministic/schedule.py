@@ -1,7 +1,7 @@
 """Says which Task each row of a Mixture comes from, without computing the rows before it.
 
-Each Task ticks at a steady period, the inverse of its rate, and the rows are the ticks in their order. So over any stretch
-of rows, a Task is within a row or two of its share. All of this is done in whole numbers, and is a stored format.
+Each Task ticks at a steady period, the inverse of its rate, and the rows are the ticks in their order. So over any
+stretch of rows, a Task is within a row or two of its share. It is all done in whole numbers, and is a stored format.
 """
 
 import bisect

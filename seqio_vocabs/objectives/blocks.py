@@ -36,7 +36,7 @@ def plan_of(objective: Objective, tokenizer: Tokenizer, lengths: Lengths) -> Pla
 
 def shape(objective: Objective, tokenizer: Tokenizer, block: Block, lengths: Lengths, key: np.uint64) -> Block:
     if not has_plan(objective):
-        return encoding.shape_block(objective, tokenizer, block, lengths, encoding.generators([key], 0))
+        return encoding.shape_block(objective, tokenizer, block, lengths, encoding.generators([int(key)], 0))
     if (plan := plan_of(objective, tokenizer, lengths)) is None:
         return block
     ids, sizes = block["targets"]
@@ -77,7 +77,7 @@ def corrupt(plan: SpanPlan, ids: np.ndarray, lengths: np.ndarray, keys: np.ndarr
 
 @compiled
 def _run(key: np.uint64, draws: int, items: int, parts: int) -> tuple[int, int]:
-    """The length of the first part, if `items` are cut into `parts` with every way equally likely; and the draws used."""
+    """The first part's length, if `items` are cut into `parts` with every way equally likely; and the draws used."""
     if parts <= 1 or items <= 1:
         return items, draws
     # The chance that none of the first n gaps is a cut falls with each gap, and one draw says where it has.

@@ -23,7 +23,7 @@ def columns_of(features: Features) -> dict[str, Column]:
 
 
 def encodes_plain_text(objective: Objective) -> bool:
-    """Whether `encode` is one of ours that only tokenizes strings. Those have twins for a whole block, and in the graph."""
+    """Whether `encode` is one of ours that only tokenizes strings. Those have twins for a block and in the graph."""
     return any(inherits(objective, kind, "fields", "encode", "encode_batch") for kind in (Documents, TextToText))
 
 

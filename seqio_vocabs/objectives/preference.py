@@ -20,7 +20,7 @@ SIDES = ("chosen", "rejected")
 
 @dataclasses.dataclass(frozen=True)
 class Preference(Objective):
-    """ "chosen" and "rejected", each the prompt and an answer, with "chosen_loss_mask" and "rejected_loss_mask".
+    """Gives "chosen" and "rejected", each the prompt and an answer, and "chosen_loss_mask" and "rejected_loss_mask".
 
     Both sides are cut to one length, that of "targets", and a pair is dropped whole. Messages go through the chat
     template. Three texts are joined as they are and end in EOS, unless a template is given.
@@ -79,7 +79,7 @@ class Preference(Objective):
             setting = record, self.tools_field, self.template_options
             conversations = [chat.with_setting(messages, *setting) for messages in self._sides(before, answers)]
             encoded = encode_conversations(tokenizer, conversations, self.template, "assistant")
-        example = {}
+        example: Example = {}
         for side, (ids, weights) in zip(SIDES, encoded, strict=True):
             example |= {side: ids, f"{side}_{LOSS_MASK}": chat.as_mask(weights, self.float_weights)}
         return example if all(weights.any() for _, weights in encoded) else None

@@ -92,7 +92,7 @@ class TextToText(Objective):
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
         """The fast twin of `encode`."""
-        encoded = {}
+        encoded: Block = {}
         for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
             listed = self.list_in(template)
             outer, rows = block[listed][1:] if listed else [], np.arange(count(block))

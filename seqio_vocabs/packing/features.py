@@ -53,7 +53,7 @@ def _decoder_rows(
     firsts = ids[np.minimum(starts, len(ids) - 1)] if len(ids) else np.zeros(len(starts), np.int32)
     skipped = format.skips_first(firsts, lengths).astype(np.int64)
     lengths, offsets = lengths - skipped, skipped
-    if segments.starts is not None:
+    if segments.starts is not None and segments.ends is not None:
         lengths, offsets = (
             np.maximum(np.minimum(lengths, segments.ends) - segments.starts, 0),
             skipped + segments.starts,
@@ -113,7 +113,7 @@ def _shifted(
     pad_id: int,
     is_packed: bool,
 ) -> np.ndarray:
-    """The token before each target. Before the padding, SeqIO has BOS in a packed row and the last target in another."""
+    """The token before each target. Before the padding, SeqIO has BOS if it packs, and else the last target."""
     rows = np.empty((len(bounds) - 1, width), np.int32)
     for row in range(len(rows)):
         at, last = 0, bos_id

@@ -46,10 +46,9 @@ def _next_free(free: np.ndarray, place: int) -> int:
 @compiled
 def _fill_window(sizes: np.ndarray, rooms: np.ndarray, key: np.uint64) -> tuple[np.ndarray, np.ndarray]:
     """Each row takes the longest example that is left, and then again the longest that fits."""
-    count, main, most = len(sizes), 0, 0
-    for feature in range(len(rooms)):
-        if (rows := sizes[:, feature].astype(np.int64).sum() // rooms[feature]) > most:
-            main, most = feature, rows
+    count = len(sizes)
+    # The feature that needs the most rows leads.
+    main = np.argmax(sizes.astype(np.int64).sum(0) // rooms)
     negated = -sizes[:, main].astype(np.int64)
     by_size = np.argsort(negated, kind="mergesort")
     negated, free = negated[by_size], np.arange(count + 1)

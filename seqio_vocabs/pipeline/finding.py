@@ -73,8 +73,8 @@ def open_cache(recipe: Recipe, split: str) -> CachedSplit:
 
 def contents_of(recipe: Recipe) -> Contents:
     identity = recipe.identity()
-    facts = (describing.as_json(part.facts) for part in (identity.tokens, identity.source_code))
-    return Contents(identity.vocabulary, str(recipe.vocabulary), *facts, recipe.tokenizer.spec.read_otherwise)
+    settings, code = (describing.as_json(part.facts) for part in (identity.tokens, identity.source_code))
+    return Contents(identity.vocabulary, str(recipe.vocabulary), settings, code, recipe.tokenizer.spec.read_otherwise)
 
 
 def check_fit(

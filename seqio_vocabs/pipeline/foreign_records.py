@@ -1,5 +1,4 @@
-"""From the tensors of a `seqio.DataSource` to a Task's columns: in the graph where they are plain strings, or as records
-in Python."""
+"""From the tensors of a `seqio.DataSource` to a Task's columns: plain strings in the graph, the rest in Python."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -75,7 +74,7 @@ def leaves(batch: Any) -> Batch:
     """A nested batch as a flat one. A source of bare strings has the one field "text"."""
     if not isinstance(batch, Mapping):
         return {"text": batch}
-    flat = {}
+    flat: Batch = {}
     for name, value in batch.items():
         flat |= (
             {f"{name}{_INSIDE}{k}": v for k, v in leaves(value).items()}
@@ -86,9 +85,9 @@ def leaves(batch: Any) -> Batch:
 
 
 def records_of(block: ragged.Block) -> list[Record]:
-    records = []
+    records: list[Record] = []
     for row in ragged.rows_of(block):
-        records.append(record := {})  # type: ignore[var-annotated]
+        records.append(record := {})
         for path, value in row.items():
             *outer, name = path.split(_INSIDE)
             inner = record

@@ -42,7 +42,7 @@ class _Buffer:
 
 
 class Mixer:
-    """The state is the seed, the batch's number and its size, and for each Task its buffer and how much of it is used."""
+    """The state is the seed, the batch's number and size, and each Task's buffer and how much of that is used."""
 
     def __init__(
         self,

@@ -88,9 +88,10 @@ class BatchedMixture(seqio.Mixture):
         self._sub_mixtures = [member for member in members if isinstance(member, seqio.Mixture)]
         self._sample_fn = _sample
         names = {task.name: sorted(task.output_features.keys() - {LOSS_MASK}) for task in self.tasks}
-        if other := next((task for task in names if names[task] != names[self.tasks[0].name]), None):
+        first = self.tasks[0].name
+        if other := next((task for task in names if names[task] != names[first]), None):
             raise DataError(
-                f"Mixture {name}: {self.tasks[0].name} has {names[self.tasks[0].name]}, and {other} has {names[other]}.",
+                f"Mixture {name}: {first} has {names[first]}, and {other} has {names[other]}.",
                 "Mix Tasks with the same features.",
             )
 
@@ -98,7 +99,7 @@ class BatchedMixture(seqio.Mixture):
         return BatchedMixture, (self.name, *self.settings)
 
     @lazy
-    def tasks(self) -> list[seqio.Task]:  # type: ignore[override]
+    def tasks(self) -> list[seqio.Task]:
         return super().tasks
 
     @lazy
@@ -106,7 +107,7 @@ class BatchedMixture(seqio.Mixture):
         """In the Mixture's unit. Sizes are taken when they are first needed, by when the caches' folders are known."""
         members, temperature, unit = self.settings
         if None not in members.values():
-            return {member.name: rate for member, rate in members.items()}  # type: ignore[misc]
+            return {member.name: rate for member, rate in members.items()}
         sizes = {member.name: rates.size_of(member, unit) for member in members}
         # A low temperature would raise a size past what a float holds.
         scale = 1 if temperature >= 0.1 else max(sizes.values())
@@ -127,14 +128,15 @@ class BatchedMixture(seqio.Mixture):
         return features | ({LOSS_MASK: max(masks, key=lambda mask: mask.dtype.is_floating)} if masks else {})
 
     def _check_compatible_features(self) -> None:
-        for task in self.tasks[1:]:
-            for name, feature in self.tasks[0].output_features.items():
+        first, *others = self.tasks
+        for task in others:
+            for name, feature in first.output_features.items():
                 other = task.output_features.get(name)
                 if name != LOSS_MASK and (
                     dataclasses.replace(other, add_eos=feature.add_eos, required=feature.required) != feature
                 ):
                     raise DataError(
-                        f"Mixture {self.name}: {self.tasks[0].name} has {name} as {feature}, and {task.name} as {other}.",
+                        f"Mixture {self.name}: {first.name} has {name} as {feature}, and {task.name} as {other}.",
                         "Give them one vocabulary, type and rank.",
                     )
 

@@ -15,7 +15,7 @@ _FOR_EVALUATION = ("metric_fns", "postprocess_fn")
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """Registering a Task again compares all of this. A cache depends on the first three, and a saved iterator on four."""
+    """Registering again compares all of this. A cache depends on the first three, and a saved iterator on four."""
 
     vocabulary: str
     # What else decides the tokens that are cached: the objective's key, the reading options and the user's steps.

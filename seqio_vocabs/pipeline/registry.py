@@ -138,7 +138,7 @@ def open_source(
     can_skip = options.skip_bad_records and not selection.is_plain
     if (options, num_input_examples) != (ReadOptions(skip_bad_records=can_skip), None):
         raise DataError(
-            f"Task {name}: format, delimiter, quoted, skip_bad_records and num_input_examples are only for file patterns.",
+            f"Task {name}: format, delimiter, quoted, skip_bad_records and num_input_examples are for file patterns.",
             "Leave them out.",
         )
     return ForeignSource(source, selection, name, can_skip)
@@ -150,7 +150,7 @@ def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, .
         raise DataError(
             f"Task {name}: preprocess is {preprocess!r}.", "Pass a function or a list of them; in Gin, @name."
         )
-    return steps  # type: ignore[return-value]
+    return steps
 
 
 def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool, dict[str, Any]]:
@@ -237,7 +237,7 @@ def _chosen(objective: Objective | str, field: str | None) -> Objective:
         )
     if not dataclasses.is_dataclass(objective) or not hasattr(objective, "field"):
         raise DataError(f"{type(objective).__name__} has no one field to replace.", "Give the objective its fields.")
-    return dataclasses.replace(objective, field=field)  # type: ignore[call-arg]
+    return dataclasses.replace(objective, field=field)
 
 
 @gin.configurable(module="seqio_vocabs")

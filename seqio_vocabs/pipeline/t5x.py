@@ -1,6 +1,6 @@
 """A deterministic dataset as T5X's training data. configs/t5x/deterministic.gin binds the two functions here.
 
-T5X asks for its data before it restores a checkpoint, so the place comes from the last checkpoint in the model's folder.
+T5X asks for its data before it restores a checkpoint, so the place comes from the last one in the model's folder.
 A small file beside the checkpoints says at which step the data began, and what it was.
 """
 

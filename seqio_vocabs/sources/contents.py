@@ -37,7 +37,7 @@ def _digest(file: storage.FileInfo, samples: int | None) -> str:
     digest = hashlib.sha256()
     with storage.open_file(file.path) as stream:
         if samples is None or file.size <= samples * _SAMPLE_BYTES:
-            digest = hashlib.file_digest(stream, "sha256")  # type: ignore[arg-type]
+            digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
         else:
             for index in range(samples):
                 stream.seek((file.size - _SAMPLE_BYTES) * index // (samples - 1))

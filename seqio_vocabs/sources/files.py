@@ -22,7 +22,7 @@ from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 BLOCK_RECORDS = 8192
-# A cache gets SeqIO's default of 64 shards, which suits many cores and many hosts, unless they'd be outside these sizes.
+# A cache gets SeqIO's default of 64 shards, which suits many cores and hosts, unless they'd be outside these sizes.
 _USUAL_SHARDS = 64
 _SMALLEST_SHARD_BYTES = 256 << 10
 _LARGEST_SHARD_BYTES = 64 << 20

@@ -81,7 +81,7 @@ class Pieces:
         are_lines = all(part.is_lines for part in parts)
         found = list(itertools.takewhile(bool, (lines.read_columns(p, source.selection) for p in parts if are_lines)))
         if parts and len(found) == len(parts):
-            columns = [list(itertools.chain(*column)) for column in zip(*found, strict=True)]  # type: ignore[misc]
+            columns = [list(itertools.chain(*column)) for column in zip(*found, strict=True)]
             for first in range(0, len(columns[0]), BLOCK_RECORDS):
                 yield [column[first : first + BLOCK_RECORDS] for column in columns]
             return

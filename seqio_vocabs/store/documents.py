@@ -24,6 +24,8 @@ from seqio_vocabs.store.parsing import checksum
 LARGE = 1 << 20
 # Ranges that lie closer than this are fetched in one request, when they are read by blocks.
 _GAP_BYTES = 64 << 10
+# Each range's shard, start and end.
+_Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def open_documents(cache: CachedSplit) -> "Documents | None":
@@ -122,7 +124,7 @@ class Documents:
         shard = self.firsts.searchsorted(number, "right") - 1
         return self.cache.error(f"{self._files[shard].path} is damaged, in record {number - self.firsts[shard] + 1:,}")
 
-    def _ranges(self, numbers: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _ranges(self, numbers: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Ranges:
         offsets = self.arrays["offset"][numbers]
         return self.firsts.searchsorted(numbers, "right") - 1, offsets + low, offsets + high
 
@@ -276,5 +278,5 @@ def _decode(
 
 
 @compiled
-def _number(data: np.ndarray) -> int:
+def _number(data: np.ndarray) -> np.int64:
     return np.int64(data[0]) | np.int64(data[1]) << 8 | np.int64(data[2]) << 16 | np.int64(data[3]) << 24

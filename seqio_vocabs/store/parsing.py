@@ -1,7 +1,7 @@
 """Reads a cache's records into a block without TensorFlow, and checks their checksums."""
 
 from collections.abc import Iterator, Mapping
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -35,14 +35,14 @@ _CRC = _crc_tables()
 
 
 @inlined
-def _word(data: np.ndarray, at: int) -> int:
+def _word(data: np.ndarray, at: int) -> np.int64:
     return (
         np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16 | np.int64(data[at + 3]) << 24
     )
 
 
 @compiled
-def checksum(data: np.ndarray) -> int:
+def checksum(data: np.ndarray) -> np.int64:
     """CRC-32C, masked as TFRecord does it."""
     crc = np.int64(0xFFFFFFFF)
     for step in range(len(data) // 8):
@@ -60,7 +60,7 @@ def checksum(data: np.ndarray) -> int:
 
 @compiled
 def _frame_splits(data: np.ndarray) -> tuple[np.ndarray, int]:
-    """Where the whole records begin and the last one ends; and the bytes that the next needs, or -1 if it is damaged."""
+    """Where whole records begin and the last one ends; and the bytes that the next needs, or -1 if it is damaged."""
     splits, count, at = np.zeros(len(data) // FRAME_BYTES + 1, np.int64), 0, 0
     while at + _HEAD_BYTES <= len(data):
         if checksum(data[at : at + 8]) != _word(data, at + 8) or _word(data, at + 4):
@@ -88,11 +88,11 @@ def read_frames(stream: IO[bytes], size: int) -> Iterator[tuple[np.ndarray, np.n
 
 
 @inlined
-def _field(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
-    """A protobuf field that has a length: its number, and where its body begins and ends. The number is 0 if it is none."""
+def _field(data: np.ndarray, at: int, end: int) -> tuple[Any, Any, Any]:
+    """A protobuf field that has a length: its number, or 0 if it is no such field, and its body's start and end."""
     if at + 2 > end or data[at] & 0x87 != 2:
         return 0, end, end
-    size, shift, place = 0, 0, at + 1
+    size, shift, place = np.int64(0), 0, at + 1
     while place < end and shift < 35:
         size |= np.int64(data[place] & 0x7F) << shift
         shift, place = shift + 7, place + 1

@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_nothing_that_reads_as_complete():
 
 
 KILL_BEFORE_THE_SWAP = """
-import os, signal
+import os, signal, sys
 def kill(event, arguments):
     if event == "os.rename" and str(arguments[1]).endswith("/cache/t"):
         os.kill(os.getpid(), signal.SIGKILL)

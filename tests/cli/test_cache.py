@@ -134,7 +134,7 @@ def test_a_mixture_may_hold_a_task_that_isnt_registered(texts, cache):
     ours = add_task()
     stock = seqio.Task("stock", seqio.TextLineDataSource({"train": "train.jsonl"}), ours.output_features)
     seqio.MixtureRegistry.add("both", [ours, stock], default_rate=1)
-    assert "add_task didn't make: stock" in error_of(cache("--tasks=both"))
+    assert "no CacheDatasetPlaceholder" in error_of(cache("--tasks=both"))
     assert (cache("--tasks=both", "--excluded_tasks=stock")[0], caches()) == (0, ["t"])
 
 

@@ -62,7 +62,7 @@ def test_objectives_from_flags(cli, tmp_path, monkeypatch, arguments, shown):
     texts.write_jsonl(
         tmp_path / "a.jsonl", [{"q": "crab crab", "messages": [{"role": "assistant", "content": "shore"}]}]
     )
-    (tmp_path / "my.jinja").write_text("The {{ messages[0].content }}", "utf-8-sig")
+    (tmp_path / "my.jinja").write_text("{% for turn in messages %}The {{ turn.content }}{% endfor %}", "utf-8-sig")
     status, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data=a.jsonl", *arguments)
     assert status == 0 and shown in output
 
@@ -93,7 +93,7 @@ def test_ready_tasks_by_module(cli):
         (["--module_import", ""], "isn't a module's name"),
         (["--gin.TOKENIZER=qwen.tiktoken"], "Text needs quotes"),
         (["--gin.TOKENIZER=models/a-1.model"], "Text needs quotes"),
-        (["--vocab", DEMO_MODEL, "--data", "qa.csv"], "As flags: --delimiter ';'"),
+        (["--vocab", DEMO_MODEL, "--data", "qa.csv", "--delimiter=,"], "As flags: --delimiter ';'"),
         (["--vocab", DEMO_MODEL, "--data", "a.jsonl", "--objective=text_to_text"], "As flags: --inputs '{text}'"),
         (["--vocab", DEMO_MODEL, "--data", "chat.jsonl"], "As flags: --objective chat"),
         (["--vocab", DEMO_MODEL, "--data", "chat.jsonl", "--field=messages"], "As flags: --objective chat"),

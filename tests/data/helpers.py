@@ -1,19 +1,24 @@
+import contextlib
 import csv
 import functools
 import gzip
 import importlib.util
+import io
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import gin
 import pyarrow
 import pyarrow.parquet
+import pytest
 import sentencepiece
 import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from seqio_vocabs.cli.main import main
 from seqio_vocabs.pipeline.file_source import FileSource
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection
@@ -24,6 +29,21 @@ DEMO_MODEL = str(Path(__file__).parents[2] / "tasks" / "data" / "tokenizer.model
 EOS = 1
 FILES = ["a.jsonl", "a.txt", "a.csv", "a.tsv", "a.parquet", "a.tfrecord"]
 FILES += ["a.jsonl.gz", "a.txt.zst", "a.csv.gz", "a.tfrecord.gz", "a.tfrecord.zst"]
+
+
+def forget_registrations():
+    seqio.TaskRegistry.reset()
+    seqio.MixtureRegistry.reset()
+    seqio.set_global_cache_dirs([])
+    gin.clear_config()
+
+
+def build_caches(root, *flags):
+    """Caches every registered Task, and makes SeqIO look there."""
+    with pytest.raises(SystemExit) as exit, contextlib.redirect_stdout(io.StringIO()):
+        main(["cache", f"--output_cache_dir={root}", "--pipeline_options=--runner=FnApiRunner", *flags])
+    assert exit.value.code == 0
+    seqio.set_global_cache_dirs([str(root)])
 
 
 def demo(**options):

@@ -69,11 +69,12 @@ def test_bos_at_id_zero(tmp_path):
     (example,) = examples(_task(tmp_path, vocabulary, chats, template=once))
     assert 0 not in example["targets"] and vocabulary.decode(example["targets"], False) == "When?Now."
     seqio.TaskRegistry.reset()
+    each = "{% for turn in messages %}{{ bos_token }}{{ turn.content }}{{ eos_token }}{% endfor %}"
     with pytest.raises(tf.errors.OpError, match="pad_token"):
-        examples(_task(tmp_path, vocabulary, chats, template=once * 2))
+        examples(_task(tmp_path, vocabulary, chats, template=each))
     seqio.TaskRegistry.reset()
     padded = samples.load("mistral", t5_start_tokens=True, pad_token="<pad>")
-    assert examples(_task(tmp_path, padded, chats, template=once * 2))[0]["targets"].count(padded.bos_id) == 2
+    assert examples(_task(tmp_path, padded, chats, template=each))[0]["targets"].count(padded.bos_id) == 2
 
 
 def test_truncation_is_counted(tmp_path):
@@ -95,7 +96,7 @@ def test_errors_name_the_mend(tmp_path):
     with pytest.raises(sv.DataError, match="extra_tokens"):
         _task(tmp_path, demo(), template="chatml")
     with pytest.raises(sv.DataError, match=r'line 1: message 1 of "messages" lacks its "role"'):
-        examples(_task(tmp_path, demo(extra_tokens=MARKERS), [[{"from": "human", "value": "a"}]], template="chatml"))
+        examples(_task(tmp_path, demo(extra_tokens=MARKERS), [[{"speaker": "human", "value": "a"}]], template="chatml"))
 
 
 _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "tides"}}]}

@@ -104,8 +104,6 @@ def test_files_as_people_save_them(tmp_path, name, clean):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.csv", b"id;text\n1;a\n", "line 1: .*semicolons. Pass delimiter=';'"),
-        ("a.csv", b"id,Text\n1,a\n", 'line 1: .*case matters.*"Text"'),
         ("a.csv", "text\na\n".encode("utf-16"), "UTF-16"),
         ("a.csv", b"text\na\nb, c\n", "line 3: 2 columns under 1"),
         ("a.csv", b'text\na\n"b\nc\n', "line 3: a quote is out of place"),

@@ -1,7 +1,7 @@
 """What a template writes around one of the assistant's turns: the prompt before it, and the token that stops it.
 
-This is learnt from a sketch: the turn and its nearest messages, with a note in place of each text. A sketch is short and
-most are alike, so the time for a conversation is linear in its turns.
+This is learnt from a sketch: the turn and its nearest messages, with a note in place of each text. A sketch is short
+and most are alike, so the time for a conversation is linear in its turns.
 """
 
 import re

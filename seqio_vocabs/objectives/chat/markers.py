@@ -1,7 +1,7 @@
 """Keeps a message from forging the template's markers.
 
-A marker that a message spells is disguised while the template runs. Those that are left are the template's own. They get
-secret names, and the tokenizer is given only those names, so that what a message spells is encoded as text.
+A marker that a message spells is disguised while the template runs. Those that are left are the template's own. They
+get secret names, and the tokenizer is given only those names, so that what a message spells is encoded as text.
 """
 
 import contextlib
@@ -47,14 +47,15 @@ def _probes(template: Template) -> Iterator[tuple[Messages, Setting, str]]:
     result = {"role": "tool", "name": "tide", "tool_call_id": "abcdefghi", "content": "x"}
     tool = {"name": "tide", "description": "x", "parameters": {"type": "object", "properties": {}}}
     thought = answer | {"reasoning_content": "x", "thinking": "x"}
-    for messages, tools in [
+    probes: list[tuple[Any, Any]] = [
         ([question, answer, question, answer], None),
         ([system, question, thought], None),
         (
             [question, {"role": ASSISTANT, "tool_calls": [call]}, result, answer],
             [{"type": "function", "function": tool}],
         ),
-    ]:
+    ]
+    for messages, tools in probes:
         with contextlib.suppress(BadRecordError):
             setting = Setting(tools, {})
             taken, _ = template.take(messages, setting, warns=False)

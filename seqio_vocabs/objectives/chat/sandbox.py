@@ -1,4 +1,4 @@
-"""Runs a chat template with the settings and helpers that transformers gives it, in Jinja's sandbox and within limits."""
+"""Runs a chat template with transformers' settings and helpers, in Jinja's sandbox and within limits."""
 
 import contextvars
 import json
@@ -72,7 +72,7 @@ class _Limits(jinja2.visitor.NodeTransformer):
 
     def visit_Assign(self, node: nodes.Assign) -> nodes.Node:  # noqa: N802
         self.generic_visit(node)
-        node.node = _filtered(node.node, "_bounded")  # type: ignore[arg-type]
+        node.node = _filtered(node.node, "_bounded")
         return node
 
 
@@ -99,7 +99,7 @@ class _Environment(jinja2.sandbox.ImmutableSandboxedEnvironment):
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         _step()
         if type(getattr(function, "__self__", None)) in (str, dict) and function.__name__ in _PLAIN_METHODS:
             return function(*args, **{name: value for name, value in kwargs.items() if not name.endswith("_vars")})

@@ -97,14 +97,15 @@ class Template:
             )
         for kind, other in (str, list), (list, str):
             if kind in kinds and self._garbles[kind]:
-                form = {str: "a text", list: "a list of parts"}
+                form: dict[type, str] = {str: "a text", list: "a list of parts"}
                 hint = "Mend it." if self._garbles[other] else f"Make it {form[other]} with preprocess."
                 raise BadRecordError(f'the chat template doesn\'t print a "content" that is {form[kind]}.', hint)
 
     @lazy
     def _garbles(self) -> dict[type, bool]:
         """By the type of content, whether the template takes it without complaint and yet doesn't print its text."""
-        words, found = ("QUESTION0", "ANSWER0"), {}
+        words = "QUESTION0", "ANSWER0"
+        found: dict[type, bool] = {}
         for kind, contents in (str, words), (list, [[{"type": "text", "text": word}] for word in words]):
             probe = [{"role": role, "content": c} for role, c in zip(("user", ASSISTANT), contents, strict=True)]
             try:

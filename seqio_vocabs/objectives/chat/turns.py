@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
 
 def _map_content(content: Any, change: Callable[[str], str]) -> Any:
-    """Changes the texts that aren't blank: the content itself, those of its parts, or the strings in a tool's result."""
+    """Changes the texts that aren't blank: the content, those of its parts, or the strings in a tool's result."""
     if isinstance(content, str):
         return change(content) if content.strip() else content
     if isinstance(content, list):
@@ -214,7 +214,10 @@ def _sketched(message: Message, number: int) -> Message:
         return sketch | {
             "content": [{"type": "text", "text": text}] if isinstance(sketch.get("content"), list) else text
         }
-    return sketch | ({"content": _map_content(message["content"], lambda _: text)} if "content" in message else {})
+    if "content" in message:
+        # The space after a text stays, since some templates trim it and others don't.
+        sketch["content"] = _map_content(message["content"], lambda own: text + own[len(own.rstrip()) :])
+    return sketch
 
 
 def _lost(index: int, why: str) -> BadRecordError:

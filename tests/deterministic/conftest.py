@@ -1,0 +1,19 @@
+import pytest
+import seqio
+
+from tests.data.helpers import build_caches, forget_registrations
+from tests.deterministic import corpus
+
+
+@pytest.fixture(scope="package")
+def folder(tmp_path_factory):
+    corpus.register(folder := tmp_path_factory.mktemp("deterministic"))
+    build_caches(folder / "cache", "--min_shards=5")
+    forget_registrations()
+    return folder
+
+
+@pytest.fixture
+def cached(folder):
+    corpus.register(folder)
+    seqio.set_global_cache_dirs([str(folder / "cache")])
