@@ -5,10 +5,12 @@ import base64
 import functools
 import json
 import unicodedata
+import unittest.mock
 
 import sentencepiece
 import tiktoken
 import tokenizers
+from tiktoken_ext import openai_public
 
 from tests import samples
 
@@ -43,6 +45,7 @@ class Tiktoken:
     """Ordinary text only: the makers' packages keep their special tokens in code, which the tests don't run."""
 
     def __init__(self, pattern, ranks, offset=0, nfc=False):
+        self.ranks = ranks
         self.native = tiktoken.Encoding("reference", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
         self.offset, self.nfc, self.size = offset, nfc, offset + len(ranks)
 
@@ -54,7 +57,16 @@ class Tiktoken:
         return self.native.decode([id - self.offset for id in ids])
 
 
+def openai_encoding(name):
+    """tiktoken's own definition of an encoding, without the ranks, which it would download."""
+    loaders = dict.fromkeys(("load_tiktoken_bpe", "data_gym_to_mergeable_bpe_ranks"), lambda *_, **__: {})
+    with unittest.mock.patch.multiple(openai_public, **loaders):
+        return openai_public.ENCODING_CONSTRUCTORS[name]()
+
+
 def makers_pattern(name):
+    if samples.ENCODINGS[name] in openai_public.ENCODING_CONSTRUCTORS:
+        return openai_encoding(samples.ENCODINGS[name])["pat_str"]
     requirement, _, source = samples.PACKAGED[name]
     nodes = ast.walk(ast.parse(samples.from_package(requirement, source).read_text()))
     return next(node.value for node in nodes if isinstance(node, ast.Constant) and r"\s+(?!\S)" in str(node.value))
@@ -72,6 +84,6 @@ def reference(name):
         offset = config["default_num_special_tokens"]
         entries = document["vocab"][: config["default_vocab_size"] - offset]
         return Tiktoken(config["pattern"], {base64.b64decode(e["token_bytes"]): e["rank"] for e in entries}, offset)
-    if name == "mistral" or name in samples.SENTENCEPIECE:
+    if name in samples.MODELS:
         return SentencePiece(path)
     return Tokenizers((path / "tokenizer.json" if path.is_dir() else path).read_bytes())

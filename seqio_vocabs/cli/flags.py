@@ -55,7 +55,7 @@ def add_vocabulary_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--embedding_size", type=positive, metavar="N", help="the rows of the embedding")
     group.add_argument("--engine", choices=("auto", "graph", "python"))
     group.add_argument("--max_document_bytes", type=positive, metavar="N", help="refuse longer texts (32 MiB)")
-    group.add_argument("--encoding", help="of a rank file: gpt2, cl100k_base, o200k_base, llama3, llama4 or qwen2")
+    group.add_argument("--encoding", help="of a rank file: gpt2, cl100k_base, o200k_base, o200k_harmony, llama3, ...")
     group.add_argument("--pattern", help="a rank file's own split pattern")
     group.add_argument(
         "--special_tokens", type=_token_and_id, action="append", metavar="TOKEN=ID", help="a rank file's own; repeat it"
@@ -68,11 +68,19 @@ def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
     return given | ({"special_tokens": dict(args.special_tokens)} if args.special_tokens else {})
 
 
+def _only_first_exists(first: str, second: str) -> bool:
+    from seqio_vocabs.core import storage
+
+    return storage.exists(first) and not storage.exists(second)
+
+
 def _arguments(source: str, args: argparse.Namespace, options: dict[str, Any]) -> dict[str, Any]:
     from seqio_vocabs.formats.tiktoken import ENCODINGS
 
     file, _, encoding = source.rpartition(":")
-    named = {"source": file, "encoding": encoding} if file and encoding in ENCODINGS else {"source": source}
+    # After a file that exists, an unknown name is a misspelled encoding, whose error lists the known ones.
+    is_named = file and (encoding in ENCODINGS or (encoding.isidentifier() and _only_first_exists(file, source)))
+    named = {"source": file, "encoding": encoding} if is_named else {"source": source}
     return vocabulary_options(args) | options | named
 
 

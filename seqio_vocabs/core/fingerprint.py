@@ -21,7 +21,9 @@ def digest(*facts: Any) -> str:
 
 def fingerprint(spec: Spec, roles: Roles) -> str:
     added = [
-        (t.id, t.content, t.special, t.lstrip, t.rstrip, t.single_word, t.normalized, t.ordinary) for t in spec.added
+        (t.id, t.content, t.special, t.lstrip, t.rstrip, t.single_word, t.normalized, t.ordinary)
+        + ((t.prepend_scheme,) if t.prepend_scheme else ())
+        for t in spec.added
     ]
     return digest(spec.tokens, added, _steps(spec.normalizers), _steps(spec.splitters), _model(spec), roles)
 

@@ -21,6 +21,9 @@ class AddedToken:
     normalized: bool = False
     # An ordinary token that the user named as special: the model still gives it for ordinary text.
     ordinary: bool = False
+    # Of a token that a config adds to a SentencePiece model with a dummy prefix. transformers cuts the text at it, and
+    # gives the prefix to the part that comes "first" in the text, or "always".
+    prepend_scheme: Literal["first", "always"] | None = None
 
 
 class Pattern(NamedTuple):

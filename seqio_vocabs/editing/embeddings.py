@@ -64,6 +64,8 @@ def _same_tokens(source: Tokenizer, target: Tokenizer) -> dict[int, int]:
     old_ids = {identity: id for id, identity in enumerate(old)}
     roles = zip(target.spec.roles, source.spec.roles, strict=True)
     same = {id: old_id for id, old_id in roles if id is not None and old_id is not None}
+    # A new pad with EOS's row would be as likely as EOS, and the model would no longer stop.
+    same = {id: old_id for id, old_id in same.items() if old_id != source.eos_id or id == target.eos_id}
     old_special, new_special = _special_ids(source), _special_ids(target)
     for id, identity in enumerate(new):
         if id < len(old) and old[id] == identity:

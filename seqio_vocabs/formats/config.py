@@ -2,42 +2,122 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.spec import AddedToken, Roles, Spec
+from seqio_vocabs.formats import saved
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids, read_added_token
+from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, escape, model_of, with_pieces
 
 # As special tokens are spelled, but not a byte of byte fallback.
 _BRACKETED = re.compile(r"<(?!0x..>).+>|\[.+\]")
+_SENTINEL = re.compile(r"<extra_id_\d+>")
+_TEMPLATE_FILE = re.compile(r"additional_chat_templates/(.+)\.jinja")
+_MODEL_ALONE = "copy the .model file to a folder of its own"
 
 
 def apply(spec: Spec, files: TokenizerFiles) -> Spec:
     model_config, tokenizer_config = files.json("config.json"), files.json("tokenizer_config.json")
     rows = model_config.get("vocab_size") or (model_config.get("text_config") or {}).get("vocab_size")
+    named, templates = _named_tokens(files, tokenizer_config), _chat_templates(files, tokenizer_config)
     spec = dataclasses.replace(
         spec,
         embedding_size=rows if isinstance(rows, int) else spec.embedding_size,
-        chat_template=_chat_template(files, tokenizer_config),
+        chat_template=templates.pop("default", None),
+        named_templates=templates,
+        named_tokens=_template_variables(named),
     )
-    # The other formats carry their own roles, and a config's ids may be those of a tokenizer.json beside them.
+    if spec.library == "sentencepiece" and not saved.is_saved(files):
+        return _apply_to_model(spec, files, named, tokenizer_config, model_config)
+    # An encoding, tekken.json and a saved folder carry their own tokens and roles.
     if spec.library != "tokenizers":
         return spec
     spec = spec.with_added(_missing_tokens(spec, files, tokenizer_config))
-    named = _named_tokens(files, tokenizer_config)
     roles = Roles(*(_role_id(spec, role, named, model_config, files) for role in Roles._fields))
+    return _with_special(dataclasses.replace(spec, roles=roles), _special_ids(spec, named, roles))
+
+
+def _special_ids(spec: Spec, named: dict[str, Any], roles: Roles) -> set[int]:
     listed = named.get("additional_special_tokens") or named.get("extra_special_tokens") or []
     names = [named.get(f"{role}_token") for role in ("cls", "sep", "mask")] + list(listed)
-    special = [spec.ids.get(_spelling(name)) for name in names if name] + [roles.pad, roles.bos, roles.eos]
+    ids = [spec.ids.get(_spelling(name)) for name in names if name] + [roles.pad, roles.bos, roles.eos]
+    return {id for id in ids if id is not None}
+
+
+def _with_special(spec: Spec, ids: set[int]) -> Spec:
     added = {token.id: token for token in spec.added}
-    spec = spec.with_added(
+    return spec.with_added(
         dataclasses.replace(added[id], special=True) if id in added else AddedToken(id, str(spec.tokens[id]))
-        for id in special
-        if id is not None
+        for id in ids
     )
-    return dataclasses.replace(spec, roles=roles)
+
+
+def _apply_to_model(
+    spec: Spec, files: TokenizerFiles, named: dict[str, Any], config: dict[str, Any], model_config: dict[str, Any]
+) -> Spec:
+    """Gives a SentencePiece model the config's tokens and roles. The pieces that it has stay as they are."""
+    listed = _listed_tokens(files, config).values()
+    if moved := [token for token in listed if spec.find(token.content) not in (None, token.id)]:
+        # As XLM-R's, whose ids are those of its tokenizer.json.
+        _warn(files, f"gives {moved[0].content!r} another id than the model does, so its tokens and roles don't count")
+        return spec
+    new = [token for token in listed if token.content and spec.find(token.content) is None]
+    # T5's configs list its sentinels. As with SeqIO's class, `extra_ids` adds those.
+    if all(_SENTINEL.fullmatch(token.content) for token in new):
+        new = []
+    grown = _with_tokens(spec, new, config, files) if new else spec
+
+    roles, new_ids = spec.roles, {token.id for token in new}
+    for role in "pad", "bos", "eos":
+        if not (token := named.get(f"{role}_token")):
+            id = _configured_id(model_config, role)
+            roles = roles._replace(**{role: id}) if id in new_ids else roles
+        elif (id := grown.find(_spelling(token))) is not None:
+            roles = roles._replace(**{role: id})
+        else:
+            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that doesn't count")
+    special = (_special_ids(grown, named, roles) & new_ids) | (set(roles) - set(spec.roles))
+    grown = _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
+
+    changes = [f"add {new[0].content!r}"] if new else []
+    moves = zip(Roles._fields, spec.roles, roles, strict=True)
+    changes += [f"name {grown.tokens[id or 0]!r} as {role}_token" for role, old, id in moves if id != old]
+    reason = (
+        f"release 0.1.0 ignored the config files beside {files.name}, which {' and '.join(changes)} "
+        f"(for its ids, {_MODEL_ALONE})"
+    )
+    return dataclasses.replace(grown, read_otherwise=reason if changes else None)
+
+
+def _warn(files: TokenizerFiles, fault: str) -> None:
+    message = f"The config beside {files.path} {fault}. For the ids of transformers, load its tokenizer.json."
+    warnings.warn(message, stacklevel=2)
+
+
+def _with_tokens(spec: Spec, tokens: list[AddedToken], config: dict[str, Any], files: TokenizerFiles) -> Spec:
+    proto, mend = model_of(spec).proto, f"Load the model's tokenizer.json, or {_MODEL_ALONE}."
+    for token in tokens:
+        if flags := [flag for flag in ("lstrip", "rstrip", "single_word") if getattr(token, flag)]:
+            raise UnsupportedError(
+                f"The config beside {files.path} adds {token.content!r} with {flags[0]}, which SentencePiece lacks.",
+                mend,
+            )
+        # A reserved piece such as `<unused0>` may get another name, but no piece that text needs.
+        if token.id < len(proto.pieces) and proto.pieces[token.id].type in (Piece.NORMAL, Piece.UNKNOWN, Piece.BYTE):
+            raise VocabularyError(
+                f"The config beside {files.path} gives id {token.id} to {token.content!r}, which the model gives to "
+                f"{spec.tokens[token.id]!r}.",
+                mend,
+            )
+    scheme: Any = "always" if config.get("legacy") or proto.trainer_spec.model_type != TrainerSpec.BPE else "first"
+    scheme = scheme if proto.normalizer_spec.add_dummy_prefix else None
+    return with_pieces(spec, {token.id: escape(token.content) for token in tokens}).with_added(
+        AddedToken(token.id, token.content, token.special, prepend_scheme=scheme) for token in tokens
+    )
 
 
 def _named_tokens(files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> dict[str, Any]:
@@ -52,6 +132,17 @@ def _spelling(token: Any) -> str:
     return token["content"] if isinstance(token, dict) else token
 
 
+def _template_variables(named: dict[str, Any]) -> dict[str, str]:
+    """The tokens that a chat template knows by name, such as `boi_token`, but for those that have a role."""
+    tokens = {name: token for name, token in named.items() if name.endswith("_token")}
+    for group in "model_specific_special_tokens", "extra_special_tokens":
+        tokens |= named[group] if isinstance(named.get(group), dict) else {}
+    roles = [f"{role}_token" for role in Roles._fields]
+    # `add_bos_token` and its like are switches.
+    spelled = {name: _spelling(token) for name, token in tokens.items() if isinstance(token, str | dict)}
+    return {name: token for name, token in spelled.items() if token and name not in roles}
+
+
 def _role_id(
     spec: Spec, role: str, named: dict[str, Any], model_config: dict[str, Any], files: TokenizerFiles
 ) -> int | None:
@@ -63,12 +154,15 @@ def _role_id(
                 "Put the tokenizer in a folder with its own config files.",
             )
         return spec.ids[_spelling(token)]
+    id = _configured_id(model_config, role)
+    return id if id is not None and _can_have_role(spec, id) else getattr(spec.roles, role)
+
+
+def _configured_id(model_config: dict[str, Any], role: str) -> int | None:
     id = model_config.get(f"{role}_token_id")
     # Chat models list every token that stops generation, the end of text first.
     id = id[0] if isinstance(id, list) and id else id
-    if isinstance(id, int) and _can_have_role(spec, id):
-        return id
-    return getattr(spec.roles, role)
+    return id if isinstance(id, int) else None
 
 
 def _can_have_role(spec: Spec, id: int) -> bool:
@@ -78,15 +172,19 @@ def _can_have_role(spec: Spec, id: int) -> bool:
     return 0 <= id < len(spec.tokens) and bool(_BRACKETED.fullmatch(spec.tokens[id] or ""))
 
 
-def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> Iterator[AddedToken]:
+def _listed_tokens(files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> dict[int, AddedToken]:
     listed = {
         id: AddedToken(id, token, False, normalized=True) for token, id in files.json("added_tokens.json").items()
     }
     for id, entry in (tokenizer_config.get("added_tokens_decoder") or {}).items():
         listed[int(id)] = read_added_token(int(id), entry)
     check_ids(listed, files.path)
+    return listed
+
+
+def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> Iterator[AddedToken]:
     present = {token.content for token in spec.added}
-    for id, token in listed.items():
+    for id, token in _listed_tokens(files, tokenizer_config).items():
         if token.content in present:
             continue
         taken_by = spec.tokens[id] if id < len(spec.tokens) else None
@@ -98,10 +196,14 @@ def _missing_tokens(spec: Spec, files: TokenizerFiles, tokenizer_config: dict[st
         yield token
 
 
-def _chat_template(files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> str | None:
+def _chat_templates(files: TokenizerFiles, tokenizer_config: dict[str, Any]) -> dict[str, str]:
+    """By name. As in transformers, any template in a file of its own hides all those in the config."""
+    names = {found[1]: found[0] for found in map(_TEMPLATE_FILE.fullmatch, sorted(files.contents)) if found}
     if "chat_template.jinja" in files.contents:
-        return files.contents["chat_template.jinja"].decode("utf-8-sig")
+        names.setdefault("default", "chat_template.jinja")
+    if names:
+        return {name: files.contents[file].decode("utf-8-sig") for name, file in names.items()}
     template = tokenizer_config.get("chat_template")
     if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}
-    return template.get("default") if isinstance(template, dict) else template
+        return {entry["name"]: entry["template"] for entry in template}
+    return dict(template) if isinstance(template, dict) else {"default": template} if template else {}

@@ -37,6 +37,8 @@ def detect(files: TokenizerFiles) -> Format:
     # Protobuf: a piece, and in it the piece's text.
     if re.match(rb"\n[\x01-\x7f]\n[\x01-\x7f]", files.main) and re.search(rb"[\x00\x15\x18]", files.main[:256]):
         return "sentencepiece"
+    if sentencepiece.has_specs_first(files.main):
+        return "sentencepiece"
     if head.startswith(b"{"):
         document = files.json(files.name)
         if isinstance(document.get("model"), dict):

@@ -10,16 +10,19 @@ from seqio_vocabs.core.spec import AddedToken, Roles, SentencePiece, Spec
 from seqio_vocabs.core.text import spelled_bytes
 from seqio_vocabs.formats.files import LAYOUT_FILE, TokenizerFiles
 
-FORMAT_VERSION = 1
+# Version 2 adds an added token's `prepend_scheme`. A folder that needs none is still written as version 1.
+FORMAT_VERSION = 2
 
 
 def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes:
     record = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if any(token.prepend_scheme for token in spec.added) else 1,
         "file": main_file,
         "sha256": {name: _checksum(contents[name]) for name in (main_file, "tokenizer.json") if name in contents},
         "roles": spec.roles._asdict(),
-        "added_tokens": [dataclasses.asdict(token) for token in spec.added],
+        "added_tokens": [
+            {name: value for name, value in vars(token).items() if value is not None} for token in spec.added
+        ],
         "extra_tokens": spec.extra_tokens,
         "embedding_size": spec.embedding_size,
         "source_ids": sorted(spec.source_ids.items()),
@@ -27,6 +30,10 @@ def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes
         "tiktoken_pattern": spec.native[0] if spec.library == "tiktoken" else None,
     }
     return json.dumps(record, indent=1).encode()
+
+
+def is_saved(files: TokenizerFiles) -> bool:
+    return files.name in files.json(LAYOUT_FILE).get("sha256", ())
 
 
 def restore(spec: Spec, files: TokenizerFiles) -> Spec:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import sentencepiece
 from google.protobuf.message import DecodeError
@@ -24,6 +24,17 @@ Piece = ModelProto.SentencePiece
 EMPTY_CHARSMAP = (1024).to_bytes(4, "little") + bytes(1025)
 
 
+def has_specs_first(data: bytes) -> bool:
+    """Protobuf's fields may come in any order, and Gemma 4's file begins with its specs and not with its pieces."""
+    # The tags of the two specs that every model has. Those of the rarer fields could also begin a text file.
+    if data[:1] in (b"\x12", b"\x1a"):
+        return True
+    try:
+        return data[:1] in (b'"', b"*") and bool(ModelProto.FromString(data).pieces)
+    except DecodeError:
+        return False
+
+
 def read(files: TokenizerFiles) -> Spec:
     try:
         proto = ModelProto.FromString(files.main)
@@ -38,12 +49,19 @@ def read(files: TokenizerFiles) -> Spec:
         )
     try:
         _check_tries(proto)
+        # With its specs first, a file that is cut off between two pieces is still well-formed.
+        if has_specs_first(files.main) and len(proto.pieces) < _promised_pieces(proto.trainer_spec):
+            raise ValueError(f"it is cut off after {len(proto.pieces):,} of {proto.trainer_spec.vocab_size:,} pieces")
         load_processor(proto)
     except (RuntimeError, ValueError) as error:
         raise VocabularyError(
             f"{files.path} is a damaged SentencePiece model ({error}).", "Download it again."
         ) from None
     return from_proto(proto)
+
+
+def _promised_pieces(trainer: Any) -> int:
+    return trainer.vocab_size if trainer.HasField("vocab_size") and trainer.hard_vocab_limit else 0
 
 
 def _check_tries(proto: Any) -> None:
@@ -156,7 +174,7 @@ def for_encoding(spec: Spec, parse_special_tokens: bool) -> tuple[Any, list[int]
         piece = proto.pieces[token.id]
         forms = [escape(token.content), escape(" " + token.content)]
         is_text = piece.type in (Piece.NORMAL, Piece.USER_DEFINED)
-        if piece.type in (Piece.UNKNOWN, Piece.BYTE) and piece.piece in forms:
+        if (piece.type in (Piece.UNKNOWN, Piece.BYTE) and piece.piece in forms) or not token.special:
             continue
         if not parse_special_tokens or piece.piece not in forms:
             if is_text and not (token.ordinary and piece.type == Piece.NORMAL):
@@ -174,6 +192,29 @@ def for_encoding(spec: Spec, parse_special_tokens: bool) -> tuple[Any, list[int]
                 proto.pieces.add(piece=form, type=Piece.USER_DEFINED)
                 ids.append(token.id)
     return proto, ids
+
+
+class Cuts(NamedTuple):
+    """How to get from SentencePiece the ids of a text that is cut at the tokens with a `prepend_scheme`.
+
+    SentencePiece puts its dummy prefix before the whole text. So a space goes into the text after each token that is
+    `spaced`, and a lone `mark` goes out of the ids where a token of `ids` follows it at the start of the text.
+    """
+
+    ids: list[int]
+    spaced: list[str]
+    mark: int
+    # A model that strips each text of its spaces has no lone mark before such a token anywhere.
+    strips: bool
+
+
+def cuts_of(spec: Spec, parse_special_tokens: bool) -> Cuts | None:
+    tokens = [token for token in spec.added if token.prepend_scheme and (parse_special_tokens or not token.special)]
+    if not tokens:
+        return None
+    model, spaced = model_of(spec), [token.content for token in tokens if token.prepend_scheme == "always"]
+    strips = model.proto.normalizer_spec.remove_extra_whitespaces
+    return Cuts([token.id for token in tokens], spaced, model.vocab.get(SPACE_MARK, -1), strips)
 
 
 def for_decoding(spec: Spec) -> Any:

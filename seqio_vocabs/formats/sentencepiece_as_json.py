@@ -9,7 +9,7 @@ from typing import Any
 from seqio_vocabs.core.spec import BPE, AddedToken, Pattern, Spec, Step, Unigram, all_merges
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import regexes
-from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, escape, model_of
+from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, cuts_of, escape, model_of
 
 # What SentencePiece's Unigram gives a user-defined piece.
 USER_DEFINED_SCORE = -0.1
@@ -30,7 +30,8 @@ def convert(spec: Spec) -> Spec:
     special = {token.id for token in spec.added}
     special |= {id for id, piece in enumerate(proto.pieces) if piece.type in (Piece.CONTROL, Piece.UNKNOWN)}
     # Matched after normalizing, so that the text is normalized whole and gets only one dummy prefix.
-    added = tuple(AddedToken(id, str(spec.tokens[id]), normalized=True) for id in sorted(special))
+    plain = {token.id for token in spec.added if not token.special}
+    added = tuple(AddedToken(id, str(spec.tokens[id]), id not in plain, normalized=True) for id in sorted(special))
     pieces = {str(spec.tokens[id]): piece for id, piece in enumerate(proto.pieces)}
     vocab = {str(token): id for id, token in enumerate(spec.tokens)}
     unk_token = next(token for token, piece in pieces.items() if piece.type == Piece.UNKNOWN)
@@ -55,7 +56,7 @@ def convert(spec: Spec) -> Spec:
         library="tokenizers",
         model=model,
         added=added,
-        normalizers=tuple(_normalizers(proto.normalizer_spec, added)),
+        normalizers=tuple(_normalizers(spec, added)),
         splitters=splitters,
         decoders=tuple(decoders),
     )
@@ -69,7 +70,8 @@ def _any_of(texts: Iterable[str]) -> str:
     return "|".join(re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text) for text in sorted(texts, reverse=True))
 
 
-def _normalizers(normalizer: Any, added: Iterable[AddedToken]) -> Iterator[Step]:
+def _normalizers(spec: Spec, added: Iterable[AddedToken]) -> Iterator[Step]:
+    normalizer, cuts = model_of(spec).proto.normalizer_spec, cuts_of(spec, parse_special_tokens=True)
     if normalizer.precompiled_charsmap:
         yield Step("Precompiled", {"precompiled_charsmap": base64.b64encode(normalizer.precompiled_charsmap).decode()})
     if normalizer.remove_extra_whitespaces:
@@ -78,5 +80,12 @@ def _normalizers(normalizer: Any, added: Iterable[AddedToken]) -> Iterator[Step]
     if normalizer.add_dummy_prefix:
         yield Step("Prepend", {"prepend": SPACE_MARK})
     yield _replace(Pattern(" ", "literal"), SPACE_MARK)
-    # A special token takes one space before it, like the piece `▁token`.
-    yield _replace(Pattern(f"{SPACE_MARK}(?={_any_of(escape(token.content) for token in added)})"), "")
+    if cuts and cuts.spaced:
+        tokens = _any_of(map(escape, cuts.spaced))
+        yield _replace(Pattern(f"(?<={tokens})(?!{tokens}|{SPACE_MARK}|\\z)"), SPACE_MARK)
+    # A special token takes one space before it, like the piece `▁token`. One from a config takes only the prefix.
+    bare = {token.id for token in spec.added if token.prepend_scheme or not token.special}
+    bare = set() if normalizer.remove_extra_whitespaces else bare
+    yield _replace(Pattern(f"{SPACE_MARK}(?={_any_of(escape(t.content) for t in added if t.id not in bare)})"), "")
+    if bare and normalizer.add_dummy_prefix:
+        yield _replace(Pattern(f"\\A{SPACE_MARK}(?={_any_of(escape(t.content) for t in added if t.id in bare)})"), "")

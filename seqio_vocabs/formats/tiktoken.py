@@ -59,8 +59,14 @@ _LLAMA4_TOKENS = _numbered(
 )
 _CL100K_TOKENS = _numbered(100_257, "endoftext fim_prefix fim_middle fim_suffix") + _numbered(100_276, "endofprompt")
 _O200K_TOKENS = _numbered(199_999, "endoftext") + _numbered(200_018, "endofprompt")
+_HARMONY_TOKENS = _numbered(
+    199_998,
+    "startoftext endoftext reserved_200000 reserved_200001 return constrain reserved_200004 channel start end message",
+    "reserved_200009 reserved_200010 reserved_200011 call",
+    *("endofprompt" if id == 200_018 else f"reserved_{id}" for id in range(200_013, 201_088)),
+)
 _QWEN2_TOKENS = _numbered(151_643, "endoftext im_start im_end")
-_BEGIN, _END = "<|begin_of_text|>", "<|end_of_text|>"
+_BEGIN, _END, _END_OF_TEXT = "<|begin_of_text|>", "<|end_of_text|>", "<|endoftext|>"
 
 ENCODINGS = {
     str(encoding.name): encoding
@@ -68,6 +74,9 @@ ENCODINGS = {
         Encoding(regexes.GPT2, _numbered(50_256, "endoftext"), "gpt2", 50_256, bos="<|endoftext|>"),
         Encoding(regexes.CL100K, _CL100K_TOKENS, "cl100k_base", 100_256),
         Encoding(regexes.O200K, _O200K_TOKENS, "o200k_base", 199_998),
+        Encoding(
+            regexes.O200K, _HARMONY_TOKENS, "o200k_harmony", 199_998, "<|startoftext|>", "<|return|>", _END_OF_TEXT
+        ),
         Encoding(regexes.LLAMA3, _LLAMA3_TOKENS, "llama3", 128_000, _BEGIN, _END, "<|finetune_right_pad_id|>"),
         Encoding(regexes.O200K, _LLAMA4_TOKENS, "llama4", 200_000, _BEGIN, _END, "<|finetune_right_pad|>"),
         Encoding(regexes.QWEN2, _QWEN2_TOKENS, "qwen2", 151_643, nfc=True, embedding_size=151_936),

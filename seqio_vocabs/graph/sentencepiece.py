@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
@@ -11,8 +12,10 @@ from seqio_vocabs.core.spec import BPE, Spec, all_merges
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.sentencepiece import (
     EMPTY_CHARSMAP,
+    Cuts,
     Piece,
     TrainerSpec,
+    cuts_of,
     for_decoding,
     for_encoding,
     model_of,
@@ -24,7 +27,7 @@ from seqio_vocabs.graph.decoder import Decoder
 from seqio_vocabs.graph.memo import Memo
 from seqio_vocabs.graph.renumbering import Renumbering
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel
-from seqio_vocabs.graph.rows import Rows, either, positions, take
+from seqio_vocabs.graph.rows import Rows, either, following, positions, take
 from seqio_vocabs.graph.strings import join_rows, prepend, replace
 from seqio_vocabs.tokenizer.token_bytes import token_bytes_of
 
@@ -57,8 +60,10 @@ class SentencePieceGraph:
 
     def encode_plainly(self, strings: tf.Tensor, parse_special_tokens: bool = True) -> Rows:
         kernel, ids, _ = self._kernel(parse_special_tokens)
-        pieces = Rows.of(kernel.tokenize(strings))
-        return pieces if ids is None else Rows(take(ids, pieces.values), pieces.splits)
+        cuts = cuts_of(self._spec, parse_special_tokens)
+        pieces = Rows.of(kernel.tokenize(_with_spaces(strings, cuts) if cuts and cuts.spaced else strings))
+        rows = pieces if ids is None else Rows(take(ids, pieces.values), pieces.splits)
+        return _without_marks(rows, cuts, len(self._spec.tokens)) if cuts else rows
 
     def words(self, strings: tf.Tensor, spellings: tf.Tensor) -> Rows:
         """SentencePiece has no pre-tokenizer, so a word is the pieces from one space mark to the next."""
@@ -119,6 +124,21 @@ class SentencePieceGraph:
         source = self._renumber.source
         normal = (piece.piece for piece in model_of(source).proto.pieces if piece.type == Piece.NORMAL)
         return _shared_bpe(source, frozenset(normal).difference(scores))
+
+
+def _with_spaces(strings: tf.Tensor, cuts: Cuts) -> tf.Tensor:
+    tokens = any_of(cuts.spaced)
+    # RE2 can't look ahead for the text's end, so a space that goes there is taken away again.
+    spaced = tf.strings.regex_replace(strings, f"((?:{tokens})+)[ {SPACE_MARK}]?", r"\1 ")
+    ends_in_token = tf.strings.regex_full_match(strings, f"(?s).*(?:{tokens})")
+    return tf.where(ends_in_token, tf.strings.regex_replace(spaced, r" \z", ""), spaced)
+
+
+def _without_marks(rows: Rows, cuts: Cuts, size: int) -> Rows:
+    is_start = rows.is_start()
+    is_token = take(constant(np.isin(np.arange(size), cuts.ids), tf.bool), rows.values)
+    is_prefix = tf.equal(rows.values, cuts.mark) & following(is_token & ~is_start, False)
+    return rows.keep(~(is_prefix & (is_start | cuts.strips)))
 
 
 @once

@@ -74,7 +74,8 @@ def files_of(source: Any) -> TokenizerFiles:
     if document["model"].get("type") == "Unigram":
         _restore_scores(document["model"]["vocab"])
     tokens = {f"{role}_token": getattr(source, f"{role}_token", None) for role in Roles._fields}
-    config = {name: str(token) for name, token in tokens.items() if token}
+    config: dict[str, Any] = {name: str(token) for name, token in tokens.items() if token}
+    config["model_specific_special_tokens"] = getattr(source, "special_tokens_map", {})
     config["chat_template"] = getattr(source, "chat_template", None) or ""
     contents = {"tokenizer.json": json.dumps(document).encode(), "tokenizer_config.json": json.dumps(config).encode()}
     return TokenizerFiles(None, "tokenizer.json", contents)

@@ -88,6 +88,8 @@ def save(spec: Spec, encode: Callable[[str], list[int]], folder: str | os.PathLi
 
 
 def _config(spec: Spec) -> bytes:
+    templates = {**({"default": spec.chat_template} if spec.chat_template else {}), **spec.named_templates}
+    listed = [{"name": name, "template": text} for name, text in templates.items()]
     config = {
         # A model's own class would rebuild the tokenizer from its vocabulary. This one takes the file as it is.
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -96,7 +98,8 @@ def _config(spec: Spec) -> bytes:
         "added_tokens_decoder": {
             entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)
         },
-        **({"chat_template": spec.chat_template} if spec.chat_template else {}),
+        **({"model_specific_special_tokens": dict(spec.named_tokens)} if spec.named_tokens else {}),
+        **({"chat_template": listed if spec.named_templates else spec.chat_template} if templates else {}),
     }
     return json.dumps(config, ensure_ascii=False, indent=1).encode()
 

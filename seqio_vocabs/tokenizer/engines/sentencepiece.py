@@ -7,8 +7,16 @@ import sentencepiece
 
 from seqio_vocabs.core.errors import LibraryError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.formats.sentencepiece import TrainerSpec, for_decoding, for_encoding, load_processor, model_of
+from seqio_vocabs.formats.sentencepiece import (
+    TrainerSpec,
+    cuts_of,
+    for_decoding,
+    for_encoding,
+    load_processor,
+    model_of,
+)
 from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten
+from seqio_vocabs.tokenizer.engines.cutting import encode_cut
 
 # Later versions break Unigram ties unlike TensorFlow Text's standard kernel, whose ids SeqIO trains on.
 _AGREES_WITH_KERNEL = sentencepiece.__version__ in ("0.2.0", "0.2.1")
@@ -25,7 +33,8 @@ class SentencePieceEngine(LibraryEngine):
                 "Use engine='graph'.",
             )
         processor, ids = self._parsing if parse_special_tokens else self._plain
-        return flatten([processor.encode(text) for text in texts], ids)
+        cuts = cuts_of(self.spec, parse_special_tokens)
+        return encode_cut(cuts, texts, lambda texts: flatten([processor.encode(text) for text in texts], ids))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._decoding.decode(list(ids)) if ids else ""
