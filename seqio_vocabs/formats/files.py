@@ -25,6 +25,8 @@ CONFIG_FILES = (
     "chat_template.jinja",
     LAYOUT_FILE,
 )
+# Holds a model's other chat templates, each as NAME.jinja. In `contents` their keys start with this folder.
+TEMPLATES_FOLDER = "additional_chat_templates"
 MAX_FILE_BYTES = 256 << 20
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@(\S+))?")
@@ -153,6 +155,9 @@ def _read(location: str, path: str) -> TokenizerFiles:
     for companion in CONFIG_FILES + (() if name in ("tokenizer.json", "tekken.json") else ("merges.txt",)):
         if storage.exists(os.path.join(folder, companion)):
             contents[companion] = _read_bytes(os.path.join(folder, companion))
+    for template in storage.list_names(os.path.join(folder, TEMPLATES_FOLDER)):
+        if template.endswith(".jinja"):
+            contents[f"{TEMPLATES_FOLDER}/{template}"] = _read_bytes(os.path.join(folder, TEMPLATES_FOLDER, template))
     if LAYOUT_FILE in contents and storage.exists(twin := os.path.join(folder, "tokenizer.json")):
         contents["tokenizer.json"] = _read_bytes(twin)
     return TokenizerFiles(location, path, contents)
@@ -174,9 +179,10 @@ def _download(source: str) -> str:
     import huggingface_hub  # Slow to import, and most runs read local files.
 
     try:
-        wanted = [*MAIN_FILES, *CONFIG_FILES, "merges.txt"]
+        wanted = [*MAIN_FILES, *CONFIG_FILES, "merges.txt", f"{TEMPLATES_FOLDER}/*.jinja"]
+        nested = ["*/*.model", "*/*.tiktoken"]
         return huggingface_hub.snapshot_download(
-            name[1], revision=name[2], allow_patterns=wanted, ignore_patterns="*/*"
+            name[1], revision=name[2], allow_patterns=wanted, ignore_patterns=nested
         )
     except Exception as error:  # The hub's client raises its HTTP library's errors, which differ by version.
         reason = str(error).strip().partition("\n")[0]
