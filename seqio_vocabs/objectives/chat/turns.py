@@ -173,7 +173,13 @@ class TurnFinder:
         length = frames.shared_start(prompt, text[offset : offset + len(prompt) + 64], self._tags)
         rests = [prompt[length:].lstrip(), (answered or "")[length:].lstrip()]
         has_header = length > frames.shared_start(prompt, closed, self._tags) or not rests[1]
-        if answered is None or not has_header or not all(not rest or self._tags.match(rest) for rest in rests):
+        # After a tool's result DeepSeek's turns have no header, and a call leaves out the result's last marker.
+        needs_none = prompt == closed == answered and self._tags.search(prompt, 0, length)
+        if (
+            answered is None
+            or not (has_header or needs_none)
+            or not all(not rest or self._tags.match(rest) for rest in rests)
+        ):
             raise _lost(index, "it doesn't begin with the template's generation prompt")
         return offset + length
 

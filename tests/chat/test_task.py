@@ -1,12 +1,15 @@
 import itertools
 import json
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests import samples, texts
+from tests.chat.conversations import CASES, TOOLS, answer, user
 from tests.data.helpers import demo, examples, function_source, listed
 from tests.references import reference
 
@@ -123,3 +126,45 @@ def test_a_conversation_that_cannot_be_learned_is_a_bad_record(tmp_path, chat, t
     )
     with pytest.raises(tf.errors.OpError, match=message):
         examples(foreign)
+
+
+@pytest.mark.xdist_group("qwen3")
+def test_parquets_padding_nulls_are_left_out(tmp_path):
+    records = [{"messages": CASES[case][0], "tools": CASES[case][1]} for case in ("two calls at once", "one turn")]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
+    texts.write_jsonl(tmp_path / "a.jsonl", records)
+    vocabulary = samples.load("qwen3", t5_start_tokens=True)
+    table, lines = (
+        examples(sv.add_task(n, {"train": tmp_path / n}, vocabulary, "chat")) for n in ("a.parquet", "a.jsonl")
+    )
+    assert table == lines and TOOLS[1]["function"]["description"] in vocabulary.decode(lines[0]["targets"], False)
+
+
+def test_too_long_and_examples_without_loss(tmp_path):
+    chats = [_chat("crab " * 99, "a"), _chat("a", "crab " * 99), _chat("a", "b"), [user("a"), answer("b", weight=0)]]
+    vocabulary, counts = demo(extra_tokens=MARKERS), {}
+    for too_long in "truncate", "drop":
+        task = _task(tmp_path, vocabulary, chats, template="chatml", too_long=too_long)
+        found = examples(task, {"targets": 64})
+        counts[too_long] = len(found), task.counts()["dropped_examples"], task.counts()["dropped_records"]
+        assert all(any(example["loss_mask"]) for example in found)
+        seqio.TaskRegistry.reset()
+    assert counts == {"truncate": (2, 1, 1), "drop": (1, 2, 1)}
+    with pytest.raises(tf.errors.OpError, match="longer than"):
+        examples(_task(tmp_path, vocabulary, chats, template="chatml", too_long="error"), {"targets": 64})
+
+
+@pytest.mark.xdist_group("llama3")
+@pytest.mark.parametrize("start", ["bos", "first_token"])
+def test_no_setting_doubles_the_bos(tmp_path, start):
+    vocabulary = samples.load("llama3", t5_start_tokens=True)
+    task = _task(tmp_path, vocabulary, CHATS[:1], template=samples.chat_templates()["llama3"])
+    ids = examples(task)[0]["targets"]
+    (row,) = listed(
+        seqio.get_dataset("t", {"targets": 64}, sv.LMFeatureConverter(bos_id=vocabulary.bos_id, start=start))
+    )
+    assert ids[0] == vocabulary.bos_id
+    assert (row["decoder_input_tokens"][: len(ids) - 1], row["decoder_target_tokens"][: len(ids) - 1]) == (
+        ids[:-1],
+        ids[1:],
+    )

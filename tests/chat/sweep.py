@@ -1,0 +1,116 @@
+"""Holds real chat templates to transformers' ids and masks, and to the marked words of conversations.py."""
+
+import datetime
+import functools
+import itertools
+import re
+import tempfile
+import warnings
+from pathlib import Path
+
+import jinja2
+
+import seqio_vocabs as sv
+from tests import samples
+from tests.chat.conversations import CASES, in_parts, with_arguments_as_text
+
+RIGHT, REFUSED, NOT_RENDERED = "right", "refused", "not rendered"
+# By the start of a template's name: its model's BOS, and the tokens that stop a turn, the first of them EOS.
+FAMILIES = {
+    "cohere": ("<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>"),
+    "deepseek": ("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
+    "diffusion_gemma": ("<bos>", "<eos>", "<turn|>", "<|tool_response>"),
+    "gemma4": ("<bos>", "<eos>", "<turn|>", "<|tool_response>"),
+    "gemma": ("<bos>", "<eos>", "<end_of_turn>"),
+    "glm": (None, "<|endoftext|>", "<|user|>", "<|observation|>"),
+    "gptoss": ("<|startoftext|>", "<|return|>", "<|call|>", "<|end|>"),
+    "idefics": ("<|begin_of_text|>", "<end_of_utterance>"),
+    "lfm": ("<|startoftext|>", "<|im_end|>"),
+    "llama": ("<|begin_of_text|>", "<|eot_id|>", "<|eom_id|>"),
+    "llava": ("<s>", "</s>", "<\\s>"),
+    "muse": ("<|begin_of_text|>", "<|eot|>", "<|eom|>"),
+    "nemotron": ("<s>", "<|im_end|>"),
+    "phi": ("<s>", "<|endoftext|>", "<|end|>"),
+    "qwen": (None, "<|im_end|>"),
+    "smolvlm": ("<|im_start|>", "<end_of_utterance>"),
+}
+# These print no content that is a plain text.
+_TAKE_PARTS = ("idefics", "smolvlm", "llava")
+_MARKER = r"<\|[\w|]+>|<\w+\|>|<(?:start|end)_of_\w+>|</?think>|</?tool_(?:call|response)>|<sop>|\[gMASK\]|\[/?INST\]"
+
+
+def family_of(name):
+    return next(family for family in FAMILIES if name.startswith(family))
+
+
+@functools.cache
+def tokenizers_of(family):
+    """transformers' and ours: the model's own where it can be had, and else SmolLM2's with the family's markers."""
+    import transformers
+
+    bos, eos, *_ = FAMILIES[family]
+    source = {"qwen": samples.path("qwen3"), "deepseek": samples.path("deepseek")}.get(family)
+    file = source or samples.path("smollm2") / "tokenizer.json"
+    theirs = transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), bos_token=bos, eos_token=eos)
+    if not source:
+        texts = [text for name, text in samples.chat_templates().items() if family_of(name) == family]
+        markers = sorted(set(re.findall(_MARKER, "".join(texts))))
+        theirs.add_tokens([marker for marker in markers if "think" not in marker], special_tokens=True)
+        theirs.add_tokens([marker for marker in markers if "think" in marker])
+    with tempfile.TemporaryDirectory() as folder:
+        theirs.save_pretrained(folder)
+        ours = sv.Tokenizer.load(Path(folder))
+    return theirs, ours
+
+
+def judge(name, case):
+    """RIGHT, REFUSED, NOT_RENDERED, or what is wrong; and the text with its loss marked, or the reason."""
+    (theirs, ours), template = tokenizers_of(family_of(name)), samples.chat_templates()[name]
+    messages, tools, options = CASES[case]
+    if name.startswith(_TAKE_PARTS):
+        messages = in_parts(messages)
+    apply = functools.partial(theirs.apply_chat_template, chat_template=template, tools=tools, **options)
+    if name == "deepseekv3":
+        messages = with_arguments_as_text(messages)
+    try:
+        text = apply(messages, tokenize=False)
+    except (jinja2.TemplateError, TypeError) as error:
+        return NOT_RENDERED, str(error)
+    # transformers prints the machine's date.
+    options = options | {"today": datetime.date.today().isoformat()}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ids, weights = sv.encode_chat(ours, messages, tools=tools, template=template, template_options=options)
+    except sv.BadRecordError as error:
+        return REFUSED, str(error)
+    has_blocks = bool(re.search(r"{%-? *generation", template))
+    expected = apply(messages, return_dict=True, return_assistant_tokens_mask=has_blocks)
+    runs = [[id for id, _ in run] for _, run in itertools.groupby(zip(ids, weights, strict=True), lambda x: x[1])]
+    parts = [""] * int(weights[0]) + [theirs.decode(run, clean_up_tokenization_spaces=False) for run in runs]
+    shown = "".join(f"⟦{part}⟧" if index % 2 else part for index, part in enumerate(parts))
+    if ids.tolist() != expected["input_ids"]:
+        return "other ids", shown
+    if has_blocks:
+        return RIGHT if weights.tolist() == expected["assistant_masks"] else "another mask than transformers'", shown
+    return _fault(parts, text, messages, apply, FAMILIES[family_of(name)][1:]) or RIGHT, shown
+
+
+def _fault(parts, text, messages, apply, stops):
+    """`parts` are without and with loss, by turns."""
+    learned, turns = parts[1::2], [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    if re.search(r"IN[a-z]", "".join(learned)):
+        return "loss on another's words"
+    if re.search(r"OUT[a-z]", "".join(parts[::2])):
+        return "no loss on the model's words"
+    if len(learned) != len(turns):
+        return f"{len(learned)} runs of loss for {len(turns)} turns"
+    ends = list(itertools.accumulate(map(len, parts)))
+    for index, part, start, end in zip(turns, learned, ends[::2], ends[1::2], strict=False):
+        # GLM has no stop of its own, and so none at the end of the text.
+        if not part.rstrip(" ").endswith(stops) and (end < len(text) or "<|user|>" not in stops):
+            return f"message {index + 1} doesn't end in a stop"
+        closed, prompt = (apply(messages[:index], tokenize=False, add_generation_prompt=x) for x in (False, True))
+        # A token may lie across the prompt's end, and join its last space to the answer.
+        if prompt != closed and text.startswith(prompt) and not (start <= len(prompt) and not prompt[start:].strip()):
+            return f"the loss of message {index + 1} doesn't begin where its prompt ends"
+    return None

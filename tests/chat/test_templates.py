@@ -1,0 +1,20 @@
+"""Real templates beside transformers. `python -m benchmarks.templates` writes the same as a table."""
+
+import pytest
+
+from tests import samples
+from tests.chat import sweep
+from tests.chat.conversations import CASES
+
+pytestmark = [pytest.mark.transformers, pytest.mark.xdist_group("templates")]
+
+
+@pytest.mark.parametrize("family", sweep.FAMILIES)
+def test_ids_and_masks(family):
+    names = [name for name in samples.chat_templates() if sweep.family_of(name) == family]
+    found = {(name, case): sweep.judge(name, case) for name in names for case in CASES}
+    # Such a template prints a list as Python spells it, or leaves it out.
+    allowed = {"content in parts": sweep.REFUSED}
+    wrong = {key: x for key, x in found.items() if x[0] not in (sweep.RIGHT, sweep.NOT_RENDERED, allowed.get(key[1]))}
+    assert not wrong
+    assert all(found[name, "one turn"][0] == sweep.RIGHT for name in names) and names
