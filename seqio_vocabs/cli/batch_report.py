@@ -1,21 +1,20 @@
-"""Prints a Task's model batches as tokens, and what its examples are like."""
+"""Prints a Task's first model batches, and what its examples are like."""
 
-import itertools
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.cli import terminal
+from seqio_vocabs.cli import rows, terminal
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.pipeline.converters import DecoderFeatureConverter, EncDecFeatureConverter
+from seqio_vocabs.packing import plans
+from seqio_vocabs.packing.format import mask_of
+from seqio_vocabs.pipeline import counting, rates
+from seqio_vocabs.pipeline.converters import Converter
 from seqio_vocabs.pipeline.task import BatchedTask
 
-_SENTINEL, _SPECIAL, _FAINT = "1;30;43", "1;37;45", "2"
-_TEXT = ("30;106", "30;107")
 _BINS = 8
 _BAR_WIDTH = 40
 
@@ -27,99 +26,92 @@ class BatchReport:
         lengths: Mapping[str, int],
         split: str,
         limit: int,
-        pack: bool,
-        decoder_only: bool,
+        converter: Converter,
         **options: Any,
     ) -> None:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
-        self._task, self._lengths, self._limit = task, lengths, limit
-        if any(task.output_features[name].rank != 1 for name in lengths):
+        self._task, self._lengths, self._split, self._limit = task, lengths, split, limit
+        self._format = format = converter.row_format(lengths, task.output_features)
+        if any(task.output_features[name].rank != 1 for name in format.lengths):
             raise DataError(
                 f"{task.name} has a list of texts in each example, which no model batch holds.", "Join them."
             )
-        self._vocabularies = {
-            side: task.output_features[name].vocabulary
-            for side, name in (("encoder", "inputs"), ("decoder", "targets"))
-            if name in lengths and not (decoder_only and side == "encoder")
-        }
-        examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
-        sizes = examples.map(lambda example: {name: tf.size(example[name]) for name in lengths})
-        batches = list(sizes.batch(limit).as_numpy_iterator())
-        if not batches:
+        # A Mixture's epoch ends with its smallest Task's.
+        epochs = None if isinstance(task, seqio.Mixture) else 1
+        examples = task.get_dataset(lengths, split=split, num_epochs=epochs, **options).take(limit).cache()
+
+        def facts(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+            firsts = {name: tf.concat([example[name][:1], [-1]], 0)[0] for name in format.lengths}
+            return {"lengths": {name: tf.size(example[name]) for name in format.lengths}, "first_ids": firsts}
+
+        if not (batches := list(examples.map(facts).batch(limit).as_numpy_iterator())):
             raise DataError(f"{task.name} gives no example for the split {split!r}.", "Check its data.")
-        self._sizes = batches[0]
-        converter = EncDecFeatureConverter if "encoder" in self._vocabularies else DecoderFeatureConverter
-        self._rows = converter(pack=pack, pad_id=-1)(examples, lengths)
+        self._sizes = format.sizes(**batches[0])
+        self._rows = converter(examples, lengths)
 
     def print_batches(self, count: int, batch_size: int) -> None:
         for number, batch in enumerate(self._rows.batch(batch_size).take(count).as_numpy_iterator(), 1):
             print(f"Batch {number}")
-            terminal.print_table((f"  {name}", f"{x.dtype}{list(x.shape)}") for name, x in sorted(batch.items()))
-            for row in range(len(batch["decoder_target_tokens"])):
-                for side, vocabulary in self._vocabularies.items():
-                    name = "encoder_input_tokens" if side == "encoder" else "decoder_target_tokens"
-                    ids = batch[name][row]
-                    weights = batch["decoder_loss_weights"][row] if side == "decoder" else np.ones_like(ids)
-                    print(terminal.styled(f"\nRow {row + 1}, {name}", "1"))
-                    _print_wrapped(_tokens(vocabulary, ids.tolist(), weights.tolist()))
+            rows.print_shapes(batch)
+            for row, values in enumerate(zip(*batch.values(), strict=True), 1):
+                rows.print_row(f"Row {row}", dict(zip(batch, values, strict=True)), self._task.output_features)
             print()
 
     def print_statistics(self) -> None:
-        count = len(self._sizes["targets"])
-        rows = int(self._rows.reduce(0, lambda total, _: total + 1))
-        print(f"{'The first' if count == self._limit else 'All'} {count:,} examples fill {rows:,} rows.")
-        features = {name: (self._sizes[name], length) for name, length in self._lengths.items()}
-        if len(features) > len(self._vocabularies):
-            features = {"inputs and targets": (sum(self._sizes.values()), sum(self._lengths.values()))}
-        for name, (sizes, length) in features.items():
-            padding = 1 - sizes.sum() / (rows * length)
-            print(f"\n{name}: {sizes.mean():.1f} tokens on average; {padding:.1%} of each row of {length} is padding")
-            step = -(-length // _BINS)
-            counts = np.bincount(np.maximum(sizes - 1, 0) // step, minlength=-(-length // step)).tolist()
-            terminal.print_table(
-                (f"  up to {min((bin + 1) * step, length)}", n, "#" * -(-n * _BAR_WIDTH // max(counts)))
-                for bin, n in enumerate(counts)
-            )
+        count, format = len(self._sizes), self._format
+        filled = learned = 0
+        for batch in self._rows.batch(256).as_numpy_iterator():
+            filled += len(next(iter(batch.values())))
+            learned += sum(np.count_nonzero(x) for name, x in batch.items() if name.endswith("loss_weights"))
+        print(f"{'The first' if count == self._limit else 'All'} {count:,} examples fill {filled:,} rows.")
+        self._print_best_fit(filled)
+        columns = dict(zip(format.rooms, self._sizes.T, strict=True))
+        if format.is_joined or any(mask_of(name) in self._task.output_features for name in format.decoders):
+            tokens = sum(int(columns[name].sum()) for name in format.decoders)
+            print(f"{learned / max(tokens, 1):.1%} of the decoder's {tokens:,} tokens have loss.")
+        for name, length in format.rooms.items():
+            _print_lengths("inputs and targets" if format.is_joined else name, columns[name], length, filled)
+        self._print_losses()
+        if isinstance(self._task, seqio.Mixture):
+            self._print_shares()
+
+    def _print_best_fit(self, filled: int) -> None:
+        if self._format.packing == "sequential":
+            rooms = np.array(list(self._format.rooms.values()))
+            best = len(plans.best_fit(self._sizes, rooms, plans.window_rows(rooms))[1]) - 1
+            if best < filled:
+                print(f"With packing='best_fit' they would fill {best:,}, and save {1 - best / filled:.1%}.")
+
+    def _print_losses(self) -> None:
         tasks = [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
-        if tasks:
-            examples, tokens = (sum(task.counts()[f"truncated_{x}"] for task in tasks) for x in ("examples", "tokens"))
-            # The Tasks of a Mixture may read the same files.
-            skipped = len({place for task in tasks for place in task.recipe.source.tally.skipped})
-            print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped.")
+        if not tasks:
+            return
+        counts = [task.counts() for task in tasks]
+        examples, tokens, records, dropped = (
+            sum(own.get(name, 0) for own in counts)
+            for name in ("truncated_examples", "truncated_tokens", "dropped_records", "dropped_examples")
+        )
+        # The Tasks of a Mixture may read the same files.
+        skipped = len({place for task in tasks for place in task.recipe.source.tally.skipped})
+        more = f", {records:,} records and {dropped:,} examples dropped" if records or dropped else ""
+        print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped{more}.")
+
+    def _print_shares(self) -> None:
+        split, lengths = self._split, self._lengths
+        shares = rates.example_shares(self._task, split, lambda task: counting.measure(task, split, lengths))
+        tokens = {task: x * counting.mean_length(task, split, lengths, self._limit) for task, x in shares.items()}
+        total = sum(tokens.values())
+        print()
+        lines = ((task.name, f"{share:.1%}", f"{tokens[task] / total:.1%}") for task, share in shares.items())
+        terminal.print_table([("Task", "examples", "tokens"), *lines])
 
 
-def _tokens(vocabulary: Any, ids: list[int], weights: list[int]) -> Iterator[tuple[str, str]]:
-    """Each token's text and style. Special ones are also set in ⟦ ⟧, since there may be no colour."""
-    spell = getattr(vocabulary, "id_to_token", lambda id: vocabulary.decode([id]))
-    sentinels = {spell(id) for id in ids if id >= 0 and str(spell(id)).lstrip("▁").startswith("<extra_id_")}
-    special = {vocabulary.eos_id, vocabulary.unk_id, getattr(vocabulary, "bos_id", None)}
-    if hasattr(vocabulary, "as_tokenizer"):
-        special |= {token.id for token in vocabulary.as_tokenizer().spec.added if token.special}
-    shades = itertools.cycle(_TEXT)
-    tokens = [(id, weight) for id, weight in zip(ids, weights, strict=True) if id >= 0]
-    for weight, run in itertools.groupby(tokens, lambda token: token[1]):
-        if not weight:
-            yield "⟦no loss:", _FAINT
-        for id, _ in run:
-            text = terminal.visible(str(spell(id)))
-            if spell(id) in sentinels or id in special:
-                yield f"⟦{text.lstrip('▁')}⟧", _SENTINEL if spell(id) in sentinels else _SPECIAL
-            else:
-                yield text, next(shades) if weight else _FAINT
-        if not weight:
-            yield "⟧", _FAINT
-    if len(tokens) < len(ids):
-        yield f"⟦padding × {len(ids) - len(tokens)}⟧", _FAINT
-
-
-def _print_wrapped(tokens: Iterator[tuple[str, str]]) -> None:
-    gap = "" if terminal.has_colour() else " "
-    room = left = shutil.get_terminal_size().columns
-    line: list[str] = []
-    for text, style in tokens:
-        if line and terminal.width(text) > left:
-            print(gap.join(line))
-            line, left = [], room
-        line.append(terminal.styled(text, style))
-        left -= terminal.width(text) + len(gap)
-    print(gap.join(line))
+def _print_lengths(name: str, sizes: np.ndarray, length: int, row_count: int) -> None:
+    padding = 1 - sizes.sum() / max(row_count * length, 1)
+    print(f"\n{name}: {sizes.mean():.1f} tokens on average; {padding:.1%} of each row of {length} is padding")
+    step = -(-length // _BINS)
+    counts = np.bincount(np.maximum(sizes - 1, 0) // step, minlength=-(-length // step)).tolist()
+    terminal.print_table(
+        (f"  up to {min((bin + 1) * step, length)}", n, "#" * -(-n * _BAR_WIDTH // max(counts)))
+        for bin, n in enumerate(counts)
+    )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import seqio
 
 _TASK_NAME = "seqio_vocabs_preview"
+_OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference tokens"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
 _ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records"
 # Beside the vocabulary's options, the flags that only the Task made from --vocab and --data has a use for.
@@ -26,16 +27,22 @@ def _lengths(text: str) -> dict[str, int]:
     return {name.strip(): flags.positive(length.strip()) for name, _, length in pairs}
 
 
+def _step(text: str) -> int:
+    return 0 if text == "0" else flags.positive(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--vocab", help=f"{flags.VOCAB_HELP}; it goes with --data")
-    parser.add_argument("--objective", choices=("lm", "span_corruption", "prefix_lm", "ul2", "text_to_text", "chat"))
+    parser.add_argument("--objective", choices=_OBJECTIVES.split())
     parser.add_argument("--task", "--mixture_or_task_name", help="a registered Task or Mixture (Gin's)")
     parser.add_argument("--split", default="train")
     parser.add_argument("--lengths", type=_lengths, metavar="inputs=N,targets=N", help="(Gin's, or 128 each)")
-    parser.add_argument("--batch_size", type=flags.positive, default=2, metavar="N", help="the rows of a batch (2)")
+    parser.add_argument("--batch_size", type=flags.positive, metavar="N", help="the rows of a batch (2)")
     parser.add_argument("--batches", type=flags.positive, default=1, metavar="N", help="how many to show (1)")
     parser.add_argument("--examples", type=flags.positive, default=5000, metavar="N", help="how many to measure (5000)")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, help="(0)")
+    parser.add_argument("--step", type=_step, metavar="N", help="show this step of the deterministic dataset")
+    parser.add_argument("--packing", choices=("sequential", "best_fit", "concat"), help="(Gin's, or sequential)")
     flags.add_switch(parser, "shuffle", "shuffle, as in training")
     flags.add_switch(parser, "pack", "pack several examples into a row (the default)")
     flags.add_switch(parser, "decoder_only", "put the inputs before the targets, in one sequence")
@@ -63,21 +70,59 @@ def run(args: argparse.Namespace) -> None:
         raise DataError(
             f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."
         )
-    if "targets" not in task.output_features:
+    features = {"targets": None} if "chosen" in task.output_features else task.output_features
+    if "targets" not in features:
         raise DataError(f'{task.name} has no feature "targets", which a model batch needs.', "Preview another --task.")
     lengths = (macro("TASK_FEATURE_LENGTHS") or {}) | (args.lengths or {})
-    lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in task.output_features}
+    lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
-    options = {"use_cached": bool(args.cache_dirs), "shuffle": bool(args.shuffle), "seed": args.seed}
-    report = BatchReport(
-        task, lengths, args.split, args.examples, args.pack is not False, bool(args.decoder_only), **options
-    )
-    report.print_batches(args.batches, args.batch_size)
+    converter = _converter(task, args)
+    if args.step is not None:
+        _show_steps(task, lengths, converter, args)
+        return
+    options = {"use_cached": bool(args.cache_dirs), "shuffle": bool(args.shuffle), "seed": args.seed or 0}
+    report = BatchReport(task, lengths, args.split, args.examples, converter, **options)
+    report.print_batches(args.batches, args.batch_size or 2)
     report.print_statistics()
+
+
+def _converter(task: Any, args: argparse.Namespace) -> Any:
+    import gin
+
+    from seqio_vocabs.cli.rows import PADDING
+    from seqio_vocabs.pipeline import converters
+
+    kind: Any = converters.DecoderFeatureConverter
+    if "chosen" in task.output_features:
+        kind = converters.PreferenceFeatureConverter
+    elif "inputs" in task.output_features and not args.decoder_only:
+        kind = converters.EncDecFeatureConverter
+    packing = args.packing or gin.get_bindings(kind).get("packing")
+    if args.step is not None and args.pack is not False and not packing:
+        raise DataError("A step's rows depend on the packing.", "Pass the run's, such as --packing best_fit.")
+    return kind(pack=args.pack is not False, pad_id=PADDING, packing=packing or "sequential")
+
+
+def _show_steps(task: Any, lengths: dict[str, int], converter: Any, args: argparse.Namespace) -> None:
+    import gin
+
+    from seqio_vocabs.cli.step_report import print_step
+    from seqio_vocabs.pipeline.deterministic import DeterministicDataset
+    from seqio_vocabs.pipeline.gin_tasks import macro
+
+    if not (size := args.batch_size or macro("BATCH_SIZE")):
+        raise DataError("A step's rows depend on the size of the global batch.", "Pass the run's as --batch_size.")
+    given = {name: value for name in ("seed", "shuffle") if (value := getattr(args, name)) is not None}
+    settings = {"seed": 0, **gin.get_bindings(DeterministicDataset), **given, "split": args.split, "batch_size": size}
+    dataset = DeterministicDataset(task, lengths, converter, **settings)
+    for step in range(args.step, args.step + args.batches):
+        print(f"Step {step:,}, with the seed {settings['seed']} and the lengths {lengths}")
+        print_step(dataset, step, size, task.output_features)
 
 
 def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
     from seqio_vocabs.objectives.chat.objective import Chat
+    from seqio_vocabs.objectives.preference import Preference
     from seqio_vocabs.objectives.text_to_text import TextToText
     from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture
 
@@ -93,9 +138,9 @@ def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
     elif args.inputs or args.targets:
         raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
     if args.chat_template:
-        if objective != "chat":
-            raise DataError("--chat_template is for --objective chat.", "Add that, or leave it out.")
-        objective = Chat(template=_template_text(args.chat_template))
+        if objective not in ("chat", "preference"):
+            raise DataError("--chat_template is for --objective chat or preference.", "Add that, or leave it out.")
+        objective = (Chat if objective == "chat" else Preference)(template=_template_text(args.chat_template))
     task = _TASK_NAME, {args.split: args.data}, flags.load_vocabulary(args.vocab, args)
     options = given(_ADD_TASK_OPTIONS)
     return add_ul2_mixture(*task, **options) if objective == "ul2" else add_task(*task, objective, **options)

@@ -60,6 +60,16 @@ def measure(task: Any, split: str, lengths: Mapping[str, Any] | None) -> Size:
     return _once(task, task.name, (split, sorted((lengths or {}).items())), lambda: _sizes(task, split, lengths))
 
 
+def mean_length(task: Any, split: str, lengths: Mapping[str, Any], enough: int) -> float:
+    """The tokens of an example: of all of them where a cache's index tells, and else of the first `enough`."""
+    examples = tokens = 0
+    for size in _sizes(task, split, lengths):
+        examples, tokens = examples + size.examples, tokens + size.tokens
+        if examples >= enough:
+            break
+    return tokens / max(examples, 1)
+
+
 def _sizes(task: Any, split: str, lengths: Mapping[str, Any] | None) -> Iterable[Size]:
     is_cached = bool(task.supports_caching and task.cache_dir)
     recipe: Recipe | None = task.recipe if getattr(task, "is_as_made", False) else None

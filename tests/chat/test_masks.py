@@ -140,7 +140,7 @@ def test_generation_blocks_decide():
         "{% for m in messages %}<|im_start|>{% if loop.last %}{% generation %}{{ m.content }}{% endgeneration %}"
         "{% else %}{{ m.content }}{% endif %}<|im_end|>{% endfor %}"
     )
-    assert learned(template, [user("a"), answer("kelp"), user("b"), answer("crab")]) == ["▁crab"]
+    assert learned(template, [user("a"), answer("kelp"), user("b"), answer("crab")]) == ["crab"]
 
 
 def test_loss_on_and_weights():

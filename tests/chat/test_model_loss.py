@@ -16,7 +16,7 @@ def test_packed_rows_give_the_loss_of_the_unpacked_conversations(tmp_path):
     import transformers
 
     folder = samples.from_hub(samples.HUB["smollm2"], "*.json", "*.safetensors")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64).requires_grad_(False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     chats = [CASES[case][0] for case in ("one turn", "several turns", "the same words twice", "reasoning")]
 
