@@ -1,4 +1,8 @@
-"""Compiles the loops that NumPy can't do fast."""
+"""Compiles the loops that NumPy can't do fast.
+
+Numba renews a function's kept code only when the function's own file changes. So compiled functions call only those
+of the same file.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +10,17 @@ from typing import Any
 import numba
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     """Runs without the GIL. The machine code is kept beside the source or, where that is read-only, under ~/.cache."""
     try:
-        return numba.njit(nogil=True, cache=True)(function)
+        return numba.njit(nogil=True, cache=True, **options)(function)
     except RuntimeError:  # Numba has found no folder to write in, so each process compiles for itself.
-        return numba.njit(nogil=True)(function)
+        return numba.njit(nogil=True, **options)(function)
+
+
+def in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiled`, for a function that makes no array. It counts no references, so calls between such are cheap."""
+    return compiled(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
