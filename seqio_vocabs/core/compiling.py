@@ -4,6 +4,7 @@ Numba renews a function's kept code only when the function's own file changes. S
 of the same file.
 """
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ import numba
 
 def compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     """Runs without the GIL. The machine code is kept beside the source or, where that is read-only, under ~/.cache."""
+    # Numbers are compiled in, also imported ones. The code is kept under the function's name, so they go into that.
+    numbers = [(name, value) for name, value in function.__globals__.items() if type(value) is int]
+    function.__qualname__ += f"_{zlib.crc32(repr(numbers).encode()):08x}"
     try:
         return numba.njit(nogil=True, cache=True, **options)(function)
     except RuntimeError:  # Numba has found no folder to write in, so each process compiles for itself.
