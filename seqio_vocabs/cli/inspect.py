@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     tokenizer = flags.load_tokenizer(args.vocab, args)
     engine = choose_engine(tokenizer.tables, args.engine or "auto", args.vocab)
-    facts = _facts(tokenizer, "python" if engine == "python" else "graph")
+    facts = _facts(tokenizer, engine)
     if args.text is not None:
         ids = tokenizer.encode(os.fsencode(args.text))
         tokens = [tokenizer.id_to_token(id) for id in ids]
@@ -31,10 +31,14 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         terminal.print_json(facts)
         return
-    problem = facts["t5x"]["problem"]
+    problem, engines = facts["t5x"]["problem"], facts["engine"]
+    if facts["engine_for_files"] != engines:
+        engines = f"{facts['engine_for_files']} in a Task over files and in the cache job; {engines} in encode_tf"
     terminal.print_table(
         [
-            *((name, facts[name]) for name in ("kind", "engine", "vocab_size", "embedding_size", "extra_ids")),
+            ("kind", facts["kind"]),
+            ("engine", engines),
+            *((name, facts[name]) for name in ("vocab_size", "embedding_size", "extra_ids")),
             ("adds_space", "yes" if facts["adds_space"] else "no"),
             ("fingerprint", facts["fingerprint"]),
             ("T5X", f"can't use it as it is: {problem}" if problem else "can use it as it is"),
@@ -54,7 +58,8 @@ def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
     members = ("vocab_size", "embedding_size", "extra_ids", "adds_space", "fingerprint")
     return {
         "kind": summary.kind_of(tokenizer),
-        "engine": engine,
+        "engine": "python" if engine == "python" else "graph",
+        "engine_for_files": tokenizer.tables.engine_in_python(engine),
         **{name: getattr(tokenizer, name) for name in members},
         "roles": summary.roles_of(tokenizer),
         "special_tokens": {token: id for id, token in summary.special_tokens(tokenizer).items()},

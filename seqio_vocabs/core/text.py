@@ -22,12 +22,14 @@ def clean(text: str | bytes, max_bytes: int) -> str:
     """Returns `text` with U+FFFD for whatever isn't valid Unicode."""
     if not isinstance(text, str | bytes):
         raise VocabularyError(f"Expected one str or bytes, got {type(text).__name__}.", "For many, use encode_batch.")
-    size = len(text) if isinstance(text, bytes) or text.isascii() else len(text.encode(errors="surrogatepass"))
+    try:
+        size = len(text) if isinstance(text, bytes) or text.isascii() else len(text.encode())
+    except UnicodeError:
+        text = _SURROGATE.sub("\ufffd", text)
+        size = len(text.encode())
     if size > max_bytes:
         raise too_long(max_bytes)
-    if isinstance(text, bytes):
-        return text.decode(errors="replace")
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return text.decode(errors="replace") if isinstance(text, bytes) else text
 
 
 def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:

@@ -65,7 +65,7 @@ class GraphEngine(Engine):
 
 def encode_by_callback(tokenizer: Tokenizer, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:
     # Loads the library now, so that its errors are plain ones and no thread of tf.data waits for it.
-    tokenizer.tables.library.encode([], parse_special_tokens)
+    tokenizer.encode_flat([], parse_special_tokens)
 
     def encode(batch: np.ndarray) -> Encoded:
         return tokenizer.encode_flat(batch.tolist(), parse_special_tokens)

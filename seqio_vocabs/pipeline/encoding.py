@@ -33,6 +33,12 @@ def id_zero_error(task_name: str, vocabulary: TokenizerVocabulary) -> DataError:
     return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", mend)
 
 
+def engine_of(recipe: Recipe) -> str:
+    """What tokenizes a Task's stream: "compiled", "python" or "graph"."""
+    stays_in_graph = encoding.encodes_plain_text(recipe.objective) and not isinstance(recipe.source, FileSource)
+    return recipe.vocabulary.engine if stays_in_graph else recipe.vocabulary.engine_in_python
+
+
 class Encode:
     """A SeqIO preprocessor. It takes its vocabularies from `output_features`, so SeqIO's helpers can swap them."""
 

@@ -9,7 +9,10 @@ from seqio_vocabs.core.layout import Layout, LayoutOptions
 from seqio_vocabs.core.once import lazy, once
 from seqio_vocabs.core.spec import SentencePiece, Spec
 from seqio_vocabs.formats import sentencepiece
+from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
 from seqio_vocabs.tokenizer.engines import LibraryEngine, library_engine
+from seqio_vocabs.tokenizer.engines.base import Engine
+from seqio_vocabs.tokenizer.engines.library import COMPILES
 from seqio_vocabs.tokenizer.id_filter import IdFilter
 from seqio_vocabs.tokenizer.token_bytes import TokenBytes, token_bytes_of
 
@@ -34,6 +37,20 @@ class Tables:
     @lazy
     def library(self) -> LibraryEngine:
         return library_engine(self.spec)
+
+    @lazy
+    def fastest(self) -> Engine:
+        """Of the engines that need no TensorFlow."""
+        return CompiledEngine(self.library) if isinstance(self.spec.model, SentencePiece) else self.library
+
+    def engine_in_python(self, asked: str) -> str:
+        """The engine for work that runs in Python anyway: the one that was asked for, or for "auto" the fastest."""
+        if asked != "auto":
+            return asked
+        if isinstance(self.fastest, CompiledEngine):
+            return "graph" if self.fastest.refusal else "compiled"
+        # Of the libraries, only tokenizers 1.0 outruns the graph.
+        return "python" if self.spec.library == "tokenizers" and COMPILES else "graph"
 
     @lazy
     def token_bytes(self) -> TokenBytes | None:

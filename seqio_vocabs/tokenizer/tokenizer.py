@@ -13,7 +13,6 @@ from seqio_vocabs.core.errors import LibraryError, VocabularyError
 from seqio_vocabs.core.layout import Layout, LayoutOptions, embedding_size
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
-from seqio_vocabs.core.text import clean
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer import saving
@@ -98,7 +97,7 @@ class Tokenizer:
         return twin
 
     def running_on(self, engine: Engine) -> Self:
-        """The same tokenizer, with another engine in place of its library. A pickle leaves that out."""
+        """The same tokenizer, with this engine in place of the fastest. A pickle leaves that out."""
         twin = copy.copy(self)
         twin._engine = engine
         return twin
@@ -224,13 +223,12 @@ class Tokenizer:
     def encode_flat(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> Encoded:
         """The ids of all the texts in one int32 array, and how many belong to each."""
         parse = self.parses_special_tokens if parse_special_tokens is None else parse_special_tokens
-        cleaned = [clean(text, self.max_document_bytes) for text in texts]
         try:
-            return (self._engine or self.tables.library).encode(cleaned, parse)
+            return (self._engine or self.tables.fastest).encode_any(texts, parse, self.max_document_bytes)
         except LibraryError:
             if self.fallback is None or (engine := self.tables.shared(self.fallback)).refusal:
                 raise
-        return engine.encode(cleaned, parse)
+        return engine.encode_any(texts, parse, self.max_document_bytes)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
         """The text of `ids`.

@@ -20,7 +20,6 @@ from seqio_vocabs.graph.id_filter import filter_ids
 from seqio_vocabs.graph.plan.support import choose_engine
 from seqio_vocabs.graph.rows import Rows
 from seqio_vocabs.graph.strings import repair, within_limits
-from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin
 from seqio_vocabs.tokenizer.streaming import StreamDecoder
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
@@ -66,7 +65,7 @@ class TokenizerVocabulary(Vocabulary):
         tokenizer = Tokenizer(self._origin(), self._options, self._max_document_bytes)
         # The ids are the same, and the graph has neither the libraries' limits nor their versions.
         tokenizer.fallback = GraphEngine
-        return tokenizer
+        return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer
 
     @property
     def _graph(self) -> GraphEngine:
@@ -92,14 +91,19 @@ class TokenizerVocabulary(Vocabulary):
         twin._choose_engine()
         return twin
 
+    @property
+    def engine_in_python(self) -> str:
+        """What encodes where Python runs anyway, as in a Task over files: "compiled", "python" or "graph"."""
+        return self._core.tables.engine_in_python(self._engine)
+
     def on_faster_engine(self) -> Self:
-        """For work that runs in Python anyway. Only tokenizers 1.0 outruns the graph, and a named engine stays."""
-        is_faster = self._engine == "auto" and self._core.spec.library == "tokenizers" and library.COMPILES
-        return self._on_engine("python") if is_faster else self
+        """For work that runs in Python anyway: the vocabulary whose `encode_tf` runs on `engine_in_python`."""
+        # The twin shares this one's Tokenizer, and so calls that one's engine.
+        return self if self.engine_in_python == self.engine else self._on_engine("python")
 
     def fastest_tokenizer(self) -> Tokenizer:
         """`as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
-        return self._core if self.on_faster_engine().engine == "python" else self._core.running_on(self._graph)
+        return self._core.running_on(self._graph) if self.engine_in_python == "graph" else self._core
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_core"}

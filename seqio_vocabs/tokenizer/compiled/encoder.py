@@ -10,7 +10,7 @@ from seqio_vocabs.core import ragged
 from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.tokenizer.compiled.bpe import BPE
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import Model
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
 from seqio_vocabs.tokenizer.compiled.normalizer import Normalizer, is_utf8
 from seqio_vocabs.tokenizer.compiled.unigram import Unigram
 from seqio_vocabs.tokenizer.compiled.words import Memo
@@ -32,19 +32,17 @@ class Encoder:
         # Each call takes a pair for itself, and puts it back.
         self.idle: list[tuple[Memo, Buffers]] = []
 
-    def __call__(self, texts: Sequence[bytes]) -> Encoded | None:
-        """None if the library has to do this batch. Invalid UTF-8 becomes U+FFFD."""
+    def __call__(self, texts: Sequence[bytes]) -> Encoded:
+        """Invalid UTF-8 becomes U+FFFD."""
         splits = ragged.offsets(np.fromiter(map(len, texts), np.int64, len(texts)))
         if splits[-1] <= _PART_BYTES:
             return self._encode_part(texts, splits)
         bounds = [0, *(np.flatnonzero(np.diff(splits[:-1] // _PART_BYTES)) + 1).tolist(), len(texts)]
         parts = [self._encode_part(texts[a:b], splits[a : b + 1] - splits[a]) for a, b in itertools.pairwise(bounds)]
-        if None in parts:
-            return None
         ids, lengths = map(np.concatenate, zip(*parts, strict=True))
         return ids, lengths
 
-    def _encode_part(self, texts: Sequence[bytes], splits: np.ndarray) -> Encoded | None:
+    def _encode_part(self, texts: Sequence[bytes], splits: np.ndarray) -> Encoded:
         joined = b"".join([*texts, b"\0"])
         data = np.frombuffer(joined, np.uint8)
         if not joined.isascii() and not is_utf8(data, splits):
@@ -58,11 +56,10 @@ class Encoder:
         self.idle.append((memo, buffers))
         return encoded
 
-    def _run(self, data: np.ndarray, splits: np.ndarray, memo: Memo, buffers: Buffers) -> Encoded | None:
-        normalized = self._normalize(data, splits, buffers)
-        if normalized is None or len(normalized[0]) > _LONGEST_TEXT:
-            return None
-        text, splits = normalized
+    def _run(self, data: np.ndarray, splits: np.ndarray, memo: Memo, buffers: Buffers) -> Encoded:
+        text, splits = self._normalize(data, splits, buffers)
+        if len(text) > _LONGEST_TEXT:
+            raise DeclinedError("The normalized text is too long.")
         words = memo.words(text, splits, self._model.cuts, buffers)
         # No word has more pieces than bytes.
         pieces, piece_splits = buffers.get("pieces", len(text), np.int32), np.empty_like(splits)

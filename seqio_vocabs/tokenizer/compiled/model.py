@@ -11,6 +11,10 @@ from seqio_vocabs.formats.sentencepiece import EMPTY_CHARSMAP, Piece, TrainerSpe
 _LARGEST_SCORE = 1e20
 
 
+class DeclinedError(Exception):
+    """The library has to encode this batch."""
+
+
 class Model:
     """Pieces are known by their number in the proto that encodes, and `ids` has the vocabulary's id for each."""
 

@@ -8,7 +8,7 @@ from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import charsmap
 from seqio_vocabs.formats.sentencepiece import EMPTY_CHARSMAP, Piece
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import Model
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 
 # Bytes after the last text's end that later loops may read, and then ignore.
@@ -34,18 +34,17 @@ class Normalizer:
         self._kept = build_trie(kept)
         self._shortcuts = _shortcuts(units, bases, texts, [*kept, bytes(_MARK)])
 
-    def __call__(self, data: np.ndarray, splits: np.ndarray, buffers: Buffers) -> tuple[np.ndarray, np.ndarray] | None:
-        """The normalized texts with PADDING, and their splits. None if a damaged rule cuts a character in two.
-
-        `data` is valid UTF-8, and has one byte after the last text.
-        """
+    def __call__(self, data: np.ndarray, splits: np.ndarray, buffers: Buffers) -> tuple[np.ndarray, np.ndarray]:
+        """The normalized texts with PADDING, and their splits. `data` is valid UTF-8, with a byte after the last text."""
         room, new_splits = len(data) + len(data) // 8 + len(splits), np.empty_like(splits)
         tables = self._shortcuts, self._kept, *self._rules, *self._settings
         while True:
             text = buffers.get("text", room + PADDING, np.uint8)
             outcome = _normalize(data, splits, text[:room], new_splits, *tables)
-            if outcome != _NO_ROOM:
-                return (text[: new_splits[-1] + PADDING], new_splits) if outcome == _DONE else None
+            if outcome == _DONE:
+                return text[: new_splits[-1] + PADDING], new_splits
+            if outcome == _CUT_CHARACTER:
+                raise DeclinedError("A damaged rule cuts a character in two.")
             room *= 2
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqio_vocabs.core.errors import Error, LibraryError
 from seqio_vocabs.core.spec import AddedToken, Spec
+from seqio_vocabs.core.text import clean
 
 # Flat int32 ids, and how many belong to each text.
 Encoded = tuple[np.ndarray, np.ndarray]
@@ -28,6 +29,10 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded: ...
+
+    def encode_any(self, texts: Sequence[Any], parse_special_tokens: bool, max_bytes: int) -> Encoded:
+        """`encode` for what a user gives: str or bytes, which may be invalid or too long."""
+        return self.encode([clean(text, max_bytes) for text in texts], parse_special_tokens)
 
 
 class LibraryEngine(Engine):
