@@ -15,6 +15,11 @@ def test_json(cli):
     assert facts["fingerprint"] == samples.load("gpt2").fingerprint
 
 
+def test_it_names_the_engine_of_a_task_over_files(cli):
+    assert "compiled in a Task over files" in cli("inspect", samples.path("mistral"))[1]
+    assert "compiled" not in cli("inspect", samples.path("mistral"), "--engine=graph")[1]
+
+
 @pytest.mark.parametrize(
     ("name", "flags", "verdict"),
     [

@@ -26,7 +26,7 @@ class Normalizer:
         self._settings = settings.add_dummy_prefix, settings.remove_extra_whitespaces
         units, bases, texts = charsmap.unpack(model.rules or EMPTY_CHARSMAP)
         if not model.rules:
-            units = units | 0x80000000  # Or NUL would lead from the root back to it.
+            units = units | 0xFF  # A label that no text holds. With 0, NUL would lead from the root back to it.
         self._rules = units.astype(np.uint32), np.frombuffer(texts, np.uint8)
         # User-defined pieces pass as they are. That makes a difference only where other text doesn't.
         changes_text = model.rules or settings.remove_extra_whitespaces
