@@ -1,46 +1,81 @@
-"""python -m benchmarks --corpus FILE.jsonl [PART ...] measures, prints, and rewrites the tables in the docs."""
+"""Measures, prints, and rewrites the table and the chart in docs/speed.md."""
 
 import argparse
-import re
+import importlib
+import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
-from benchmarks import caching, load, parity, speed
+from benchmarks import corpora, report
 
-DOCS = Path(__file__).parents[1] / "docs"
-PARTS = ("pipelines", "encoding", "caching", "load", "parity")
+# Each is a module with a TITLE, and a function `measure` from a Run to Rows.
+SECTIONS = ("streams", "limits", "engine", "caching", "conversations", "mixtures", "deterministic", "memory")
+_TRANSFORMERS = Path(sys.prefix, "tokenizers-0.23")
 
 
-def _write(part, text):
-    page = DOCS / ("parity.md" if part == "parity" else "speed.md")
-    between_marks = f"(?s)(?<=<!-- {part} -->\n).*?(?=<!-- end -->)"
-    page.write_text(re.sub(between_marks, lambda _: text.strip() + "\n", page.read_text(), count=1))
+def _arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} and parity; by default all but parity")
+    absolute = {"type": lambda path: Path(path).resolve()}
+    parser.add_argument(
+        "--corpus", **absolute, action="append", required=True, help='JSON Lines with "text"; repeat it'
+    )
+    parser.add_argument("--checkout", **absolute, help="another checkout of this package, to measure in the same run")
+    parser.add_argument(
+        "--transformers", **absolute, help="a folder with transformers (that of `make test-transformers`)"
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="how many processes measure each of our short passes (3)"
+    )
+    parser.add_argument("--keep_docs", action="store_true", help="only print")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - {*SECTIONS, "parity"}:
+        parser.error(f"there is no section {unknown.pop()}")
+    if missing := [path for path in (*args.corpus, args.checkout, args.transformers) if path and not path.exists()]:
+        parser.error(f"{missing[0]} doesn't exist")
+    if len({path.name for path in args.corpus}) < len(args.corpus):
+        parser.error("two corpora have the same name")
+    args.transformers = args.transformers or (_TRANSFORMERS if _TRANSFORMERS.exists() else None)
+    return args
+
+
+def _run_parity(args):
+    text, mismatches = importlib.import_module("benchmarks.parity").run(args.corpus[0])
+    print(text)
+    if not args.keep_docs:
+        report.replace_marked(report.DOCS / "parity.md", "parity", lambda _: text)
+    return not mismatches
+
+
+def _run_section(name, args):
+    modules = {name: importlib.import_module(f"benchmarks.{name}") for name in SECTIONS}
+    section = modules[name]
+    with tempfile.TemporaryDirectory() as folder:
+        texts = [corpora.Corpus.of(path, folder) for path in args.corpus]
+        small = corpora.warm_up(folder), corpora.tiny(folder)
+        run = report.Run(texts, *small, Path(folder), args.checkout, args.transformers, args.repeats)
+        try:
+            rows = list(section.measure(run))
+        except RuntimeError:  # The other sections are still worth their time.
+            traceback.print_exc()
+            return False
+    print(report.as_text(section.TITLE, rows, bool(args.checkout)), flush=True)
+    if not args.keep_docs:
+        report.write_section(section.TITLE, rows, [module.TITLE for module in modules.values()])
+        if name == "streams":
+            report.write_setting(run)
+            report.draw(section.bars(rows))
+    return True
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", type=Path, required=True, help='JSON Lines, with the field "text"')
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all but parity")
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()}")
-    corpus, mismatches = args.corpus.resolve(), 0
-    for part in args.parts or PARTS[:-1]:
-        with tempfile.TemporaryDirectory() as folder:
-            match part:
-                case "pipelines":
-                    text = speed.pipelines(corpus, folder, DOCS / "speed.svg")
-                case "encoding":
-                    text = speed.encoding(corpus, folder)
-                case "caching":
-                    text = caching.run(corpus)
-                case "load":
-                    text = load.run(corpus, folder)
-                case "parity":
-                    text, mismatches = parity.run(corpus)
-        print(f"## {part}\n\n{text}\n", flush=True)
-        _write(part, text)
-    raise SystemExit(mismatches > 0)
+    args, start = _arguments(), time.perf_counter()
+    names = args.sections or SECTIONS
+    failed = [name for name in names if not (_run_parity(args) if name == "parity" else _run_section(name, args))]
+    print(f"It took {(time.perf_counter() - start) / 60:.1f} minutes.", file=sys.stderr)
+    raise SystemExit(f"These failed: {', '.join(failed)}." if failed else 0)
 
 
 main()

@@ -1,13 +1,10 @@
-"""Four kinds of text, cut from one JSON Lines file."""
+"""The text that is measured, as JSON Lines and as the TFRecords that stock SeqIO needs."""
 
 import json
-import re
 from pathlib import Path
+from typing import NamedTuple
 
-LANGUAGES = ("English", "Chinese")
-NAMES = (*LANGUAGES, "100 B", "100 kB")
-_MAX_BYTES = 8_000_000
-_HAN = re.compile("[\u4e00-\u9fff]")
+_SENTENCE = "Kelpwrack, 海藻, drifts ashore. "
 
 
 def read(path):
@@ -19,28 +16,39 @@ def size_of(texts):
     return sum(len(text.encode()) for text in texts)
 
 
-def path_of(folder, name, suffix=".jsonl"):
-    return Path(folder, name.replace(" ", "") + suffix)
+def write(path, records):
+    """Records, or texts under "text"."""
+    with open(path, "w", encoding="utf-8") as file:
+        for record in records:
+            print(json.dumps({"text": record} if isinstance(record, str) else record, ensure_ascii=False), file=file)
+    return Path(path)
 
 
-def _spread(texts):
-    return texts[:: -(-size_of(texts) // _MAX_BYTES) or 1]
+class Corpus(NamedTuple):
+    name: str
+    jsonl: Path
+    tfrecord: Path
+    bytes: int
+
+    def __str__(self):
+        return self.name
+
+    @classmethod
+    def of(cls, path, folder):
+        from seqio_vocabs.core import ragged, tfrecord
+        from seqio_vocabs.store import examples
+
+        texts = [text.encode() for text in read(path)]
+        records = examples.serialize({"targets": ragged.flatten(texts, ragged.STRING)})
+        (target := Path(folder, f"{path.name}.tfrecord")).write_bytes(tfrecord.frame(records))
+        return cls(path.name, path, target, sum(map(len, texts)))
 
 
-def write_all(corpus, folder):
-    """Writes each kind that the corpus has, as JSON Lines and as TFRecord, and returns their names."""
-    import seqio
-    import tensorflow as tf
+def warm_up(folder):
+    """Enough to load and compile everything, with too few words to fill any cache."""
+    return Corpus.of(write(Path(folder, "warm-up.jsonl"), [_SENTENCE * 50] * 200), folder)
 
-    texts = read(corpus)
-    english = _spread([text for text in texts if len(text.encode()) < 1.02 * len(text)])
-    chinese = _spread([text for text in texts if len(_HAN.findall(text)) > 0.3 * len(text)])
-    joined = "\n".join(english)
-    short, long = ([joined[at : at + size] for at in range(0, len(joined), size)] for size in (100, 100_000))
-    kinds = {name: texts for name, texts in zip(NAMES, (english, chinese, short[::2], long), strict=True) if texts}
-    for name, texts in kinds.items():
-        path_of(folder, name).write_text("".join(json.dumps({"text": t}, ensure_ascii=False) + "\n" for t in texts))
-        with tf.io.TFRecordWriter(str(path_of(folder, name, ".tfrecord"))) as writer:
-            for text in texts:
-                writer.write(seqio.dict_to_tfexample({"targets": text}).SerializeToString())
-    return list(kinds)
+
+def tiny(folder):
+    """A pass over this costs only what any pass costs, whatever its length."""
+    return Corpus.of(write(Path(folder, "tiny.jsonl"), [_SENTENCE * 50] * 4), folder)

@@ -1,19 +1,19 @@
 """Runs a measurement in a process of its own, and times it."""
 
-import itertools
+import contextlib
+import importlib
 import json
+import multiprocessing
 import os
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+import traceback
 from pathlib import Path
 
-from tests import samples
-
-WINDOWS = 3
-WINDOW_SECONDS = 1.0
 _CALL = """
 import importlib, json, os, sys
 module, function, arguments = json.loads(sys.argv[1])
@@ -22,54 +22,88 @@ os._exit(0)  # Python can hang at its exit while an endless iterator is in a cal
 """
 
 
-def in_process(function, *arguments, packages=(), timeout=1800):
-    """`function(*arguments)` in a new process, in which the pip requirements `packages` come first."""
-    path = os.pathsep.join([*map(_installed, packages), *sys.path])
-    call = json.dumps([sys.modules[function.__module__].__spec__.name, function.__name__, arguments], default=str)
+def _name_of(function):
+    return sys.modules[function.__module__].__spec__.name, function.__name__
+
+
+def _log(function, arguments, result, start):
+    names = " ".join(Path(str(argument)).name for argument in arguments[:3])[:60]
+    print(f"{time.perf_counter() - start:5.1f} s {function.__name__} {names}: {result!s:.200}", file=sys.stderr)
+
+
+def in_process(function, *arguments, first_on_path=None, timeout=1800, **environment):
+    """`function(*arguments)` in a new Python. Both the arguments and the result go through JSON."""
+    start, path = time.perf_counter(), os.pathsep.join(map(str, filter(None, [first_on_path, *sys.path])))
     result = subprocess.run(
-        [sys.executable, "-c", _CALL, call],
-        env=os.environ | {"PYTHONPATH": path},
+        [sys.executable, "-c", _CALL, json.dumps([*_name_of(function), arguments], default=str)],
+        env=os.environ | {"PYTHONPATH": path} | environment,
         capture_output=True,
         text=True,
         timeout=timeout,
     )
     if result.returncode:
         raise RuntimeError(f"{function.__name__}{arguments} failed:\n{result.stderr[-3000:]}")
-    print(f"{function.__name__}{arguments[:2]}: {result.stdout.splitlines()[-1][:400]}", file=sys.stderr)
-    return json.loads(result.stdout.splitlines()[-1])
+    _log(function, arguments, last := result.stdout.splitlines()[-1], start)
+    return json.loads(last)
 
 
-def _installed(requirement):
-    folder = samples.CACHE / f"{requirement}-py{sys.version_info.minor}"
-    if not folder.exists():
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, requirement], check=True
-        )
-    return str(folder)
+def forked(function, *arguments, checkout=None):
+    """The same in a copy of a process that has imported SeqIO and done nothing else, which saves most of the time.
+
+    Its memory isn't comparable. With `checkout`, `seqio_vocabs` is the one in that folder.
+    """
+    start, context = time.perf_counter(), multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["seqio"])
+    with tempfile.TemporaryDirectory() as folder:
+        log, answer = Path(folder, "log"), Path(folder, "answer")
+        process = context.Process(target=_answer, args=(_name_of(function), arguments, checkout, log, answer))
+        process.start()
+        process.join()
+        if not answer.exists():
+            raise RuntimeError(f"{function.__name__}{arguments} failed:\n{log.read_text()[-3000:]}")
+        _log(function, arguments, result := answer.read_text(), start)
+    return json.loads(result)
 
 
-def rates(steps):
-    """Median MB per second and per CPU second, of an endless iterator that gives the bytes of each step."""
-    for _ in itertools.islice(steps, 2):
-        pass
-    windows = []
-    for _ in range(WINDOWS):
-        start, cpu_start, size = time.perf_counter(), time.process_time(), 0
-        while time.perf_counter() - start < WINDOW_SECONDS:
-            size += next(steps) / 1e6
-        windows.append((size / (time.perf_counter() - start), size / (time.process_time() - cpu_start)))
-    return dict(zip(("wall", "cpu"), (round(statistics.median(x), 2) for x in zip(*windows, strict=True)), strict=True))
+def _answer(name, arguments, checkout, log, answer):
+    with log.open("w") as file:
+        for stream in 1, 2:
+            os.dup2(file.fileno(), stream)
+    try:
+        if checkout:
+            # The checkout has tests too, and these are the ones that are meant.
+            importlib.import_module("tests")
+            sys.path.insert(0, str(checkout))
+            assert Path(importlib.import_module("seqio_vocabs").__file__).is_relative_to(checkout)
+        answer.write_text(json.dumps(getattr(importlib.import_module(name[0]), name[1])(*arguments)))
+    except BaseException:
+        traceback.print_exc()
+    sys.stderr.flush()
+    os._exit(0)
 
 
-def cpu_rate(steps):
-    """MB per CPU second over all of `steps`."""
-    start = time.process_time()
-    return round(sum(steps) / 1e6 / (time.process_time() - start), 2)
+def median_of(count, measure):
+    """Each figure's median over `count` calls, for what is over too soon to be steady."""
+    results = [measure() for _ in range(count)]
+    return {name: statistics.median(result[name] for result in results) for name in results[0]}
 
 
-def peak_gigabytes():
-    """Of this process alone. `getrusage` would start at the parent's peak."""
-    return round(int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9, 2)
+@contextlib.contextmanager
+def timed():
+    """Gives a dict, which afterwards holds the seconds by the clock and those of all threads' CPU time."""
+    seconds, wall, cpu = {}, time.perf_counter(), time.process_time()
+    yield seconds
+    seconds.update(wall=time.perf_counter() - wall, cpu=time.process_time() - cpu)
+
+
+def rates(amount, seconds, fixed=None):
+    """Millions a second by each clock. `fixed` is what the same work takes on next to no data."""
+    return {clock: round(amount / 1e6 / (seconds[clock] - (fixed[clock] if fixed else 0)), 2) for clock in seconds}
+
+
+def gigabytes(kind="VmHWM"):
+    """By default this process's peak. `getrusage` would start at the parent's."""
+    return round(int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9, 2)
 
 
 def table(header, rows):

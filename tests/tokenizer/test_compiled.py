@@ -63,11 +63,17 @@ def test_no_loop_leaves_its_arrays(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("t5_model", "mistral"))) for name in samples.MODELS]
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("t5_model", "mistral"))) for name in samples.MODELS],
 )
 def test_real_models(name):
     tokenizer, library = compiled(samples.load(name)), reference(name)
-    batch = [*texts.mixed(), *parity.random_texts(500), *parity.code_point_texts(101), *parity.shuffled_tokens(library, 50)]
+    batch = [
+        *texts.mixed(),
+        *parity.random_texts(500),
+        *parity.code_point_texts(101),
+        *parity.shuffled_tokens(library, 50),
+    ]
     for _ in "new words", "remembered words":
         assert tokenizer.encode_many(batch) == library.encode(batch)
 
@@ -179,7 +185,9 @@ def test_a_task_over_files_takes_it_and_gives_the_graphs_rows(tmp_path, monkeypa
     tasks = [sv.add_task(f"on_{n}", files, v, "span_corruption") for n, v in enumerate((auto, graph))]
     foreign = sv.add_task("foreign", function_source([{"text": "kelp"}]), auto, "lm")
     assert [engine_of(task.recipe) for task in (*tasks, foreign)] == ["compiled", "graph", "graph"]
-    monkeypatch.setattr(SentencePieceEngine, "encode", lambda _, batch, parse: batch and pytest.fail("The library ran."))
+    monkeypatch.setattr(
+        SentencePieceEngine, "encode", lambda _, batch, parse: batch and pytest.fail("The library ran.")
+    )
     monkeypatch.setattr(auto.as_tokenizer().tables.fastest, "_bytes_to_go", 0)
     lengths = {"inputs": 128, "targets": 32}
     rows = [examples(task, lengths, seed=3) for task in tasks]

@@ -34,7 +34,12 @@ def build_trie(values: Mapping[bytes, int]) -> np.ndarray:
 
 @in_place
 def _fill(
-    trie: np.ndarray, data: np.ndarray, splits: np.ndarray, values: np.ndarray, pending: np.ndarray, children: np.ndarray
+    trie: np.ndarray,
+    data: np.ndarray,
+    splits: np.ndarray,
+    values: np.ndarray,
+    pending: np.ndarray,
+    children: np.ndarray,
 ) -> int:
     """Returns the rows used, or 0 if there are too few. A node is a range of the sorted keys, and a depth."""
     pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3] = 0, 0, len(values), 0

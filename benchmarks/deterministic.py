@@ -1,0 +1,161 @@
+"""From a cache to shuffled, packed batches, beside Grain and stock SeqIO; padding; and a very large index."""
+
+import dataclasses
+import json
+import os
+import pickle
+import random
+import threading
+import time
+
+import numpy as np
+import seqio
+
+import seqio_vocabs as sv
+from benchmarks import caching, corpora, harness, reader, tasks
+from benchmarks.report import Row
+
+TITLE = "From a cache to packed batches, million tokens"
+_LENGTH = 2048
+_LENGTHS = {"targets": _LENGTH}
+_GRAIN_BINS = 256
+# The large cache is one shard of short documents under a thousand names.
+_SHARD_DOCUMENTS, _SHARDS = 100_000, 1000
+
+
+def _task(sample, name, path, run):
+    seqio.set_global_cache_dirs([str(run.folder / "cache")])
+    os.environ["SEQIO_VOCABS_SCRATCH"] = str(run.folder / "scratch")
+    return sv.add_task(name, {"train": path}, sample.ours(), "lm", format="jsonl")
+
+
+def _rows(task, **options):
+    return sv.DeterministicDataset(task, _LENGTHS, sv.LMFeatureConverter(packing="best_fit"), **options)
+
+
+def prepare(sample, corpus, run):
+    """Writes the caches, and for Grain each example's ids as raw bytes, which it reads fastest."""
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    for name, own in ("small", run.warm_up), ("whole", corpus):
+        caching.run_our_job(task := _task(sample, name, own.jsonl, run), run.folder / "cache")
+        writer = ArrayRecordWriter(str(run.folder / f"{name}.array_record"), "group_size:1,uncompressed")
+        for example in task.get_dataset(_LENGTHS, use_cached=True, shuffle=False).as_numpy_iterator():
+            writer.write(example["targets"].tobytes())
+        writer.close()
+    (run.folder / "rows.pickle").write_bytes(pickle.dumps(_rows(task, num_epochs=1)))
+
+
+def _ours(sample, name, corpus, run):
+    return _rows(_task(sample, name, corpus.jsonl, run), num_epochs=1).batches(tasks.ROWS)
+
+
+def _grain(sample, name, corpus, run):
+    import grain
+
+    source = grain.sources.ArrayRecordDataSource(str(run.folder / f"{name}.array_record"))
+    examples = grain.MapDataset.source(source).shuffle(seed=0).map(lambda x: {"decoder": np.frombuffer(x, np.int32)})
+    # Its threads cost more CPU time than they save on a local disk.
+    stream = examples.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    settings = {"length_struct": {"decoder": _LENGTH}, "num_packing_bins": _GRAIN_BINS}
+    return grain.experimental.BestFitPackIterDataset(stream, **settings).batch(tasks.ROWS)
+
+
+def _stock(sample, name, corpus, run):
+    from tests.data.helpers import t5_preprocessors
+
+    seqio.set_global_cache_dirs([str(run.folder / "cache")])
+    steps = seqio.CacheDatasetPlaceholder(), t5_preprocessors().split_tokens_to_targets_length
+    task = tasks.add_stock(corpus.tfrecord, {"targets": seqio.Feature(sample.stock(), add_eos=False)}, steps, name)
+    return tasks.batches_of(task, _LENGTHS, seqio.LMFeatureConverter(), use_cached=True)
+
+
+_READERS = {"ours": _ours, "Grain: ArrayRecord, global shuffle, best fit": _grain, "stock SeqIO": _stock}
+
+
+def one_epoch(who, sample, corpus, run):
+    tasks.count_tokens(_READERS[who](sample, "small", run.warm_up, run))
+    batches = _READERS[who](sample, "whole", corpus, run)
+    with harness.timed() as seconds:
+        tokens, places = tasks.count_tokens(batches)
+    return harness.rates(tokens, seconds) | {"tokens": tokens, "padding": 1 - tokens / places}
+
+
+def stream_padding(sample, corpus, packing):
+    task = tasks.add_ours(corpus.jsonl, sample.ours())
+    tokens, places = tasks.count_tokens(tasks.batches_of(task, _LENGTHS, sv.LMFeatureConverter(packing=packing)))
+    return 1 - tokens / places
+
+
+def make_up_large_cache(sample, path, run):
+    from seqio_vocabs.store import cache, index
+    from seqio_vocabs.store.manifest import COMPLETED, Manifest
+
+    caching.run_our_job(_task(sample, "large", path, run), run.folder / "cache")
+    folder = run.folder / "cache" / "large"
+    manifest, found = Manifest.read(str(folder)), index.Index.read(str(folder))
+    shards, indexed = manifest.splits["train"].shards, found.splits["train"].shards
+    real, count = list(zip(shards, indexed, strict=True)), len(shards) * _SHARDS
+    del shards[:], indexed[:]
+    for number in range(count):
+        (shard, own), name = real[number % len(real)], cache.shard_name("train", number, count)
+        os.link(folder / shard.name, folder / name)
+        os.link(folder / index.name_for(shard.name), folder / index.name_for(name))
+        shards.append(dataclasses.replace(shard, name=name))
+        indexed.append(dataclasses.replace(own, name=name))
+    info = folder / cache.info_name("train")
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"num_shards": count}))
+    manifest.write(str(folder))
+    dataclasses.replace(found, stamp=manifest.stamp().decode()).write(str(folder))
+    (folder / COMPLETED).write_bytes(manifest.stamp())
+
+
+def open_large_cache(sample, path, run):
+    """The seconds to open it and read a step, the most that a far step takes, and the memory beyond mapped files."""
+    task, used = _task(sample, "large", path, run), [harness.gigabytes("RssAnon")]
+
+    def watch():
+        while not time.sleep(0.02):
+            used.append(harness.gigabytes("RssAnon"))
+
+    threading.Thread(target=watch, daemon=True).start()
+    with harness.timed() as opening:
+        rows = _rows(task)
+        rows.batch(0, tasks.ROWS)
+    assert rows.counts()["large"]["examples"] == _SHARD_DOCUMENTS * _SHARDS
+    steps = []
+    for step in random.Random(0).sample(range(10**7), 20):
+        with harness.timed() as seconds:
+            rows.batch(step, tasks.ROWS)
+        steps.append(seconds["wall"])
+    return opening["wall"], max(steps), max(used) - used[0]
+
+
+def measure(run):
+    sample, corpus = tasks.Sample.named("t5_model"), run.corpora[-1]
+    harness.forked(prepare, sample, corpus, run)
+    results = {
+        who: harness.median_of(run.repeats, lambda who=who: harness.forked(one_epoch, who, sample, corpus, run))
+        for who in _READERS
+    }
+    ours = results.pop("ours")
+    # `t5`'s step leaves out no more than a few ids.
+    if not all(abs(result["tokens"] / ours["tokens"] - 1) < 0.001 for result in results.values()):
+        raise RuntimeError(f"The readers give other numbers of tokens: {ours} and {results}.")
+    for who, result in results.items():
+        yield Row(f"`DeterministicDataset`, {sample}, {corpus}", ours, who, result)
+    for who, result in results.items():
+        yield Row("Its padding", f"{ours['padding']:.2%}", who.partition(":")[0], f"{result['padding']:.2%}")
+    best, sequential = (f"{harness.forked(stream_padding, sample, corpus, x):.2%}" for x in ("best_fit", "sequential"))
+    yield Row('A stream\'s padding with `"best_fit"`', best, 'ours with `"sequential"`', sequential)
+    yield Row("A worker's peak GB", harness.in_process(reader.peak_gigabytes, run.folder / "rows.pickle", tasks.ROWS))
+
+    rng, text = random.Random(0), "".join(corpora.read(run.corpora[0].jsonl)[:1000])
+    short = [text[(at := rng.randrange(len(text))) : at + rng.randint(20, 600)] for _ in range(_SHARD_DOCUMENTS)]
+    arguments = sample, corpora.write(run.folder / "short.jsonl", short), run
+    harness.forked(make_up_large_cache, *arguments)
+    first, again = (harness.forked(open_large_cache, *arguments) for _ in range(2))
+    label = f"{_SHARD_DOCUMENTS * _SHARDS // 10**6} million made-up documents"
+    yield Row(f"{label}: seconds to open again", again[0], "ours, the first time", first[0])
+    yield Row(f"{label}: GB beyond mapped files", again[2], "ours, the first time", first[2])
+    yield Row(f"{label}: seconds for the slowest of 20 far steps", again[1])

@@ -1,0 +1,47 @@
+"""The compiled engine alone, on one core, beside the sentencepiece library."""
+
+import numpy as np
+import sentencepiece
+
+from benchmarks import corpora, harness
+from benchmarks.report import Row
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+TITLE = "The compiled engine on one core, MB"
+_BATCH = 500
+# The library remembers no words, so a share of the documents gives its rate.
+_LIBRARY_STEP = 8
+
+
+def one_pass(name, corpus, path, warm_up):
+    texts, tokenizer = corpora.read(corpus), Tokenizer.load(path)
+    tokenizer.encode_flat(corpora.read(warm_up))
+    with harness.timed() as ours:
+        for start in range(0, len(texts), _BATCH):
+            tokenizer.encode_flat(texts[start : start + _BATCH])
+    library, share = sentencepiece.SentencePieceProcessor(model_file=path), texts[::_LIBRARY_STEP]
+    with harness.timed() as theirs:
+        expected = library.encode(share, num_threads=1)
+    assert np.array_equal(tokenizer.encode_flat(share)[0], np.concatenate(expected)), f"{name} gives other ids."
+    return harness.rates(corpora.size_of(texts), ours), harness.rates(corpora.size_of(share), theirs)
+
+
+def start(path, warm_up):
+    texts, tokenizer = corpora.read(warm_up), Tokenizer.load(path)
+    with harness.timed() as seconds:
+        tokenizer.encode_flat(texts)
+    return seconds["wall"]
+
+
+def measure(run):
+    # Here and not above, so that the measuring processes import no TensorFlow.
+    from benchmarks.tasks import Sample
+
+    t5, *_ = models = list(map(Sample.named, ("t5_model", "mistral", "gemma3")))
+    for sample in models:
+        for corpus in run.corpora:
+            ours, theirs = harness.in_process(one_pass, sample.name, corpus.jsonl, sample.path, run.warm_up.jsonl)
+            yield Row(f"{sample}, {corpus}", ours, "sentencepiece", theirs)
+    for label in "the first time, which compiles", "later":
+        seconds = harness.in_process(start, t5.path, run.warm_up.jsonl, NUMBA_CACHE_DIR=str(run.folder / "numba"))
+        yield Row(f"T5: seconds to start, {label}", seconds)
