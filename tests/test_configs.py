@@ -22,6 +22,9 @@ SAMPLES = {
     "qwen": "qwen",
     "olmo": "olmo2",
     "bert": "bert",
+    "gemma": "gemma",
+    "qwen3": "qwen3",
+    "llama3": "llama3",
 }
 
 
@@ -39,11 +42,14 @@ def _register(vocabulary, objective, tokenizer, *more, data="text.jsonl"):
     "name", [pytest.param(n, marks=pytest.mark.xdist_group(SAMPLES[n])) for n in _names("vocabularies")]
 )
 def test_each_vocabulary_suits_t5x(name):
-    more = ["seqio_vocabs.load.encoding='qwen2'"] * (name == "qwen")
+    more = [f"seqio_vocabs.load.encoding={samples.ENCODINGS.get(SAMPLES[name])!r}"] * (name in samples.ENCODINGS)
     task = seqio.get_mixture_or_task(_register(name, "lm", samples.path(SAMPLES[name]), *more))
     vocabulary = macro("VOCABULARY")
     assert task.output_features["targets"].vocabulary == vocabulary
-    assert (vocabulary.pad_id, vocabulary.eos_id, vocabulary.extra_ids) == (0, 1, 0 if name == "molmo" else 100)
+    sentinels = 0 if name in ("molmo", "gemma", "llama3") else 100
+    assert (vocabulary.pad_id, vocabulary.eos_id, vocabulary.extra_ids) == (0, 1, sentinels)
+    if name in ("gemma", "llama3"):  # A checkpoint keeps its shape.
+        assert vocabulary.vocab_size == {"gemma": 256_000, "llama3": 128_256}[name]
     if name == "molmo":
         assert [vocabulary.token_to_id(token) for token in ("<im_start>", "<|image|>")] == [32000, 32004]
 

@@ -11,7 +11,9 @@ from seqio_vocabs.graph.normalizers import LEADING_SPACE, TRAILING_SPACE
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel, table
 from seqio_vocabs.graph.rows import Rows, following, positions, previous, take
 from seqio_vocabs.graph.strings import MARK, escape, join_rows
+from seqio_vocabs.graph.token_scanner import TokenScanner, needs_scanner
 from seqio_vocabs.tokenizer import reference
+from seqio_vocabs.tokenizer.engines import library
 
 # With more different beginnings of tokens, RE2 has no memory for its DFA, and is up to a hundred times slower.
 _MAX_BEGINNINGS = 800
@@ -49,6 +51,8 @@ class AddedTokens:
         if not self._idle:
             self._pattern = any_of(tokens)
             self._trie = _trie_of(tokens) if is_too_many(tokens) else None
+            scans = library.COMPILES and needs_scanner(tokens)
+            self._scanner = TokenScanner(tokens, parse_special_tokens) if scans else None
             # Index 0 stands for the end of a text.
             self._index = table({text: index for index, text in enumerate(tokens, 1)}, default=0)
             self._ids = constant([-1, *(token.id for token in self._tokens)])
@@ -62,7 +66,11 @@ class AddedTokens:
             marked = self._mark(strings)
             found = tf.reduce_any(tf.strings.length(marked) > tf.strings.length(strings))
             # Each gap is followed by a token or by the end of its text.
-            gaps, index = tf.cond(found, lambda: self._cut(marked), lambda: (strings, tf.zeros_like(begins, tf.int32)))
+            gaps, index = tf.cond(
+                found,
+                lambda: self._strip(*(self._scanner.cut(strings) if self._scanner else self._cut(marked))),
+                lambda: (strings, tf.zeros_like(begins, tf.int32)),
+            )
             splits = tf.concat([[0], positions(tf.equal(index, 0)) + 1], 0)
             by_text = Rows(gaps, splits)
             between = inner(gaps, by_text.is_start() & take(begins, by_text.row_ids))
@@ -104,6 +112,9 @@ class AddedTokens:
             kept = positions(~is_text)
             gaps = join_rows(Rows(gaps + tf.where(is_text, texts, ""), tf.concat([[0], kept + 1], 0)))
             index = take(index, kept)
+        return gaps, index
+
+    def _strip(self, gaps: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         for flag, space, owner in ("lstrip", TRAILING_SPACE, index), ("rstrip", LEADING_SPACE, previous(index, 0)):
             if self._has(flag):
                 gaps = tf.where(self._flag(flag, owner), tf.strings.regex_replace(gaps, space, ""), gaps)

@@ -17,6 +17,23 @@ def test_two_million_of_one_character_round_trip(name, text):
     assert vocabulary.decode_tf(vocabulary.encode_tf(text)).numpy().decode() == text
 
 
+@pytest.mark.slow
+@samples.each("llama3")
+def test_two_million_spaces_on_the_python_engine(name, capfd):
+    text = " " * 2_000_000 + "x"
+    expected = samples.load(name, engine="graph").encode_tf(text).numpy().tolist()
+    vocabulary, tokenizer = samples.load(name, engine="python"), sv.Tokenizer.load(samples.path(name), encoding=name)
+    assert vocabulary.encode_tf(text).numpy().tolist() == vocabulary.encode(text) == tokenizer.encode(text) == expected
+    assert "panic" not in capfd.readouterr().err
+
+
+@samples.each("llama3", "cl100k")
+def test_runs_of_spaces_in_a_long_text_give_tiktokens_ids(name):
+    runs = [space * count for count in (1, 255, 256, 257, 258, 512, 513) for space in (" ", "\n", "\xa0 ")]
+    text = "kelp " * 100_000 + "".join(f"{run}{end}" for run in runs for end in ("x", "1", "\n.", "")) + " " * 257
+    assert [samples.load(name, engine="python").encode(text)] == reference(name).encode([text])
+
+
 @samples.each("gpt2", "t5", "bert")
 def test_long_runs_give_the_librarys_ids(name):
     batch = ["~" * 20_000, " " * 20_000 + "x", "ab" * 5000, "海藻" * 5000]

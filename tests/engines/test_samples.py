@@ -14,9 +14,10 @@ from tests.references import reference
 # Each kind of file and of model. The other samples are of these kinds, and mostly larger.
 KINDS = ("gpt2", "t5", "bert", "t5_model", "mistral", "qwen")
 each = functools.partial(samples.each, library=("gpt2", "t5", "bert", "olmo1"))
+LARGE = ("gemma", "gemma3", "gemma4", "llama2", "qwen3", "deepseek", "cl100k", "o200k")
 
 
-@each(*samples.NAMES)
+@each(*(name for name in samples.NAMES if name not in LARGE))
 def test_graph_gives_the_librarys_ids_and_texts(name):
     batch = [
         *texts.mixed(),
@@ -25,6 +26,13 @@ def test_graph_gives_the_librarys_ids_and_texts(name):
         *parity.random_texts(500),
     ]
     assert parity.mismatches(samples.load(name, engine="graph"), reference(name), batch) == []
+
+
+@pytest.mark.slow
+@each(*LARGE)
+def test_both_engines_give_the_librarys_ids_for_the_large_samples(name):
+    test_graph_gives_the_librarys_ids_and_texts(name)
+    test_python_engine_gives_the_librarys_ids(name)
 
 
 @each(*KINDS, "smollm2", "olmo1", "olmo2", "xlmr", "tekken", "llama3")

@@ -9,7 +9,7 @@ import tiktoken
 import seqio_vocabs as sv
 from seqio_vocabs.core.text import BYTE_ALPHABET, spelled_bytes
 from tests import parity, samples, texts, tiny
-from tests.references import Tiktoken, Tokenizers, reference
+from tests.references import Tiktoken, Tokenizers, openai_encoding, reference
 
 PATTERN = r" ?\p{L}+|\p{N}{1,2}|\s+(?!\S)|\s|[^\s\p{L}\p{N}]"
 
@@ -84,24 +84,37 @@ def test_rank_file_with_its_own_pattern_and_special_tokens(tmp_path):
     expected = library.encode_batch(batch, allowed_special="all")
     assert vocabulary.encode_tf(batch).to_list() == expected == list(map(vocabulary.encode, batch))
     assert (vocabulary.vocab_size, vocabulary.eos_id, len(expected[0])) == (503, 500, 1)
-    with pytest.raises(sv.VocabularyError, match="gpt2, cl100k_base, o200k_base, llama3, llama4, qwen2"):
+    with pytest.raises(sv.VocabularyError, match="gpt2, cl100k_base, o200k_base, o200k_harmony, llama3, llama4, qwen2"):
         sv.load(path)
     with pytest.raises(sv.VocabularyError, match="151,643"):
         sv.load(path, encoding="qwen2")
 
 
 @pytest.mark.parametrize("name", ["gpt2", "cl100k_base", "o200k_base"])
-def test_openais_encodings_split_as_tiktokens_own(tmp_path, monkeypatch, name):
-    """Their rank files aren't in any package, so tiktoken's own definitions get tiny ranks."""
-    from tiktoken_ext import openai_public
-
-    for loader in "load_tiktoken_bpe", "data_gym_to_mergeable_bpe_ranks":
-        monkeypatch.setattr(openai_public, loader, lambda *_, **__: {})
-    theirs, ours = openai_public.ENCODING_CONSTRUCTORS[name](), sv.formats.tiktoken.ENCODINGS[name]
+def test_openais_encodings_split_as_tiktokens_own(tmp_path, name):
+    theirs, ours = openai_encoding(name), sv.formats.tiktoken.ENCODINGS[name]
     assert dict(ours.special_tokens) == theirs["special_tokens"]
     vocabulary = sv.load(_rank_file(tmp_path, _ranks()), pattern=ours.pattern, engine="graph")
     batch = [*texts.mixed(), *parity.random_texts(1000), *parity.code_point_texts(step=499)]
     assert parity.mismatches(vocabulary, Tiktoken(theirs["pat_str"], _ranks()), batch) == []
+
+
+@pytest.mark.xdist_group("o200k")
+def test_o200k_harmony_is_gpt_osss_tokenizer(cli):
+    theirs = openai_encoding("o200k_harmony") | {"mergeable_ranks": reference("o200k").ranks}
+    # tiktoken has two names for 200018. gpt-oss's own tokenizer.json has only the other, <|endofprompt|>.
+    del theirs["special_tokens"]["<|reserved_200018|>"]
+    library, ours = tiktoken.Encoding(**theirs), sv.Tokenizer.load(samples.path("o200k"), encoding="o200k_harmony")
+    batch = [*texts.mixed(), " a".join(theirs["special_tokens"])]
+    assert ours.encode_many(batch) == library.encode_batch(batch, allowed_special="all")
+    assert (ours.vocab_size, ours.bos_id, ours.eos_id, ours.pad_id) == (library.n_vocab, 199_998, 200_002, 199_999)
+    status, output, _ = cli("inspect", f"{samples.path('o200k')}:o200k_harmony")
+    assert status == 0 and "<|return|>" in output
+
+
+def test_an_unknown_encoding_after_a_file_gets_the_known_ones(cli, tmp_path):
+    status, _, message = cli("inspect", f"{_rank_file(tmp_path, _ranks())}:o300k")
+    assert status == 1 and "Unknown encoding 'o300k'" in message and "o200k_harmony" in message
 
 
 @pytest.mark.xdist_group("qwen")

@@ -7,6 +7,7 @@ from seqio_vocabs.core.spec import BPE, SentencePiece, Spec, Step, Unigram, Word
 from seqio_vocabs.core.text import byte_token
 from seqio_vocabs.graph.plan.replacements import for_re2
 from seqio_vocabs.graph.plan.splits import REWRITERS, compile_pattern, plan_split
+from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.token_bytes import token_bytes_of
 
@@ -61,6 +62,7 @@ def _check_support(spec: Spec) -> None:
         elif step.settings.get("prepend_scheme") == "first" and (index or any(map(_can_delete, spec.normalizers))):
             # The library then asks whether the word lay at offset 0 of the original text.
             raise UnsupportedError("Metaspace with prepend_scheme 'first' after a step that drops or splits text")
+    _check_added_tokens(spec)
     token_bytes_of(spec)
     match spec.model:
         case BPE():
@@ -68,6 +70,14 @@ def _check_support(spec: Spec) -> None:
         case Unigram(unk_token=unk) | WordPiece(unk_token=unk) | WordLevel(unk_token=unk):
             if unk not in spec.model.vocab:
                 raise UnsupportedError(f"a {type(spec.model).__name__} model without its unknown token")
+
+
+def _check_added_tokens(spec: Spec) -> None:
+    """Among the spaces that `rstrip` took, tokenizers 0.23 drops a token of spaces with `lstrip`, or panics."""
+    stripping = {token.normalized for token in spec.added if token.rstrip}
+    for token in spec.added:
+        if not library.COMPILES and token.lstrip and token.content.isspace() and token.normalized in stripping:
+            raise UnsupportedError(f"the added token {token.content!r} with lstrip, beside one with rstrip")
 
 
 def _can_delete(normalizer: Step) -> bool:
