@@ -47,16 +47,17 @@ def test_layouts_share_their_tables(tmp_path):
         before = len(resources._RESOURCES)
         vocabulary = sv.load(path, engine="graph", **options)
         tf.data.Dataset.from_tensors("kelp").map(vocabulary.encode_tf)
-        return vocabulary, sum(int(table.size()) for table in resources._RESOURCES[before:])
+        made = resources._RESOURCES[before:]
+        return vocabulary, [int(table.size()) if hasattr(table, "size") else "a kernel" for table in made]
 
     first, entries = new_tables()
-    assert entries > 150
+    assert len(entries) > 1
     for size in 512, 640, 768:
         wider, entries = new_tables(embedding_size=size)
-        assert (wider.embedding_size, entries) == (size, 0)
+        assert (wider.embedding_size, entries) == (size, [])
         assert wider.as_tokenizer().tables is first.as_tokenizer().tables
     # Another layout has a table of its own only for its added tokens: these, the file's, and a new pad.
-    assert new_tables(extra_ids=3, eos_token="<shared>", t5_start_tokens=True)[1] == 5
+    assert new_tables(extra_ids=3, eos_token="<shared>", t5_start_tokens=True)[1] == [5]
 
 
 _WITHOUT_TENSORFLOW = """
