@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
 
 def _map_content(content: Any, change: Callable[[str], str]) -> Any:
-    """Changes the texts that aren't blank: the content itself, those of its parts, or the strings in a tool's result."""
+    """Changes the texts that aren't blank: the content, those of its parts, or the strings in a tool's result."""
     if isinstance(content, str):
         return change(content) if content.strip() else content
     if isinstance(content, list):
@@ -173,7 +173,13 @@ class TurnFinder:
         length = frames.shared_start(prompt, text[offset : offset + len(prompt) + 64], self._tags)
         rests = [prompt[length:].lstrip(), (answered or "")[length:].lstrip()]
         has_header = length > frames.shared_start(prompt, closed, self._tags) or not rests[1]
-        if answered is None or not has_header or not all(not rest or self._tags.match(rest) for rest in rests):
+        # After a tool's result DeepSeek's turns have no header, and a call leaves out the result's last marker.
+        needs_none = prompt == closed == answered and self._tags.search(prompt, 0, length)
+        if (
+            answered is None
+            or not (has_header or needs_none)
+            or not all(not rest or self._tags.match(rest) for rest in rests)
+        ):
             raise _lost(index, "it doesn't begin with the template's generation prompt")
         return offset + length
 
@@ -214,7 +220,10 @@ def _sketched(message: Message, number: int) -> Message:
         return sketch | {
             "content": [{"type": "text", "text": text}] if isinstance(sketch.get("content"), list) else text
         }
-    return sketch | ({"content": _map_content(message["content"], lambda _: text)} if "content" in message else {})
+    if "content" in message:
+        # The space after a text stays, since some templates trim it and others don't.
+        sketch["content"] = _map_content(message["content"], lambda own: text + own[len(own.rstrip()) :])
+    return sketch
 
 
 def _lost(index: int, why: str) -> BadRecordError:
