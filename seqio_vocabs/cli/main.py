@@ -14,8 +14,8 @@ from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
 from seqio_vocabs.core.errors import Error, recover
 
 # Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status.
-COMMANDS = ("demo", "preview", "inspect", "compare", "check", "export", "cache", "extend", "train")
-_WITHOUT_TENSORFLOW = ("inspect",)
+COMMANDS = ("demo", "preview", "inspect", "compare", "check", "export", "cache", "extend", "carry", "train")
+_WITHOUT_TENSORFLOW = ("inspect", "carry")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -35,7 +35,7 @@ def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int
     result[:] = rows[: source.vocab_size].mean(0, dtype=np.float64)
     padding = slice(max(source.vocab_size, target.vocab_size), min(len(rows), len(result)))
     result[padding] = rows[padding]
-    same = _same_tokens(source, target)
+    same = same_tokens(source, target)
     result[list(same)] = rows[list(same.values())]
     special = _special_ids(target) | set(target.spec.roles)
     words = [id for id, token in enumerate(target.spec.tokens) if token and id not in same and id not in special]
@@ -58,12 +58,12 @@ def _identities(tokenizer: Tokenizer) -> list[tuple[str | None, bytes | None]]:
     return [(token, data if data and id not in named else None) for id, (token, data) in pairs]
 
 
-def _same_tokens(source: Tokenizer, target: Tokenizer) -> dict[int, int]:
+def same_tokens(source: Tokenizer, target: Tokenizer, by_role: bool = True) -> dict[int, int]:
     """By new id, the old id of the same token, or failing that of the token with the same role."""
     old, new = _identities(source), _identities(target)
     old_ids = {identity: id for id, identity in enumerate(old)}
     roles = zip(target.spec.roles, source.spec.roles, strict=True)
-    same = {id: old_id for id, old_id in roles if id is not None and old_id is not None}
+    same = {id: old_id for id, old_id in roles if by_role and id is not None and old_id is not None}
     # A new pad with EOS's row would be as likely as EOS, and the model would no longer stop.
     same = {id: old_id for id, old_id in same.items() if old_id != source.eos_id or id == target.eos_id}
     old_special, new_special = _special_ids(source), _special_ids(target)

@@ -1,0 +1,60 @@
+"""Move a checkpoint to an extended or renumbered vocabulary, and write a new one."""
+
+import argparse
+import shlex
+
+from seqio_vocabs.cli import flags, terminal
+from seqio_vocabs.core.errors import VocabularyError
+
+
+def _name_and_axis(text: str) -> tuple[str, int]:
+    name, _, axis = text.rpartition(":")
+    if not name or not axis.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} isn't NAME:AXIS")
+    return name, int(axis)
+
+
+def _vocabulary_flags(text: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="--old_options", allow_abbrev=False, add_help=False)
+    flags.add_vocabulary_options(parser)
+    return parser.parse_args(shlex.split(text))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="T5X's checkpoint_STEP, or a safetensors folder")
+    parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--old", metavar="VOCAB", help="the model's vocabulary (the safetensors folder's own)")
+    parser.add_argument(
+        "--old_options", type=_vocabulary_flags, default="", metavar="FLAGS", help="as in --old_options=--extra_ids=100"
+    )
+    parser.add_argument("--new", metavar="VOCAB", help="the vocabulary to move to, with the options below (the old)")
+    parser.add_argument(
+        "--carry", type=_name_and_axis, action="append", default=[], metavar="NAME:AXIS", help="one more array to carry"
+    )
+    parser.add_argument("--leave", action="append", default=[], metavar="NAME", help="an array that isn't over the ids")
+    flags.add_vocabulary_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from seqio_vocabs.editing.checkpoints.carrying import carry_checkpoint, kind_of
+    from seqio_vocabs.editing.checkpoints.t5x import T5XCheckpoint
+
+    if kind_of(args.checkpoint) is T5XCheckpoint and not args.old:
+        raise VocabularyError("A T5X checkpoint doesn't say what its vocabulary is.", "Name it with --old.")
+    old = flags.load_tokenizer(args.old or args.checkpoint, args.old_options)
+    if args.new:
+        new = flags.load_tokenizer(args.new, args)
+    else:
+        # The new options come on top of the old ones, so that the old sentinels aren't lost.
+        kept = {name: value for name, value in vars(args.old_options).items() if name != "embedding_size"}
+        options = kept | {name: value for name, value in vars(args).items() if value is not None or name not in kept}
+        options["extra_tokens"] = [*(kept["extra_tokens"] or ()), *(args.extra_tokens or ())]
+        new = flags.load_tokenizer(args.old or args.checkpoint, argparse.Namespace(**options))
+    if new == old and new.embedding_size == old.embedding_size:
+        raise VocabularyError("The new vocabulary is the old one.", "Pass --new, or options such as --t5_start_tokens.")
+    carried = carry_checkpoint(args.checkpoint, args.output, old, new, dict(args.carry), args.leave)
+
+    rows = [(name, str(list(before)), str(list(after))) for name, (before, after) in carried.arrays.items()]
+    terminal.print_table([("changed array", "before", "after"), *rows])
+    print(f"\n{carried.unchanged:,} other arrays are as they were.", *map(terminal.visible, carried.notes), sep="\n")
+    print(f"Wrote {terminal.visible(carried.folder)}, for {new.vocab_size:,} ids in {new.embedding_size:,} rows.")

@@ -1,0 +1,1 @@
+"""Moves a whole checkpoint to another vocabulary."""

@@ -1,0 +1,49 @@
+"""What the formats of checkpoints share."""
+
+import abc
+import dataclasses
+import os
+import shutil
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    old: Tokenizer
+    new: Tokenizer
+    # By name, the axis that runs over the ids.
+    axes: Mapping[str, int]
+    carry: Callable[[str, np.ndarray], np.ndarray]
+
+    def shape(self, name: str, old: Shape) -> Shape:
+        return (*old[: self.axes[name]], self.new.embedding_size, *old[self.axes[name] + 1 :])
+
+
+class Checkpoint(abc.ABC):
+    """A checkpoint on this machine's disks."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    @abc.abstractmethod
+    def shapes(self) -> dict[str, Shape]: ...
+
+    @abc.abstractmethod
+    def write(self, output: str, change: Change) -> list[str]:
+        """Fills the empty folder `output`. Returns what was changed beside the arrays, or left out, a sentence each."""
+
+    def copy(self, name: str, output: str) -> None:
+        """Follows links, of which the hub's cache is made, and doesn't pass on that a file is read-only."""
+        source, target = os.path.join(self.folder, name), os.path.join(output, name)
+        if not os.path.isdir(source):
+            shutil.copyfile(source, target)
+            return
+        os.mkdir(target)
+        for inner in os.listdir(source):
+            self.copy(os.path.join(name, inner), output)
