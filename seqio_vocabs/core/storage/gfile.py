@@ -27,6 +27,7 @@ class _File(io.RawIOBase):
             self._file, self._mode = gfile.GFile(path, mode), mode
             # GFile opens the file only when it is first used.
             self._file.write(b"") if self.writable() else self._file.tell()
+            self._size = self._file.size() if self.readable() and path.startswith("gs://") else None
 
     def readable(self) -> bool:
         return "r" in self._mode
@@ -45,6 +46,9 @@ class _File(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         with _gfile():
             data = self._file.read(len(buffer))
+            # The store unpacks such an object on the way, and a reader that goes by its size would lose the rest.
+            if self._size is not None and data and self._file.tell() > self._size:
+                raise OSError(errno.EILSEQ, "it is stored with Content-Encoding: gzip", self._file.name)
         buffer[: len(data)] = data
         return len(data)
 
@@ -65,9 +69,10 @@ class GFileSystem(fsspec.AbstractFileSystem):
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         with _gfile() as gfile:
-            if gfile.isdir(path):
+            # `isdir` takes any error for "no", but only it knows the folders of ram://.
+            is_folder = path.startswith("ram://") and gfile.isdir(path)
+            if is_folder or (found := gfile.stat(path)).is_directory:
                 return {"name": path, "size": 0, "type": "directory"}
-            found = gfile.stat(path)
         return {"name": path, "size": found.length, "type": "file", "mtime": found.mtime_nsec / 1e9}
 
     def ls(self, path: str, detail: bool = False, **_: Any) -> list[Any]:

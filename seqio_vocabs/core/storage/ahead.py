@@ -1,0 +1,85 @@
+"""An object as a file that is read in ranges, ahead of its reader but never far past what that needs."""
+
+import collections
+import io
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from seqio_vocabs.core.storage.base import Span
+
+# A span up to this size is fetched in one request. A longer one starts small, since its reader may only want a look.
+SHORT_BYTES = 1 << 20
+_FIRST_BYTES = 128 << 10
+_REQUEST_BYTES = 4 << 20
+_AHEAD_BYTES = 16 << 20
+# The last line of a span ends somewhere past it, so a sixteenth more is fetched along, within these bounds.
+_SLACK_BYTES = 4 << 10, 64 << 10
+
+
+class _Chunk(NamedTuple):
+    start: int
+    end: int
+    data: Future[bytes]
+
+
+class ReadingAhead(io.RawIOBase):
+    """Within its span, it is ahead by twice what was read in a row. Outside, by an eighth, which bounds the waste."""
+
+    def __init__(self, fetch: Callable[[int, int], Future[bytes]], size: int, span: Span) -> None:
+        self._fetch, self._size, self._span = fetch, size, span
+        self._slack = min(max((span[1] - span[0]) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
+        # These lie end to end, up to `_asked`. `_run` is where the reader last jumped to.
+        self._chunks: collections.deque[_Chunk] = collections.deque()
+        self._at = self._asked = self._run = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(offset + (0, self._at, self._size)[whence], 0)
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        if self._at >= self._size or not len(buffer):
+            return 0
+        if not (self._chunks and self._chunks[0].start <= self._at <= self._asked):
+            self._drop_before(self._asked)
+            self._run = self._asked = self._at
+        self._drop_before(self._at)
+        self._ask(len(buffer))
+        start, end, data = self._chunks[0]
+        count = min(len(buffer), end - self._at)
+        buffer[:count] = memoryview(data.result())[self._at - start : self._at - start + count]
+        self._at += count
+        return count
+
+    def _ask(self, wanted: int) -> None:
+        (start, end), at = self._span, self._at
+        if at < end:
+            lead, limit = 2 * (at - self._run), min(end + self._slack, self._size)
+            step = end - start + self._slack if end - start <= SHORT_BYTES else _FIRST_BYTES
+        else:
+            lead, limit, step = (at - max(self._run, end)) // 8, self._size, self._slack
+        lead = min(lead, _AHEAD_BYTES)
+        step = max(step, lead // 4)
+        if not self._chunks:
+            self._ask_up_to(min(at + max(min(wanted + self._slack, _AHEAD_BYTES), step), limit))
+        while self._asked < limit and self._asked + step <= at + lead:
+            self._ask_up_to(min(self._asked + step, limit))
+
+    def _ask_up_to(self, goal: int) -> None:
+        while self._asked < goal:
+            start, self._asked = self._asked, min(self._asked + _REQUEST_BYTES, goal)
+            self._chunks.append(_Chunk(start, self._asked, self._fetch(start, self._asked)))
+
+    def _drop_before(self, offset: int) -> None:
+        while self._chunks and self._chunks[0].end <= offset:
+            self._chunks.popleft().data.cancel()
+
+    def close(self) -> None:
+        self._drop_before(self._asked)
+        super().close()

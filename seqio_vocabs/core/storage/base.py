@@ -1,0 +1,151 @@
+"""Paths, what is known of a file, and what every kind of file system does."""
+
+import abc
+import contextlib
+import contextvars
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CALLS_AT_ONCE = 32
+_ADVICE = {
+    errno.EPROTONOSUPPORT: "Install it, or copy the files to a disk.",
+    errno.EPERM: "Check the credentials that this machine uses.",
+    errno.EAGAIN: "Check the network and the store, and try again.",
+    errno.ESTALE: "Leave the files alone during a run, and start again.",
+    errno.EILSEQ: "Store it again without that encoding, or end its name with .gz.",
+}
+
+
+class FileInfo(NamedTuple):
+    path: str
+    size: int
+    # Differs once the file has been written to or replaced, as far as its file system can tell. What follows the first
+    # two values also changes with a file's permissions or links, which mustn't stop a run. In a bucket, the first is
+    # the store's checksum.
+    version: tuple[Any, ...]
+
+
+class Listing(NamedTuple):
+    files: list[FileInfo]
+    folders: list[str]
+
+
+# The offsets between which a reader means to read a file from start to end.
+Span = tuple[int, int]
+Range = tuple[FileInfo, int, int]
+
+
+class ChangedError(OSError):
+    """A file is no longer the version that was listed."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(errno.ESTALE, "it was changed or replaced", path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChangedError, (self.filename,)
+
+
+def reason(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+def advice(error: OSError, otherwise: str = "Check the path and its permissions.") -> str:
+    """A disk has other meanings for the numbers by which a bucket's errors are told apart."""
+    return _ADVICE.get(error.errno or 0, otherwise) if is_url(str(error.filename)) else otherwise
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path)
+    return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def local_path(path: str) -> str | None:
+    """The path on this machine's disks, if that is where it lies."""
+    path = path.removeprefix("file://")
+    return None if is_url(path) else path
+
+
+def is_remote(path: str) -> bool:
+    return local_path(path) is None and not path.startswith(("ram://", "memory://"))
+
+
+def side_by_side(function: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:
+    """`map` for work on files. Where `near` is a URL each call mostly waits, so several run at once."""
+    items = list(items)
+    if local_path(near) is not None or len(items) < 2:
+        return list(map(function, items))
+    context = contextvars.copy_context()
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
+
+
+class System(abc.ABC):
+    """Only "not found" means that a file isn't there. Any other failure is raised, as an `OSError`."""
+
+    @abc.abstractmethod
+    def stat(self, path: str) -> FileInfo: ...
+
+    @abc.abstractmethod
+    def kind(self, path: str) -> str | None:
+        """Either "file" or "directory", or None where there is nothing."""
+
+    def is_file(self, path: str) -> bool:
+        return self.kind(path) == "file"
+
+    def is_folder(self, path: str) -> bool:
+        return self.kind(path) == "directory"
+
+    @abc.abstractmethod
+    def modified_at(self, path: str) -> float:
+        """In seconds since 1970, by the clock of whatever holds the file."""
+
+    @abc.abstractmethod
+    def list_names(self, folder: str) -> list[str]:
+        """Empty if there is no such folder."""
+
+    def list_folder(self, folder: str) -> Listing:
+        found = Listing([], [])
+        for path in (os.path.join(folder, name) for name in sorted(self.list_names(folder))):
+            with contextlib.suppress(FileNotFoundError):  # A link to nothing, or a file that has just gone.
+                found.folders.append(path) if self.is_folder(path) else found.files.append(self.stat(path))
+        return found
+
+    @abc.abstractmethod
+    def open(self, file: str | FileInfo, span: Span | None) -> IO[bytes]: ...
+
+    def read_bytes(self, path: str) -> bytes:
+        with self.open(path, None) as stream:
+            return stream.read()
+
+    @abc.abstractmethod
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]: ...
+
+    @abc.abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abc.abstractmethod
+    def rename(self, source: str, destination: str) -> None: ...
+
+    @abc.abstractmethod
+    def remove(self, path: str) -> None:
+        """A file, or a folder with all in it. It may be gone already."""
+
+    def remove_file(self, path: str) -> None:
+        self.remove(path)
+
+    @abc.abstractmethod
+    @contextlib.contextmanager
+    def writing_whole(self, path: str, temporary: str) -> Iterator[IO[bytes]]: ...
+
+    @abc.abstractmethod
+    def write_bytes(self, path: str, data: bytes) -> None: ...

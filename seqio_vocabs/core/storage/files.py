@@ -1,0 +1,178 @@
+"""What the rest of the package does with files, wherever they lie."""
+
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+from seqio_vocabs.core.storage.base import FileInfo, Range, Span, is_url, local_path, side_by_side
+from seqio_vocabs.core.storage.folders import hidden_beside
+from seqio_vocabs.core.storage.systems import buckets_of, system_of
+
+# For more files than this, a listing is likely to take fewer requests than asking for each.
+_FEW_FILES = 8
+
+
+def exists(path: str) -> bool:
+    return system_of(path).kind(path) is not None
+
+
+def is_file(path: str) -> bool:
+    """Unlike `exists`, this needs no permission to list a bucket."""
+    return system_of(path).is_file(path)
+
+
+def is_folder(path: str) -> bool:
+    return system_of(path).is_folder(path)
+
+
+def stat(path: str) -> FileInfo:
+    return system_of(path).stat(path)
+
+
+def stat_all(paths: Sequence[str]) -> list[FileInfo | None]:
+    """None for a file that is gone."""
+
+    def stat_one(path: str) -> FileInfo | None:
+        try:
+            return stat(path)
+        except FileNotFoundError:
+            return None
+
+    prefix = os.path.commonprefix(list(paths))
+    # Files that have only their bucket in common may be few among millions.
+    if len(paths) > _FEW_FILES and len(prefix.rstrip("/").split("/")) > 3 and (buckets := buckets_of(prefix)):
+        with contextlib.suppress(PermissionError):  # Reading may be allowed where listing isn't.
+            is_deep = any("/" in path[len(prefix) :] for path in paths)
+            listed = {file.path: file for file in buckets.list_prefix(prefix, is_deep).files}
+            return list(map(listed.get, paths))
+    return side_by_side(stat_one, paths, paths[0]) if paths else []
+
+
+def modified_at(path: str) -> float:
+    """In seconds since 1970, by the clock of whatever holds the file."""
+    return system_of(path).modified_at(path)
+
+
+def list_names(folder: str) -> list[str]:
+    """The sorted names in a folder; none if there is no such folder."""
+    return sorted(system_of(folder).list_names(folder))
+
+
+def list_files(folder: str) -> list[FileInfo]:
+    return system_of(folder).list_folder(folder).files
+
+
+def walk(folder: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `folder` down, with the names of its files."""
+    files, folders = system_of(folder).list_folder(folder)
+    yield folder, sorted(os.path.basename(file.path) for file in files)
+    for inner in folders:
+        yield from walk(inner)
+
+
+def open_file(file: str | FileInfo, span: Span | None = None) -> IO[bytes]:
+    """For reading. In a bucket all that is read is of one version, which is that of `file` if it has one.
+
+    `span` says what is worth fetching ahead, by default everything. A reader that jumps about passes (0, 0).
+    """
+    return system_of(file if isinstance(file, str) else file.path).open(file, span)
+
+
+def read_bytes(path: str) -> bytes:
+    return system_of(path).read_bytes(path)
+
+
+def read_ranges(ranges: Sequence[Range]) -> list[bytes]:
+    """The bytes between two offsets of each file, which must still be that version."""
+    return system_of(ranges[0][0].path).read_ranges(ranges) if ranges else []
+
+
+@contextlib.contextmanager
+def on_disk(file: FileInfo) -> Iterator[str]:
+    """A path for a library that opens only local files."""
+    if (path := local_path(file.path)) is None:
+        copy = _copy_of(file)
+        path = copy.name
+    yield path
+
+
+@functools.lru_cache(2)
+def _copy_of(file: FileInfo) -> IO[bytes]:
+    """A first look at a file is soon followed by reading it. A copy is removed once nothing refers to it."""
+    copy = tempfile.NamedTemporaryFile(prefix="seqio_vocabs.")  # noqa: SIM115
+    with open_file(file) as stream:
+        shutil.copyfileobj(stream, copy, 1 << 20)
+    copy.flush()
+    return copy
+
+
+def make_folder(path: str) -> None:
+    system_of(path).make_folder(path)
+
+
+def rename(source: str, destination: str) -> None:
+    """Replaces what is at `destination`. On a disk that is one step, also for a folder."""
+    system_of(source).rename(source, destination)
+
+
+def copy_in_bucket(copies: Sequence[tuple[FileInfo, str]]) -> None:
+    """The store copies each file to the path beside it, side by side."""
+    if copies:
+        buckets = buckets_of(copies[0][1])
+        assert buckets
+        buckets.copy_all(copies)
+
+
+def remove(path: str) -> None:
+    """A file, or a folder with all in it. It may be gone already."""
+    system_of(path).remove(path)
+
+
+def remove_files(folder: str, names: Iterable[str]) -> None:
+    side_by_side(system_of(folder).remove_file, (os.path.join(folder, name) for name in names), folder)
+
+
+def flush_to_disk(path: str) -> None:
+    """Without this, a power cut can leave a file's new name with none of its data."""
+    if not is_url(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def staged(path: str) -> Iterator[str]:
+    """Gives a hidden name beside `path`, and removes what is left under it at the end."""
+    temporary = hidden_beside(path)
+    make_folder(os.path.dirname(temporary))
+    try:
+        yield temporary
+    finally:
+        remove(temporary)
+
+
+def writing_whole(path: str, temporary: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """A reader sees all of the new file or none of it. Until then it is `temporary`, where that is needed."""
+    return system_of(path).writing_whole(path, temporary)
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    system_of(path).write_bytes(path, data)
+
+
+def move_folder(source: str, destination: str) -> None:
+    """Moves the contents of `source`: in one step if `destination` is missing or empty, else file by file."""
+    if not is_url(destination) and not list_names(destination):
+        rename(source, destination)
+        return
+    for folder, names in walk(source):
+        target = destination.removesuffix("/") + folder.removeprefix(source)
+        make_folder(target)
+        for name in names:
+            rename(os.path.join(folder, name), os.path.join(target, name))
