@@ -5,17 +5,22 @@ BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
 INSTALL := $(BIN)/python -m pip install --quiet
+# Runs a command in a network of its own, from which no request can reach a real bucket. It needs iproute2.
+ONLY_LOOPBACK := unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh
 
-.PHONY: demo test test-slow test-transformers lint constraints
+.PHONY: demo test test-slow test-buckets test-transformers lint constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 -m 'not slow and not transformers and not t5x'
+	$(BIN)/python -m pytest -n 2 -m 'not slow and not transformers and not t5x and not buckets'
 
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x'
+	$(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x and not buckets'
+
+test-buckets: $(VENV)/.dev
+	$(ONLY_LOOPBACK) $(BIN)/python -m pytest -n 2 -m buckets tests/buckets
 
 test-transformers: $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/python -m pytest -n 2 -m 'library or transformers'

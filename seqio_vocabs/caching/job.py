@@ -30,7 +30,7 @@ def build(request: Request) -> Iterator[Outcome]:
     job = Job(request.pipeline_options)
     plans: dict[Staging, Plan] = {}
     unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
-    with contextlib.ExitStack() as locks:
+    with contextlib.ExitStack() as locks, storage.sharing_listings():
         for task in tasks:
             folder = request.folder_of(task.cache_name)
             locks.enter_context(locked(folder))

@@ -41,7 +41,7 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
         if now != file:
             raise DataError(f"{file.path} changed while Task {task} was cached.", "Run this again once it is finished.")
     names = [cache.shard_name(name, number, split.shards) for number in range(split.shards)]
-    receipts = storage.side_by_side(lambda shard: _receipt(staging, shard, split.key), names, staging.folder)
+    receipts = _receipts(staging, names, split.key)
     stats: dict[str, int] = {}
     totals: dict[str, int] = {}
     for receipt in receipts:
@@ -78,12 +78,15 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
     return own, SplitIndex(column_names(features), indexed)
 
 
-def _receipt(staging: Staging, name: str, split_key: str) -> Receipt:
-    receipt = staging.read_receipt(name, split_key)
-    if receipt is None or cache.size_problem(staging.path("cache"), receipt.shard):
+def _receipts(staging: Staging, names: list[str], split_key: str) -> list[Receipt]:
+    found = storage.side_by_side(lambda name: staging.read_receipt(name, split_key), names, staging.folder)
+    receipts = list(filter(None, found))
+    problems = cache.size_problems(staging.path("cache"), [receipt.shard for receipt in receipts])
+    written = {receipt.shard.name for receipt, problem in zip(receipts, problems, strict=True) if not problem}
+    if lacking := [name for name in names if name not in written]:
         raise CacheError(
-            f"The job ended without writing {staging.path('cache', name)}.",
+            f"The job ended without writing {staging.path('cache', lacking[0])}.",
             "See the runner's logs, check that the workers reach --output_cache_dir by the same path, and run this "
             "again: finished shards are kept.",
         )
-    return receipt
+    return receipts

@@ -114,7 +114,7 @@ def source_problems(manifest: Manifest, task: Cacheable | None, thorough: bool) 
 
 def _shard_problems(folder: str, name: str, split: Split, thorough: bool) -> Iterator[str]:
     expected = dict(split.summaries)
-    sized = storage.side_by_side(lambda shard: cache.size_problem(folder, shard), split.shards, folder)
+    sized = cache.size_problems(folder, split.shards)
     for shard, problem in zip(split.shards, sized, strict=True):
         if problem:
             yield problem

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         [
             *((name, facts[name]) for name in ("kind", "engine", "vocab_size", "embedding_size", "extra_ids")),
             ("adds_space", "yes" if facts["adds_space"] else "no"),
-            ("fingerprint", facts["fingerprint"]),
+            *((name, facts[name]) for name in ("fingerprint", "commit") if name in facts),
             ("T5X", f"can't use it as it is: {problem}" if problem else "can use it as it is"),
         ]
     )
@@ -52,10 +52,12 @@ def run(args: argparse.Namespace) -> None:
 def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
     problem = _t5x_problem(tokenizer)
     members = ("vocab_size", "embedding_size", "extra_ids", "adds_space", "fingerprint")
+    commit = getattr(getattr(tokenizer.origin, "files", None), "commit", None)
     return {
         "kind": summary.kind_of(tokenizer),
         "engine": engine,
         **{name: getattr(tokenizer, name) for name in members},
+        **({"commit": commit} if commit else {}),
         "roles": summary.roles_of(tokenizer),
         "special_tokens": {token: id for id, token in summary.special_tokens(tokenizer).items()},
         "t5x": {"usable": problem is None, "problem": problem},

@@ -2,17 +2,18 @@
 
 import contextlib
 import contextvars
+import errno
 import hashlib
 import json
 import os
-import re
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.core.once import once
-from seqio_vocabs.core.storage import absolute, read_bytes
+from seqio_vocabs.core.storage import absolute
+from seqio_vocabs.formats import hub
 
 LAYOUT_FILE = "seqio_vocabs.json"
 # In order of preference: a model's ids are those of its tokenizer.json.
@@ -29,8 +30,7 @@ CONFIG_FILES = (
 TEMPLATES_FOLDER = "additional_chat_templates"
 MAX_FILE_BYTES = 256 << 20
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@(\S+))?")
-_FILE_SUFFIXES = (".json", ".model", ".tiktoken", ".txt", ".spm")
+_FROM_THE_HUB = (*MAIN_FILES, *CONFIG_FILES, "merges.txt", f"{TEMPLATES_FOLDER}/*.jinja")
 _pickle_contents = contextvars.ContextVar("pickle_contents", default=False)
 
 
@@ -51,6 +51,11 @@ class TokenizerFiles:
     @property
     def main(self) -> bytes:
         return self.contents[self.name]
+
+    @property
+    def commit(self) -> str | None:
+        """Of files that came from the hub."""
+        return hub.commit_of(self.location or "")
 
     def path_of(self, name: str) -> str:
         return os.path.join(os.path.dirname(self.path), name)
@@ -86,7 +91,9 @@ _opened: dict[tuple[str, str], TokenizerFiles] = {}
 
 def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:
     files = _opened.get((location, digest)) or open_files(location, (name,))
-    if files.digest != digest:
+    # Release 0.1.0 read no additional templates.
+    as_released = {key: data for key, data in files.contents.items() if not key.startswith(f"{TEMPLATES_FOLDER}/")}
+    if digest != files.digest and digest != TokenizerFiles(location, files.path, as_released).digest:
         raise VocabularyError(
             f"{location} has changed since this vocabulary was pickled.", "Restore it, or load it anew."
         )
@@ -107,7 +114,7 @@ Source = str | os.PathLike[str] | TokenizerFiles
 
 
 def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFiles:
-    """Reads the tokenizer at a file, a folder or a hub name (`owner/name`, or `owner/name@revision`).
+    """Reads the tokenizer at a file, a folder or a hub name (`owner/name`, or `owner/name/subfolder@revision`).
 
     Among a folder's files, the `preferred` names come before MAIN_FILES.
     """
@@ -117,14 +124,21 @@ def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFile
         raise VocabularyError(f"{source!r} names no tokenizer.", "Pass a file, a folder or a hub name.")
     source = os.fspath(source)
     location = path = absolute(source)
+    unknown: frozenset[str] = frozenset()
     try:
         if not storage.exists(path):
-            location, path = source, _download(source)
-        files = _read(location, _main_file(path, source, preferred) if storage.is_folder(path) else path)
+            if not hub.is_name(source):
+                raise VocabularyError(
+                    f"{source}: no such file or folder.", "Check the path, or pass a hub name (owner/name)."
+                )
+            location, path, unknown = hub.fetch(source, _FROM_THE_HUB)
+        files = _read(location, path if storage.is_file(path) else _main_file(path, source, preferred))
     except OSError as error:
-        raise VocabularyError(
-            f"Can't read {source}: {storage.reason(error)}.", "Check the path and its permissions."
-        ) from None
+        raise VocabularyError(f"Can't read {source}: {storage.reason(error)}.", storage.advice(error)) from None
+    # transformers asks the hub for all of these, so a copy that it has made shows whether each exists.
+    needed = {*CONFIG_FILES, *["tokenizer.json"] * (not preferred)} - {LAYOUT_FILE}
+    if lacking := unknown & needed:
+        raise hub.incomplete(source, sorted(lacking))
     return _opened.setdefault((location, files.digest), files)
 
 
@@ -152,15 +166,43 @@ def _read(location: str, path: str) -> TokenizerFiles:
     if name == "merges.txt":
         return _read(location, os.path.join(folder, "vocab.json"))
     contents = {name: _read_bytes(path)}
-    for companion in CONFIG_FILES + (() if name in ("tokenizer.json", "tekken.json") else ("merges.txt",)):
-        if storage.exists(os.path.join(folder, companion)):
-            contents[companion] = _read_bytes(os.path.join(folder, companion))
-    for template in storage.list_names(os.path.join(folder, TEMPLATES_FOLDER)):
-        if template.endswith(".jinja"):
-            contents[f"{TEMPLATES_FOLDER}/{template}"] = _read_bytes(os.path.join(folder, TEMPLATES_FOLDER, template))
-    if LAYOUT_FILE in contents and storage.exists(twin := os.path.join(folder, "tokenizer.json")):
-        contents["tokenizer.json"] = _read_bytes(twin)
-    return TokenizerFiles(location, path, contents)
+    companions = CONFIG_FILES + (() if name in ("tokenizer.json", "tekken.json") else ("merges.txt",))
+    found = _present(folder, companions)
+    if LAYOUT_FILE in found and storage.is_file(os.path.join(folder, "tokenizer.json")):
+        found.append("tokenizer.json")
+    found = [other for other in found if other != name]
+    read = storage.side_by_side(lambda other: _read_bytes(os.path.join(folder, other)), found, folder)
+    return TokenizerFiles(location, path, contents | dict(zip(found, read, strict=True)))
+
+
+def _present(folder: str, names: tuple[str, ...]) -> list[str]:
+    """Those of `names` that the folder has, and its additional templates."""
+    try:
+        listed = storage.list_names(os.path.join(folder, TEMPLATES_FOLDER))
+        can_list = True
+    except PermissionError as error:
+        if error.errno != errno.EACCES or not storage.is_remote(folder):
+            raise
+        listed, can_list = [], False
+
+    def is_there(name: str) -> bool | None:
+        try:
+            return storage.is_file(os.path.join(folder, name))
+        except PermissionError as error:
+            # To whoever may not list it, a bucket gives this answer for a file that it doesn't have.
+            if can_list or error.errno != errno.EACCES:
+                raise
+            return None
+
+    answers = dict(zip(names, storage.side_by_side(is_there, names, folder), strict=True))
+    if not can_list:
+        hidden = [*(name for name, answer in answers.items() if answer is None), f"{TEMPLATES_FOLDER}/"]
+        warnings.warn(
+            f"{folder} may not be listed, so the tokenizer is read without any {', '.join(hidden)} that it has.",
+            stacklevel=1,
+        )
+    templates = [f"{TEMPLATES_FOLDER}/{name}" for name in listed if name.endswith(".jinja")]
+    return [name for name in names if answers[name]] + templates
 
 
 def _read_bytes(path: str) -> bytes:
@@ -168,25 +210,4 @@ def _read_bytes(path: str) -> bytes:
         raise VocabularyError(
             f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.", "Check the path."
         )
-    return read_bytes(path)
-
-
-@once
-def _download(source: str) -> str:
-    name = _HUB_NAME.fullmatch(source)
-    if not name or source.endswith(_FILE_SUFFIXES):
-        raise VocabularyError(f"{source}: no such file or folder.", "Check the path, or pass a hub name (owner/name).")
-    import huggingface_hub  # Slow to import, and most runs read local files.
-
-    try:
-        wanted = [*MAIN_FILES, *CONFIG_FILES, "merges.txt", f"{TEMPLATES_FOLDER}/*.jinja"]
-        nested = ["*/*.model", "*/*.tiktoken"]
-        return huggingface_hub.snapshot_download(
-            name[1], revision=name[2], allow_patterns=wanted, ignore_patterns=nested
-        )
-    except Exception as error:  # The hub's client raises its HTTP library's errors, which differ by version.
-        reason = str(error).strip().partition("\n")[0]
-        raise VocabularyError(
-            f"{source} is no file or folder here, and the hub didn't give it ({reason}).",
-            "Check the name and the network; for a gated model, run `hf auth login`.",
-        ) from None
+    return storage.read_bytes(path)

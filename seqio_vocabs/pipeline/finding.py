@@ -39,12 +39,21 @@ def find_cache(names: Sequence[str]) -> tuple[str, str] | None:
                     return root, folder_of(root, name)
             except PermissionError as error:  # The folders are often shared, and SeqIO goes on too.
                 _log.warning("Task %s: can't look in %s: %s", name, root, storage.reason(error))
+            except OSError as error:
+                cause = f"Task {name}: can't look in {root}: {storage.reason(error)}."
+                raise CacheError(cause, storage.advice(error)) from None
     return None
 
 
 def no_cache(task_name: str, instead: str = "Turn use_cached off, or build it") -> CacheError:
     roots = seqio.get_global_cache_dirs()
     anywhere = "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
+    for root in roots:
+        try:
+            is_complete(folder_of(root, task_name))
+        except PermissionError as error:
+            cause = f"Task {task_name} has no cache that can be read. Can't look in {root}: {storage.reason(error)}."
+            return CacheError(cause, storage.advice(error))
     return CacheError(
         f"Task {task_name} has no cache in {', '.join(roots) or anywhere}.",
         f"{instead}: {build_command(task_name, roots[0] if roots else 'DIR')}",

@@ -33,7 +33,7 @@ def _short(data: bytes) -> str:
 def _digest(file: storage.FileInfo, samples: int | None) -> str:
     if storage.local_path(file.path) is None:
         # Reading every file would cost a request each, and an object store knows its objects' checksums.
-        return _short(repr(file.version).encode())
+        return _short(repr(file.version[:1]).encode())
     digest = hashlib.sha256()
     with storage.open_file(file.path) as stream:
         if samples is None or file.size <= samples * _SAMPLE_BYTES:

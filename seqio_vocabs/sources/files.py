@@ -17,7 +17,7 @@ from seqio_vocabs.sources.patterns import expand
 from seqio_vocabs.sources.readers import arrow, lines
 from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
-from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
+from seqio_vocabs.sources.streams import changed, compression_of, damaged, unreadable
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -41,10 +41,7 @@ def check_unchanged(path: str, size: int, version: tuple[Any, ...]) -> None:
     except OSError as error:
         raise unreadable(path, error) from None
     if not is_same:
-        raise DataError(
-            f"{path} was changed or removed while it was being read.",
-            "Leave the data alone during a run, and start again.",
-        )
+        raise changed(path)
 
 
 class Files(Source):
@@ -82,23 +79,21 @@ class Files(Source):
         if split not in self.patterns:
             raise DataError(f"There is no split {split!r}, only {', '.join(self.patterns)}.", "Add it to the source.")
         with_notes = self.options.format == "text_file"
-        paths = dict.fromkeys(path for pattern in self.patterns[split] for path in expand(pattern, with_notes))
-        if not paths:
+        with storage.sharing_listings():
+            files = {file.path: file for pattern in self.patterns[split] for file in expand(pattern, with_notes)}
+        if not files:
             raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
-        return list(map(self._whole, paths))
+        return storage.side_by_side(self._whole, files.values(), next(iter(files)))
 
-    def _whole(self, path: str) -> Part:
-        try:
-            _, size, version = storage.stat(path)
-        except OSError as error:
-            raise unreadable(path, error) from None
-        format = self.options.format or readers.format_of(path)
+    def _whole(self, file: storage.FileInfo) -> Part:
+        path, size, version = file
+        format = self.options.format or readers.format_of(file)
         if not size and (compression_of(path) or not readers.FORMATS[format].can_be_blank):
             raise damaged(path, "it has no bytes")
         return Part(path, format, size, 0, size, version=version)
 
     def files_of(self, parts: Sequence[Part]) -> list[storage.FileInfo]:
-        return [storage.FileInfo(part.path, part.size, part.version) for part in parts]
+        return [part.file for part in parts]
 
     def count_shards(self, parts: Sequence[Part], at_least: int | None, usual: int = _USUAL_SHARDS) -> int:
         """Unless more are asked for, a number for which no file has to be read twice."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.sources.streams import compression_of
 from seqio_vocabs.sources.turns import ALL, Turn
 
@@ -25,6 +26,10 @@ class Part:
     turn: Turn = ALL
     # The file's, when it was listed.
     version: tuple[Any, ...] = ()
+
+    @property
+    def file(self) -> FileInfo:
+        return FileInfo(self.path, self.size, self.version)
 
     @property
     def length(self) -> int:

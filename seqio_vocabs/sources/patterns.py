@@ -1,44 +1,124 @@
 """Finds the files that a user's pattern means."""
 
+import collections
+import contextlib
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.sources.streams import unreadable
 
 _WILD = re.compile(r"[*?\[\\]")
 # What lies beside the data in a dataset's folder, such as one that `datasets` has saved.
 _NOT_DATA = re.compile(r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|dataset_infos?\.json|state\.json|cache-\w+\.arrow")
 
 
-def expand(pattern: str, with_notes: bool = False) -> list[str]:
+def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
     """The files that a pattern matches, in which `**` stands for any folders; or all those under a folder.
 
     Where all files are meant, a README and its like are left out unless `with_notes`.
     """
+    wild = _WILD.search(pattern)
     try:
-        if storage.is_folder(pattern):
-            files, is_all = list(_match(pattern, ["**"])), True
-        elif storage.exists(pattern):
-            return [pattern]
-        else:
-            fixed = pattern[: pattern.rfind("/", 0, found.start()) + 1] if (found := _WILD.search(pattern)) else ""
+        tree = _listed_tree(pattern, wild.start() if wild else None) if storage.in_bucket(pattern) else _Tree()
+        if tree.is_file(pattern):
+            return [tree.stat(pattern)]
+        if tree.is_folder(pattern):
+            paths, is_all = list(_match(tree, pattern, ["**"])), True
+        elif wild:
+            fixed = pattern[: pattern.rfind("/", 0, wild.start()) + 1]
             segments = [part for segment in pattern[len(fixed) :].split("/") for part in _parted(segment)]
-            files, is_all = list(_match(fixed, segments)) if found else [], segments[-1] in ("*", "**")
+            paths, is_all = list(_match(tree, fixed, segments)), segments[-1] in ("*", "**")
+        else:
+            paths, is_all = [], False
+        if is_all and not with_notes:
+            paths = _without_notes(paths)
+        files = list(map(tree.stat, sorted(set(paths))))
     except OSError as error:
-        raise DataError(
-            f"Can't list {pattern}: {storage.reason(error)}.", "Check the path and its permissions."
-        ) from None
-    if is_all and not with_notes:
-        files = [path for path in files if not _NOT_DATA.fullmatch(os.path.basename(path))]
-        for path in files:
-            if os.path.basename(path) == "dataset_dict.json":
-                raise DataError(f"{os.path.dirname(path)} holds several splits.", "Name one split's folder in it.")
+        raise DataError(f"Can't list {pattern}: {storage.reason(error)}.", storage.advice(error)) from None
     if not files:
-        raise DataError(f"No file matches {pattern}.", f"Check the path; a relative one starts at {os.getcwd()}.")
-    return sorted(set(files))
+        hint = "" if storage.is_url(pattern) else f"; a relative one starts at {os.getcwd()}"
+        raise DataError(f"No file matches {pattern}.", f"Check the path{hint}.")
+    return files
+
+
+def _without_notes(paths: list[str]) -> list[str]:
+    for path in paths:
+        if os.path.basename(path) == "dataset_dict.json":
+            raise DataError(f"{os.path.dirname(path)} holds several splits.", "Name one split's folder in it.")
+    return [path for path in paths if not _NOT_DATA.fullmatch(os.path.basename(path))]
+
+
+class _Tree:
+    """Asks the file system at each step."""
+
+    def names(self, folder: str) -> Iterable[str]:
+        return storage.list_names(folder)
+
+    def is_folder(self, path: str) -> bool:
+        return storage.is_folder(path)
+
+    def is_file(self, path: str) -> bool:
+        return storage.is_file(path)
+
+    def is_leaf(self, path: str) -> bool:
+        """A link to nothing is one too, so that it is refused and not left out."""
+        return not self.is_folder(path)
+
+    def stat(self, path: str) -> storage.FileInfo:
+        try:
+            return storage.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from None
+
+
+class _ListedTree(_Tree):
+    """Answers from a bucket's listing, in which one name can be both an object's and a folder's."""
+
+    def __init__(self, files: Iterable[storage.FileInfo]) -> None:
+        self._files = {file.path: file for file in files}
+        self._names: dict[str, set[str]] = collections.defaultdict(set)
+        for path in self._files:
+            while path.count("/") > 2:
+                path, _, name = path.rpartition("/")
+                self._names[path].add(name)
+
+    def names(self, folder: str) -> Iterable[str]:
+        names = self._names.get(folder.removesuffix("/"), set())
+        if "" in names:
+            raise DataError(f"{folder} holds objects with two slashes in a row in their names.", "Rename them.")
+        return names
+
+    def is_folder(self, path: str) -> bool:
+        return path.removesuffix("/") in self._names
+
+    def is_file(self, path: str) -> bool:
+        # Some tools mark a folder with an empty object of its name.
+        return path in self._files and bool(self._files[path].size or not self.is_folder(path))
+
+    is_leaf = is_file
+
+    def stat(self, path: str) -> storage.FileInfo:
+        return self._files[path]
+
+
+def _listed_tree(pattern: str, first_wild: int | None) -> _ListedTree:
+    """Lists only what starts as the pattern does. Without a wildcard, a file needs no permission to list."""
+    if first_wild is None:
+        found = list(filter(None, storage.stat_all([pattern])))
+        if not (found and found[0].size):
+            with contextlib.suppress(*[PermissionError] * bool(found)):
+                found += storage.list_prefix(pattern.removesuffix("/") + "/", is_deep=True).files
+        return _ListedTree(found)
+    if pattern.count("/", 0, first_wild) < 3:
+        raise DataError(f"{pattern} has a wildcard in its bucket's name.", "Give each bucket a pattern of its own.")
+    rest = pattern[first_wild:]
+    files, folders = storage.list_prefix(pattern[:first_wild], is_deep="/" in rest or "**" in rest)
+    # A folder's own name may have brackets.
+    return _ListedTree(storage.list_prefix(f"{pattern}/", is_deep=True).files if pattern in folders else files)
 
 
 def _parted(segment: str) -> list[str]:
@@ -46,18 +126,18 @@ def _parted(segment: str) -> list[str]:
     return ["**", segment[1:]] if segment.startswith("**") and segment != "**" else [segment] if segment else []
 
 
-def _match(folder: str, segments: list[str]) -> Iterator[str]:
+def _match(tree: _Tree, folder: str, segments: list[str]) -> Iterator[str]:
     segment, *rest = segments
     if segment == "**":
-        yield from _match(folder, rest or ["*"])
+        yield from _match(tree, folder, rest or ["*"])
     # TensorFlow's patterns negate with ^ and escape with a backslash.
     wanted = re.sub(r"\\(.)", r"[\1]", segment.replace("[^", "[!"))
-    for name in storage.list_names(folder):
+    for name in tree.names(folder):
         path = os.path.join(folder, name)
         # Hidden files and markers such as _SUCCESS are no data, unless the pattern spells them.
         if name.startswith((".", "_")) and (segment == "**" or (segment == "*" and not rest)):
             continue
         if segment == "**":
-            yield from _match(path, segments) if storage.is_folder(path) else ()
-        elif fnmatch.fnmatchcase(name, wanted) and storage.is_folder(path) == bool(rest):
-            yield from _match(path, rest) if rest else [path]
+            yield from _match(tree, path, segments) if tree.is_folder(path) else ()
+        elif fnmatch.fnmatchcase(name, wanted) and (tree.is_folder(path) if rest else tree.is_leaf(path)):
+            yield from _match(tree, path, rest) if rest else [path]

@@ -1,12 +1,14 @@
 """Cuts a host's share into the pieces that a shuffle orders, and reads a piece in blocks."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.files import BLOCK_RECORDS, Files, check_unchanged
 from seqio_vocabs.sources.part import Part
@@ -64,7 +66,7 @@ class Pieces:
     def blocks(self, piece: int) -> Iterator[Block]:
         """No block comes out of a file that has changed since it was listed."""
         parts = list(self._parts_of(piece))
-        files = {(part.path, part.size, part.version) for part in parts}
+        files = {part.file for part in parts if not storage.in_bucket(part.path)}  # Its reads are tied to the version.
         blocks = self._read(parts)
         while True:
             try:
@@ -79,7 +81,8 @@ class Pieces:
     def _read(self, parts: list[Part]) -> Iterator[Sequence[Sequence[Any]]]:
         source = self._source
         are_lines = all(part.is_lines for part in parts)
-        found = list(itertools.takewhile(bool, (lines.read_columns(p, source.selection) for p in parts if are_lines)))
+        read = functools.partial(lines.read_columns, selection=source.selection)
+        found = list(filter(None, storage.side_by_side(read, parts, parts[0].path))) if parts and are_lines else []
         if parts and len(found) == len(parts):
             columns = [list(itertools.chain(*column)) for column in zip(*found, strict=True)]
             for first in range(0, len(columns[0]), BLOCK_RECORDS):

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.sources import turns
 from seqio_vocabs.sources.part import Part
 from seqio_vocabs.sources.streams import compression_of
@@ -16,6 +17,7 @@ Counter = Callable[[Part], int | None]
 BLOCK_BYTES = 512 << 10
 _SMALLEST_BLOCK_BYTES = 64 << 10
 _BLOCKS_PER_HOST = 4096
+_REMOTE_BLOCKS_PER_HOST = 16
 # Parquet is decoded from the start of a row group, so its parts must be large.
 _PARQUET_BYTES = 64 << 20
 # About how much larger text is than its compressed file.
@@ -46,7 +48,7 @@ def fair_share(files: Sequence[Part], host: int, hosts: int, count: Counter) -> 
         if not file.is_lines
         for part in _cut([file], _PARQUET_BYTES if file.is_seekable else file.size + 1)
     ]
-    sliced = turns.in_slices(list(map(text_bytes, others)), host, hosts)
+    sliced = turns.in_slices(files[0].path, list(map(text_bytes, others)), [None], host, hosts)
     lines = _blocks_in_turn([file for file in files if file.is_lines], host, hosts)
     return [*lines, *(dataclasses.replace(others[index], turn=turn) for index, turn in sliced.items())], None
 
@@ -59,6 +61,10 @@ def _blocks_in_turn(files: Sequence[Part], host: int, hosts: int) -> Iterator[Pa
     """Takes the files as one long one, of which each host gets thousands of blocks from all over."""
     starts = list(itertools.accumulate((file.size for file in files), initial=0))
     size = max(starts[-1] // (hosts * _BLOCKS_PER_HOST), _SMALLEST_BLOCK_BYTES)
+    if files and storage.is_remote(files[0].path):
+        # Each block costs a request and a little more than its bytes, so every host gets a few, and equally many.
+        share = -(-starts[-1] // hosts)
+        size = max(size, -(-share // max(-(-share // BLOCK_BYTES), min(share // size, _REMOTE_BLOCKS_PER_HOST), 1)))
     for block in Turn(host, hosts).among(-(-starts[-1] // size)):
         low, high = block * size, (block + 1) * size
         for index in range(bisect.bisect_right(starts, low) - 1, min(bisect.bisect_left(starts, high), len(files))):

@@ -31,15 +31,26 @@ def damaged(path: str, why: object) -> DataError:
     return DataError(f"{path} is cut off or damaged ({why}).", "Copy it again.")
 
 
+def changed(path: str) -> DataError:
+    return DataError(
+        f"{path} was changed or removed while it was being read.", "Leave the data alone during a run, and start again."
+    )
+
+
 def unreadable(path: str, error: OSError) -> DataError:
-    return DataError(f"Can't read {path}: {storage.reason(error)}.", "Check the file and its permissions.")
+    if isinstance(error, storage.ChangedError):
+        return changed(path)
+    hint = storage.advice(error, "Check the file and its permissions.")
+    return DataError(f"Can't read {path}: {storage.reason(error)}.", hint)
 
 
 @contextlib.contextmanager
-def open_stream(path: str) -> Iterator[IO[bytes]]:
+def open_stream(file: str | storage.FileInfo, span: storage.Span | None = None) -> Iterator[IO[bytes]]:
+    """The arguments are those of `storage.open_file`. A compressed file is always read from its start."""
+    path = storage.path_of(file)
     suffix = compression_of(path)
     try:
-        with storage.open_file(path) as stream:
+        with storage.open_file(file, None if suffix else span) as stream:
             if suffix:
                 with COMPRESSIONS[suffix].open(stream) as unpacked:
                     yield unpacked
@@ -64,8 +75,8 @@ def check_encoding(stream: IO[bytes], path: str) -> None:
 
 
 @contextlib.contextmanager
-def open_text(path: str) -> Iterator[IO[str]]:
-    with open_stream(path) as stream:
-        check_encoding(stream, path)
+def open_text(file: str | storage.FileInfo, span: storage.Span | None = None) -> Iterator[IO[str]]:
+    with open_stream(file, span) as stream:
+        check_encoding(stream, storage.path_of(file))
         # A bad byte is kept, so that its record is the one refused.
         yield io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")

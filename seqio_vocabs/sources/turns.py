@@ -82,22 +82,35 @@ def in_turn(counts: Iterable[int | None], host: int, hosts: int) -> list[Turn]:
     return turns
 
 
-def in_slices(sizes: Sequence[int], host: int, hosts: int) -> dict[int, Turn]:
+def in_slices(near: str, sizes: Sequence[int], counts: Sequence[int | None], host: int, hosts: int) -> dict[int, Turn]:
     """For large data: a host's turn at each of the files that it reads, by the file's index.
 
     A file goes whole to the host that has least so far. A large one is shared by as few hosts as keep shares even.
+    Each of those downloads all of it, so in a bucket none is shared if whole files come out even.
     """
-    largest = max(sum(sizes) / hosts / _PIECES_PER_HOST, 1)
+    if storage.is_remote(near):
+        whole = _slices(sizes, hosts, math.inf)
+        if _is_even(sizes, whole) and (None in counts or _is_even([count or 0 for count in counts], whole)):
+            return whole[host]
+    return _slices(sizes, hosts, max(sum(sizes) / hosts / _PIECES_PER_HOST, 1))[host]
+
+
+def _is_even(amounts: Sequence[int], shares: Sequence[Iterable[int]]) -> bool:
+    """As even as sharing files would make it."""
+    mean = sum(amounts) / len(shares)
+    return all(abs(sum(amounts[index] for index in own) - mean) <= mean / _PIECES_PER_HOST / 2 for own in shares)
+
+
+def _slices(sizes: Sequence[int], hosts: int, largest: float) -> list[dict[int, Turn]]:
     loads = [(0.0, number) for number in range(hosts)]
-    turns = {}
+    turns: list[dict[int, Turn]] = [{} for _ in range(hosts)]
     for index, size in enumerate(sizes):
         seats = min(max(math.ceil(size / largest), 1), hosts)
         takers = [heapq.heappop(loads) for _ in range(seats)]
         for seat, (load, number) in enumerate(takers):
             # Among hosts with equal loads the order rotates too.
             heapq.heappush(loads, (load + size / seats + rotation(index + number, 1024) / 2**20, number))
-            if number == host:
-                turns[index] = Turn(seat, seats)
+            turns[number][index] = Turn(seat, seats)
     return turns
 
 
@@ -105,4 +118,4 @@ def deal(near: str, sizes: Sequence[int], counts: Sequence[int | None], host: in
     """For files that can only be read from their start. `near` is the path of one."""
     if hosts == 1 or sum(sizes) <= small_bytes(near, hosts):
         return dict(enumerate(in_turn(counts, host, hosts)))
-    return in_slices(sizes, host, hosts)
+    return in_slices(near, sizes, counts, host, hosts)

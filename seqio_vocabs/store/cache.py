@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.core import storage
@@ -17,7 +18,7 @@ def folder_of(root: str, name: str) -> str:
 
 
 def is_complete(folder: str) -> bool:
-    return storage.exists(os.path.join(folder, COMPLETED))
+    return storage.is_file(os.path.join(folder, COMPLETED))
 
 
 def shard_prefix(split: str) -> str:
@@ -36,15 +37,15 @@ def stats_name(split: str) -> str:
     return f"stats.{split}.json"
 
 
-def size_problem(folder: str, shard: Shard) -> str | None:
-    path = os.path.join(folder, shard.name)
-    try:
-        size = storage.stat(path).size
-    except FileNotFoundError:
-        return f"{path} is missing"
-    if size != shard.bytes:
-        return f"{path} is {'short' if size < shard.bytes else 'altered'}: {size:,} bytes, not {shard.bytes:,}"
-    return None
+def size_problems(folder: str, shards: Sequence[Shard]) -> Iterator[str | None]:
+    """One for each shard, or None."""
+    paths = [os.path.join(folder, shard.name) for shard in shards]
+    for shard, path, file in zip(shards, paths, storage.stat_all(paths), strict=True):
+        if file is None or file.size == shard.bytes:
+            yield None if file else f"{path} is missing"
+        else:
+            how = "short" if file.size < shard.bytes else "altered"
+            yield f"{path} is {how}: {file.size:,} bytes, not {shard.bytes:,}"
 
 
 def content_problem(path: str, checksum: str) -> str | None:
@@ -96,11 +97,11 @@ class CachedSplit:
                 raise self.error(problem)
             return [shard for shard in self.manifest.splits[self.split].shards if shard.examples]
         count, shards = self._info()["num_shards"], []
-        for name in (shard_name(self.split, index, count) for index in range(count)):
-            try:
-                shards.append(Shard(name, 0, storage.stat(self.path(name)).size, ""))
-            except FileNotFoundError:
-                raise self.error(f"A shard is missing ({self.path(name)})") from None
+        names = [shard_name(self.split, index, count) for index in range(count)]
+        for name, file in zip(names, storage.stat_all(list(map(self.path, names))), strict=True):
+            if file is None:
+                raise self.error(f"A shard is missing ({self.path(name)})")
+            shards.append(Shard(name, 0, file.size, ""))
         if not any(shard.bytes for shard in shards):
             raise self.error(f"The shards in {self.folder} are empty")
         return [shard for shard in shards if shard.bytes]
@@ -109,6 +110,5 @@ class CachedSplit:
         return os.path.join(self.folder, name)
 
     def check_sizes(self, shards: list[Shard]) -> None:
-        for problem in storage.side_by_side(lambda shard: size_problem(self.folder, shard), shards, self.folder):
-            if problem:
-                raise self.error(problem)
+        for problem in filter(None, size_problems(self.folder, shards)):
+            raise self.error(problem)

@@ -19,7 +19,7 @@ def count_cores() -> int:
 
 def sha256(path: str, start: int = 0, length: float = math.inf) -> str:
     digest = hashlib.sha256()
-    with storage.open_file(path) as file:
+    with storage.open_file(path, (start, start + int(length)) if length < math.inf else None) as file:
         file.seek(start)
         while length and (data := file.read(int(min(length, _READ_BYTES)))):
             digest.update(data)

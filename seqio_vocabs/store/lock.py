@@ -1,9 +1,9 @@
 """Lets one job at a time write a cache."""
 
 import contextlib
+import math
 import os
 import threading
-import time
 import uuid
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ import filelock
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
-from seqio_vocabs.store.staging import beside, writing
+from seqio_vocabs.store.staging import beside, remove_or_warn, writing
 
 _RENEWAL_SECONDS = 30
 _LEASE_SECONDS = 300
@@ -53,18 +53,24 @@ def _lease(destination: str) -> Iterator[None]:
             with contextlib.suppress(OSError):  # The next renewal is still in time.
                 storage.write_bytes(own, b"")
 
-    storage.write_bytes(own, b"")
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
+        storage.write_bytes(own, b"")
         for claim in (os.path.join(folder, name) for name in storage.list_names(folder)):
-            with contextlib.suppress(FileNotFoundError):
-                if claim != own and time.time() - storage.modified_at(claim) < _LEASE_SECONDS:
-                    raise _busy(
-                        destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}."
-                    )
+            if claim != own and _age(claim, own) < _LEASE_SECONDS:
+                raise _busy(destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}.")
         yield
     finally:
         is_done.set()
         renewing.join()
-        storage.remove(own)
+        remove_or_warn(own, lambda: storage.remove_files(folder, [os.path.basename(own)]))
+
+
+def _age(claim: str, own: str) -> float:
+    """By the store's clock, since this machine's may be wrong."""
+    now = storage.modified_at(own)
+    try:
+        return now - storage.modified_at(claim)
+    except FileNotFoundError:
+        return math.inf

@@ -71,7 +71,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: str) -> "Manifest | None":
         path = os.path.join(folder, FILE_NAME)
-        if not storage.exists(path):
+        if not storage.is_file(path):
             return None
         try:
             record = json.loads(storage.read_bytes(path))

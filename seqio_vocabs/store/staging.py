@@ -12,14 +12,17 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error
-from seqio_vocabs.store import index, manifest
+from seqio_vocabs.store import cache, index, manifest
 from seqio_vocabs.store.manifest import COMPLETED, Manifest, Shard
 
+# How often putting a cache in place is begun, before the job gives up.
+_ROUNDS = 3
 _CACHE_FILE = re.compile(r"COMPLETED|(manifest|index)\.json|(info|stats)\..+\.json|.+\.(tfrecord|index)-\d+-of-\d+")
 
 
@@ -55,8 +58,7 @@ class Staging:
 
     def keep_only(self, names: Collection[str]) -> None:
         """Removes what earlier runs wrote for other splits or numbers of shards."""
-        for name in _names(self.path("cache")).difference(names):
-            storage.remove(self.path("cache", name))
+        storage.remove_files(self.path("cache"), _names(self.path("cache")).difference(names))
 
     def read_receipt(self, shard_name: str, split_key: str) -> Receipt | None:
         try:
@@ -96,7 +98,8 @@ def writing(what: str) -> Iterator[None]:
     except OSError as error:
         raise CacheError(
             f"Can't write {what}: {storage.reason(error)}.",
-            "Check the space and the permissions there, and run this again: finished shards are kept.",
+            f"{storage.advice(error, 'Check the space and the permissions there.')} Then run this again: finished "
+            "shards are kept.",
         ) from None
 
 
@@ -116,18 +119,75 @@ def publish(staging: Staging, destination: str) -> None:
     new = staging.path("cache")
     record = Manifest.read(new) or Manifest.read(destination)
     assert record
+    _insist(lambda: _put_in_place(new, destination, record))
+
+    def tidy_up() -> None:
+        # Without this file, what is left can't pass for a cache that has yet to be put in place.
+        storage.remove_files(new, [COMPLETED])
+        storage.remove(beside(destination, "building"))
+
+    remove_or_warn(beside(destination, "building"), tidy_up)
+
+
+def _insist(step: Callable[[], None]) -> None:
+    """For a step that mustn't be left half done, whatever the fault."""
+    for _ in range(_ROUNDS - 1):
+        with contextlib.suppress(OSError):
+            return step()
+    return step()
+
+
+def remove_or_warn(path: str, remove: Callable[[], None]) -> None:
+    """What a job leaves behind doesn't make its cache wrong."""
+    try:
+        _insist(remove)
+    except OSError as error:
+        warnings.warn(f"Can't remove {path}, which is no longer needed: {storage.reason(error)}.", stacklevel=1)
+
+
+def _put_in_place(new: str, destination: str, record: Manifest) -> None:
     wanted, staged, present = file_names(record), _names(new), _names(destination)
     if not storage.is_url(destination) and wanted <= staged and all(map(_CACHE_FILE.fullmatch, present)):
         _swap_folders(new, destination)
+        return
+    if COMPLETED not in staged and COMPLETED in present and not cache.stamp_problem(destination, record):
+        return  # That file is moved last, so an earlier round has done it all.
+    if lost := record.file_names() - staged - (present - {COMPLETED}):
+        raise _damaged(new, destination, min(lost))
+    # An object store has no folders to rename, and a folder with other files in it, such as Task a:b's in Task a's,
+    # must stay. While COMPLETED is gone, no reader takes the mix of old and new files for a cache.
+    storage.make_folder(destination)
+    storage.remove_files(destination, [COMPLETED])
+    storage.remove_files(destination, filter(_CACHE_FILE.fullmatch, present - wanted))
+    if storage.in_bucket(destination):
+        _copy_objects(new, destination, record)
     else:
-        # An object store has no folders to rename, and a folder with other files in it, such as Task a:b's in
-        # Task a's, must stay.
-        storage.make_folder(destination)
-        for name in [COMPLETED, *filter(_CACHE_FILE.fullmatch, present - wanted)]:
-            storage.remove(os.path.join(destination, name))
         for name in sorted(wanted & staged, key=lambda name: (name == COMPLETED, name == manifest.FILE_NAME)):
             storage.rename(os.path.join(new, name), os.path.join(destination, name))
-    storage.remove(beside(destination, "building"))
+
+
+def _copy_objects(new: str, destination: str, record: Manifest) -> None:
+    """The new cache stays whole where it was built until the copy is."""
+    wanted = file_names(record) - {COMPLETED}
+    copied = {name: file for name, file in _files(new).items() if name in wanted}
+    storage.copy_in_bucket([(file, os.path.join(destination, name)) for name, file in copied.items()])
+    sizes = {shard.name: shard.bytes for split in record.splits.values() for shard in split.shards}
+    present = _files(destination)
+    for name, size in ({name: file.size for name, file in copied.items()} | sizes).items():
+        if name not in present or present[name].size != size:
+            raise _damaged(new, destination, name)
+    storage.write_bytes(os.path.join(destination, COMPLETED), record.stamp())
+
+
+def _damaged(new: str, destination: str, name: str) -> CacheError:
+    return CacheError(
+        f"The cache that was built in {new} has lost {name}.",
+        f"Remove {beside(destination, 'building')}, and run this again with --overwrite.",
+    )
+
+
+def _files(folder: str) -> dict[str, storage.FileInfo]:
+    return {os.path.basename(file.path): file for file in storage.list_files(folder)}
 
 
 def _swap_folders(new: str, destination: str) -> None:
@@ -147,12 +207,14 @@ def _swap_folders(new: str, destination: str) -> None:
 def recover(destination: str) -> None:
     """Finishes the work of a job that was killed while it put its cache in place."""
     building = beside(destination, "building")
-    for key in _names(building):
+    keys = _names(building)
+    for key in keys:
         staging = staging_for(destination, key)
-        if storage.exists(staging.path("cache", COMPLETED)):
+        if storage.is_file(staging.path("cache", COMPLETED)):
             publish(staging, destination)
             return
-    storage.remove(os.path.join(building, "old"))
+    if "old" in keys:
+        storage.remove(os.path.join(building, "old"))
 
 
 def _names(folder: str) -> set[str]:

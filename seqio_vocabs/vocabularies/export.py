@@ -51,8 +51,8 @@ def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template
     module.resources = resources.used_by(*signatures.values())
     for name, function in signatures.items():
         setattr(module, name, function)
-    with publishing(folder) as staging:
-        tf.saved_model.save(module, staging, signatures)
+    with publishing(folder) as staging, storage.written_on_disk(staging) as local:
+        tf.saved_model.save(module, local, signatures)
 
 
 def _trace(function: Callable[..., Outputs], *inputs: tf.TensorSpec) -> Any:

@@ -1,5 +1,6 @@
 """SentencePiece models, in place of SeqIO's class."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.layout import LayoutOptions
 from seqio_vocabs.core.once import lazy, once
 from seqio_vocabs.core.storage import absolute
+from seqio_vocabs.formats import hub
 from seqio_vocabs.formats import sentencepiece as model_format
 from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
 from seqio_vocabs.formats.reading import detect
@@ -60,6 +62,18 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
     @lazy
     def _files(self) -> TokenizerFiles:
         return open_files(self._source, preferred=("tokenizer.model", "*.model"))
+
+    def __repr__(self) -> str:
+        files = vars(self).get("_files")
+        name = files.location if files and files.commit else self._name
+        return f"{type(self).__name__}({name!r}{self._options.as_arguments()})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self._source, str) and hub.is_name(self._source):
+            # Whoever loads the pickle must get this commit. The name may also be that of a folder that is yet to come.
+            with contextlib.suppress(VocabularyError):
+                _ = self._files
+        return super().__getstate__()
 
     def _origin(self) -> FileOrigin:
         if (kind := detect(self._files)) != "sentencepiece":

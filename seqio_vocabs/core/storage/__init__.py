@@ -9,6 +9,7 @@ from seqio_vocabs.core.storage.base import (
     is_remote,
     is_url,
     local_path,
+    path_of,
     reason,
     side_by_side,
 )
@@ -36,6 +37,7 @@ from seqio_vocabs.core.storage.files import (
     walk,
     write_bytes,
     writing_whole,
+    written_on_disk,
 )
 from seqio_vocabs.core.storage.listings import list_prefix, sharing_listings
 from seqio_vocabs.core.storage.systems import has_checksum, in_bucket, is_read_by_tensorflow
@@ -65,6 +67,7 @@ __all__ = [
     "move_folder",
     "on_disk",
     "open_file",
+    "path_of",
     "read_bytes",
     "read_ranges",
     "reason",
@@ -79,4 +82,5 @@ __all__ = [
     "walk",
     "write_bytes",
     "writing_whole",
+    "written_on_disk",
 ]

@@ -60,6 +60,10 @@ def advice(error: OSError, otherwise: str = "Check the path and its permissions.
     return _ADVICE.get(error.errno or 0, otherwise) if is_url(str(error.filename)) else otherwise
 
 
+def path_of(file: str | FileInfo) -> str:
+    return file if isinstance(file, str) else file.path
+
+
 def is_url(path: str) -> bool:
     return "://" in path
 

@@ -1,4 +1,4 @@
-"""An object store as a file system. A folder is the start of some objects' names, and a write is whole or not at all."""
+"""An object store as a file system. A folder is the start of some objects' names, and every write is whole."""
 
 import asyncio
 import collections
@@ -185,7 +185,7 @@ def _inside(folder: str) -> str:
 def _as_stored(path: str, download: Download) -> bytes:
     """An encoded object's size and ranges are those of its packed bytes, which only a reader of .gz expects."""
     encodings = {name.strip() for name in (download.encoding or "").lower().split(",")}
-    if packed := encodings & {"gzip", "br", "deflate", "zstd", "compress"}:
-        if packed != {"gzip"} or not path.lower().endswith((".gz", ".gzip")):
-            raise OSError(errno.EILSEQ, f"it is stored with Content-Encoding: {download.encoding}", path)
+    expected = {"gzip"} if path.lower().endswith((".gz", ".gzip")) else set()
+    if (encodings - expected) & {"gzip", "br", "deflate", "zstd", "compress"}:
+        raise OSError(errno.EILSEQ, f"it is stored with Content-Encoding: {download.encoding}", path)
     return download.data

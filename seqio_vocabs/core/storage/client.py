@@ -1,11 +1,11 @@
 """The few requests that we make of an object store, and what becomes of one that fails."""
 
 import abc
-import asyncio
 import errno
 import http
 import logging
 import random
+from asyncio import Semaphore, sleep
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def refusal(path: str, status: int, message: str) -> OSError:
     return OSError(errno.EAGAIN if status >= 500 else _NUMBERS.get(status, errno.EIO), cause, path)
 
 
-async def with_retries(request: Callable[[], Awaitable[R]], slots: asyncio.Semaphore) -> R:
+async def with_retries(request: Callable[[], Awaitable[R]], slots: Semaphore) -> R:
     for tries in range(1, TRIES + 1):
         try:
             async with slots:
@@ -68,7 +68,7 @@ async def with_retries(request: Callable[[], Awaitable[R]], slots: asyncio.Semap
                 raise OSError(errno.EAGAIN, f"{error.strerror}, {TRIES} times in a row", error.filename) from None
             _log.info("Trying %s again: %s", error.filename, error.strerror)
         # By chance, so that hosts that failed together don't come back together.
-        await asyncio.sleep(FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.SystemRandom().uniform(0.75, 1.25))
+        await sleep(FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.SystemRandom().uniform(0.75, 1.25))
     raise AssertionError
 
 

@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from seqio_vocabs.core.storage.base import FileInfo, Range, Span, is_url, local_path, side_by_side
+from seqio_vocabs.core.storage.base import FileInfo, Range, Span, is_url, local_path, path_of, side_by_side
 from seqio_vocabs.core.storage.folders import hidden_beside
 from seqio_vocabs.core.storage.systems import buckets_of, system_of
+from seqio_vocabs.core.text import shared_length
 
 # For more files than this, a listing is likely to take fewer requests than asking for each.
 _FEW_FILES = 8
@@ -42,14 +43,16 @@ def stat_all(paths: Sequence[str]) -> list[FileInfo | None]:
         except FileNotFoundError:
             return None
 
-    prefix = os.path.commonprefix(list(paths))
+    if not paths:
+        return []
+    prefix = paths[0][: shared_length(min(paths), max(paths))]
     # Files that have only their bucket in common may be few among millions.
     if len(paths) > _FEW_FILES and len(prefix.rstrip("/").split("/")) > 3 and (buckets := buckets_of(prefix)):
         with contextlib.suppress(PermissionError):  # Reading may be allowed where listing isn't.
             is_deep = any("/" in path[len(prefix) :] for path in paths)
             listed = {file.path: file for file in buckets.list_prefix(prefix, is_deep).files}
             return list(map(listed.get, paths))
-    return side_by_side(stat_one, paths, paths[0]) if paths else []
+    return side_by_side(stat_one, paths, paths[0])
 
 
 def modified_at(path: str) -> float:
@@ -79,7 +82,7 @@ def open_file(file: str | FileInfo, span: Span | None = None) -> IO[bytes]:
 
     `span` says what is worth fetching ahead, by default everything. A reader that jumps about passes (0, 0).
     """
-    return system_of(file if isinstance(file, str) else file.path).open(file, span)
+    return system_of(path_of(file)).open(file, span)
 
 
 def read_bytes(path: str) -> bytes:
@@ -108,6 +111,18 @@ def _copy_of(file: FileInfo) -> IO[bytes]:
         shutil.copyfileobj(stream, copy, 1 << 20)
     copy.flush()
     return copy
+
+
+@contextlib.contextmanager
+def written_on_disk(folder: str) -> Iterator[str]:
+    """A folder for a library that may not reach a bucket. What it writes there ends up in `folder`."""
+    if not buckets_of(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as local:
+        yield local
+        for path in (os.path.join(inner, name) for inner, names in walk(local) for name in names):
+            write_bytes(folder + path.removeprefix(local), read_bytes(path))
 
 
 def make_folder(path: str) -> None:

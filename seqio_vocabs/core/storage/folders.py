@@ -11,7 +11,7 @@ from typing import IO
 
 import fsspec
 
-from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Range, Span, System
+from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Range, Span, System, path_of
 
 
 def hidden_beside(path: str) -> str:
@@ -48,7 +48,7 @@ class Folders(System):
         return self._system.open(path, mode)
 
     def open(self, file: str | FileInfo, span: Span | None) -> IO[bytes]:
-        return self._open(file if isinstance(file, str) else file.path, "rb")
+        return self._open(path_of(file), "rb")
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         parts = []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.readers import arrow, examples, json_array, lines, tables
 from seqio_vocabs.sources.selection import Selection
@@ -34,10 +35,11 @@ FORMATS = {
 }
 
 
-def format_of(path: str) -> str:
+def format_of(file: FileInfo) -> str:
+    path = file.path
     name = path.lower().removesuffix(compression_of(path) or "")
     suffix = re.sub(r"-\d+(-of-\d+)?$", "", name).rpartition(".")[2]
-    if suffix == "json" and json_array.is_array(path):
+    if suffix == "json" and json_array.is_array(file):
         return "json"
     for format, known in FORMATS.items():
         if suffix in known.suffixes:

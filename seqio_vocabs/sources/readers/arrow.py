@@ -23,7 +23,8 @@ def _opened(part: Part) -> Iterator[tuple[Any, Any]]:
         import pyarrow.parquet
     except ImportError:
         raise DataError(f"{part.path} needs pyarrow.", "Install the extra: seqio-vocabs[parquet].") from None
-    with open_stream(part.path) as stream:
+    # Of Parquet, only some columns and row groups are read.
+    with open_stream(part.file, (0, 0) if part.format == "parquet" else None) as stream:
         try:
             yield pyarrow, stream
         except (pyarrow.ArrowException, UnicodeError, OSError) as error:

@@ -12,7 +12,7 @@ from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.readers.lines import parse_json
 from seqio_vocabs.sources.records import text_or_bytes
 from seqio_vocabs.sources.selection import Selection
-from seqio_vocabs.sources.streams import damaged, open_stream
+from seqio_vocabs.sources.streams import damaged, open_stream, unreadable
 
 _BATCH_BYTES = 1 << 20
 
@@ -38,7 +38,7 @@ def _parse_either(data: bytes, selection: Selection) -> Any:
 
 def read_tfrecord(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
     number = 0
-    with open_stream(part.path) as stream:
+    with open_stream(part.file) as stream:
         try:
             for number, data in enumerate(tfrecord.read(stream), 1):
                 yield number, functools.partial(_parse_example, data, selection)
@@ -54,7 +54,14 @@ def read_array_record(part: Part, selection: Selection, options: ReadOptions) ->
         from array_record.python.array_record_module import ArrayRecordReader
     except ImportError:
         raise DataError(f"{part.path} needs array_record.", "Install the extra: seqio-vocabs[array-record].") from None
-    reader = ArrayRecordReader(storage.local_path(part.path) or part.path)
+    try:
+        with storage.on_disk(part.file) as path:
+            yield from _array_records(ArrayRecordReader(path), part, selection)
+    except OSError as error:
+        raise unreadable(part.path, error) from None
+
+
+def _array_records(reader: Any, part: Part, selection: Selection) -> Iterator[Entry]:
     try:
         if not reader.ok():
             reader.close()  # This raises the reason.

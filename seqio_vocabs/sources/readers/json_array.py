@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.sources.part import MAX_RECORD_BYTES, Entry, Part, ReadOptions
 from seqio_vocabs.sources.selection import Selection
 from seqio_vocabs.sources.streams import open_text
@@ -15,8 +16,8 @@ _READ_CHARACTERS = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
-def is_array(path: str) -> bool:
-    with open_text(path) as stream:
+def is_array(file: FileInfo) -> bool:
+    with open_text(file, (0, 0)) as stream:
         return stream.read(4096).lstrip().startswith("[")
 
 
@@ -62,7 +63,7 @@ class _Scanner:
 
 
 def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
-    with open_text(part.path) as stream:
+    with open_text(part.file) as stream:
         scanner = _Scanner(stream)
         if not scanner.take("["):
             raise DataError(f"{part.path} isn't a JSON array.", "For an object on each line, pass format='jsonl'.")

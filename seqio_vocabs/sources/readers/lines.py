@@ -31,7 +31,7 @@ def _seek_line(stream: IO[bytes], part: Part) -> int:
 
 
 def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
-    with open_stream(part.path) as stream:
+    with open_stream(part.file, (part.start, part.end)) as stream:
         offset = _seek_line(stream, part)
         end = part.end if part.is_seekable else math.inf
         while offset < end and (line := bounded(stream.readline, part.path)):
@@ -44,7 +44,7 @@ def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
 
 def _clean_lines(part: Part) -> list[bytes] | None:
     """The fast twin of `_lines`, for a short part without a BOM."""
-    with open_stream(part.path) as stream:
+    with open_stream(part.file, (part.start, part.end)) as stream:
         data = stream.read(max(part.end - _seek_line(stream, part), 0))
         if data and not data.endswith(b"\n"):
             data += bounded(stream.readline, part.path)
@@ -118,7 +118,7 @@ def read_text(part: Part, selection: Selection, options: ReadOptions) -> Iterato
 
 def read_whole(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
     name = _only_field(part, selection)
-    with open_text(part.path) as stream:
+    with open_text(part.file) as stream:
         text = bounded(stream.read, part.path)
     if text.strip():
         yield 1, {name: text}.copy

@@ -101,7 +101,7 @@ def _refuse(cause: str, hint: str) -> Callable[[], Any]:
 
 def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    with open_text(part.path) as text:
+    with open_text(part.file) as text:
         lines, head = iter(lambda: bounded(text.readline, part.path), ""), []
         for text_line in lines:
             head.append(text_line)

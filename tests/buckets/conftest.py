@@ -1,0 +1,44 @@
+import pytest
+
+from seqio_vocabs.core.storage import client
+from tests.buckets import servers, stores
+from tests.buckets.proxy import Proxy, write_certificate
+from tests.caching.conftest import build, cache, in_own_folder, texts  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def proxies(tmp_path_factory):
+    if not servers.has_only_loopback():
+        pytest.skip("This needs a network with only loopback, as `make test-buckets` makes.")
+    certificate = write_certificate(tmp_path_factory.mktemp("proxy") / "certificate.pem")
+    with servers.running() as ports, Proxy(ports["gs"], certificate) as gs, Proxy(ports["s3"]) as s3:
+        yield {"gs": gs, "s3": s3}
+
+
+@pytest.fixture
+def make_bucket(proxies, monkeypatch):
+    for name, value in stores.environment({scheme: proxy.server_port for scheme, proxy in proxies.items()}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
+
+    def make(scheme):
+        proxies[scheme].reset()
+        return stores.Bucket(scheme, proxies[scheme].upstream, proxies[scheme])
+
+    return make
+
+
+@pytest.fixture(params=["gs", "s3"])
+def bucket(request, make_bucket):
+    return make_bucket(request.param)
+
+
+@pytest.fixture
+def google(make_bucket, monkeypatch):
+    """A bucket that clients take for Google's own, so that TensorFlow reaches it too."""
+    bucket = make_bucket("gs")
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{bucket.proxy.server_port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("CURL_CA_BUNDLE", bucket.proxy.certificate)
+    return bucket

@@ -1,0 +1,93 @@
+"""moto's S3 server and gcp-storage-emulator on loopback, in a process of their own. It prints their ports."""
+
+import contextlib
+import functools
+import gzip
+import json
+import logging
+import socket
+import subprocess
+import sys
+import threading
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+
+def has_only_loopback():
+    """A new network namespace may also have tunnels, which are down."""
+    routes = Path("/proc/self/net/route")
+    real = [name for _, name in socket.if_nameindex() if not name.startswith(("lo", "tunl", "sit", "ip", "gre", "ers"))]
+    return routes.exists() and not routes.read_text().splitlines()[1:] and not real
+
+
+@contextlib.contextmanager
+def running():
+    """Gives each scheme's port."""
+    command = [sys.executable, __file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield json.loads(process.stdout.readline())
+
+
+def _download(request, response, storage, plain):
+    """Adds what Google's service does and the emulator doesn't: conditions, and objects that are stored packed."""
+    item = storage.objects.get(request.params["bucket_name"], {}).get(request.params["object_id"])
+    if item and request.query.get("ifGenerationMatch", [item["generation"]]) != [item["generation"]]:
+        response.status = HTTPStatus.PRECONDITION_FAILED
+    elif item and item.get("contentEncoding") == "gzip" and "gzip" not in request.get_header("Accept-Encoding", ""):
+        response.write_file(gzip.decompress(storage.get_file(item["bucket"], item["name"])))
+    else:
+        plain(request, response, storage)
+        if item:
+            response["x-goog-generation"] = item["generation"]
+            response["x-goog-stored-content-encoding"] = item.get("contentEncoding", "identity")
+
+
+def _list(request, response, storage):
+    """In pages, which the emulator lacks."""
+    query = {name: values[0] for name, values in request.query.items()}
+    if request.params["bucket_name"] not in storage.buckets:
+        response.status = HTTPStatus.NOT_FOUND
+        return
+    items, folders = storage.get_file_list(request.params["bucket_name"], query.get("prefix"), query.get("delimiter"))
+    by_name = {item["name"]: item for item in items}
+    left = sorted(name for name in {*by_name, *folders} if name > query.get("pageToken", ""))
+    names = left[: int(query.get("maxResults", 1000))]
+    page = {"items": [by_name[n] for n in names if n in by_name], "prefixes": [n for n in names if n not in by_name]}
+    response.json({"kind": "storage#objects", **page} | ({"nextPageToken": names[-1]} if left != names else {}))
+
+
+def _start_gcs():
+    from gcp_storage_emulator import server, storage
+    from gcp_storage_emulator.handlers import objects
+
+    lock = threading.Lock()
+
+    def alone(handler, *arguments):
+        with lock:  # The emulator expects one thread.
+            handler(*arguments)
+
+    better = {objects.download: functools.partial(_download, plain=objects.download), objects.ls: _list}
+    for _, handlers in server.HANDLERS:
+        for method, handler in handlers.items():
+            handlers[method] = functools.partial(alone, better.get(handler, handler))
+    held = storage.Storage(use_memory_fs=True)
+    held._write_config_to_file = lambda: None  # After each write, it would list every object there is.
+    ThreadingHTTPServer.request_queue_size = 512
+    listener = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(server.RequestHandler, held))
+    threading.Thread(target=listener.serve_forever, daemon=True).start()
+    return listener.server_port
+
+
+def _start_s3():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    return server.get_host_and_port()[1]
+
+
+if __name__ == "__main__":
+    logging.disable(logging.CRITICAL)
+    print(json.dumps({"gs": _start_gcs(), "s3": _start_s3()}), flush=True)
+    sys.stdin.read()  # Until whoever started this has gone.
