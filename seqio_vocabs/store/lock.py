@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import socket
 import threading
 import uuid
 from collections.abc import Iterator
@@ -46,17 +47,17 @@ def _lease(destination: str) -> Iterator[None]:
     """For stores without locks. Each job writes its claim before it looks for others, so two never both go on."""
     folder = beside(destination, "claims")
     own = os.path.join(folder, uuid.uuid4().hex)
-    is_done = threading.Event()
+    is_done, holder = threading.Event(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
 
     def renew() -> None:
         while not is_done.wait(_RENEWAL_SECONDS):
             with contextlib.suppress(OSError):  # The next renewal is still in time.
-                storage.write_bytes(own, b"")
+                storage.write_bytes(own, holder)
 
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
-        storage.write_bytes(own, b"")
+        storage.write_bytes(own, holder)
         for claim in (os.path.join(folder, name) for name in storage.list_names(folder)):
             if claim != own and _age(claim, own) < _LEASE_SECONDS:
                 raise _busy(destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}.")

@@ -57,6 +57,12 @@ def _list(request, response, storage):
     response.json({"kind": "storage#objects", **page} | ({"nextPageToken": names[-1]} if left != names else {}))
 
 
+def _insert(request, response, storage, plain):
+    """The emulator fails on an empty object."""
+    request._data = request.data or b""
+    plain(request, response, storage)
+
+
 def _start_gcs():
     from gcp_storage_emulator import server, storage
     from gcp_storage_emulator.handlers import objects
@@ -68,6 +74,7 @@ def _start_gcs():
             handler(*arguments)
 
     better = {objects.download: functools.partial(_download, plain=objects.download), objects.ls: _list}
+    better[objects.insert] = functools.partial(_insert, plain=objects.insert)
     for _, handlers in server.HANDLERS:
         for method, handler in handlers.items():
             handlers[method] = functools.partial(alone, better.get(handler, handler))

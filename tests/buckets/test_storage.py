@@ -57,7 +57,7 @@ def test_the_waits_double(bucket, monkeypatch):
 
     monkeypatch.setattr(client, "sleep", sleep)
     bucket.proxy.reset(lambda *_: 429)
-    with pytest.raises(OSError, match="429 Too Many Requests.*10 times in a row"):
+    with pytest.raises(OSError, match=r"429 Too Many Requests.*10 times in a row"):
         storage.read_bytes(f"{bucket.url}/a")
     assert waits == pytest.approx([client.FIRST_WAIT_SECONDS * 2**n for n in range(9)], rel=0.25)
 

@@ -1,0 +1,147 @@
+"""Building a cache in a bucket, and reading it as a stream and as a deterministic dataset."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import seqio
+import tensorflow as tf
+
+import seqio_vocabs as sv
+from seqio_vocabs.store.lock import locked
+from tests.caching.helpers import add_task, contents, documents, error_of, expected_ids, read, write_jsonl
+
+pytestmark = pytest.mark.buckets
+
+CONVERTER = sv.LMFeatureConverter(packing="best_fit")
+
+
+def shard_bytes(bucket):
+    return sum(len(data) for name, data in bucket.contents("cache/t").items() if ".tfrecord" in name)
+
+
+def test_a_cache_is_that_of_a_disk_and_no_shard_is_downloaded(bucket, texts, build):
+    task, root = add_task(), f"{bucket.url}/cache"
+    build("--min_shards=12")
+    bucket.proxy.reset(delay=0.05)
+    build("--min_shards=12", "--output_cache_dir", root)
+    assert bucket.contents("cache") == {f"t/{name}": data for name, data in contents("cache/t").items()}
+    assert not [r.url for r in bucket.proxy.requests if r.is_download and "/cache/train." in r.url]
+    assert max(r.at_once for r in bucket.proxy.requests if "/cache/t/train." in r.url) >= 8
+    bucket.proxy.reset()
+    assert read(task, root) == expected_ids(texts)
+    assert "already cached" in build("--output_cache_dir", root)
+    seqio.TaskRegistry.reset()
+    assert "t: verified" in build("--output_cache_dir", root, "--verify")
+
+
+def test_a_source_in_a_bucket_is_listed_once_and_known_by_its_checksum(bucket, texts, cache, build):
+    data = Path(write_jsonl("large.jsonl", documents(3000))).read_bytes()
+    for name in "tu":
+        add_task(bucket.put("data/a.jsonl", data).replace("a.jsonl", "*"), name)
+    build("--min_shards=3")
+    assert len(bucket.proxy.listings()) == 1 and bucket.proxy.downloaded() <= 2 * 1.2 * len(data)
+    bucket.put("data/a.jsonl", data)
+    assert "verified" in build("--verify")
+    bucket.put("data/a.jsonl", data.replace(b"e", b"a"))
+    assert "a.jsonl has changed" in error_of(cache("--tasks=t"))
+
+
+def test_a_second_job_is_refused(bucket, texts, cache):
+    add_task()
+    with locked(f"{bucket.url}/t"):
+        assert "Another job is writing" in error_of(cache("--output_cache_dir", bucket.url))
+    assert bucket.names() == []
+
+
+def test_a_folder_that_is_refused_is_passed_over_and_one_that_fails_is_not(bucket, texts, build):
+    task, roots = add_task(), [f"{bucket.url}/theirs", "cache"]
+    build()
+
+    def first(*roots):
+        seqio.set_global_cache_dirs(list(roots))
+        return next(task.get_dataset({"targets": 999}, use_cached=True, shuffle=False).as_numpy_iterator())["targets"]
+
+    bucket.proxy.reset(lambda *_: 403)
+    assert first(*roots).tolist() == expected_ids(texts)[0]
+    with pytest.raises(sv.CacheError, match=f"Can't look in {roots[0]}: .*403"):
+        first(roots[0])
+    bucket.proxy.reset(lambda *_: 503)
+    with pytest.raises(sv.CacheError, match=f"can't look in {roots[0]}: .*503"):
+        first(*roots)
+
+
+@pytest.fixture
+def long_texts():
+    """A few megabytes of tokens."""
+    short = documents(14)
+    texts = [" ".join(short[: 1 + number % 13] * 2 + [str(number)]) for number in range(1500)]
+    write_jsonl("train.jsonl", texts)
+    return texts
+
+
+@pytest.mark.parametrize("reader", ["gs", "s3", "tensorflow"])
+def test_each_host_downloads_its_share_of_a_cache(request, make_bucket, long_texts, build, reader):
+    bucket = request.getfixturevalue("google") if reader == "tensorflow" else make_bucket(reader)
+    task, found, root = add_task(), [], f"{bucket.url}/cache"
+    build("--output_cache_dir", root, "--min_shards=8")
+    for host in range(2):
+        bucket.proxy.reset()
+        found += read(task, root, shuffle=True, shard_info=seqio.ShardInfo(host, 2))
+        assert bucket.proxy.downloaded() <= 1.2 * shard_bytes(bucket) / 2
+    assert sorted(found) == sorted(expected_ids(long_texts))
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_a_deterministic_dataset_has_the_rows_that_it_has_on_a_disk(bucket, long_texts, build, shuffle):
+    add_task()
+    build("--min_shards=4")
+    steps = 3 if shuffle is True else None
+
+    def batches(root):
+        seqio.set_global_cache_dirs([root])
+        rows = sv.DeterministicDataset("t", {"targets": 512}, CONVERTER, shuffle=shuffle, num_epochs=1, batch_size=8)
+        found = rows.batches(8, (1, 2))
+        return np.stack(
+            [batch["decoder_target_tokens"] for _, batch in zip(range(steps or 10**6), found, strict=False)]
+        )
+
+    root = bucket.put_all("cache/t", contents("cache/t")).removesuffix("/t")
+    assert np.array_equal(batches(root), batches("cache"))
+    if shuffle == "blocks":
+        assert bucket.proxy.downloaded() <= 1.2 * shard_bytes(bucket) / 2 and len(bucket.proxy.requests) < 40
+
+
+def test_a_cache_that_is_replaced_stops_a_deterministic_dataset(bucket, texts, build):
+    add_task()
+    build("--output_cache_dir", bucket.url)
+    seqio.set_global_cache_dirs([bucket.url])
+    rows = sv.DeterministicDataset("t", {"targets": 64}, CONVERTER)
+    assert rows[0]["decoder_target_tokens"].any()
+    write_jsonl("train.jsonl", texts[::-1])
+    build("--output_cache_dir", bucket.url, "--overwrite")
+    with pytest.raises(sv.CacheError, match="was replaced while this run read it"):
+        rows[1]
+
+
+WORKER = """
+import sys, tensorflow as tf
+config = tf.data.experimental.service.WorkerConfig(dispatcher_address=sys.argv[1])
+tf.data.experimental.service.WorkerServer(config).join()
+"""
+
+
+def test_a_cached_task_runs_on_tf_data_service(google, texts, build):
+    task, service = add_task(), tf.data.experimental.service
+    build("--output_cache_dir", google.url, "--min_shards=3")
+    seqio.set_global_cache_dirs([google.url])
+    dispatcher = service.DispatchServer()
+    dataset = task.get_dataset({"targets": 999}, use_cached=True, shuffle=False)
+    with subprocess.Popen([sys.executable, "-c", WORKER, dispatcher.target.removeprefix("grpc://")]) as worker:
+        try:
+            served = list(dataset.apply(service.distribute("parallel_epochs", dispatcher.target)).as_numpy_iterator())
+        finally:
+            worker.kill()
+    assert [example["targets"].tolist() for example in served] == expected_ids(texts)
