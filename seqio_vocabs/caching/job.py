@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from seqio_vocabs.caching import selection
-from seqio_vocabs.caching.beam_job import Job
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import Indexing, index_problems
+from seqio_vocabs.caching.local import Writing
 from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.sealing import seal
@@ -24,10 +24,18 @@ from seqio_vocabs.store.manifest import Manifest
 from seqio_vocabs.store.staging import Staging, beside, publish, recover, replaced_files, staging_for, writing
 
 
-def build(request: Request) -> Iterator[Outcome]:
-    """One Beam job writes all the caches and indexes that are missing."""
+def run_one_by_one(plans: Mapping[Staging, Writing]) -> None:
+    """Writes the shards without Beam, on one core."""
+    for staging, plan in plans.items():
+        worker = plan.worker(staging)
+        for split, count in plan.shards.items():
+            for number in range(count):
+                worker.write_shard(split, number, lambda documents: None)
+
+
+def build(request: Request, run: Callable[[Mapping[Staging, Writing]], None]) -> Iterator[Outcome]:
+    """One call of `run` writes all the caches and indexes that are missing."""
     tasks = selection.select_tasks(request.tasks, request.excluded_tasks)
-    job = Job(request.pipeline_options)
     plans: dict[Staging, Plan] = {}
     unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
     with contextlib.ExitStack() as locks, storage.sharing_listings():
@@ -51,7 +59,7 @@ def build(request: Request) -> Iterator[Outcome]:
                 staging.prepare()
         earlier = {staging: staging.list_receipts() for staging in plans}
         if plans or unindexed:
-            job.run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
+            run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
         for staging, (indexing, outcome) in unindexed.items():
             with writing(outcome.folder):
                 indexing.seal(staging)

@@ -16,17 +16,16 @@ class Request:
     """The command's flags, by their names."""
 
     output_cache_dir: str
-    tasks: Sequence[str]
-    excluded_tasks: Sequence[str]
-    tasks_additional_cache_dirs: Sequence[str]
-    pipeline_options: Sequence[str]
-    overwrite: bool
-    ignore_other_caches: bool
-    min_shards: int | None
-    max_shards: int | None
-    tfds_data_dir: str | None
+    tasks: Sequence[str] = ()
+    excluded_tasks: Sequence[str] = ()
+    tasks_additional_cache_dirs: Sequence[str] = ()
+    overwrite: bool = False
+    ignore_other_caches: bool = False
+    min_shards: int | None = None
+    max_shards: int | None = None
+    tfds_data_dir: str | None = None
     # Those that registered the Tasks.
-    flags: list[str]
+    flags: list[str] = dataclasses.field(default_factory=list)
 
     def folder_of(self, cache_name: str) -> str:
         folder = cache.folder_of(storage.absolute(self.output_cache_dir), cache_name)

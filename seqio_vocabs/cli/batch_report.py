@@ -36,9 +36,7 @@ class BatchReport:
             raise DataError(
                 f"{task.name} has a list of texts in each example, which no model batch holds.", "Join them."
             )
-        # A Mixture's epoch ends with its smallest Task's.
-        epochs = None if isinstance(task, seqio.Mixture) else 1
-        examples = task.get_dataset(lengths, split=split, num_epochs=epochs, **options).take(limit).cache()
+        examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
 
         def facts(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
             firsts = {name: tf.concat([example[name][:1], [-1]], 0)[0] for name in format.lengths}

@@ -53,13 +53,10 @@ def _check(args: argparse.Namespace) -> None:
 def _run_job(args: argparse.Namespace) -> None:
     import seqio
 
+    from seqio_vocabs.caching.job import build
     from seqio_vocabs.caching.request import Request
+    from seqio_vocabs.caching.verify import verify
     from seqio_vocabs.core import storage
-
-    if args.verify:  # It needs no Beam.
-        from seqio_vocabs.caching.verify import verify as job
-    else:
-        from seqio_vocabs.caching.job import build as job
 
     tfds_data_dir = storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None
     if tfds_data_dir:
@@ -70,7 +67,6 @@ def _run_job(args: argparse.Namespace) -> None:
         tasks=_given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
         tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
-        pipeline_options=_given(args.pipeline_options),
         overwrite=bool(args.overwrite),
         ignore_other_caches=bool(args.ignore_other_caches),
         min_shards=args.min_shards,
@@ -78,7 +74,13 @@ def _run_job(args: argparse.Namespace) -> None:
         tfds_data_dir=tfds_data_dir,
         flags=registering_flags(args),
     )
-    for outcome in job(request):
+    if args.verify:  # It needs no Beam.
+        outcomes = verify(request)
+    else:
+        from seqio_vocabs.caching.beam_job import Job
+
+        outcomes = build(request, Job(_given(args.pipeline_options)).run)
+    for outcome in outcomes:
         print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
         if outcome.manifest:
             heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"

@@ -1,12 +1,11 @@
-"""Run the whole job, from a text file through Gin to packed batches, with no network."""
+"""Run the whole job, from a text file through Gin and a cache to any step's batch, with no network."""
 
 import argparse
 import importlib
 import tempfile
 import time
-from pathlib import Path
 
-_MEGABYTES = 8
+_FAR_STEP = 1_000_000_000
 _CONFIG = """\
 include 'seqio_vocabs/configs/vocabularies/t5.gin'
 include 'seqio_vocabs/configs/objectives/span_corruption.gin'
@@ -23,33 +22,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     import seqio
-    import tensorflow as tf
 
+    from seqio_vocabs.caching import job
+    from seqio_vocabs.caching.request import Request
     from seqio_vocabs.cli.batch_report import BatchReport
+    from seqio_vocabs.cli.rows import PADDING
+    from seqio_vocabs.cli.step_report import print_step
     from seqio_vocabs.pipeline.converters import EncDecFeatureConverter
+    from seqio_vocabs.pipeline.deterministic import DeterministicDataset
     from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
 
     # In a checkout it lies beside the package, where a type checker doesn't look.
     tasks = importlib.import_module("seqio_vocabs.tasks")
-    with tempfile.TemporaryDirectory() as folder:
-        text, data = Path(tasks.DEMO_TEXT).read_bytes(), Path(folder, "train.jsonl")
-        data.write_bytes(text * (_MEGABYTES * 10**6 // len(text)))
-        config = _CONFIG.format(tokenizer=tasks.DEMO_TOKENIZER, data=str(data))
-        print(f"This Gin config registers a Task:\n\n{config}")
-        name = register_from_gin([], config.splitlines(), [])
-        task = seqio.get_mixture_or_task(name)
-        BatchReport(task, macro("TASK_FEATURE_LENGTHS"), "train", 2, True, False, shuffle=False, seed=0).print_batches(
-            1, 2
-        )
+    config = _CONFIG.format(tokenizer=tasks.DEMO_TOKENIZER, data=tasks.DEMO_TEXT)
+    print(f"This Gin config registers a Task:\n\n{config}")
+    task = seqio.get_mixture_or_task(register_from_gin([], config.splitlines(), []))
+    lengths, converter = macro("TASK_FEATURE_LENGTHS"), EncDecFeatureConverter(pad_id=PADDING)
+    print("Its stream needs no preparation, and starts on the file.\n")
+    BatchReport(task, lengths, "train", 2, converter, shuffle=False, seed=0).print_batches(1, 2)
 
-        batches = seqio.get_dataset(name, {"inputs": 512, "targets": 114}, EncDecFeatureConverter(), shuffle=True)
+    with tempfile.TemporaryDirectory() as folder:
+        list(job.build(Request(folder, [task.name]), job.run_one_by_one))
+        seqio.add_global_cache_dirs([folder])
+        dataset = DeterministicDataset(task, lengths, converter)
+        dataset.batch(0, 2)
         start = time.perf_counter()
-        tokens = sum(
-            int(tf.math.count_nonzero(batch[feature]))
-            for batch in batches.batch(128)
-            for feature in ("encoder_input_tokens", "decoder_target_tokens")
-        )
-        rate = tokens / (time.perf_counter() - start)
-    print(
-        f"{_MEGABYTES} MB of that text, repeated, made {tokens:,} tokens in rows of 512: {rate:,.0f} tokens per second."
-    )
+        dataset.batch(_FAR_STEP, 2)
+        seconds = time.perf_counter() - start
+        print(f"From its cache, the deterministic dataset gives any step.\n\nStep {_FAR_STEP:,}")
+        print_step(dataset, _FAR_STEP, 2, task.output_features)
+    print(f"The jump from step 0 to step {_FAR_STEP:,} took {1000 * seconds:.1f} ms.")

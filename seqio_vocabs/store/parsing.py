@@ -65,7 +65,8 @@ def _frame_splits(data: np.ndarray) -> tuple[np.ndarray, int]:
     while at + _HEAD_BYTES <= len(data):
         if checksum(data[at : at + 8]) != _word(data, at + 8) or _word(data, at + 4):
             return splits[: count + 1], -1
-        if at + (size := FRAME_BYTES + _word(data, at)) > len(data):
+        size = FRAME_BYTES + _word(data, at)
+        if at + size > len(data):
             return splits[: count + 1], size
         at, count = at + size, count + 1
         splits[count] = at

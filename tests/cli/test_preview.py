@@ -7,7 +7,7 @@ import seqio
 
 import seqio_vocabs as sv
 from tests import samples, texts
-from tests.data.helpers import DEMO_MODEL, run_python
+from tests.data.helpers import DEMO_MODEL, build_caches, demo, ids_of, run_python
 
 CONFIG = """
 include 'seqio_vocabs/configs/vocabularies/llama.gin'
@@ -133,6 +133,44 @@ def test_a_flag_that_a_registered_task_would_ignore_is_refused(cli, data, flag):
     assert status == 1 and "goes with --vocab and --data" in messages
 
 
+def test_the_share_of_tokens_with_loss(cli, tmp_path):
+    data = texts.write_jsonl(tmp_path / "a.jsonl", [{"prompt": "The shore", "chosen": " crab", "rejected": " the"}])
+    _, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data", data, "--objective=preference")
+    assert "Row 1, rejected_decoder_target_tokens" in output and "⟦no loss: ▁The ▁shore ⟧ ▁crab" in output
+    assert "50.0% of the decoder's 8 tokens have loss" in output
+
+
+def test_what_best_fit_would_save(cli, tmp_path):
+    data = texts.write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5] * n} for n in [5, 5, 5, 5, 3, 3, 3, 3]])
+    flags = "--vocab", DEMO_MODEL, "--data", data, "--objective=tokens", "--lengths=targets=8"
+    assert "fill 6 rows.\nWith packing='best_fit' they would fill 4, and save 33.3%" in cli("preview", *flags)[1]
+    assert "fill 4 rows.\n\n" in cli("preview", *flags, "--packing=best_fit")[1]
+
+
+def test_a_mixtures_shares(cli, tmp_path):
+    for name, count in ("short", 1), ("long", 7):
+        sv.add_task(
+            name, {"train": texts.write_jsonl(tmp_path / f"{name}.jsonl", [" ".join(["crab"] * count)] * 50)}, demo(), "lm"
+        )
+    sv.add_mixture("m", {"short": 4, "long": 1})
+    output = cli("preview", "--task=m", "--examples=100")[1]
+    assert re.search(r"short +80.0% +50.0%\nlong +20.0% +50.0%", output)
+
+
+def test_a_step_shows_its_documents(cli, tmp_path):
+    lines = [f"crab {n}" for n in range(200)]
+    task = sv.add_task("t", {"train": texts.write_jsonl(tmp_path / "a.jsonl", lines)}, demo(), "lm")
+    flags = "preview", "--step=1000", "--batch_size=3", "--lengths=targets=16", "--seed=5"
+    assert "--packing best_fit" in cli(*flags)[2] and "seqio-vocabs cache" in cli(*flags, "--packing=best_fit")[2]
+    build_caches(tmp_path / "cache")
+    output = cli(*flags, "--packing=best_fit", "--cache_dirs", tmp_path / "cache")[1]
+    batch = sv.DeterministicDataset(task, {"targets": 16}, sv.LMFeatureConverter(packing="best_fit"), seed=5).batch(
+        1000, 3
+    )
+    shown = ids_of(lines[int(number)] for number in re.findall(r"document (\d+)", output))
+    assert [id for ids in shown for id in ids] == [id for id in batch["decoder_target_tokens"].ravel() if id]
+
+
 def test_a_task_without_targets(cli, data):
     features = {"text": seqio.Feature(sv.load(DEMO_MODEL))}
     seqio.TaskRegistry.add("stock", seqio.TextLineDataSource({"train": data}), features)
@@ -140,13 +178,14 @@ def test_a_task_without_targets(cli, data):
     assert status == 1 and 'no feature "targets"' in messages
 
 
+@pytest.mark.slow
 def test_demo_is_quiet_and_needs_no_network(tmp_path):
     command = [sys.executable, "-m", "seqio_vocabs", "demo"]
     code = f"import subprocess, sys; sys.exit(subprocess.run({command}, stderr=subprocess.STDOUT).returncode)"
     can_isolate = not subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode
     output = run_python("-c", code, isolated=can_isolate, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert output.startswith("This Gin config") and "⟦<extra_id_0>⟧" in output
-    assert re.search(r"[\d,]+ tokens per second.\n$", output) and not re.search("WARNING|E0000|cuda", output)
+    assert re.search(r"epoch [\d,]{9,}\n\nThe jump .* ms.\n$", output) and not re.search("WARNING|E0000|cuda", output)
 
 
 def test_help_does_not_load_tensorflow():
