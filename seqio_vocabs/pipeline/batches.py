@@ -4,6 +4,7 @@ tf.data's cost per element is most of a stock Task's time. So every step here wo
 single examples remembers the batches that it came from, for the next of our steps to go on with.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ Batch = dict[str, Any]
 Dataset: TypeAlias = tf.data.Dataset
 
 EXAMPLES_PER_BATCH = 512
+_BULKY_EXAMPLES_PER_BATCH = 8
+_NAMES_OF_FILES = re.compile(r"image|img|pixel|photo|frame|audio|video|jpe?g|png|wav|bytes", re.IGNORECASE)
 _BATCHES = "_seqio_vocabs_batches"
 
 
@@ -40,7 +43,20 @@ def has_batches(examples: Dataset) -> bool:
 
 def to_batches(examples: Dataset, size: int = EXAMPLES_PER_BATCH) -> Dataset:
     batches = getattr(examples, _BATCHES, None)
+    if batches is None and bulky_features(examples):
+        size = min(size, _BULKY_EXAMPLES_PER_BATCH)
     return examples.ragged_batch(size) if batches is None else batches
+
+
+def bulky_features(examples: Dataset) -> list[str]:
+    """Images and the like, known by their rank or, as a file's bytes, by their name. 512 would fill the memory."""
+
+    def is_bulky(name: str, spec: Any) -> bool:
+        if isinstance(spec, tf.TensorSpec) and spec.dtype != tf.string and (spec.shape.rank or 0) > 1:
+            return spec.dtype not in (tf.int32, tf.int64) or spec.shape.rank > 2
+        return bool(_NAMES_OF_FILES.search(name))
+
+    return [name for name, spec in examples.element_spec.items() if is_bulky(name, spec)]
 
 
 def to_examples(batches: Dataset) -> Dataset:

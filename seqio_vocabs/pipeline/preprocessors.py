@@ -4,7 +4,6 @@ One that follows another of them, or our feature converter, goes on with its bat
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import gin
 import seqio
@@ -18,9 +17,11 @@ from seqio_vocabs.pipeline.batches import (
     Batch,
     Dataset,
     as_rows,
+    bulky_features,
     has_batches,
     map_batches,
     map_in_parallel,
+    no_autograph,
     resumable,
     to_batches,
     to_examples,
@@ -62,17 +63,18 @@ def tokenize(
         encoded = encode({name: example[name][None] for name in texts})
         return example | {name: feature[0] for name, feature in encoded.items()}
 
-    if not has_batches(dataset) and any(
-        _is_bulky(n, spec) for n, spec in dataset.element_spec.items() if n not in texts
-    ):
+    if _set_aside(dataset, texts):
         return resumable(map_in_parallel(dataset, encode_one))
     return to_examples(resumable(map_in_parallel(to_batches(dataset), encode)))
 
 
-def _is_bulky(name: str, spec: Any) -> bool:
-    """An image, as pixels or as a file's bytes. A batch would make pixels ragged, and hold hundreds of megabytes."""
-    is_file = any(word in name.lower() for word in ("image", "audio", "video"))
-    return is_file or any(leaf.shape.rank is None or leaf.shape.rank > 1 for leaf in tf.nest.flatten(spec))
+def _set_aside(dataset: Dataset, used: Sequence[str]) -> set[str]:
+    """The features that must stay out of a batch: bulky ones, and matrices, which would come out of it ragged."""
+    if has_batches(dataset):
+        return set()
+    specs = {name: spec for name, spec in dataset.element_spec.items() if isinstance(spec, tf.TensorSpec)}
+    uneven = (name for name, x in specs.items() if x.shape.rank not in (0, 1) and not x.shape.is_fully_defined())
+    return {*bulky_features(dataset), *uneven}.difference(used)
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
@@ -87,7 +89,18 @@ def split_tokens(
         return dataset
     length = length_of(sequence_length, feature)
     names = [LOSS_MASK] * (feature == "targets") if aligned is None else aligned
-    return to_examples(map_batches(to_batches(dataset), lambda batch: tokens.split_long(batch, feature, length, names)))
+
+    def split(batch: Batch) -> Batch:
+        return tokens.split_long(batch, feature, length, names)
+
+    def split_one(example: Batch) -> Dataset:
+        pieces = split({name: value[None] for name, value in example.items() if name not in aside})
+        whole = {name: example[name] for name in aside}
+        return map_batches(to_examples(Dataset.from_tensors(pieces)), lambda piece: piece | whole)
+
+    if aside := _set_aside(dataset, [feature, *names]):
+        return dataset.flat_map(no_autograph(split_one))
+    return to_examples(map_batches(to_batches(dataset), split))
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
