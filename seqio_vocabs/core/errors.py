@@ -61,7 +61,9 @@ def recover(error: BaseException) -> Error:
     if isinstance(error, Error):
         return Error(error.cause, error.hint, error.options)
     text = str(getattr(error, "message", error))
-    if known := [message for message in list(_by_message) if message in text]:
+    # A failed `tf.Assert` puts a backslash before each quote.
+    unescaped = re.sub(r"""\\(['"\\])""", r"\1", text)
+    if known := [message for message in list(_by_message) if message in text or message in unescaped]:
         return _by_message[max(known, key=len)]
     # TensorFlow adds the names of its nodes, and Gin those of the configurables that it was calling.
     return Error(re.sub(r"\{\{.*?\}\} ?|\n\s+In call to configurable.*", "", text, flags=re.DOTALL).strip())

@@ -68,7 +68,8 @@ def evaluate(name, converter, **options):
         return [(index, zlib.crc32(b"".join(row[name].tobytes() for name in features))) for index, row in rows]
 
     def predict(dataset):
-        return [(i, STOCK.encode(ANIMALS[x % 7])) for i, x in digests(dataset, "encoder_input_tokens")]
+        answers = [(i, STOCK.encode(ANIMALS[x % 7])) for i, x in digests(dataset, "encoder_input_tokens")]
+        return [(index, np.pad(ids, (0, 12 - len(ids)))) for index, ids in answers]
 
     def score(dataset):
         features = "encoder_input_tokens", "decoder_target_tokens", "decoder_input_tokens", "decoder_loss_weights"

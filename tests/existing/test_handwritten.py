@@ -8,6 +8,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from seqio_vocabs.core.errors import recover
 from tests import texts
 from tests.data.helpers import EOS, demo, examples, function_source, ids_of, listed
 
@@ -26,8 +27,9 @@ def test_split_tokens_splits_the_loss_mask_too(beside):
         record | {"targets": [3, 4, 5, 6], "loss_mask": [0, 0, 0, 0]},
         record | {"targets": [7, 8, 9, 10], "loss_mask": [1, 1, 1, 1]},
     ]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="loss_mask isn't as long as its targets"):
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
         examples(task_of([record | {"loss_mask": [1]}], [sv.preprocessors.split_tokens]), {"targets": 4})
+    assert recover(caught.value).cause == "An example's loss_mask isn't as long as its targets."
 
 
 @pytest.mark.parametrize("packing", ["sequential", "best_fit", "concat"])
