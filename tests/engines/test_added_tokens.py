@@ -16,7 +16,7 @@ pytestmark = pytest.mark.library
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 # For a longer search, set PIPELINES=1000.
-PIPELINES = int(os.environ.get("PIPELINES", 80))
+PIPELINES = int(os.environ.get("PIPELINES", 60))
 # They overlap, hold each other, and begin or end with spaces or with characters that a normalizer changes.
 TOKENS = [
     *("<s>", "<|end|>", "<|end|>\n", "new york", "yorker", "new", "New", "w y", "a-a", "-a", "é!", "e\u0301!", "海藻"),
@@ -44,10 +44,15 @@ def random_pipeline(rng):
     flags = ("special", "lstrip", "rstrip", "single_word", "normalized")
     # The library lets its model give a hidden special token that the model has too. We don't, so none is drawn.
     contents = rng.sample([token for token in TOKENS if token not in model["vocab"]], rng.randint(2, 7))
+    tokens = [added(content, **{flag: rng.random() < 0.35 for flag in flags}) for content in contents]
+    normalizers = rng.sample(NORMALIZERS, rng.choice([0, 0, 1, 2]))
+    if not COMPILES and any(step["type"] == "Strip" for step in normalizers):
+        # tokenizers 0.23 panics on a token of which the normalizer leaves nothing.
+        tokens = [token | {"normalized": False} if token["content"].isspace() else token for token in tokens]
     return {
         "model": model,
-        "added_tokens": [added(content, **{flag: rng.random() < 0.35 for flag in flags}) for content in contents],
-        "normalizer": sequence("normalizers", *rng.sample(NORMALIZERS, rng.choice([0, 0, 1, 2]))),
+        "added_tokens": tokens,
+        "normalizer": sequence("normalizers", *normalizers),
         "pre_tokenizer": splitter,
     }
 

@@ -2,13 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import seqio
 
 import seqio_vocabs as sv
 from tests import parity, references, samples, texts, tiny
 from tests.tiny import added
 
+TESTS = Path(__file__).parents[1]
 CHATML = {32000: added("<|im_end|>"), 32001: added("<|im_start|>")}
 FRAGMENTS = ["<|im_end|>", "<|im_start|>", "<tool>"] * 8
 
@@ -127,6 +130,36 @@ def test_what_sentencepiece_cant_do_is_refused(tmp_path, tokens, message):
     folder = folder_with(tmp_path / "a", tiny_llama(tmp_path), tokenizer_config={"added_tokens_decoder": tokens})
     with pytest.raises(sv.VocabularyError, match=f"{message}.*folder of its own"):
         sv.load(folder)
+
+
+def test_a_cache_of_the_release_that_ignored_the_config_is_refused_with_the_reason(tmp_path, monkeypatch):
+    shutil.copytree(TESTS / "stored_cache", tmp_path / "stored")
+    monkeypatch.chdir(tmp_path / "stored")
+    seqio.set_global_cache_dirs(["v1"])
+
+    def read(model):
+        seqio.TaskRegistry.reset()
+        vocabulary = sv.load(model, extra_tokens=["<|im_start|>", "<|im_end|>"])
+        return list(sv.add_task("lm", {"train": "text.jsonl"}, vocabulary, "lm").get_dataset(None, use_cached=True))
+
+    chat_model(tmp_path / "chat", "tokenizer.model", references.SentencePiece("tokenizer.model").size)
+    reason = r"release 0\.1\.0 ignored the config files .*name '<\|im_end\|>' as eos_token.*folder of its own"
+    with pytest.raises(sv.CacheError, match=reason):
+        read(tmp_path / "chat")
+    assert len(read(folder_with(tmp_path / "alone", tmp_path / "chat" / "tokenizer.model"))) == 14
+
+
+def test_a_folder_saved_in_format_version_2_loads_equal():
+    """Never write it anew, nor change a value here."""
+    folder = TESTS / "stored" / "config_tokens_v2"
+    vocabulary, library = sv.load(folder), references.SentencePiece(folder / "tokenizer.model")
+    assert (vocabulary.fingerprint, vocabulary.vocab_size, vocabulary.eos_id) == (
+        "v1-7bbdce5309061fcfdd69791864f9e100",
+        63,
+        60,
+    )
+    before, after = library.encode(["the tide", "is out"])
+    assert vocabulary.encode("<|im_start|>the tide<tool>is out") == [61, *before, 62, *after]
 
 
 @pytest.mark.xdist_group("gemma4")
