@@ -150,7 +150,10 @@ def test_what_best_fit_would_save(cli, tmp_path):
 def test_a_mixtures_shares(cli, tmp_path):
     for name, count in ("short", 1), ("long", 7):
         sv.add_task(
-            name, {"train": texts.write_jsonl(tmp_path / f"{name}.jsonl", [" ".join(["crab"] * count)] * 50)}, demo(), "lm"
+            name,
+            {"train": texts.write_jsonl(tmp_path / f"{name}.jsonl", [" ".join(["crab"] * count)] * 50)},
+            demo(),
+            "lm",
         )
     sv.add_mixture("m", {"short": 4, "long": 1})
     output = cli("preview", "--task=m", "--examples=100")[1]

@@ -1,18 +1,18 @@
 """Grain, PyTorch, MaxText and worker processes."""
 
+import json
+import pickle
 import runpy
 import sys
 import types
-import jax
-from tests import samples
-import json
-import pickle
 
 import grain
+import jax
 import numpy as np
 import pytest
 
 import seqio_vocabs as sv
+from tests import samples
 from tests.data.helpers import run_python
 from tests.deterministic.corpus import BOTH, LM
 
@@ -85,11 +85,15 @@ def test_maxtexts_names():
 def test_through_maxtexts_own_iterator(monkeypatch):
     # Only this module of MaxText is run, and it takes nothing from the others but a logger.
     monkeypatch.setitem(sys.modules, "maxtext.utils", types.SimpleNamespace(max_logging=None))
-    module = runpy.run_path(str(samples.from_package("maxtext==0.2.7", "maxtext/input_pipeline/multihost_dataloading.py")))
+    module = runpy.run_path(
+        str(samples.from_package("maxtext==0.2.7", "maxtext/input_pipeline/multihost_dataloading.py"))
+    )
     kind = module["MultiHostDataLoadIterator"]
     # Closing one would also end any orphaned worker process on the machine.
     kind.close = lambda self: None
     rows, mesh = dataset(), jax.sharding.Mesh(jax.devices(), ["data"])
     batch = next(kind(map(sv.as_maxtext, rows.batches(4, start_step=7)), mesh))
-    assert batch.keys() == {f"{side}{end}" for side in ("inputs", "targets") for end in ("", "_position", "_segmentation")}
+    assert batch.keys() == {
+        f"{side}{end}" for side in ("inputs", "targets") for end in ("", "_position", "_segmentation")
+    }
     np.testing.assert_array_equal(batch["targets"], rows.batch(7, 4)[TARGETS])

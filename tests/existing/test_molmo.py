@@ -8,9 +8,9 @@ import pytest
 import sentencepiece
 import seqio
 import tensorflow as tf
+from seqio_vocabs.tasks import molmo
 
 import seqio_vocabs as sv
-from seqio_vocabs.tasks import molmo
 from tests import texts
 from tests.data.helpers import DEMO_MODEL, EOS, build_caches, examples
 
