@@ -89,10 +89,10 @@ def in_slices(near: str, sizes: Sequence[int], counts: Sequence[int | None], hos
     Each of those downloads all of it, so in a bucket none is shared if whole files come out even.
     """
     if storage.is_remote(near):
-        whole = _slices(sizes, hosts, math.inf)
+        whole = _slices(sorted(enumerate(sizes), key=lambda file: -file[1]), hosts, math.inf)
         if _is_even(sizes, whole) and (None in counts or _is_even([count or 0 for count in counts], whole)):
-            return whole[host]
-    return _slices(sizes, hosts, max(sum(sizes) / hosts / _PIECES_PER_HOST, 1))[host]
+            return dict(sorted(whole[host].items()))
+    return _slices(enumerate(sizes), hosts, max(sum(sizes) / hosts / _PIECES_PER_HOST, 1))[host]
 
 
 def _is_even(amounts: Sequence[int], shares: Sequence[Iterable[int]]) -> bool:
@@ -101,10 +101,11 @@ def _is_even(amounts: Sequence[int], shares: Sequence[Iterable[int]]) -> bool:
     return all(abs(sum(amounts[index] for index in own) - mean) <= mean / _PIECES_PER_HOST / 2 for own in shares)
 
 
-def _slices(sizes: Sequence[int], hosts: int, largest: float) -> list[dict[int, Turn]]:
+def _slices(files: Iterable[tuple[int, int]], hosts: int, largest: float) -> list[dict[int, Turn]]:
+    """Each host's turns, of files that are given as their index and size."""
     loads = [(0.0, number) for number in range(hosts)]
     turns: list[dict[int, Turn]] = [{} for _ in range(hosts)]
-    for index, size in enumerate(sizes):
+    for index, size in files:
         seats = min(max(math.ceil(size / largest), 1), hosts)
         takers = [heapq.heappop(loads) for _ in range(seats)]
         for seat, (load, number) in enumerate(takers):

@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import itertools
 import json
 import random
 import sys
@@ -57,7 +58,7 @@ def test_every_format(bucket, tmp_path):
 )
 def test_an_epoch_downloads_little_more_than_a_host_needs(bucket, tmp_path, suffix, files, hosts):
     ends = [len(pages()) * number // files for number in range(files + 1)]
-    stored = [write(tmp_path, f"a.{suffix}", pages()[a:b]).read_bytes() for a, b in zip(ends, ends[1:], strict=False)]
+    stored = [write(tmp_path, f"a.{suffix}", pages()[a:b]).read_bytes() for a, b in itertools.pairwise(ends)]
     folder = bucket.put_all("data", {f"{number}.{suffix}": data for number, data in enumerate(stored)})
     found, stored_per_letter = [], sum(map(len, stored)) / sum(map(len, pages()))
     for host in range(hosts):
@@ -92,7 +93,7 @@ def test_a_task_reads_through_faults(bucket):
 def test_a_file_that_is_replaced_stops_the_run(bucket):
     dataset = file_source(bucket.put("a.jsonl", jsonl(pages()))).get_dataset("train", shuffle=False)
     bucket.put("a.jsonl", jsonl(pages()[::-1]))
-    with pytest.raises(Exception, match="a.jsonl was changed or removed while it was being read"):
+    with pytest.raises(Exception, match=r"a\.jsonl was changed or removed while it was being read"):
         list(dataset.batch(1024))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from seqio_vocabs.core.storage.base import Span
 
-# A span up to this size is fetched in one request. A longer one starts small, since its reader may only want a look.
+# A span up to this size is fetched in one request. Any other read starts small, since it may be only a look.
 SHORT_BYTES = 1 << 20
 _FIRST_BYTES = 128 << 10
 _REQUEST_BYTES = 4 << 20
@@ -26,9 +26,11 @@ class _Chunk(NamedTuple):
 class ReadingAhead(io.RawIOBase):
     """Within its span, it is ahead by twice what was read in a row. Outside, by an eighth, which bounds the waste."""
 
-    def __init__(self, fetch: Callable[[int, int], Future[bytes]], size: int, span: Span) -> None:
-        self._fetch, self._size, self._span = fetch, size, span
-        self._slack = min(max((span[1] - span[0]) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
+    def __init__(self, fetch: Callable[[int, int], Future[bytes]], size: int, span: Span | None) -> None:
+        start, self._end = span or (0, size)
+        self._fetch, self._size = fetch, size
+        self._slack = min(max((self._end - start) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
+        self._first = self._end - start + self._slack if span and self._end - start <= SHORT_BYTES else _FIRST_BYTES
         # These lie end to end, up to `_asked`. `_run` is where the reader last jumped to.
         self._chunks: collections.deque[_Chunk] = collections.deque()
         self._at = self._asked = self._run = 0
@@ -58,10 +60,9 @@ class ReadingAhead(io.RawIOBase):
         return count
 
     def _ask(self, wanted: int) -> None:
-        (start, end), at = self._span, self._at
+        end, at = self._end, self._at
         if at < end:
-            lead, limit = 2 * (at - self._run), min(end + self._slack, self._size)
-            step = end - start + self._slack if end - start <= SHORT_BYTES else _FIRST_BYTES
+            lead, limit, step = 2 * (at - self._run), min(end + self._slack, self._size), self._first
         else:
             lead, limit, step = (at - max(self._run, end)) // 8, self._size, self._slack
         lead = min(lead, _AHEAD_BYTES)

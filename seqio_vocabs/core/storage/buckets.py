@@ -137,7 +137,7 @@ class Buckets(System):
         def fetch(start: int, end: int) -> Future[bytes]:
             return self._start(self._get_kept((found, start, end)))
 
-        return io.BufferedReader(ReadingAhead(fetch, found.size, span or (0, found.size)), 8 << 10)
+        return io.BufferedReader(ReadingAhead(fetch, found.size, span), 8 << 10)
 
     def read_bytes(self, path: str) -> bytes:
         return _as_stored(path, self._wait_for(self._try(self.client.get, path)))
