@@ -108,7 +108,8 @@ class BatchedMixture(seqio.Mixture):
         members, temperature, unit = self.settings
         if None not in members.values():
             return {member.name: rate for member, rate in members.items()}
-        sizes = {member.name: rates.size_of(member, unit) for member in members}
+        with storage.sharing_listings():
+            sizes = {member.name: rates.size_of(member, unit) for member in members}
         # A low temperature would raise a size past what a float holds.
         scale = 1 if temperature >= 0.1 else max(sizes.values())
         return {name: (size / scale) ** (1 / temperature) for name, size in sizes.items()}
@@ -140,6 +141,7 @@ class BatchedMixture(seqio.Mixture):
                         "Give them one vocabulary, type and rank.",
                     )
 
+    @storage.sharing_listings()
     def get_dataset(
         self,
         sequence_length: Mapping[str, Any] | None = None,
@@ -167,15 +169,14 @@ class BatchedMixture(seqio.Mixture):
         def stream_of(task: BatchedTask) -> NumpyStream:
             return NumpyStream(task.recipe, sequence_length, read, use_cached, pieces, trim_output_features)
 
-        with storage.sharing_listings():
-            streams = list(map(stream_of, ours))
-            options = {"shuffle": shuffle, "seed": seed, "shard_info": shard_info, "num_epochs": num_epochs}
-            others = {
-                task: task.get_dataset(
-                    sequence_length, split, use_cached, trim_output_features=trim_output_features, **options
-                )
-                for task in sorted(shares.keys() - ours, key=lambda task: task.name)
-            }
+        streams = list(map(stream_of, ours))
+        options = {"shuffle": shuffle, "seed": seed, "shard_info": shard_info, "num_epochs": num_epochs}
+        others = {
+            task: task.get_dataset(
+                sequence_length, split, use_cached, trim_output_features=trim_output_features, **options
+            )
+            for task in sorted(shares.keys() - ours, key=lambda task: task.name)
+        }
         found = [stream.columns for stream in streams] + [_columns_of(dataset) for dataset in others.values()]
         asked = [
             *(passthrough_features or ()),
