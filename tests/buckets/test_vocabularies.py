@@ -27,7 +27,7 @@ def test_save_and_load(bucket):
 
 
 def test_a_saved_model(bucket, cli, tmp_path):
-    assert cli("export", DEMO_MODEL, "--output_dir", f"{bucket.url}/served")[0] == 0
+    assert cli("export", DEMO_MODEL, "--output", f"{bucket.url}/served")[0] == 0
     for name, data in bucket.contents("served").items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)

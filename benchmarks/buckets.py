@@ -1,0 +1,154 @@
+"""python -m benchmarks.buckets --corpus FILE.jsonl: an epoch from a bucket, with 30 ms added to each request."""
+
+import argparse
+import contextlib
+import gzip
+import itertools
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from multiprocessing.managers import BaseManager
+from pathlib import Path
+
+from benchmarks import corpora, harness
+from tests.buckets import servers, stores
+from tests.buckets.proxy import Proxy
+
+DELAY_SECONDS = 0.03
+FILES = 8
+LENGTHS = {"targets": 2048}
+BATCH_SIZE = 16
+HOSTS = 2
+# A full shuffle is too slow for a whole epoch.
+SHUFFLED_STEPS = 24
+CASES = ("JSON Lines", "gzip", "Parquet", "cache", "blocks", "full shuffle")
+
+
+class Meter:
+    """A proxy in a process of its own. It keeps the server's answers, since a real store takes none of our cores."""
+
+    def __init__(self, server_port):
+        self._proxy = Proxy(server_port)
+
+    def port(self):
+        return self._proxy.server_port
+
+    def start(self, delay):
+        """A run without delay comes first, and its answers serve the next."""
+        self._proxy.answers = self._proxy.answers if delay else {}
+        self._proxy.reset(delay=delay)
+
+    def counts(self):
+        return len(self._proxy.requests), self._proxy.downloaded()
+
+
+class Meters(BaseManager):
+    pass
+
+
+Meters.register("Meter", Meter)
+
+
+def _write_data(corpus, megabytes, folder):
+    import pyarrow.parquet
+
+    texts = corpora.read(corpus)
+    texts = list(itertools.islice(itertools.cycle(texts), int(len(texts) * megabytes * 1e6 / corpora.size_of(texts))))
+    for number in range(FILES):
+        own = texts[number::FILES]
+        data = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in own).encode()
+        (folder / f"{number}.jsonl").write_bytes(data)
+        (folder / f"{number}.jsonl.gz").write_bytes(gzip.compress(data, 1))
+        pyarrow.parquet.write_table(pyarrow.table({"text": own}), folder / f"{number}.parquet", row_group_size=1000)
+
+
+def _batches(case, root, vocabulary):
+    """One host's share of an epoch."""
+    import seqio
+
+    import seqio_vocabs as sv
+
+    suffix = {"gzip": "jsonl.gz", "Parquet": "parquet"}.get(case, "jsonl")
+    source = f"{root if case in CASES[:3] else Path.cwd()}/*.{suffix}"
+    seqio.TaskRegistry.reset()
+    seqio.set_global_cache_dirs([f"{root}/cache"])
+    task, shard = sv.add_task("t", {"train": source}, vocabulary, "lm"), seqio.ShardInfo(0, HOSTS)
+    if case in ("blocks", "full shuffle"):
+        options = {"shuffle": "blocks" if case == "blocks" else True, "num_epochs": 1, "batch_size": BATCH_SIZE}
+        rows = sv.DeterministicDataset(task, LENGTHS, sv.LMFeatureConverter(packing="best_fit"), **options)
+        return itertools.islice(rows.batches(BATCH_SIZE, shard), None if case == "blocks" else SHUFFLED_STEPS)
+    examples = task.get_dataset(LENGTHS, use_cached=case == "cache", seed=0, shard_info=shard)
+    return sv.LMFeatureConverter()(examples, LENGTHS).batch(64)
+
+
+def _tokens_and_rate(batches):
+    start = time.perf_counter()
+    tokens = sum(int((batch["decoder_segment_ids"].__array__() > 0).sum()) for batch in batches)
+    return tokens, tokens / 1e6 / (time.perf_counter() - start)
+
+
+def _measure(case, vocabulary, meters, buckets, cache_bytes_per_token):
+    from seqio_vocabs.core.storage.systems import buckets_of
+
+    def run(root):
+        return _tokens_and_rate(_batches(case, root, vocabulary))
+
+    run(Path.cwd())
+    for scheme, bucket in buckets.items():
+        for delay in 0, DELAY_SECONDS:
+            meters[scheme].start(delay)
+            buckets_of(bucket.url)._kept.clear()
+            tokens, rate = run(bucket.url)
+        (requests, downloaded), local = meters[scheme].counts(), run(Path.cwd())[1]
+        pattern = {"JSON Lines": "*.jsonl", "gzip": "*.gz", "Parquet": "*.parquet"}.get(case)
+        needed = (
+            sum(f.stat().st_size for f in Path().glob(pattern)) / HOSTS if pattern else tokens * cache_bytes_per_token
+        )
+        figures = f"{local:.1f}", f"{rate:.2f}", f"{rate / local:.0%}", f"{downloaded / needed:.2f}"
+        yield case, f"{scheme}://", *figures, f"{requests * 1e9 / needed:,.0f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, required=True, help='JSON Lines, with the field "text"')
+    parser.add_argument("--vocab", type=Path, default=Path(__file__).parents[1] / "tasks/data/tokenizer.model")
+    parser.add_argument("--megabytes", type=int, default=128, help="of text, for which the corpus is repeated")
+    parser.add_argument("--stores", nargs="+", default=["gs", "s3"], choices=["gs", "s3"])
+    parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES)
+    args = parser.parse_args()
+    if not servers.has_only_loopback():
+        again = [sys.executable, "-m", "benchmarks.buckets", *sys.argv[1:]]
+        os.execvp("unshare", ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *again])
+    corpus, vocab = args.corpus.resolve(), args.vocab.resolve()
+    with contextlib.ExitStack() as stack:
+        ports = stack.enter_context(servers.running())
+        manager = stack.enter_context(Meters(ctx=multiprocessing.get_context("fork")))
+        meters = {scheme: manager.Meter(port) for scheme, port in ports.items()}
+        os.environ.update(stores.environment({scheme: meter.port() for scheme, meter in meters.items()}))
+        stack.enter_context(contextlib.chdir(folder := Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        _write_data(corpus, args.megabytes, folder)
+
+        import seqio_vocabs as sv
+        from tests.data.helpers import build_caches
+
+        vocabulary, bytes_per_token = sv.load(vocab, t5_start_tokens=True), 0.0
+        if set(args.cases) - set(CASES[:3]):
+            sv.add_task("t", {"train": f"{folder}/*.jsonl"}, vocabulary, "lm")
+            build_caches("cache")
+            split = json.loads(Path("cache/t/manifest.json").read_text())["splits"]["train"]
+            bytes_per_token = sum(shard["bytes"] for shard in split["shards"]) / split["totals"]["tokens"]
+        buckets = {scheme: stores.Bucket(scheme, ports[scheme], None) for scheme in args.stores}
+        for bucket, path in itertools.product(buckets.values(), filter(Path.is_file, Path().rglob("*"))):
+            bucket.put(str(path), path.read_bytes())
+        header = "Read", "Store", "Disk, M tokens/s", "Bucket, M tokens/s", "Kept", "Bytes / needed", "Requests / GB"
+        print(harness.table(header, []))
+        for case in args.cases:
+            for row in _measure(case, vocabulary, meters, buckets, bytes_per_token):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
