@@ -13,6 +13,8 @@ import time
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import corpora, harness
 from tests.buckets import servers, stores
 from tests.buckets.proxy import Proxy
@@ -22,8 +24,6 @@ FILES = 8
 LENGTHS = {"targets": 2048}
 BATCH_SIZE = 16
 HOSTS = 2
-# A full shuffle is too slow for a whole epoch.
-SHUFFLED_STEPS = 24
 CASES = ("JSON Lines", "gzip", "Parquet", "cache", "blocks", "full shuffle")
 
 
@@ -79,14 +79,14 @@ def _batches(case, root, vocabulary):
     if case in ("blocks", "full shuffle"):
         options = {"shuffle": "blocks" if case == "blocks" else True, "num_epochs": 1, "batch_size": BATCH_SIZE}
         rows = sv.DeterministicDataset(task, LENGTHS, sv.LMFeatureConverter(packing="best_fit"), **options)
-        return itertools.islice(rows.batches(BATCH_SIZE, shard), None if case == "blocks" else SHUFFLED_STEPS)
+        return rows.batches(BATCH_SIZE, shard)
     examples = task.get_dataset(LENGTHS, use_cached=case == "cache", seed=0, shard_info=shard)
     return sv.LMFeatureConverter()(examples, LENGTHS).batch(64)
 
 
 def _tokens_and_rate(batches):
     start = time.perf_counter()
-    tokens = sum(int((batch["decoder_segment_ids"].__array__() > 0).sum()) for batch in batches)
+    tokens = sum(np.count_nonzero(batch["decoder_segment_ids"]) for batch in batches)
     return tokens, tokens / 1e6 / (time.perf_counter() - start)
 
 

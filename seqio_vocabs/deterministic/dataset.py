@@ -150,7 +150,8 @@ class RowSource:
             raise IndexError(f"There is no step {first}: the dataset has {self.count_steps(batch_size) or 'no end'}.")
         numbers = ragged.ranges(np.arange(first, first + count) * batch_size + start, np.full(count, size))
         is_padding = numbers >= (self.num_rows or MAX_ROWS)
-        rows = self._read(np.where(is_padding, 0, numbers))
+        # Any row can stand in for padding. That of the step before lies in a block that this host has fetched.
+        rows = self._read(np.where(is_padding, np.maximum(numbers - batch_size, 0), numbers))
         for name, values in rows.items() if is_padding.any() else ():
             pad_id = self._order.tasks[0].examples.format.pad_id
             values[is_padding] = b"" if values.dtype == object else pad_id if name.endswith("_tokens") else 0
