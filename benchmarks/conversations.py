@@ -1,4 +1,4 @@
-"""Conversations to packed rows, beside transformers' `apply_chat_template` with its assistant mask, which packs none."""
+"""Conversations to packed rows, beside transformers' `apply_chat_template` with its assistant mask."""
 
 import itertools
 import json

@@ -4,7 +4,9 @@ import contextlib
 import importlib
 import json
 import multiprocessing
+import multiprocessing.util
 import os
+import pickle
 import re
 import statistics
 import subprocess
@@ -22,10 +24,6 @@ os._exit(0)  # Python can hang at its exit while an endless iterator is in a cal
 """
 
 
-def _name_of(function):
-    return sys.modules[function.__module__].__spec__.name, function.__name__
-
-
 def _log(function, arguments, result, start):
     names = " ".join(Path(str(argument)).name for argument in arguments[:3])[:60]
     print(f"{time.perf_counter() - start:5.1f} s {function.__name__} {names}: {result!s:.200}", file=sys.stderr)
@@ -34,8 +32,9 @@ def _log(function, arguments, result, start):
 def in_process(function, *arguments, first_on_path=None, timeout=1800, **environment):
     """`function(*arguments)` in a new Python. Both the arguments and the result go through JSON."""
     start, path = time.perf_counter(), os.pathsep.join(map(str, filter(None, [first_on_path, *sys.path])))
+    call = json.dumps([sys.modules[function.__module__].__spec__.name, function.__name__, arguments], default=str)
     result = subprocess.run(
-        [sys.executable, "-c", _CALL, json.dumps([*_name_of(function), arguments], default=str)],
+        [sys.executable, "-c", _CALL, call],
         env=os.environ | {"PYTHONPATH": path} | environment,
         capture_output=True,
         text=True,
@@ -56,7 +55,8 @@ def forked(function, *arguments, checkout=None):
     context.set_forkserver_preload(["seqio"])
     with tempfile.TemporaryDirectory() as folder:
         log, answer = Path(folder, "log"), Path(folder, "answer")
-        process = context.Process(target=_answer, args=(_name_of(function), arguments, checkout, log, answer))
+        # Unpickling imports `seqio_vocabs`, so it has to wait until the checkout is on the path.
+        process = context.Process(target=_answer, args=(pickle.dumps((function, arguments)), checkout, log, answer))
         process.start()
         process.join()
         if not answer.exists():
@@ -65,7 +65,7 @@ def forked(function, *arguments, checkout=None):
     return json.loads(result)
 
 
-def _answer(name, arguments, checkout, log, answer):
+def _answer(call, checkout, log, answer):
     with log.open("w") as file:
         for stream in 1, 2:
             os.dup2(file.fileno(), stream)
@@ -75,10 +75,12 @@ def _answer(name, arguments, checkout, log, answer):
             importlib.import_module("tests")
             sys.path.insert(0, str(checkout))
             assert Path(importlib.import_module("seqio_vocabs").__file__).is_relative_to(checkout)
-        answer.write_text(json.dumps(getattr(importlib.import_module(name[0]), name[1])(*arguments)))
+        function, arguments = pickle.loads(call)
+        answer.write_text(json.dumps(function(*arguments)))
     except BaseException:
         traceback.print_exc()
     sys.stderr.flush()
+    multiprocessing.util._exit_function()  # Gives back the semaphore of a progress bar.
     os._exit(0)
 
 

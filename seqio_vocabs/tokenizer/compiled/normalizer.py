@@ -35,7 +35,7 @@ class Normalizer:
         self._shortcuts = _shortcuts(units, bases, texts, [*kept, bytes(_MARK)])
 
     def __call__(self, data: np.ndarray, splits: np.ndarray, buffers: Buffers) -> tuple[np.ndarray, np.ndarray]:
-        """The normalized texts with PADDING, and their splits. `data` is valid UTF-8, with a byte after the last text."""
+        """The normalized texts with PADDING, and their splits. `data` is valid UTF-8, and one more byte."""
         room, new_splits = len(data) + len(data) // 8 + len(splits), np.empty_like(splits)
         tables = self._shortcuts, self._kept, *self._rules, *self._settings
         while True:
@@ -49,7 +49,7 @@ class Normalizer:
 
 
 def _shortcuts(units: np.ndarray, bases: np.ndarray, texts: bytes, special: list[bytes]) -> np.ndarray:
-    """By a byte and the next, the one byte that the first becomes, or _LOOK_CLOSER where a rule or `special` may begin."""
+    """By a byte and the next, what the first becomes, or _LOOK_CLOSER where a rule or `special` may begin."""
     every = np.arange(256)
     table = np.repeat(every.astype(np.uint8), 256).reshape(256, 256)
     for byte in np.flatnonzero(units[bases[0] ^ every] & 0x800000FF == every).tolist():
