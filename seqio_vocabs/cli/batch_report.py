@@ -13,6 +13,7 @@ from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import mask_of
 from seqio_vocabs.pipeline import counting, rates
 from seqio_vocabs.pipeline.converters import Converter
+from seqio_vocabs.pipeline.encoding import engine_of
 from seqio_vocabs.pipeline.task import BatchedTask
 
 _BINS = 8
@@ -86,6 +87,8 @@ class BatchReport:
         tasks = [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
         if not tasks:
             return
+        engines = " and ".join(sorted({engine_of(task.recipe) for task in tasks}))
+        print(f"\nText is tokenized by the {engines} engine.", end="")
         counts = [task.counts() for task in tasks]
         examples, tokens, records, dropped = (
             sum(own.get(name, 0) for own in counts)

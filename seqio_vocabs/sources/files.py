@@ -111,8 +111,17 @@ class Files(Source):
         return sum(1 for _ in self._entries(part)) if part.size <= _COUNTED_BYTES else None
 
     def read_shard(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Block]:
-        rows = (row for part in shares.contiguous_share(parts, index, count) for row in self.rows(part, tally))
+        rows = (row for part in shares.contiguous_share(parts, index, count) for row in self._fast_rows(part, tally))
         return map(self.as_block, self.in_blocks(rows, shares.BLOCK_BYTES))
+
+    def _fast_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
+        """`rows`, a block of lines at a time where that is possible. In a bucket each block would cost a request."""
+        if not (part.is_lines and part.turn.seats == 1 and self.selection.is_plain) or storage.is_remote(part.path):
+            yield from self.rows(part, tally)
+            return
+        for start in range(0, part.length, shares.BLOCK_BYTES):
+            columns = lines.read_columns(block := part.cut(start, start + shares.BLOCK_BYTES), self.selection)
+            yield from map(list, zip(*columns, strict=True)) if columns else self.rows(block, tally)
 
     def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
         """Each block as its columns' values."""

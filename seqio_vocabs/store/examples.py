@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core import ragged
+from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.core.ragged import Block, Flat
 
 # The field numbers in tf.train.Feature.
@@ -55,9 +56,11 @@ def _strings(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
 
 def _integers(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
     # A negative number takes all of its 64 bits.
-    is_signed = values.dtype == bool or values.min(initial=0) < 0
-    data, offsets = _varints(values.astype(np.int64).view(np.uint64) if is_signed else values)
-    return _packed(key, INT64_LIST, data, offsets[splits])
+    width = 10 if values.min(initial=0) < 0 else len(_varint(int(values.max(initial=0))))
+    data, offsets = np.empty(width * len(values) + 1, np.uint8), np.empty(len(splits), np.int64)
+    numbers = np.ascontiguousarray(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
+    _write_varints(numbers, splits.astype(np.int64), data, offsets)
+    return _packed(key, INT64_LIST, data[: offsets[-1]].tobytes(), offsets)
 
 
 def _floats(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
@@ -70,20 +73,21 @@ def _packed(key: bytes, kind: int, data: bytes, offsets: np.ndarray) -> list[byt
     ]
 
 
-def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray]:
-    """Protobuf's varints, seven bits to a byte, and the offset of each and of their end."""
-    width = len(_varint(int(values.max(initial=0))))
-    digits = np.empty((len(values), width), np.uint8)
-    is_used = np.empty((len(values), width), bool)
-    sizes = np.zeros(len(values) + 1, np.uint8)
-    goes_on = np.ones(len(values), bool)
-    for place in range(width):
-        is_used[:, place] = goes_on
-        sizes[1:] += goes_on
-        goes_on = values > 0x7F
-        digits[:, place] = values.astype(np.uint8) | (goes_on.view(np.uint8) << 7)
-        values = values >> 7
-    return np.compress(is_used.ravel(), digits.ravel()).tobytes(), np.cumsum(sizes, dtype=np.int64)
+@in_place
+def _write_varints(values: np.ndarray, splits: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
+    """Protobuf's varints, seven bits to a byte, and the offset in `data` of each of `splits`."""
+    size = offsets[0] = 0
+    for row in range(len(splits) - 1):
+        for at in range(splits[row], splits[row + 1]):
+            value = np.uint64(np.int64(values[at]))
+            while value >= np.uint64(1 << 14):
+                data[size] = value | np.uint64(0x80)
+                value, size = value >> np.uint64(7), size + 1
+            # Ids of one and of two bytes come in no order, so the last two bytes are written without a branch.
+            is_wide = np.uint64(value >= np.uint64(0x80))
+            data[size], data[size + 1] = value | is_wide << np.uint64(7), value >> np.uint64(7)
+            size += 1 + np.int64(is_wide)
+        offsets[row + 1] = size
 
 
 def _varint(number: int) -> bytes:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests import references, samples
+from tests import references, samples, texts
 
 
 def test_json(cli):
@@ -52,3 +52,9 @@ def test_colour_is_ours_and_users_text_stays_text(cli, monkeypatch):
 
 def test_lost_text_is_pointed_out(cli):
     assert "It decodes to other text: if ok: go()" in cli("inspect", samples.path("t5_model"), "if ok:\n\tgo()")[1]
+
+
+@pytest.mark.parametrize(("flags", "engine"), [((), "compiled"), (("--engine=graph",), "graph")])
+def test_preview_names_the_engine_too(cli, tmp_path, flags, engine):
+    data = texts.write_jsonl(tmp_path / "a.jsonl", ["Kelp sways."])
+    assert f"by the {engine} engine" in cli("preview", "--vocab", samples.path("t5_model"), "--data", data, *flags)[1]

@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import io
 import json
 import math
 from collections.abc import Iterator
@@ -43,14 +44,16 @@ def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
 
 
 def _clean_lines(part: Part) -> list[bytes] | None:
-    """The fast twin of `_lines`, for a short part without a BOM."""
+    """The fast twin of `_lines`, for a short part without a BOM. A line may end in a line feed."""
     with open_stream(part.file, (part.start, part.end)) as stream:
         data = stream.read(max(part.end - _seek_line(stream, part), 0))
         if data and not data.endswith(b"\n"):
             data += bounded(stream.readline, part.path)
-    if not data.isascii() and codecs.BOM_UTF8 in data:
+    # `readlines` searches many bytes at a time, where `splitlines` looks at each. Its lines keep their ends.
+    lines = data.splitlines() if b"\r" in data else io.BytesIO(data).readlines()
+    if codecs.BOM_UTF8[:1] in data and any(line.startswith(codecs.BOM_UTF8) for line in lines):
         return None
-    return [line for line in data.splitlines() if line and not line.isspace()]
+    return [line for line in lines if line and not line.isspace()]
 
 
 def count_lines(part: Part) -> int:
@@ -72,7 +75,9 @@ def read_columns(part: Part, selection: Selection) -> list[list[bytes]] | None:
     try:
         if part.format == "text":
             b"\n".join(lines).decode()
-            return [lines]
+            return [[line.removesuffix(b"\n") for line in lines]]
+        if len(kinds) == 1:  # No record outlives its line, so the garbage collector has nothing to walk through.
+            return [[str.encode(orjson.loads(line)[name]) for line in lines] for name in selection.fields]
         records = list(map(orjson.loads, lines))
         return [[str.encode(record[name]) for record in records] for name in selection.fields]
     except (ValueError, LookupError, TypeError):
