@@ -37,6 +37,7 @@ from t5x import utils
 include 't5x/configs/runs/{run}.gin'
 train_script.train:
   eval_period = 10
+  stats_period = 10
   random_seed = 0
   train_eval_dataset_cfg = None
   infer_eval_dataset_cfg = None
