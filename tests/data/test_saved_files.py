@@ -29,6 +29,7 @@ def task_of(path, objective="lm", **options):
     [
         'id;text\n1;crab\n2;"kelp, ""weed"""\n3;"海藻; tide"\n',
         'id\ttext\n1\tcrab\n2\t"kelp, ""weed"""\n3\t海藻; tide\n',
+        'id, text\n1, crab\n2, "kelp, ""weed"""\n3, 海藻; tide\n',
         'id,Text\n1,crab\n2,"kelp, ""weed"""\n3,海藻; tide\n',
         'Shore words\n\nid,text\n1,crab\n2,"kelp, ""weed"""\n3,海藻; tide\n',
     ],

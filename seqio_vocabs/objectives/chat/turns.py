@@ -99,7 +99,9 @@ class TurnFinder:
             else:
                 before = heads + question + ([] if previous is None else [previous]) + since
             done = spans[-1].end if spans else 0
-            printed = [i for i in before if i in texts.ends and i != previous and texts.ends[i][-1] > done]
+            # Mistral's templates move the system prompt to the last question, which may come after this turn.
+            own = next((texts.ends[i][0] for i in range(index, len(messages)) if i in texts.ends), len(text))
+            printed = [i for i in before if i in texts.ends and i != previous and done < texts.ends[i][-1] <= own]
             last = max(printed, key=lambda i: texts.ends[i][-1], default=previous)
             if last is not None and last not in before:
                 before = heads + [i for i in range(last - 1, index) if i not in heads]

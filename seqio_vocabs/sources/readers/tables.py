@@ -24,11 +24,13 @@ class _Header(NamedTuple):
     # As they are written, and as the Task calls them.
     cells: list[str]
     names: list[str]
+    # Whether a space follows each delimiter, as in "id, text". It is then no part of the values either.
+    is_spaced: bool = False
 
 
-def _rows(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool) -> Any:
+def _rows(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool, is_spaced: bool = False) -> Any:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, strict=strict, quoting=quoting)
+    return csv.reader(lines, delimiter=delimiter, strict=strict, quoting=quoting, skipinitialspace=is_spaced)
 
 
 def _stripped(row: list[str]) -> list[str]:
@@ -44,7 +46,8 @@ def _candidates(head: list[str], delimiter: str, selection: Selection, quoted: b
         if any(cells := _stripped(row)):
             alike = [wanted.get(cell.lower(), cell) for cell in cells]
             names = [cell if name in cells else name for cell, name in zip(cells, alike, strict=True)]
-            yield _Header(delimiter, above, cells, cells if selection.preprocess else names)
+            is_spaced = len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+            yield _Header(delimiter, above, cells, cells if selection.preprocess else names, is_spaced)
             if sum(map(bool, cells)) > 1:
                 return
         above = rows.line_num
@@ -121,7 +124,8 @@ def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Ent
 def _entries(
     lines: Iterable[str], part: Part, header: _Header, selection: Selection, options: ReadOptions
 ) -> Iterator[Entry]:
-    rows, width = _rows(lines, header.delimiter, options.quoted, strict=True), len(header.names)
+    rows = _rows(lines, header.delimiter, options.quoted, strict=True, is_spaced=header.is_spaced)
+    width = len(header.names)
     wanted = set(selection.wanted_among(header.names))
     header_cells = sorted(cell.lower() for cell in header.cells)
     longest = max(map(len, header.cells)) + 8
