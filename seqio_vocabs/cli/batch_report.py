@@ -13,6 +13,7 @@ from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import mask_of
 from seqio_vocabs.pipeline import counting, rates
 from seqio_vocabs.pipeline.converters import Converter
+from seqio_vocabs.pipeline.encoding import engine_of
 from seqio_vocabs.pipeline.task import BatchedTask
 
 _BINS = 8
@@ -36,9 +37,7 @@ class BatchReport:
             raise DataError(
                 f"{task.name} has a list of texts in each example, which no model batch holds.", "Join them."
             )
-        # A Mixture's epoch ends with its smallest Task's.
-        epochs = None if isinstance(task, seqio.Mixture) else 1
-        examples = task.get_dataset(lengths, split=split, num_epochs=epochs, **options).take(limit).cache()
+        examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
 
         def facts(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
             firsts = {name: tf.concat([example[name][:1], [-1]], 0)[0] for name in format.lengths}
@@ -86,6 +85,8 @@ class BatchReport:
         tasks = [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
         if not tasks:
             return
+        engines = " and ".join(sorted({engine_of(task.recipe) for task in tasks}))
+        print(f"\nText is tokenized by the {engines} engine.", end="")
         counts = [task.counts() for task in tasks]
         examples, tokens, records, dropped = (
             sum(own.get(name, 0) for own in counts)
