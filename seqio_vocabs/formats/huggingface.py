@@ -70,7 +70,8 @@ def check_ids(ids: Iterable[int], path: str) -> None:
 def read_added_token(id: int, entry: Json) -> AddedToken:
     if not isinstance(entry["content"], str):
         raise TypeError(f"added token {id} has no text")
-    return AddedToken(id, entry["content"], **{flag: bool(entry.get(flag)) for flag in ADDED_TOKEN_FLAGS})
+    flags: Json = {flag: bool(entry.get(flag)) for flag in ADDED_TOKEN_FLAGS}
+    return AddedToken(id, entry["content"], **flags)
 
 
 def _added_tokens(entries: list[Json], vocab: Mapping[str, int], tokens: list[str | None]) -> list[AddedToken]:

@@ -1,7 +1,7 @@
 """Finds added tokens as tokenizers 1.0 does, where what is found depends on their flags.
 
 That version goes on after the spaces that `rstrip` takes, and looks inside a token that `single_word` turns down. A
-regex can do neither. So this finds the longest token at every character, and then follows the library's way through them.
+regex can do neither. So this finds the longest token at every character, and then takes the library's path.
 """
 
 from collections.abc import Mapping

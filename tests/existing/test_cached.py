@@ -77,6 +77,7 @@ def test_verify_finds_a_flipped_byte_and_an_edited_source(register, tmp_path, cl
     assert cache(cli, tmp_path / "cache", "--verify")[0] == 1
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_leaves_the_old_cache_whole(register, tmp_path, cli):
     @seqio.map_over_dataset
     def fail(line):
@@ -91,6 +92,7 @@ def test_a_step_that_fails_leaves_the_old_cache_whole(register, tmp_path, cli):
     assert contents(sv.guard_cache(register()), use_cached=True) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ours", [False, True], ids=["stock", "ours"])
 def test_a_guarded_task_refuses_another_vocabulary_and_other_steps(register, tmp_path, ours):
     def vocabulary(path):

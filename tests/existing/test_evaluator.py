@@ -16,6 +16,8 @@ import seqio_vocabs as sv
 from tests import samples, texts
 from tests.data.helpers import DEMO_MODEL, build_caches, demo, examples, t5_preprocessors
 
+pytestmark = pytest.mark.slow
+
 LENGTHS = {"inputs": 96, "targets": 12}
 STOCK = seqio.SentencePieceVocabulary(DEMO_MODEL, 100)
 ANIMALS = ["otter", "sea otter", "crab", "the shore crab", "seal", "a grey seal", "gull"]

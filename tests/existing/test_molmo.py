@@ -8,9 +8,9 @@ import pytest
 import sentencepiece
 import seqio
 import tensorflow as tf
+from seqio_vocabs.tasks import molmo
 
 import seqio_vocabs as sv
-from seqio_vocabs.tasks import molmo
 from tests import texts
 from tests.data.helpers import DEMO_MODEL, EOS, build_caches, examples
 
@@ -43,6 +43,7 @@ def test_patches_stand_where_the_image_was_and_each_answer_has_its_weight():
     assert example["loss_mask"] == [weight for ids, weight in parts for _ in ids]
 
 
+@pytest.mark.slow
 def test_the_image_travels_with_its_tokens_through_the_cache_to_the_batch(tmp_path):
     task, lengths = molmo.register(), {"targets": 128}
     build_caches(tmp_path)
@@ -53,7 +54,8 @@ def test_the_image_travels_with_its_tokens_through_the_cache_to_the_batch(tmp_pa
     assert list(expected) == [base64.b64decode(record["image"]) for record in RECORDS]
     for batch in batches:
         assert set(batch["image"]) == set(expected)
-        for image, ids, weights in zip(*(batch[n] for n in ("image", "decoder_target_tokens", "decoder_loss_weights"))):
+        columns = (batch[name] for name in ("image", "decoder_target_tokens", "decoder_loss_weights"))
+        for image, ids, weights in zip(*columns, strict=True):
             height, width, _ = tf.io.decode_png(image).shape
             assert (ids == PATCH).sum() == -(-height // 14) * -(-width // 14) and IMAGE not in ids
             padding = [0] * (128 - len(expected[image]["targets"]))

@@ -71,9 +71,10 @@ def _copy_folder(source: str, destination: str) -> None:
     for folder, names in storage.walk(source):
         storage.make_folder(target := destination + folder.removeprefix(source))
         for name in names:
+            path = os.path.join(target, name)
             with (
                 storage.open_file(os.path.join(folder, name)) as read,
-                storage.open_file(os.path.join(target, name), "wb") as written,
+                storage.writing_whole(path, f"{path}.partial") as written,
             ):
                 shutil.copyfileobj(read, written, 16 << 20)
 

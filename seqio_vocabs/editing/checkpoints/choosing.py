@@ -20,7 +20,7 @@ _KNOWN = re.compile(
 def choose_axes(
     shapes: Mapping[str, Shape], old: Tokenizer, named: Mapping[str, int], left: Collection[str]
 ) -> dict[str, int]:
-    """By name, the axis over the ids. A size alone proves nothing, so an array needs a known name too, or the user's."""
+    """By name, the axis over the ids. A size alone proves nothing, so we or the user must know the name too."""
     if unknown := [name for name in (*named, *left) if name not in shapes]:
         raise VocabularyError(f"The checkpoint has no array {unknown[0]}.", f"It has {_largest(shapes, shapes)}.")
     sizes = {old.embedding_size, old.vocab_size}

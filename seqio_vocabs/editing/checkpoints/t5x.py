@@ -1,7 +1,7 @@
 """T5X's checkpoints, in Orbax's format and in the older one of its published models.
 
-In both, a large array is a Zarr array under its dotted name: in a folder of its own, or in one OCDBT database. The older
-format keeps the small arrays in a msgpack file, `checkpoint`, beside a description of each large one.
+In both, a large array is a Zarr array under its dotted name: in a folder of its own, or in one OCDBT database. The
+older format keeps the small arrays in a msgpack file, `checkpoint`, beside a description of each large one.
 """
 
 import json
