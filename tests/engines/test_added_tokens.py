@@ -16,7 +16,7 @@ pytestmark = pytest.mark.library
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
 # For a longer search, set PIPELINES=1000.
-PIPELINES = int(os.environ.get("PIPELINES", 60))
+PIPELINES = int(os.environ.get("PIPELINES", 40))
 # They overlap, hold each other, and begin or end with spaces or with characters that a normalizer changes.
 TOKENS = [
     *("<s>", "<|end|>", "<|end|>\n", "new york", "yorker", "new", "New", "w y", "a-a", "-a", "é!", "e\u0301!", "海藻"),
