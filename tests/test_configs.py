@@ -11,7 +11,10 @@ import seqio
 import seqio_vocabs as sv
 from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
 from tests import samples, texts
-from tests.data.helpers import DEMO_MODEL
+from tests.caching.helpers import TEXTS
+from tests.data.helpers import DEMO_MODEL, listed
+from tests.deterministic.corpus import all_segments
+from tests.references import reference
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = {
@@ -85,9 +88,30 @@ def test_each_objective_gives_batches(name, tmp_path):
     ],
 )
 def test_model_follows_the_vocabulary(monkeypatch, name, network, config, model, converter):
-    """Stand-ins with T5X's names take the bindings. test_t5x.py runs the real ones."""
-    if "t5x" in sys.modules:
-        pytest.skip("the real T5X is imported in this process")
+    make_config, make_model = _stand_ins(monkeypatch, network, config, model)
+    _register("llama", "lm", DEMO_MODEL, f"include 'seqio_vocabs/configs/t5x/{name}.gin'")
+    assert gin.get_configurable(make_config)() == 1024
+    assert isinstance(gin.get_configurable(make_model)()(pack=True), converter)
+
+
+@samples.each("llama3", "mistral", "qwen")
+def test_a_pretrained_model_sees_each_document_as_it_knows_it(monkeypatch, name):
+    _, make_model = _stand_ins(monkeypatch, "decoder_only", "TransformerConfig", "DecoderOnlyModel")
+    more = (
+        "include 'seqio_vocabs/configs/t5x/pretrained.gin'",
+        f"seqio_vocabs.load.encoding={samples.ENCODINGS.get(name)!r}",
+    )
+    task = _register("llama", "lm", samples.path(name), *more)
+    rows = listed(seqio.get_dataset(task, {"targets": 1024}, gin.get_configurable(make_model)()(pack=True)))
+    found = macro("VOCABULARY").to_source_ids(all_segments(rows, "decoder_input_tokens"))
+    bos = {"llama3": [128000], "mistral": [1], "qwen": []}[name]
+    assert sorted(found) == sorted(bos + ids for ids in reference(name).encode(TEXTS))
+
+
+def _stand_ins(monkeypatch, network, config, model):
+    """Functions with T5X's names take the bindings. test_t5x.py runs the real ones."""
+    # Each test brings its own, under the same names.
+    monkeypatch.setattr(gin.config, "_INTERACTIVE_MODE", True)
     paths = ["t5x", "t5x.models", "t5x.examples", f"t5x.examples.{network}", f"t5x.examples.{network}.network"]
     for path in paths:
         monkeypatch.setitem(sys.modules, path, types.ModuleType(path))
@@ -95,6 +119,4 @@ def test_model_follows_the_vocabulary(monkeypatch, name, network, config, model,
             setattr(sys.modules[path.rpartition(".")[0]], path.rpartition(".")[2], sys.modules[path])
     exec(f"def {config}(vocab_size): return vocab_size", vars(sys.modules[paths[-1]]))
     exec(f"def {model}(feature_converter_cls): return feature_converter_cls", vars(sys.modules["t5x.models"]))
-    _register("llama", "lm", DEMO_MODEL, f"include 'seqio_vocabs/configs/t5x/{name}.gin'")
-    assert gin.get_configurable(getattr(sys.modules[paths[-1]], config))() == 1024
-    assert isinstance(gin.get_configurable(getattr(sys.modules["t5x.models"], model))()(pack=True), converter)
+    return getattr(sys.modules[paths[-1]], config), getattr(sys.modules["t5x.models"], model)

@@ -61,7 +61,7 @@ class BatchReport:
         filled = learned = 0
         for batch in self._rows.batch(256).as_numpy_iterator():
             filled += len(next(iter(batch.values())))
-            learned += sum(np.count_nonzero(x) for name, x in batch.items() if name.endswith("loss_weights"))
+            learned += sum(int(np.count_nonzero(x)) for name, x in batch.items() if name.endswith("loss_weights"))
         print(f"{'The first' if count == self._limit else 'All'} {count:,} examples fill {filled:,} rows.")
         self._print_best_fit(filled)
         columns = dict(zip(format.rooms, self._sizes.T, strict=True))

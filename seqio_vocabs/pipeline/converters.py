@@ -10,41 +10,16 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError, remember
-from seqio_vocabs.graph.rows import Rows, ranges, repeat, take
+from seqio_vocabs.graph.rows import Rows, take
 from seqio_vocabs.objectives.preference import SIDES
-from seqio_vocabs.packing.format import RowFormat, check_settings, mask_of, prefix_of
+from seqio_vocabs.packing.format import RowFormat, check_settings, mask_of
 from seqio_vocabs.pipeline.batches import Batch, Dataset, as_rows, map_batches, size_of, to_batches
 from seqio_vocabs.pipeline.checkpoints import Mark, mark, marks_in
+from seqio_vocabs.pipeline.model_features import FIRST, PREFIX, model_features
 from seqio_vocabs.pipeline.packing import Examples, pack_best_fit, pack_by_cutting, pack_in_order
 from seqio_vocabs.pipeline.tokens import slices
 
 Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
-
-# Columns beside the examples' tokens, with one value for each.
-_PREFIX, _FIRST = "prefix_length", "first_input:"
-
-
-class _Grid:
-    """Lays the tokens of examples out in rows of one length."""
-
-    def __init__(self, tokens: Rows, bounds: tf.Tensor, length: int) -> None:
-        self._tokens, self._bounds, self._length = tokens, bounds, length
-        self._row_splits = take(tokens.splits, bounds)
-
-    def of(self, values: tf.Tensor, padding: int = 0) -> tf.Tensor:
-        return Rows(values, self._row_splits).padded(self._length, padding)
-
-    def per_example(self, values: tf.Tensor) -> tf.Tensor:
-        return self.of(repeat(values, self._tokens.lengths))
-
-    def mask(self) -> tf.Tensor:
-        return self.of(tf.ones_like(self._tokens.values))
-
-    def positions(self) -> tf.Tensor:
-        return self.of(ranges(0, self._tokens.lengths).values)
-
-    def segment_ids(self) -> tf.Tensor:
-        return self.per_example(ranges(0, self._bounds[1:] - self._bounds[:-1]).values + 1)
 
 
 class Converter(seqio.FeatureConverter):
@@ -120,12 +95,12 @@ class Converter(seqio.FeatureConverter):
 
         def unpacked(batch: Batch) -> Batch:
             examples = self._prepare(batch, format)
-            features = _model_features(examples, tf.range(size_of(batch) + 1), format)
+            features = model_features(examples, tf.range(size_of(batch) + 1), format)
             return features | {name: _dense(batch[name]) for name in format.passthrough}
 
         if format.packing:
             packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format)
-            rows = map_batches(packed, lambda examples, bounds: _model_features(examples, bounds, format)).unbatch()
+            rows = map_batches(packed, lambda examples, bounds: model_features(examples, bounds, format)).unbatch()
         else:
             rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
             # T5X's evaluation asks for the length.
@@ -142,7 +117,7 @@ class Converter(seqio.FeatureConverter):
             for name, rows in examples.items():
                 before = inputs.values if name == "targets" else tf.ones_like(inputs.values, rows.values.dtype)
                 examples[name] = Rows(before, inputs.splits).concat_columns(rows)
-            examples[_PREFIX] = Rows.one_each(inputs.lengths)
+            examples[PREFIX] = Rows.one_each(inputs.lengths)
         for name in format.decoders if format.bos_id or _has_first_inputs(format) else ():
             rows = examples[name]
             firsts = take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
@@ -152,9 +127,9 @@ class Converter(seqio.FeatureConverter):
                 key: slices(examples[key], skipped, rows.lengths) for key in (name, mask_of(name)) if key in examples
             }
             if format.is_joined:
-                examples[_PREFIX] = Rows.one_each(tf.maximum(examples[_PREFIX].values - skipped, 0))
+                examples[PREFIX] = Rows.one_each(tf.maximum(examples[PREFIX].values - skipped, 0))
             if _has_first_inputs(format):
-                examples[_FIRST + name] = Rows.one_each(tf.where(is_skipped, firsts, format.bos_id))
+                examples[FIRST + name] = Rows.one_each(tf.where(is_skipped, firsts, format.bos_id))
         return examples
 
     def _fitted(self, name: str, rows: Rows, format: RowFormat) -> Rows:
@@ -184,48 +159,8 @@ def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
 
 def _pack(batches: Dataset, format: RowFormat) -> Dataset:
     if format.packing == "concat":
-        return pack_by_cutting(batches, "targets", format.rooms["targets"], _FIRST + "targets")
+        return pack_by_cutting(batches, "targets", format.rooms["targets"], FIRST + "targets")
     return (pack_best_fit if format.packing == "best_fit" else pack_in_order)(batches, format.rooms)
-
-
-def _model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> Batch:
-    features = {}
-    if "inputs" in examples:
-        grid = _Grid(examples["inputs"], bounds, format.rooms["inputs"])
-        features["encoder_input_tokens"] = grid.of(examples["inputs"].values, format.pad_id)
-        if format.packing:
-            features |= {"encoder_segment_ids": grid.segment_ids(), "encoder_positions": grid.positions()}
-    for name in format.decoders:
-        features |= {prefix_of(name) + key: x for key, x in _decoder_features(examples, name, bounds, format).items()}
-    return features
-
-
-def _decoder_features(examples: Examples, name: str, bounds: tf.Tensor, format: RowFormat) -> Batch:
-    grid, features = _Grid(examples[name], bounds, format.rooms[name]), {}
-    targets = grid.of(examples[name].values, format.pad_id)
-    shifted = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=format.bos_id)
-    weights = grid.of(examples[mask_of(name)].values) if mask_of(name) in examples else grid.mask()
-    if format.packing:
-        segments = features["decoder_segment_ids"] = grid.segment_ids()
-        features["decoder_positions"] = grid.positions()
-        shifted = tf.where(tf.equal(segments, tf.pad(segments[:, :-1], [[0, 0], [1, 0]])), shifted, format.bos_id)
-    places = features["decoder_positions"] if format.packing else tf.range(format.rooms[name])
-    if _FIRST + name in examples:
-        # Plus one, to tell a first input from the padding.
-        firsts = grid.per_example(examples[_FIRST + name].values + 1)
-        shifted = tf.where(tf.equal(places, 0) & (firsts > 0), firsts - 1, shifted)
-    if format.is_joined:
-        prefix = examples[_PREFIX].values
-        # Unpacked, the prefix also takes in the first target's place when there is no target, as at inference.
-        visible = grid.per_example(prefix + 1) if format.packing else prefix[:, None] + 1
-        features["decoder_causal_attention"] = tf.cast(places < visible, tf.int32)
-        if format.loss_on_targets_only:
-            weights *= tf.cast(places >= visible - 1, weights.dtype)
-    return features | {
-        "decoder_target_tokens": targets,
-        "decoder_input_tokens": shifted,
-        "decoder_loss_weights": weights,
-    }
 
 
 def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tqdm
 
 from seqio_vocabs.core import describing, ragged
-from seqio_vocabs.deterministic.examples import examples_for
+from seqio_vocabs.deterministic.shaped import examples_for
 from seqio_vocabs.objectives import blocks
 from seqio_vocabs.objectives.encoding import encode_block
 from seqio_vocabs.packing.format import RowFormat

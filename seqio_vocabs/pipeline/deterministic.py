@@ -13,7 +13,7 @@ from seqio_vocabs.core import describing, hashing, storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.deterministic.dataset import Order, RowSource
 from seqio_vocabs.deterministic.epochs import Epochs
-from seqio_vocabs.deterministic.examples import examples_for
+from seqio_vocabs.deterministic.shaped import examples_for
 from seqio_vocabs.pipeline import finding, rates
 from seqio_vocabs.pipeline.converters import Converter, as_ours
 from seqio_vocabs.pipeline.counting import Size

@@ -69,15 +69,11 @@ class Texts:
         for place in self.places:
             if place.kind == notes.CLOSES:
                 self.ends.setdefault(place.number, []).append(place.offset)
-        self._others = [place.offset for place in self.places if messages[place.number]["role"] != ASSISTANT]
         self._opens = [place.offset for place in self.places if place.kind == notes.OPENS] + [len(text)]
 
     def next_other(self, offset: int) -> int:
         """Where the next text begins that isn't the assistant's."""
         return self._opens[bisect.bisect_left(self._opens, offset)]
-
-    def has_others(self, start: int, end: int) -> bool:
-        return bisect.bisect_right(self._others, start) < bisect.bisect_left(self._others, end)
 
 
 class TurnFinder:
