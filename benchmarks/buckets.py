@@ -24,7 +24,7 @@ FILES = 8
 LENGTHS = {"targets": 2048}
 BATCH_SIZE = 16
 HOSTS = 2
-CASES = ("JSON Lines", "gzip", "Parquet", "cache", "blocks", "full shuffle")
+CASES = ("JSON Lines", "gzip", "Parquet", "Mixture", "cache", "blocks", "full shuffle")
 
 
 class Meter:
@@ -72,7 +72,7 @@ def _batches(case, root, vocabulary):
     import seqio_vocabs as sv
 
     suffix = {"gzip": "jsonl.gz", "Parquet": "parquet"}.get(case, "jsonl")
-    source = f"{root if case in CASES[:3] else Path.cwd()}/*.{suffix}"
+    source = f"{root if case in CASES[:4] else Path.cwd()}/*.{suffix}"
     seqio.TaskRegistry.reset()
     seqio.set_global_cache_dirs([f"{root}/cache"])
     task, shard = sv.add_task("t", {"train": source}, vocabulary, "lm"), seqio.ShardInfo(0, HOSTS)
@@ -80,7 +80,11 @@ def _batches(case, root, vocabulary):
         options = {"shuffle": "blocks" if case == "blocks" else True, "num_epochs": 1, "batch_size": BATCH_SIZE}
         rows = sv.DeterministicDataset(task, LENGTHS, sv.LMFeatureConverter(packing="best_fit"), **options)
         return rows.batches(BATCH_SIZE, shard)
-    examples = task.get_dataset(LENGTHS, use_cached=case == "cache", seed=0, shard_info=shard)
+    if case == "Mixture":
+        seqio.MixtureRegistry.reset()
+        halves = [sv.add_task(name, {"train": f"{root}/[{name}].jsonl"}, vocabulary, "lm") for name in ("0246", "1357")]
+        task = sv.add_mixture("m", dict.fromkeys(halves, 1))
+    examples = task.get_dataset(LENGTHS, use_cached=case == "cache", seed=0, shard_info=shard, num_epochs=1)
     return sv.LMFeatureConverter()(examples, LENGTHS).batch(64)
 
 
@@ -103,7 +107,7 @@ def _measure(case, vocabulary, meters, buckets, cache_bytes_per_token):
             buckets_of(bucket.url)._kept.clear()
             tokens, rate = run(bucket.url)
         (requests, downloaded), local = meters[scheme].counts(), run(Path.cwd())[1]
-        pattern = {"JSON Lines": "*.jsonl", "gzip": "*.gz", "Parquet": "*.parquet"}.get(case)
+        pattern = {"JSON Lines": "*.jsonl", "Mixture": "*.jsonl", "gzip": "*.gz", "Parquet": "*.parquet"}.get(case)
         needed = (
             sum(f.stat().st_size for f in Path().glob(pattern)) / HOSTS if pattern else tokens * cache_bytes_per_token
         )
@@ -135,7 +139,7 @@ def main():
         from tests.data.helpers import build_caches
 
         vocabulary, bytes_per_token = sv.load(vocab, t5_start_tokens=True), 0.0
-        if set(args.cases) - set(CASES[:3]):
+        if set(args.cases) - set(CASES[:4]):
             sv.add_task("t", {"train": f"{folder}/*.jsonl"}, vocabulary, "lm")
             build_caches("cache")
             split = json.loads(Path("cache/t/manifest.json").read_text())["splits"]["train"]

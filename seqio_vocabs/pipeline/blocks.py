@@ -3,7 +3,6 @@
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,17 +10,15 @@ import tensorflow as tf
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import Error
-from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.graph.callbacks import call_python
 from seqio_vocabs.pipeline.batches import Batch, Dataset, map_batches, merge_batches, no_autograph, size_of
 from seqio_vocabs.pipeline.columns import arrays_of, batch_of, dtypes_of
 from seqio_vocabs.pipeline.epochs import shuffle_each_epoch
+from seqio_vocabs.sources.ahead import PIECES_AHEAD, one_ahead
 from seqio_vocabs.sources.source import Block
 
 _OPEN_PIECES = 8
-# How many pieces of a bucket are fetched side by side, ahead of their turn.
-_PIECES_AHEAD = 16
 
 
 class AnyPieces(Protocol):
@@ -44,7 +41,7 @@ def batches_of_pieces(
     numbers = Dataset.range(pieces.count)
     numbers = shuffle_each_epoch(numbers, max(pieces.count, 1), seed) if shuffle else numbers
     if is_remote:
-        numbers = map_batches(numbers, reader.start_tf).prefetch(_PIECES_AHEAD)
+        numbers = map_batches(numbers, reader.start_tf).prefetch(PIECES_AHEAD)
     blocks = (
         numbers.interleave(no_autograph(blocks_of), _OPEN_PIECES)
         if shuffle
@@ -70,14 +67,8 @@ class _BlockReader:
     def start_tf(self, piece: tf.Tensor) -> tf.Tensor:
         return call_python(self._start, [piece], [tf.int64])[0][0]
 
-    @lazy
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(_PIECES_AHEAD, "seqio_vocabs")
-
     def _start(self, piece: np.ndarray) -> np.ndarray:
-        blocks = self._pieces.blocks(int(piece))
-        first = self._pool.submit(list, itertools.islice(blocks, 1))
-        self._keep_open(int(piece), 0, (block for part in (first.result, lambda: blocks) for block in part()))
+        self._keep_open(int(piece), 0, one_ahead(self._pieces.blocks(int(piece))))
         return np.array([piece], np.int64)
 
     def _read(self, piece: int, index: int) -> list[Any]:
@@ -98,5 +89,5 @@ class _BlockReader:
     def _keep_open(self, piece: int, index: int, blocks: Iterator[Block]) -> None:
         with self._lock:
             self._open[piece, index] = blocks
-            if len(self._open) > 4 * _OPEN_PIECES + _PIECES_AHEAD:  # Left by iterators that were dropped.
+            if len(self._open) > 4 * _OPEN_PIECES + PIECES_AHEAD:  # Left by iterators that were dropped.
                 del self._open[next(iter(self._open))]

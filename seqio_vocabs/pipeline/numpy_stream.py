@@ -20,6 +20,7 @@ from seqio_vocabs.pipeline.file_source import FileSource
 from seqio_vocabs.pipeline.reading import Read
 from seqio_vocabs.pipeline.recipe import Recipe
 from seqio_vocabs.sources import contents
+from seqio_vocabs.sources.ahead import PIECES_AHEAD, one_ahead
 from seqio_vocabs.sources.source import Tally
 
 
@@ -59,7 +60,11 @@ class NumpyStream:
             self._pieces = source.pieces(self._files, read, joins_small_parts=True)[0]
         self._at_once = pieces_at_once if read.shuffle else 1
         self._groups = -(-self._pieces.count // self._at_once)
-        self._open: tuple[Place, list[Iterator[Block]]] | None = None
+        is_remote = storage.is_remote(self._cache.folder if self._cache else self._files[0].path)
+        # One among many Tasks reads one piece at once, and mustn't hold many more.
+        self._groups_ahead = is_remote * (PIECES_AHEAD // self._at_once if pieces_at_once > 1 else 1)
+        # By the seed and the place, the readers that are there.
+        self._open: dict[tuple[int, Place], list[Iterator[Block]]] = {}
         self._lock = threading.Lock()
         self._tally: Tally = source.tally if is_counted else Tally()
         self._is_counted = is_counted
@@ -106,18 +111,21 @@ class NumpyStream:
         return hashing.key_of(seed, self.recipe.name, self._read.host, *more)
 
     def _blocks(self, place: Place, seed: int) -> list[Block]:
-        opened, self._open = self._open, None
-        if opened and opened[0] == place:
-            readers = opened[1]
-        else:
-            pieces = np.arange(place.group * self._at_once, min((place.group + 1) * self._at_once, self._pieces.count))
-            if self._read.shuffle:
-                pieces = hashing.shuffled_all(self._key(seed, place.epoch), pieces, self._pieces.count)
-            readers = [itertools.islice(self._pieces.blocks(piece), place.block, None) for piece in pieces.tolist()]
-        near = self._cache.folder if self._cache else self._files[0].path
-        found = list(filter(None, storage.side_by_side(lambda reader: next(reader, None), readers, near)))
-        self._open = place._replace(block=place.block + 1), readers
+        opened, self._open = self._open, {}
+        readers = opened.get((seed, place)) or self._readers(place, seed)
+        groups = range(place.group + 1, min(place.group + 1 + self._groups_ahead, self._groups))
+        later = (Place(place.epoch, group) for group in groups)
+        coming = {(seed, ahead): opened.get((seed, ahead)) or self._readers(ahead, seed) for ahead in later}
+        found = list(filter(None, (next(reader, None) for reader in readers)))
+        self._open = coming | {(seed, place._replace(block=place.block + 1)): readers}
         return found
+
+    def _readers(self, place: Place, seed: int) -> list[Iterator[Block]]:
+        pieces = np.arange(place.group * self._at_once, min((place.group + 1) * self._at_once, self._pieces.count))
+        if self._read.shuffle:
+            pieces = hashing.shuffled_all(self._key(seed, place.epoch), pieces, self._pieces.count)
+        readers = (itertools.islice(self._pieces.blocks(piece), place.block, None) for piece in pieces.tolist())
+        return [one_ahead(reader) if self._groups_ahead else reader for reader in readers]
 
     @lazy
     def _tokenizer(self) -> Any:

@@ -15,8 +15,9 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 import seqio_vocabs as sv
 from seqio_vocabs.core.storage import buckets
+from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.patterns import expand
-from tests.data.helpers import FILES, demo, file_source, ids_of, targets, write
+from tests.data.helpers import FILES, demo, file_source, forget_registrations, ids_of, targets, write
 
 pytestmark = pytest.mark.buckets
 
@@ -82,6 +83,20 @@ def test_pieces_are_fetched_side_by_side(bucket):
     bucket.proxy.reset(delay=0.1)
     assert read(path) == pages()
     assert max(request.at_once for request in bucket.proxy.requests) >= 6
+
+
+def test_a_mixture_reads_ahead_and_gives_the_examples_that_it_gives_on_a_disk(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "BLOCK_BYTES", 400)
+    bucket.put("a.jsonl", write(tmp_path, "a.jsonl", LINES).read_bytes())
+
+    def examples(root):
+        forget_registrations()
+        task = sv.add_task("t", {"train": f"{root}/a.jsonl"}, demo(), "lm")
+        return targets(sv.add_mixture("m", {task: 1}), {"targets": 16}, shuffle=True, seed=0, num_epochs=2)
+
+    bucket.proxy.reset(delay=0.1)
+    assert examples(bucket.url) == examples(tmp_path) != []
+    assert max(request.at_once for request in bucket.proxy.requests) > 8
 
 
 def test_a_task_reads_through_faults(bucket):

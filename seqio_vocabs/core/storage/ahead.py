@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 from seqio_vocabs.core.storage.base import Span
 
+# Of the `io.BufferedReader` around it.
+BUFFER_BYTES = 8 << 10
 # A span up to this size is fetched in one request. Any other read starts small, since it may be only a look.
 SHORT_BYTES = 1 << 20
 _FIRST_BYTES = 128 << 10
 _REQUEST_BYTES = 4 << 20
 _AHEAD_BYTES = 16 << 20
 # The last line of a span ends somewhere past it, so a sixteenth more is fetched along, within these bounds.
-_SLACK_BYTES = 4 << 10, 64 << 10
+_SLACK_BYTES = BUFFER_BYTES, 64 << 10
 
 
 class _Chunk(NamedTuple):
@@ -62,13 +64,14 @@ class ReadingAhead(io.RawIOBase):
     def _ask(self, wanted: int) -> None:
         end, at = self._end, self._at
         if at < end:
-            lead, limit, step = 2 * (at - self._run), min(end + self._slack, self._size), self._first
+            lead, limit = min(2 * (at - self._run), _AHEAD_BYTES), min(end + self._slack, self._size)
+            least = step = max(self._first, lead // 4)
         else:
-            lead, limit, step = (at - max(self._run, end)) // 8, self._size, self._slack
-        lead = min(lead, _AHEAD_BYTES)
-        step = max(step, lead // 4)
-        if not self._chunks:
-            self._ask_up_to(min(at + max(min(wanted + self._slack, _AHEAD_BYTES), step), limit))
+            lead, limit = min((at - max(self._run, end)) // 8, _AHEAD_BYTES), self._size
+            least, step = lead, max(_FIRST_BYTES, lead // 4)
+        # A call for just a buffer's worth may be content with what there is.
+        if not self._chunks or at + min(wanted, _AHEAD_BYTES) > self._asked + BUFFER_BYTES:
+            self._ask_up_to(min(max(at + min(wanted + self._slack, _AHEAD_BYTES), self._asked + least), limit))
         while self._asked < limit and self._asked + step <= at + lead:
             self._ask_up_to(min(self._asked + step, limit))
 

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from concurrent.futures import Future
 from typing import IO, Any
 
-from seqio_vocabs.core.storage.ahead import SHORT_BYTES, ReadingAhead
+from seqio_vocabs.core.storage.ahead import BUFFER_BYTES, SHORT_BYTES, ReadingAhead
 from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, R, Range, Span, System, T
 from seqio_vocabs.core.storage.client import REQUESTS_AT_ONCE, Client, Download, passing, split, with_retries
 
@@ -137,7 +137,7 @@ class Buckets(System):
         def fetch(start: int, end: int) -> Future[bytes]:
             return self._start(self._get_kept((found, start, end)))
 
-        return io.BufferedReader(ReadingAhead(fetch, found.size, span), 8 << 10)
+        return io.BufferedReader(ReadingAhead(fetch, found.size, span), BUFFER_BYTES)
 
     def read_bytes(self, path: str) -> bytes:
         return _as_stored(path, self._wait_for(self._try(self.client.get, path)))
