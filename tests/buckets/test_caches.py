@@ -1,5 +1,6 @@
 """Building a cache in a bucket, and reading it as a stream and as a deterministic dataset."""
 
+import collections
 import subprocess
 import sys
 from pathlib import Path
@@ -145,3 +146,14 @@ def test_a_cached_task_runs_on_tf_data_service(google, texts, build):
         finally:
             worker.kill()
     assert [example["targets"].tolist() for example in served] == expected_ids(texts)
+
+
+def test_the_requests_that_each_shard_costs_a_job(bucket, texts, build):
+    add_task()
+    counts = []
+    for shards in 10, 20:
+        bucket.proxy.reset()
+        build("--output_cache_dir", f"{bucket.url}/{shards}", f"--min_shards={shards}")
+        kinds = {"HEAD": "GET", "PUT": "POST"}
+        counts.append(collections.Counter(kinds.get(r.method, r.method) for r in bucket.proxy.requests))
+    assert counts[1] - counts[0] == {"GET": 10 * 3, "POST": 10 * 5, "DELETE": 10 * 3}
