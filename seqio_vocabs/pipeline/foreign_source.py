@@ -83,7 +83,9 @@ class ForeignSource(StreamSource):
             isinstance(self._source, seqio.TfdsDataSource) and all(map(storage.exists, parts))
         )
         try:
-            return [storage.stat(storage.absolute(path)) for path in parts] if are_files else []
+            paths = list(map(storage.absolute, parts)) if are_files else []
+            # Asking again for one that is gone raises its error.
+            return [file or storage.stat(path) for path, file in zip(paths, storage.stat_all(paths), strict=True)]
         except OSError as error:
             raise unreadable(error.filename or f"the files of Task {self._name}", error) from None
 
@@ -227,5 +229,4 @@ def _code_of(source: seqio.DataSource, path: str) -> dict[str, Any]:
 
 
 def _check_unchanged(files: Sequence[storage.FileInfo]) -> None:
-    for file in files:
-        check_unchanged(*file)
+    storage.side_by_side(lambda file: check_unchanged(*file), files, files[0].path if files else "")
