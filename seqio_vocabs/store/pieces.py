@@ -53,9 +53,9 @@ class IndexedPieces:
         total = sum(shard.bytes for shard in shards)
         is_small = total <= turns.small_bytes(documents.cache.folder, hosts)
         self._turn = Turn(host, hosts) if is_small else turns.ALL
-        size = (
-            _BLOCK_BYTES if is_small else min(max(total // (hosts * _PIECES_PER_HOST), _SMALLEST_BYTES), _BLOCK_BYTES)
-        )
+        # In a bucket each piece costs a request.
+        largest = _BLOCK_BYTES * (2 if storage.is_remote(documents.cache.folder) else 1)
+        size = largest if is_small else min(max(total // (hosts * _PIECES_PER_HOST), _SMALLEST_BYTES), largest)
         offsets, bounds = documents.arrays["offset"], [np.array([documents.count])]
         for first, end in itertools.pairwise(documents.firsts.tolist()):
             if first < end:
