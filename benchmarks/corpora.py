@@ -16,6 +16,12 @@ def size_of(texts):
     return sum(len(text.encode()) for text in texts)
 
 
+def one_document(path, size):
+    """The corpus joined, and repeated or cut to `size` bytes."""
+    text = "\n".join(read(path)).encode()
+    return (text * (size // len(text) + 1))[:size].decode(errors="ignore")
+
+
 def write(path, records):
     """Records, or texts under "text"."""
     with open(path, "w", encoding="utf-8") as file:

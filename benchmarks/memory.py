@@ -32,8 +32,6 @@ def measure(run):
     for label, function in ("A stream", stream), ("The cache job", cache_job):
         once, often = (harness.in_process(function, "t5_model", path) for path in (corpus.jsonl, large))
         yield Row(f"{label}, T5, {corpus} {_SCALE} times over", often, "ours, once over", once)
-    text = "\n".join(corpora.read(corpus.jsonl)).encode()
-    text = (text * (_DOCUMENT_BYTES // len(text) + 1))[:_DOCUMENT_BYTES].decode(errors="ignore")
-    path = corpora.write(run.folder / "document.jsonl", [text])
+    path = corpora.write(run.folder / "document.jsonl", [corpora.one_document(corpus.jsonl, _DOCUMENT_BYTES)])
     for name in "t5_model", "mistral", "gpt2":
         yield Row(f"One document of 30 MB, {tasks.LABELS[name]}", harness.in_process(stream, name, path))

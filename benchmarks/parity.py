@@ -1,6 +1,7 @@
-"""The graph engine against each sample's source library, in full."""
+"""The graph engine and the compiled engine against each sample's source library, in full."""
 
 import concurrent.futures
+import functools
 
 import hypothesis
 from hypothesis import strategies
@@ -10,7 +11,9 @@ from seqio_vocabs.testing import awkward_texts
 from tests import parity, samples, texts
 from tests.references import Tiktoken, reference
 
+HEADER = "Tokenizer", "Library", "Engine", "Corpus", "Scripts, code, tokens", "Code points", "Generated", "Ties, 30 MB"
 _BATCH = 1000
+_DOCUMENT_BYTES = 30_000_000
 
 
 def _generated(tokens):
@@ -25,7 +28,12 @@ def _generated(tokens):
     return found
 
 
-def check(name, corpus):
+def _compiled_mismatches(tokenizer, library, batch):
+    pairs = zip(batch, tokenizer.encode_many(batch), library.encode(batch), strict=True)
+    return [text for text, ours, theirs in pairs if ours != theirs]
+
+
+def check(name, corpus, engine="graph"):
     vocabulary, library = samples.load(name, engine="graph"), reference(name)
     added = () if isinstance(library, Tiktoken) else vocabulary.as_tokenizer().spec.added
     tokens = [token.content for token in added[:5] + added[-5:]]
@@ -35,18 +43,26 @@ def check(name, corpus):
         parity.code_point_texts(),
         _generated(tokens) + parity.random_texts(5000, tokens),
     ]
+    mismatches = functools.partial(parity.mismatches, vocabulary, library)
+    if engine == "compiled":
+        mismatches = functools.partial(_compiled_mismatches, parity.compiled(vocabulary), library)
+        suites.append([*parity.texts_with_ties(), corpora.one_document(corpus, _DOCUMENT_BYTES)])
     cells = []
     for suite in suites:
         batches = (suite[at : at + _BATCH] for at in range(0, len(suite), _BATCH))
-        cells.append((sum(len(parity.mismatches(vocabulary, library, batch)) for batch in batches), len(suite)))
+        cells.append((sum(len(mismatches(batch)) for batch in batches), len(suite)))
     return vocabulary.as_tokenizer().spec.library, cells
+
+
+def row_of(name, engine, library, cells):
+    counts = [f"{n} of {total:,}" for n, total in cells]
+    return name, library, engine, *counts, *[""] * (engine == "graph")
 
 
 def run(corpus):
     """The table, and the number of mismatches."""
+    pairs = [(name, "graph") for name in samples.NAMES] + [(name, "compiled") for name in samples.MODELS]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        checked = pool.map(lambda name: harness.in_process(check, name, corpus), samples.NAMES)
-        results = dict(zip(samples.NAMES, checked, strict=True))
-    rows = [(name, library, *(f"{n} of {total:,}" for n, total in cells)) for name, (library, cells) in results.items()]
-    header = ["Tokenizer", "Library", "Corpus", "Scripts, code, tokens", "Code points", "Generated"]
-    return harness.table(header, rows), sum(n for _, cells in results.values() for n, _ in cells)
+        results = list(pool.map(lambda pair: harness.in_process(check, pair[0], corpus, pair[1]), pairs))
+    rows = [row_of(*pair, *result) for pair, result in zip(pairs, results, strict=True)]
+    return harness.table(HEADER, rows), sum(n for _, cells in results for n, _ in cells)

@@ -1,9 +1,12 @@
-"""Holds the graph engine to a source library. The tests run a share of it, and benchmarks/parity.py all."""
+"""Holds an engine to a source library. The tests run a share of it, and benchmarks/parity.py all."""
 
 import random
 
+import pytest
 import tensorflow as tf
 
+from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
+from seqio_vocabs.tokenizer.engines.sentencepiece import SentencePieceEngine
 from tests import texts
 from tests.references import Tiktoken
 
@@ -25,6 +28,25 @@ def shuffled_tokens(reference, count):
     """Random tokens side by side, which meet at joints that no ordinary text has."""
     dice = random.Random(0)
     return [reference.decode(dice.choices(range(1000, reference.size), k=50)) for _ in range(count)]
+
+
+def texts_with_ties():
+    """A run of one character has several best splits, and the score of the text before it decides between them."""
+    dice = random.Random(0)
+    words = [letter * count for letter in "-=.1*a海" for count in range(3, 24, 2)] + [
+        "the",
+        "kelp",
+        "https://a.b/c",
+    ] * 9
+    return [" ".join(dice.choices(words, k=int(1.3**power))) for power in range(10, 40)]
+
+
+def compiled(vocabulary):
+    """A tokenizer with a new engine, whose library refuses to stand in."""
+    tokenizer = vocabulary.as_tokenizer()
+    library = SentencePieceEngine(tokenizer.spec)
+    library.encode = lambda *_: pytest.fail("The library was called.")
+    return tokenizer.running_on(CompiledEngine(library, starts_after=0))
 
 
 def mismatches(vocabulary, reference, batch, decode=True):

@@ -4,7 +4,6 @@ import concurrent.futures
 import itertools
 import os
 import pickle
-import random
 import shutil
 import subprocess
 import sys
@@ -24,20 +23,13 @@ from seqio_vocabs.tokenizer.compiled.normalizer import is_utf8
 from seqio_vocabs.tokenizer.engines.sentencepiece import SentencePieceEngine
 from tests import parity, samples, texts, tiny
 from tests.data.helpers import examples, function_source
+from tests.parity import compiled
 from tests.references import reference
 from tests.tokenizer import fuzz
 
 # Where nothing is compiled yet, one worker does it.
 pytestmark = pytest.mark.xdist_group("compiled")
 ROOT = Path(__file__).parents[2]
-
-
-def compiled(vocabulary):
-    """A tokenizer with a new engine, whose library refuses to stand in."""
-    tokenizer = vocabulary.as_tokenizer()
-    library = SentencePieceEngine(tokenizer.spec)
-    library.encode = lambda *_: pytest.fail("The library was called.")
-    return tokenizer.running_on(CompiledEngine(library, starts_after=0))
 
 
 def by_library(vocabulary):
@@ -79,12 +71,10 @@ def test_real_models(name):
 
 
 def test_ties_fall_as_the_running_score_rounds():
-    tokenizer, library, rng = compiled(samples.load("t5_model")), reference("t5_model"), random.Random(0)
-    words = ["-" * 7, "=" * 5, "." * 11, "111", "the", "kelp", "https://a.b/c"]
-    batch = [" ".join(rng.choices(words, k=count)) for count in (5, 50, 500, 5000, 50_000)]
+    tokenizer, library, batch = compiled(samples.load("t5_model")), reference("t5_model"), parity.texts_with_ties()
     expected = library.encode(batch)
-    word_by_word = [[id for word in text.split() for id in library.native.encode(word)] for text in batch[:4]]
-    assert word_by_word != expected[:4], "These texts have no tie that depends on its place."
+    word_by_word = [[id for word in text.split() for id in library.native.encode(word)] for text in batch[:8]]
+    assert word_by_word != expected[:8], "These texts have no tie that depends on its place."
     assert tokenizer.encode_many(batch) == expected
 
 
