@@ -7,13 +7,15 @@ import hypothesis
 from hypothesis import strategies
 
 from benchmarks import corpora, harness
+from seqio_vocabs.formats.sentencepiece import TrainerSpec
 from seqio_vocabs.testing import awkward_texts
 from tests import parity, samples, texts
 from tests.references import Tiktoken, reference
 
-HEADER = "Tokenizer", "Library", "Engine", "Corpus", "Scripts, code, tokens", "Code points", "Generated", "Ties, 30 MB"
+HEADER = "Tokenizer", "Library", "Engine", "Corpus", "Scripts, code, tokens", "Code points", "Generated", "Ties, long"
 _BATCH = 1000
-_DOCUMENT_BYTES = 30_000_000
+# By whether the model is Unigram. With BPE the library takes many minutes over 30 MB.
+_DOCUMENT_BYTES = {True: 30_000_000, False: 1_000_000}
 
 
 def _generated(tokens):
@@ -46,7 +48,10 @@ def check(name, corpus, engine="graph"):
     mismatches = functools.partial(parity.mismatches, vocabulary, library)
     if engine == "compiled":
         mismatches = functools.partial(_compiled_mismatches, parity.compiled(vocabulary), library)
-        suites.append([*parity.texts_with_ties(), corpora.one_document(corpus, _DOCUMENT_BYTES)])
+        size = _DOCUMENT_BYTES[
+            vocabulary.as_tokenizer().spec.model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM
+        ]
+        suites.append([*parity.texts_with_ties(), corpora.one_document(corpus, size)])
     cells = []
     for suite in suites:
         batches = (suite[at : at + _BATCH] for at in range(0, len(suite), _BATCH))
