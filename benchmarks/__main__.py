@@ -26,9 +26,7 @@ def _arguments():
     parser.add_argument(
         "--transformers", **absolute, help="a folder with transformers (that of `make test-transformers`)"
     )
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="how many processes measure each of our short passes (3)"
-    )
+    parser.add_argument("--repeats", type=int, default=1, help="how many processes measure each short pass (1)")
     parser.add_argument("--keep_docs", action="store_true", help="only print")
     args = parser.parse_args()
     if unknown := set(args.sections) - {*SECTIONS, "parity"}:

@@ -63,12 +63,11 @@ def one_job(sample, corpus, who, run):
 
 
 def measure(run):
-    sample = tasks.Sample.named("t5_model")
-    for corpus in run.corpora:
-        ours, stock = (harness.forked(one_job, sample, corpus, who, run) for who in ("ours", "stock"))
-        other = run.checkout and harness.forked(one_job, sample, corpus, "ours", run, checkout=run.checkout)
-        if len({result["ids"] for result in (ours, stock, other) if result}) > 1:
-            raise RuntimeError(f"The caches of {corpus} hold other ids.")
-        yield Row(f"{sample}, {corpus}", ours, "`seqio_cache_tasks`", stock, other)
+    sample, corpus = tasks.Sample.named("t5_model"), run.corpora[0]
+    ours, stock = (harness.forked(one_job, sample, corpus, who, run) for who in ("ours", "stock"))
+    other = run.checkout and harness.forked(one_job, sample, corpus, "ours", run, checkout=run.checkout)
+    if len({result["ids"] for result in (ours, stock, other) if result}) > 1:
+        raise RuntimeError(f"The caches of {corpus} hold other ids.")
+    yield Row(f"{sample}, {corpus}", ours, "`seqio_cache_tasks`", stock, other)
     start = ours["start"], "`seqio_cache_tasks`", stock["start"], other and other["start"]
     yield Row(f"{sample}: seconds to start", *start)

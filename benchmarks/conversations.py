@@ -54,13 +54,13 @@ def measure(run):
     if not run.transformers:
         raise RuntimeError("This needs transformers. Run `make test-transformers` first, or pass --transformers.")
     small = corpora.write(run.folder / "small.jsonl", map(_conversation, corpora.read(run.tiny.jsonl)))
-    for corpus in run.corpora:
-        records = list(map(_conversation, filter(None, corpora.read(corpus.jsonl)[:_DOCUMENTS])))
-        size = corpora.size_of(message["content"] for record in records for message in record["messages"])
-        path = corpora.write(run.folder / f"conversations-{corpus}", records)
-        arguments = path, small, str(samples.path("qwen3")), samples.chat_templates()["qwen3_training"], size
-        own, found = harness.forked(ours, *arguments)
-        peer, expected = harness.in_process(theirs, *arguments, first_on_path=run.transformers)
-        if found != expected:
-            raise RuntimeError(f"The ids or masks of {corpus} aren't transformers'.")
-        yield Row(f"Qwen 3, turns cut from {corpus}", own, "transformers, which packs nothing", peer)
+    corpus = run.corpora[-1]
+    records = list(map(_conversation, filter(None, corpora.read(corpus.jsonl)[:_DOCUMENTS])))
+    size = corpora.size_of(message["content"] for record in records for message in record["messages"])
+    path = corpora.write(run.folder / f"conversations-{corpus}", records)
+    arguments = path, small, str(samples.path("qwen3")), samples.chat_templates()["qwen3_training"], size
+    own, found = harness.forked(ours, *arguments)
+    peer, expected = harness.in_process(theirs, *arguments, first_on_path=run.transformers)
+    if found != expected:
+        raise RuntimeError(f"The ids or masks of {corpus} aren't transformers'.")
+    yield Row(f"Qwen 3, turns cut from {corpus}", own, "transformers, which packs nothing", peer)

@@ -47,12 +47,12 @@ def in_process(function, *arguments, first_on_path=None, timeout=1800, **environ
 
 
 def forked(function, *arguments, checkout=None):
-    """The same in a copy of a process that has imported SeqIO and done nothing else, which saves most of the time.
+    """The same in a copy of a process that has imported SeqIO and the tests' tools, and done nothing else.
 
-    Its memory isn't comparable. With `checkout`, `seqio_vocabs` is the one in that folder.
+    That saves most of the time, but its memory isn't comparable. With `checkout`, `seqio_vocabs` is the one in that folder.
     """
     start, context = time.perf_counter(), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["seqio"])
+    context.set_forkserver_preload(["seqio", "huggingface_hub", "pytest"])
     with tempfile.TemporaryDirectory() as folder:
         log, answer = Path(folder, "log"), Path(folder, "answer")
         # Unpickling imports `seqio_vocabs`, so it has to wait until the checkout is on the path.
