@@ -1,29 +1,36 @@
 """Describes a user's function or object so that a change to it shows, also in another process.
 
 A function is its name, its source text and the values that it uses: arguments bound by `functools.partial` or Gin,
-variables of enclosing functions, and globals. The user's other functions that it calls are followed.
+variables of enclosing functions, and globals. The user's other functions, classes and modules that it uses are followed.
+Anything with a `fingerprint` is known by that alone.
 """
 
-import ast
-import contextlib
+import argparse
 import dataclasses
+import enum
 import functools
 import hashlib
+import importlib
 import inspect
 import json
+import logging
 import os
-import site
+import re
+import string
 import sys
-import textwrap
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jinja2
 import numpy as np
+
+from seqio_vocabs.core import code
 
 # Their code changes with their versions and their results don't, so a function of theirs is known by its name.
 _LIBRARIES = {"seqio", "seqio_vocabs", "t5", "tensorflow", "tensorflow_datasets", "gin", "numpy", "absl"}
-_INSTALLED = tuple(os.path.join(path, "") for path in (*site.getsitepackages(), site.getusersitepackages()))
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _MAX_DEPTH = 12
 _LISTED_ITEMS = 16
 _SHOWN_CHARACTERS = 120
@@ -50,6 +57,11 @@ def describe(values: Mapping[str, Any]) -> Description:
     describer = _Describer()
     facts = {path: fact for name, value in values.items() for path, fact in describer.facts(name, value, 0)}
     return Description(facts, tuple(describer.opaque))
+
+
+def describe_members(value: Any, *names: str) -> dict[str, Any]:
+    """The facts of the user's methods and class attributes that calling the methods `names` can reach."""
+    return dict(_Describer().members("self", value, 0, set(names)))
 
 
 def digest(value: Any) -> str:
@@ -112,17 +124,19 @@ class _Describer:
             yield from self._each(path, {**dict(enumerate(value.args)), **value.keywords}, depth, is_given)
         elif isinstance(value, types.MethodType):
             yield from self.facts(path, value.__func__, depth, is_given)
-            yield from self._object(f"{path}.self", value.__self__, depth, _names_in(value.__func__))
-        elif hasattr(type(value), "fingerprint"):
-            yield path, value.fingerprint
+            yield from self._object(f"{path}.self", value.__self__, depth, {value.__func__.__name__})
         elif isinstance(value, type):
             yield path, value.__qualname__
-            if self._is_users(value):
-                yield f"{path}.code", _source_digest(value)
+            if self._is_new(value):
+                yield from self.members(path, value, depth, None)
+        elif hasattr(type(value), "fingerprint") or "fingerprint" in getattr(value, "__dict__", ()):
+            yield path, str(value.fingerprint)
+        elif (content := _content_of(value)) is not None:
+            yield from self.facts(path, content, depth + 1, False)
         elif isinstance(value, types.FunctionType) or (callable(value) and hasattr(value, "__wrapped__")):
             yield from self._function(path, value, depth, is_given)
         elif self._is_users(type(value), is_given and callable(value)):
-            yield from self._object(path, value, depth, {"__call__"})
+            yield from self._object(path, value, depth, None)
         elif hasattr(type(value), "_numpy"):  # An eager tensor.
             yield from self.facts(path, value.numpy(), depth)
         else:
@@ -133,7 +147,7 @@ class _Describer:
 
     def _each(self, path: str, values: Mapping[Any, Any], depth: int, is_given: bool = False) -> Facts:
         for name, value in values.items():
-            yield from self.facts(f"{path}.{name}", value, depth + 1, is_given)
+            yield from self.facts(_ADDRESS.sub("", f"{path}.{name}"), value, depth + 1, is_given)
 
     def _items(self, path: str, items: Any, depth: int, is_given: bool) -> Facts:
         if isinstance(items, set | frozenset):
@@ -148,22 +162,31 @@ class _Describer:
         except (TypeError, ValueError):
             yield path, digest(list(self._each("", items, depth)))
 
-    def _object(self, path: str, value: Any, depth: int, names: set[str]) -> Facts:
-        """Its attributes, and those members of its class that `names` lead to."""
+    def _object(self, path: str, value: Any, depth: int, names: set[str] | None) -> Facts:
         yield path, type(value).__qualname__
-        if self._is_new(value):
+        is_new = self._is_new(value)
+        if is_new and not isinstance(value, type):
             slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
             yield from self._each(path, getattr(value, "__dict__", slots), depth)
-        pending, done = sorted(names), set(getattr(value, "__dict__", ()))
+        if is_new or names:
+            yield from self.members(path, value, depth, names)
+
+    def members(self, path: str, value: Any, depth: int, names: set[str] | None) -> Facts:
+        """Those that the user's classes have, of all their members or of the ones that `names` lead to."""
+        kinds = (value if isinstance(value, type) else type(value)).__mro__
+        if names is None:
+            names = {name for kind in filter(self._is_users, kinds) for name in code.written_members(kind)}
+        pending, done = sorted(names), set() if isinstance(value, type) else set(getattr(value, "__dict__", ()))
         while pending:
-            name = pending.pop()
-            owner = next((kind for kind in type(value).__mro__ if name in vars(kind)), object)
-            if name not in done and self._is_users(owner):
-                done.add(name)
-                member = vars(owner)[name]
-                member = getattr(member, "fget", None) or getattr(member, "__func__", member)
-                pending += sorted(_names_in(member))
-                yield from self.facts(f"{path}.{name}", member, depth + 1, False)
+            if (name := pending.pop()) in done:
+                continue
+            done.add(name)
+            # Every class that has it counts, since `super()` may reach it. A library's may call the user's in turn.
+            for number, owner in enumerate(kind for kind in kinds[:-1] if name in vars(kind)):
+                member = code.function_of(vars(owner)[name])
+                pending += sorted(code.names_in(member))
+                if self._is_users(owner) and name in code.written_members(owner):
+                    yield from self.facts(f"{path}.{'super.' * number}{name}", member, depth + 1, False)
 
     def _function(self, path: str, wrapper: Any, depth: int, is_given: bool) -> Facts:
         function = inspect.unwrap(wrapper)
@@ -171,22 +194,34 @@ class _Describer:
         is_users = self._is_users(function, is_given)
         if not isinstance(function, types.FunctionType) or not (is_given or is_users) or not self._is_new(wrapper):
             return
-        used = _enclosed(function)
+        used = code.enclosed(function)
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.default is not parameter.empty:
                 used[name] = parameter.default
-        yield from self._each(path, used | _gin_bindings(wrapper), depth, is_given and not is_users)
-        if not is_users:
-            return
-        yield f"{path}.code", _source_digest(function)
-        names = _names_in(function)
-        for name in sorted(names & function.__globals__.keys()):
-            value = function.__globals__[name]
-            if not isinstance(value, types.ModuleType):
-                yield from self.facts(f"{path}.{name}", value, depth + 1, False)
-            elif self._is_users(value):
-                members = {member: vars(value)[member] for member in sorted(names & vars(value).keys())}
-                yield from self._each(f"{path}.{name}", members, depth)
+        yield from self._each(path, used | code.gin_bindings(wrapper), depth, is_given and not is_users)
+        if is_users:
+            yield from self._body(path, function, depth)
+        for number, layer in enumerate(code.decorators_of(wrapper)):
+            if self._is_users(sys.modules.get(layer.__globals__.get("__name__", ""), layer)):
+                own = {name: x for name, x in code.enclosed(layer).items() if x is not layer.__wrapped__}
+                yield from self._each(f"{path}.decorator{number}", own, depth)
+                yield from self._body(f"{path}.decorator{number}", layer, depth)
+
+    def _body(self, path: str, function: Any, depth: int) -> Facts:
+        yield f"{path}.code", digest(code.source_of(function))
+        names = code.names_in_code(function.__code__)
+        yield from self._named(path, function.__globals__, names, depth)
+        for name, file in code.imports_in(function):
+            if self._is_users_module(name, file):
+                yield from self._named(f"{path}.{name}", vars(importlib.import_module(name)), names, depth + 1)
+
+    def _named(self, path: str, values: Mapping[str, Any], names: set[str], depth: int) -> Facts:
+        """Those of a module's values that some code names."""
+        for name in sorted(names & values.keys()):
+            if not isinstance(values[name], types.ModuleType):
+                yield from self.facts(f"{path}.{name}", values[name], depth + 1, False)
+            elif self._is_users(values[name]):
+                yield from self._named(f"{path}.{name}", vars(values[name]), names - {name}, depth + 1)
 
     def _is_new(self, value: Any) -> bool:
         is_new = id(value) not in self._seen
@@ -195,68 +230,25 @@ class _Describer:
 
     def _is_users(self, thing: Any, is_given: bool = False) -> bool:
         name = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None) or ""
+        return self._is_users_module(name, getattr(sys.modules.get(name), "__file__", None) or "", is_given)
+
+    def _is_users_module(self, name: str, file: str, is_given: bool = False) -> bool:
         package = name.partition(".")[0]
         if (package in _LIBRARIES and not name.startswith("seqio_vocabs.tasks")) or package in sys.stdlib_module_names:
             return False
         if is_given:
             self._own_packages.add(package)
-        file = getattr(sys.modules.get(name), "__file__", None) or ""
-        return package in self._own_packages or not file.startswith(_INSTALLED)
+        return package in self._own_packages or not _INSTALLED.search(file)
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _names_in(function: Any) -> set[str]:
-    """The globals and attributes that a function's code names."""
-    code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
-    return {name for inner in _codes(code) for name in inner.co_names} if code else set()
-
-
-def _enclosed(function: Any) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            values[name] = cell.cell_contents
-    return {name: value for name, value in values.items() if name != "__class__"}
-
-
-def _gin_bindings(function: Any) -> dict[str, Any]:
-    gin = sys.modules.get("gin")
-    if gin is None or not isinstance(function, types.FunctionType) or not hasattr(function, "__wrapped__"):
-        return {}
-    # For `@scope/name`, Gin wraps the function once more, in one that enters the scope.
-    scope = _enclosed(function).get("scope_components")
-    try:
-        with gin.config_scope(list(scope)) if scope else contextlib.nullcontext():
-            return gin.get_bindings(function.__wrapped__ if scope else function)
-    except ValueError:  # Another decorator's wrapper.
-        return {}
-
-
-def _source_digest(thing: Any) -> str:
-    """Comments and layout don't count. Code that was typed into a prompt has no source, and its bytecode serves."""
-    codes = list(_codes(thing.__code__)) if hasattr(thing, "__code__") else []
-    try:
-        if thing.__name__ != "<lambda>":
-            return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(thing)))))
-        # `getsource` gives whole lines, which need not parse, and may hold several lambdas.
-        nodes = ast.walk(_parsed("".join(inspect.findsource(thing)[0])))
-        found = [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == codes[0].co_firstlineno]
-        if len(found) == 1:
-            return digest(ast.unparse(found[0]))
-    except SyntaxError:  # A string that spans lines keeps `dedent` from its work.
-        return digest(inspect.getsource(thing))
-    except (OSError, TypeError):
-        pass
-    constants = [
-        sorted(map(repr, c)) if isinstance(c, frozenset) else repr(c) for code in codes for c in code.co_consts
-    ]
-    return digest([[c for c in constants if " at 0x" not in c], [(c.co_code.hex(), c.co_names) for c in codes]])
-
-
-_parsed = functools.lru_cache(4)(ast.parse)
+def _content_of(value: Any) -> Any:
+    """What decides the libraries' objects in which prompts and settings are usually kept. Their `repr` hides it."""
+    if isinstance(value, re.Pattern):
+        return {"pattern": value.pattern, "flags": value.flags}
+    if isinstance(value, string.Template | types.SimpleNamespace | argparse.Namespace):
+        return vars(value)
+    if isinstance(value, jinja2.Template):  # It doesn't keep its text.
+        return digest(code.constants_of(value.root_render_func.__code__))
+    if isinstance(value, enum.Enum):
+        return {value.name: value.value}
+    return "a logger" if isinstance(value, logging.Logger) else None

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
+import numpy as np
+
 from seqio_vocabs.core import describing
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.packing.features import Rows
@@ -19,7 +21,7 @@ _READS_AHEAD, _REMOTE_READS_AHEAD = 2, 6
 class Batches:
     def __init__(self, rows: Any, batch_size: int, shard_info: Any, step: int, tokens: int, is_remote: bool) -> None:
         """`tokens` is the size of this host's part of a batch."""
-        self._rows, self._batch_size, self._shard_info = rows, batch_size, shard_info
+        self._rows, self._batch_size, self._shard_info = rows, int(batch_size), shard_info
         self._steps_at_once = min(max(_TOKENS_AT_ONCE // tokens, 1), 256)
         self._ahead = _REMOTE_READS_AHEAD if is_remote else _READS_AHEAD
         self._pool = ThreadPoolExecutor(self._ahead, "seqio_vocabs")
@@ -27,14 +29,14 @@ class Batches:
         self._go_to(step)
 
     def _go_to(self, step: int) -> None:
-        if not isinstance(step, int) or step < 0:
+        if not isinstance(step, int | np.integer) or step < 0:
             raise DataError(f"There is no step {step!r}.", "Pass a whole number, 0 or more.")
         for read in self._reads:
             read.cancel()
         self._reads.clear()
         self._ready: collections.deque[Rows] = collections.deque()
         # The first read is of one step, which then comes at once.
-        self.step, self._asked, self._growing = step, step, 1
+        self.step, self._asked, self._growing = int(step), int(step), 1
 
     def __iter__(self) -> Self:
         return self

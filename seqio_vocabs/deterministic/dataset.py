@@ -14,7 +14,6 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.epochs import Epochs
-from seqio_vocabs.deterministic.examples import Whole
 from seqio_vocabs.deterministic.layout import ORDER_VERSION
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
 from seqio_vocabs.packing.features import Rows
@@ -211,7 +210,7 @@ class RowSource:
     def _count_each(self) -> Iterator[tuple[str, dict[str, int]]]:
         for task in self._order.tasks:
             layout, names = task.layout(0), ("truncated_examples", "truncated_tokens", "dropped_examples")
-            lost = dict(zip(names, task.examples.counts(), strict=True)) if isinstance(task.examples, Whole) else {}
+            lost = dict(zip(names, task.examples.counts(), strict=True))
             yield (
                 task.examples.task_name,
                 {"rows": layout.rows, "examples": layout.examples, "tokens": layout.tokens, **lost},

@@ -69,6 +69,10 @@ class Examples(abc.ABC):
     @abc.abstractmethod
     def read(self, numbers: np.ndarray, epoch: int) -> Block: ...
 
+    def counts(self) -> list[int]:
+        """Truncated examples, truncated tokens and dropped examples, in the first epoch."""
+        return [0, 0, 0]
+
     def _key_of(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.key), purpose, epoch)
 
@@ -109,7 +113,6 @@ class Whole(Examples):
         return {"documents": np.flatnonzero(is_kept), "counts": np.array(counts)}
 
     def counts(self) -> list[int]:
-        """Truncated examples, truncated tokens and dropped examples, in one epoch."""
         return self._kept["counts"].tolist()
 
     def sizes(self, draw: int) -> np.ndarray:

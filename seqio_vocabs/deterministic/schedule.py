@@ -11,6 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from seqio_vocabs.core import hashing, ragged
+from seqio_vocabs.core.errors import DataError
 
 _SHORTEST_PERIOD = 1 << 20
 _LONGEST_PERIOD = 1 << 60
@@ -23,6 +24,12 @@ class _Phase:
 
     def __init__(self, rates: Sequence[Fraction], done: np.ndarray, limits: np.ndarray) -> None:
         periods = [min(int(_SHORTEST_PERIOD * max(rates) / rate), _LONGEST_PERIOD) if rate else 1 for rate in rates]
+        if any(
+            limit < MAX_ROWS and period * limit >> 62 for period, limit in zip(periods, limits.tolist(), strict=True)
+        ):
+            raise DataError(
+                "A rate is too small for a finite Mixture to reach its Task's end.", "Raise it, or make it 0."
+            )
         self._periods, self._done = np.array(periods, np.int64), done
         # Tasks of one rate would otherwise tick in their order.
         self._offsets = (hashing.mixed(np.uint64(0), np.arange(len(rates))) % self._periods.astype(np.uint64)).astype(

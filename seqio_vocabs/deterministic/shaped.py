@@ -13,8 +13,8 @@ from seqio_vocabs.core.once import lazy, once
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.deterministic.examples import DRAWS, Examples, Parts, Pieces, Prefixes, Whole, Windows
 from seqio_vocabs.objectives import blocks, encoding, fitting
-from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
+from seqio_vocabs.objectives.base import Objective, inherits
+from seqio_vocabs.objectives.denoising import PrefixPlan, SpanCorruption, SpanPlan
 from seqio_vocabs.store import scratch
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -30,14 +30,14 @@ class Shaped(Examples):
     objective: Objective
     tokenizer: Tokenizer
 
-    def _shape(self, block: Block, document: int, epoch: int, attempt: int = 0) -> tuple[Block, np.ndarray]:
-        """One document's examples, and what a layout needs to know of them."""
+    def _shape(self, block: Block, document: int, epoch: int, attempt: int = 0) -> tuple[Block, np.ndarray, Any]:
+        """One document's examples, what a layout needs to know of them, and the counts of what was cut."""
         rngs = encoding.generators([int(self.key), epoch, attempt, document], 0)
         shaped = encoding.shape_block(self.objective, self.tokenizer, block, self.lengths, rngs)
-        shaped = fitting.fit(shaped, self.features, self.lengths, self.too_long, self.task_name).block
+        shaped, _, counts = fitting.fit(shaped, self.features, self.lengths, self.too_long, self.task_name)
         flat = {name: shaped[name] for name in self.format.lengths}
         firsts = {name: np.append(ids, -1)[ragged.offsets(own)[:-1]] for name, (ids, own) in flat.items()}
-        return shaped, self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts)
+        return shaped, self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts), counts
 
     def _each(self, documents: np.ndarray) -> Any:
         for first in range(0, len(documents), _DOCUMENTS_AT_ONCE):
@@ -66,10 +66,18 @@ class Shaped(Examples):
             bar = tqdm.tqdm(
                 everything, f"Measuring {self.task_name}", self.documents.count, leave=False, delay=2, unit="doc"
             )
-            sizes = [self._shape(block, document, draw)[1] for document, block in bar]
-            return {"sizes": np.concatenate(sizes), "firsts": ragged.offsets(np.array(list(map(len, sizes))))}
+            sizes, counts = [], np.zeros(3, np.int64)
+            for document, block in bar:
+                _, own, lost = self._shape(block, document, draw)
+                sizes.append(own)
+                counts += lost
+            firsts = ragged.offsets(np.array(list(map(len, sizes))))
+            return {"sizes": np.concatenate(sizes), "firsts": firsts, "counts": counts}
 
         return once(lambda draw: scratch.kept(["measured", self.facts(draw)], lambda: measure(draw), self.is_large))
+
+    def counts(self) -> list[int]:
+        return self._measured(0)["counts"].tolist()
 
     def sizes(self, draw: int) -> np.ndarray:
         return self._measured(draw)["sizes"]
@@ -90,10 +98,10 @@ class Shaped(Examples):
     def _drawn(self, block: Block, document: int, epoch: int, sizes: np.ndarray) -> Block:
         """A new draw that fits the document's slots or, failing that, the draw that they were made for."""
         for attempt in range(_TRIES if epoch >= self.draws else 0):
-            shaped, own = self._shape(block, document, epoch, attempt)
+            shaped, own, _ = self._shape(block, document, epoch, attempt)
             if self._is_alike(own, sizes):
                 return shaped
-        shaped, own = self._shape(block, document, epoch % self.draws)
+        shaped, own, _ = self._shape(block, document, epoch % self.draws)
         name = type(self.objective).__name__
         if not np.array_equal(own, sizes):
             raise DataError(
@@ -109,6 +117,11 @@ class Shaped(Examples):
 def examples_for(objective: Objective, tokenizer: Tokenizer, *common: Any) -> Examples:
     """`common` are the fields of `Examples`."""
     if not blocks.has_plan(objective):
+        if not any(inherits(objective, kind, "shape_batch") for kind in (Objective, SpanCorruption)):
+            raise DataError(
+                f"{type(objective).__name__}.shape_batch may join documents, so no row could be made by itself.",
+                "Override shape instead, and join them with packing='concat'.",
+            )
         return Shaped(*common, objective, tokenizer)  # type: ignore[call-arg]
     plan = blocks.plan_of(objective, tokenizer, common[3])
     if isinstance(plan, SpanPlan):

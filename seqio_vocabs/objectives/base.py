@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.core.describing import describe
+from seqio_vocabs.core.describing import describe, describe_members
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Flat
 from seqio_vocabs.sources.records import Fields
@@ -77,7 +77,8 @@ class Objective(abc.ABC):
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         """All that decides what `encode` returns, beside the tokenizer. By default its code and every attribute."""
-        return {"objective": type(self).__name__, **describe({"fields": self.fields(), "encode": self.encode}).facts}
+        own = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
+        return {"objective": type(self).__name__, **describe(own).facts}
 
     def shape(
         self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator
@@ -88,7 +89,7 @@ class Objective(abc.ABC):
     def shape_batch(
         self, examples: Sequence[Example], lengths: Lengths, tokenizer: Tokenizer, rngs: Iterable[np.random.Generator]
     ) -> list[Example]:
-        """Calls `shape` on each example, and hands on its kept fields. Override this to join examples."""
+        """Calls `shape` on each example, and hands on its kept fields. An override may join a stream's examples."""
         own = self.encoded_features(tokenizer).keys()
         shaped = []
         for example, rng in zip(examples, rngs, strict=False):
@@ -113,7 +114,8 @@ def inherits(objective: Objective, owner: type, *methods: str) -> bool:
 
 def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: Tokenizer) -> dict[str, Any]:
     """`key` serves for a class of ours. A subclass that encodes in its own way is known by its code too."""
-    is_ours = inherits(objective, owner, "fields", "encode", "encode_batch")
+    methods = "fields", "encode", "encode_batch"
+    is_ours = inherits(objective, owner, *methods) and not describe_members(objective, *methods)
     return key if is_ours else key | Objective.cache_key(objective, tokenizer)
 
 

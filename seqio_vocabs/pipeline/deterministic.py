@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import gin
+import numpy as np
 import seqio
 
 from seqio_vocabs.core import describing, hashing, storage
@@ -48,6 +49,9 @@ class DeterministicDataset(RowSource):
         batch_size: int | None = None,
     ) -> None:
         provider = seqio.get_mixture_or_task(task_or_name) if isinstance(task_or_name, str) else task_or_name
+        # A trainer's numbers are often NumPy's.
+        seed, num_epochs, batch_size = (np.asarray(number).tolist() for number in (seed, num_epochs, batch_size))
+        lengths = {name: np.asarray(length).tolist() for name, length in lengths.items()}
         _check(seed, shuffle, num_epochs, rate_changes, batch_size)
         members = [task for task in seqio.get_subtasks(provider) if split in task.splits]
         if not members:

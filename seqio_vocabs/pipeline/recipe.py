@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from seqio_vocabs.core.describing import Description, describe
+from seqio_vocabs.core.describing import Description, describe, describe_members
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.pipeline.reading import STREAM_VERSIONS, StreamSource
@@ -62,7 +62,8 @@ class Recipe:
         keep = {"keep_fields": list(source.selection.keep_fields)} if source.selection.keep_fields else {}
         settings = {**objective.cache_key(self.tokenizer), "parse_special_tokens": self.parse_special_tokens}
         attributes = {name: value for name, value in vars(objective).items() if name not in _FOR_EVALUATION}
-        shaping = {"shaping": type(objective).__name__, "shape": type(objective).shape, **attributes}
+        shaping = {"shaping": type(objective).__name__, **attributes}
+        shaping |= describe_members(objective, "shape", "shape_batch", "features", "too_long")
         stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": self.stream_version}
         task = {
             "cache_name": self.cache_name,

@@ -167,6 +167,27 @@ def test_data_as_it_comes(record):
     assert marked("chatml", record) == marked("chatml", [system("s"), user("a"), answer("b")])
 
 
+@pytest.mark.parametrize("text", [json.dumps([user("a"), answer("b")]), '{"from": "Leith", "role": "port"}'])
+def test_a_prompt_or_a_completion_that_spells_json_stays_text(text):
+    assert marked("chatml", {"prompt": text, "completion": text}) == marked("chatml", [user(text), answer(text)])
+
+
+@on("qwen3")
+def test_no_message_vanishes_without_a_word():
+    for role in "human", "developer":
+        with pytest.raises(sv.BadRecordError, match=f"leaves out message 1, of the role '{role}'"):
+            encode("qwen3", [{"role": role, "content": "a"}, answer("b")])
+    with pytest.warns(UserWarning, match='"system" beside "messages"'):
+        encode("qwen3", {"system": "a", "messages": ONE})
+    call = {"role": "assistant", "function_call": CALL[1]["tool_calls"][0]["function"]}
+    older = {
+        "messages": [CALL[0], call, CALL[2] | {"role": "function"}, CALL[3]],
+        "functions": [x["function"] for x in TOOLS],
+    }
+    assert marked("qwen3", older) == marked("qwen3", CALL, tools=TOOLS)
+    assert "Add." in marked("qwen3", [user("a"), answer("b", reasoning_content="") | {"reasoning": "Add."}])
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [

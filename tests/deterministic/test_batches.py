@@ -127,9 +127,16 @@ def test_a_finite_mixture_gives_every_row_of_every_task():
     assert collections.Counter(tasks_of(rows, 0, len(rows))) == expected
 
 
+def test_numpys_numbers_serve():
+    batches = dataset(lengths={"targets": np.int64(128)}, seed=np.int32(0)).batches(np.int64(4), start_step=np.int64(5))
+    assert json.loads(json.dumps(batches.get_state())) == dataset().batches(4, start_step=5).get_state()
+
+
 def test_wrong_use_names_the_mend():
     with pytest.raises(sv.DataError, match="must divide"):
         dataset().batch(0, 10, seqio.ShardInfo(0, 3))
+    with pytest.raises(sv.DataError, match="too small"):
+        dataset(sv.add_mixture("m", {"lm": 1, "tokens": 1e-13}), num_epochs=1)[0]
     with pytest.raises(TypeError, match="num_epochs"):
         len(dataset())
     with pytest.raises(sv.DataError, match="would drop"):

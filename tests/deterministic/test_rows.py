@@ -156,6 +156,23 @@ def test_what_is_truncated_or_dropped_is_said():
     assert counts["truncated_tokens"] == task.counts()["truncated_tokens"] > 0
 
 
+def test_what_is_cut_of_a_users_examples_is_said():
+    with pytest.warns(UserWarning, match="truncated_tokens"):
+        counts = sv.DeterministicDataset("cropped", {"targets": 8}, sv.LMFeatureConverter()).counts()["cropped"]
+    assert counts["truncated_tokens"] > counts["truncated_examples"] > 100
+
+
+def test_an_objective_that_joins_documents_is_refused():
+    class Joining(sv.LM):
+        def shape_batch(self, examples, lengths, tokenizer, rngs):
+            return examples[:1]
+
+    source = seqio.get_mixture_or_task("lm").recipe.source.given_patterns
+    task = sv.add_task("joining", source, demo(extra_tokens=MARKERS), Joining(), cache_name="lm")
+    with pytest.raises(sv.DataError, match="packing='concat'"):
+        sv.DeterministicDataset(task, LM, sv.LMFeatureConverter())
+
+
 def test_an_origin_leads_to_the_document_and_its_kept_fields():
     rows = sv.DeterministicDataset("pairs", BOTH, sv.EncDecFeatureConverter(packing="best_fit"))
     origins = rows.origins(12345)

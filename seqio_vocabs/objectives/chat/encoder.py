@@ -21,6 +21,7 @@ from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 LOSS_ON = ("assistant", "last", "all")
+_USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
 # Ids, and a weight for each.
 Encoded = tuple[np.ndarray, np.ndarray]
 
@@ -102,13 +103,16 @@ class ChatEncoder:
         program, is_even = self._template.program, set(weights.values()) <= {1}
         if program.builds_blocks and text != self._template.render(messages, setting):
             raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
+        needs_turns = not is_even or not (is_all or program.has_blocks)
+        # Where no turn has to be placed, only a role that the template may not know is worth a second rendering.
+        if needs_turns or any(message["role"] not in _USUAL_ROLES for message in messages):
+            texts = Texts(self._template, messages, setting, text)
+            texts.check_printed(messages)
         if is_all and is_even:
             return []
-        if program.has_blocks:
-            blocks = _blocks(edges)
-            if is_even:
-                return [(start, end, 1.0) for start, end in blocks]
-        texts = Texts(self._template, messages, setting, text)
+        blocks = _blocks(edges) if program.has_blocks else []
+        if not needs_turns:
+            return [(start, end, 1.0) for start, end in blocks]
         found = (
             owners_of(blocks, messages, texts)
             if program.has_blocks

@@ -46,17 +46,18 @@ def read_messages(name: str, value: Any) -> Messages:
         messages = [dict(zip(messages, row, strict=True)) for row in zip(*messages.values(), strict=True)]
     if not isinstance(messages, list | tuple) or not messages:
         raise wrong_type(name, messages, "a list of messages")
-    return [_read_message(message, f'message {number} of "{name}"') for number, message in enumerate(messages, 1)]
+    read = [_read_message(message, f'message {number} of "{name}"') for number, message in enumerate(messages, 1)]
+    if any(message.get("function_call") for message in messages):
+        # OpenAI's older form. Its call has become a tool's, and so must the result.
+        return [message | {"role": "tool"} if message["role"] == "function" else message for message in read]
+    return read
 
 
 def read_turns(name: str, value: Any, role: str) -> Messages:
-    """A prompt or an answer: a text, one message or several."""
-    parsed = from_json(value)
-    parsed = [parsed] if isinstance(parsed, Mapping) and isinstance(parsed.get("role"), str) else parsed
-    first = parsed[0] if isinstance(parsed, list) and parsed else parsed
-    if isinstance(value, str) and not (isinstance(first, Mapping) and {"role", "from"} & first.keys()):
+    """A prompt or an answer: one message, several, or a text, which stays text even if it spells JSON."""
+    if isinstance(value, str):
         return [{"role": role, "content": value}]
-    return read_messages(name, parsed)
+    return read_messages(name, [value] if isinstance(value, Mapping) and isinstance(value.get("role"), str) else value)
 
 
 def _read_message(given: Any, what: str) -> Message:
@@ -66,7 +67,7 @@ def _read_message(given: Any, what: str) -> Message:
     if isinstance(call := message.pop("function_call", None), Mapping):
         message.setdefault("tool_calls", [{"type": "function", "function": call}])
     role = message.get("role")
-    reasoning = next((message[key] for key in REASONING if key in message), None)
+    reasoning = max((message[key] for key in REASONING if key in message), key=bool, default=None)
     is_result = role not in ("user", "system", ASSISTANT) and "content" in message
     has_body = is_result or isinstance(message.get("content"), str | list) or message.get("tool_calls") or reasoning
     if not isinstance(role, str) or not has_body:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -17,8 +18,8 @@ from seqio_vocabs.objectives.chat.template import check_options, choose_texts
 from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, wrong_type
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-# Where a record has no "messages": ShareGPT's, with its system prompt; and a prompt with its completion.
-_OTHER_FIELDS = ("conversations", "system", "prompt", "completion")
+# ShareGPT's, with its system prompt; a prompt with its completion; and the tools in OpenAI's older form.
+_OTHER_FIELDS = ("conversations", "system", "prompt", "completion", "functions")
 RECORD_OPTIONS = "chat_template_kwargs"
 
 
@@ -81,7 +82,10 @@ class Chat(Objective):
     def _messages(self, record: Mapping[str, Any]) -> Messages:
         given = {name: value for name, value in record.items() if value is not None}
         if self.field in given:
-            return read_messages(self.field, given[self.field])
+            messages = read_messages(self.field, given[self.field])
+            if given.get("system") and messages[0]["role"] != "system":
+                warnings.warn('The field "system" beside "messages" is left out. Make it a message.', stacklevel=1)
+            return messages
         if "conversations" in given:
             messages = read_messages("conversations", given["conversations"])
         elif "prompt" in given and "completion" in given:
@@ -134,6 +138,8 @@ def with_setting(messages: Messages, record: Mapping[str, Any], tools_field: str
     if not isinstance(own, Mapping):
         raise wrong_type(RECORD_OPTIONS, own, "an object")
     tools = read_tools(tools_field, record.get(tools_field)) if tools_field else None
+    if tools_field and not tools and (functions := read_tools("functions", record.get("functions"))):
+        tools = [{"type": "function", "function": function} for function in functions]
     return Conversation(messages, tools, {**(options or {}), **own})
 
 

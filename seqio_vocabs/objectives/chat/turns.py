@@ -10,6 +10,7 @@ import functools
 import itertools
 import json
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -70,6 +71,18 @@ class Texts:
             if place.kind == notes.CLOSES:
                 self.ends.setdefault(place.number, []).append(place.offset)
         self._opens = [place.offset for place in self.places if place.kind == notes.OPENS] + [len(text)]
+
+    def check_printed(self, messages: Messages) -> None:
+        for index, message in enumerate(messages):
+            if index in self.ends or (role := message["role"]) == ASSISTANT or not _has_text(message):
+                continue
+            if role not in ("system", "tool"):
+                raise BadRecordError(
+                    f"the chat template leaves out message {index + 1}, of the role {notes.with_characters(role)!r:.40}.",
+                    "Give it a role that the template knows.",
+                )
+            # A model that has no such role was trained without these messages too.
+            warnings.warn(f"The chat template leaves out {role} messages, so the model won't see them.", stacklevel=1)
 
     def next_other(self, offset: int) -> int:
         """Where the next text begins that isn't the assistant's."""
