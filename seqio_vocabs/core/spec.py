@@ -135,6 +135,8 @@ class Spec:
     # For chat templates: the others beside the default one, and the tokens that variables such as `cls_token` name.
     named_templates: Mapping[str, str] = dataclasses.field(default_factory=dict)
     named_tokens: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # A config's "legacy": transformers gives the text after each of a template's markers the model's dummy prefix.
+    prefix_after_markers: bool = False
     # Why release 0.1.0 read these files as another tokenizer, if it did.
     read_otherwise: str | None = None
     # The tokenizer as its library takes it, so that the python engine doesn't depend on our reading of it.

@@ -31,6 +31,10 @@ def apply(spec: Spec, files: TokenizerFiles) -> Spec:
         named_templates=templates,
         named_tokens=_template_variables(named),
     )
+    if spec.library == "sentencepiece" and model_of(spec).proto.normalizer_spec.add_dummy_prefix:
+        spec = dataclasses.replace(spec, prefix_after_markers=bool(tokenizer_config.get("legacy")))
+        if tokenizer_config.get("add_prefix_space") is False:
+            _warn(files, "turns add_prefix_space off, which doesn't count beside a model that has a dummy prefix")
     if spec.library == "sentencepiece" and not saved.is_saved(files):
         return _apply_to_model(spec, files, named, tokenizer_config, model_config)
     # An encoding, tekken.json and a saved folder carry their own tokens and roles.

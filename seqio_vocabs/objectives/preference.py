@@ -11,7 +11,7 @@ from seqio_vocabs.core.text import shared_length
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, eos_of, key_of, loss_mask
 from seqio_vocabs.objectives.chat import objective as chat
 from seqio_vocabs.objectives.chat.encoder import Encoded, encode_conversations
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, read_turns
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
 from seqio_vocabs.sources.records import Fields, look_up
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -30,7 +30,7 @@ class Preference(Objective):
         template: As for `Chat`, like the attributes after it.
     """
 
-    prompt: str = "prompt"
+    prompt: str | None = "prompt"
     chosen: str = "chosen"
     rejected: str = "rejected"
     _: dataclasses.KW_ONLY
@@ -68,13 +68,13 @@ class Preference(Objective):
         return key_of(self, Preference, key, tokenizer)
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
-        prompt, names = record.get(self.prompt), (self.chosen, self.rejected)
-        before = [] if prompt is None else read_turns(self.prompt, prompt, "user")
+        prompt, names = record.get(self.prompt or ""), (self.chosen, self.rejected)
+        before = [] if prompt is None else read_turns(str(self.prompt), prompt, "user")
         answers = [read_turns(name, record[name], ASSISTANT) for name in names]
         given = zip([before, *answers], [prompt, *(record[name] for name in names)], strict=True)
         are_texts = all(turns and turns[0].get("content") is value for turns, value in given)
         if are_texts and not self.template:
-            encoded = [_joined(record[self.prompt], record[name], tokenizer) for name in names]
+            encoded = [_joined(str(prompt), record[name], tokenizer) for name in names]
         else:
             setting = record, self.tools_field, self.template_options
             conversations = [chat.with_setting(messages, *setting) for messages in self._sides(before, answers)]
@@ -85,28 +85,53 @@ class Preference(Objective):
         return example if all(weights.any() for _, weights in encoded) else None
 
     def _sides(self, prompt: Messages, answers: list[Messages]) -> list[Messages]:
-        if any(answer[0]["role"] != ASSISTANT for answer in answers):
-            # Whole conversations, beside which some datasets repeat the prompt.
-            shared = min(shared_length(*answers), *(len(answer) - 1 for answer in answers))
-            if (
-                shared
-                and prompt
-                and prompt[-1].get("content") not in [turn.get("content") for turn in answers[0][:shared]]
-            ):
-                raise BadRecordError(
-                    f'"{self.prompt}" differs from the prompt inside the answers.', "Keep one of them."
-                )
-            system = prompt[:1] if prompt and prompt[0]["role"] == "system" != answers[0][0]["role"] else []
-            prompt, answers = (
-                system + answers[0][:shared] if shared else prompt,
-                [answer[shared:] for answer in answers],
-            )
+        """Both conversations, whole. A side may follow the prompt or repeat it, as datasets differ in that."""
         if not prompt:
+            return self._after_shared_turns(answers, 1)
+        merged = [self._merged(prompt, answer) for answer in answers]
+        if all(merged):
+            return self._after_shared_turns([whole for whole, _ in filter(None, merged)], merged[0][1])  # type: ignore[index]
+        # If one side repeats the prompt with turns before it, the other follows those too.
+        prompt = next((whole[:end] for whole, end in filter(None, merged)), prompt)
+        rests = [found[0][found[1] :] if found else answer for found, answer in zip(merged, answers, strict=True)]
+        return [chat.without_loss(prompt) + rest for rest in rests]
+
+    def _merged(self, prompt: Messages, answer: Messages) -> tuple[Messages, int] | None:
+        """The whole conversation and where the prompt ends in it, or None if the answer only follows the prompt."""
+        system = prompt[:1] if prompt[0]["role"] == "system" != answer[0]["role"] else []
+        asked, said = _said(prompt[len(system) :]), _said(answer[:-1])
+        starts = [at for at in range(len(said)) if asked and said[at : at + len(asked)] == asked]
+        if answer[0]["role"] == ASSISTANT and 0 not in starts:
+            if starts:
+                raise BadRecordError(
+                    f'an answer may follow "{self.prompt}" or include it, since it has the same question again.',
+                    "For whole conversations, pass prompt=None.",
+                )
+            return None
+        if starts:
+            return system + answer, len(system) + starts[0] + len(asked)
+        for overlap in range(len(asked), 0, -1):
+            if asked[-overlap:] == said[:overlap]:
+                return prompt + answer[overlap:], len(prompt)
+        if prompt[-1]["role"] not in ("system", ASSISTANT) or answer[0]["role"] == "system":
+            raise BadRecordError(f'"{self.prompt}" differs from the prompt inside the answers.', "Keep one of them.")
+        return prompt + answer, len(prompt)
+
+    def _after_shared_turns(self, sides: list[Messages], at_least: int) -> list[Messages]:
+        shared = shared_length(*(_said(side[:-1]) for side in sides))
+        if shared < at_least:
             raise BadRecordError(
-                f'no field "{self.prompt}", and the two answers don\'t begin with the same messages.',
-                "Give it a prompt.",
+                "there is no prompt that both answers share.", "Give both one prompt."
             )
-        return [chat.without_loss(prompt) + answer for answer in answers]
+        return [chat.without_loss(side[:shared]) + side[shared:] for side in sides]
+
+
+def _said(messages: Messages) -> list[Any]:
+    """What makes two messages the same turn. Keys such as an id or a time may differ between the sides."""
+    return [
+        (message["role"], message.get("content"), message.get("reasoning_content"), list(calls_in([message])))
+        for message in messages
+    ]
 
 
 def _joined(prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:

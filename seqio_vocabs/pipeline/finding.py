@@ -1,5 +1,6 @@
 """Finds a Task's cache, and checks all of it that can be checked without opening the source."""
 
+import contextlib
 import logging
 import os
 import warnings
@@ -9,9 +10,10 @@ from typing import Any, NamedTuple
 import seqio
 
 from seqio_vocabs.core import describing, storage
-from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.objectives.chat.objective import Chat
 from seqio_vocabs.pipeline.recipe import Recipe
+from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.store.cache import CachedSplit, folder_of, is_complete
 from seqio_vocabs.store.manifest import Manifest, build_command
@@ -75,7 +77,7 @@ def open_cache(recipe: Recipe, split: str) -> CachedSplit:
         )
         return CachedSplit(folder, split, None, command)
     check_fit(recipe.name, contents_of(recipe), recipe.source, folder, manifest, split, command)
-    if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(manifest, split)]:
+    if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(recipe.source, manifest, split)]:
         warnings.warn(f"The cache in {folder} may be out of date: {doubts[0]}. To rebuild it: {command}", stacklevel=4)
     return CachedSplit(folder, split, manifest, command)
 
@@ -105,7 +107,9 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
         )
         found += [contents.read_otherwise] if manifest.format_version == 1 and contents.read_otherwise else []
     if manifest.format_version == 1:
+        # These give a warning instead.
         settings.pop("template_for_tools", None)
+        settings.pop("legacy", None)
     found += describing.differences(manifest.settings, settings)
     if manifest.source_code is not None:
         found += describing.differences(manifest.source_code, contents.source_code)
@@ -124,10 +128,14 @@ def doubts_about_release(recipe: Recipe, manifest: Manifest) -> list[str]:
     return list(filter(None, [recipe.objective.doubt_about_release(recipe.tokenizer)]))
 
 
-def _changed_files(manifest: Manifest, split: str) -> list[str]:
-    """Those on this machine's disks whose size shows a change. A host needs only the cache, so one may be missing."""
-    files = [file for file in manifest.splits[split].files if not storage.is_url(file["path"])]
-    changed = (
-        file for file in files if os.path.isfile(file["path"]) and storage.stat(file["path"]).size != file["bytes"]
-    )
-    return [f"the source file {file['path']} has changed" for file in changed]
+def _changed_files(source: Source, manifest: Manifest, split: str) -> list[str]:
+    """What a listing of this machine's disks shows. A host needs only the cache, so files may be missing."""
+    then = {file["path"]: file["bytes"] for file in manifest.splits[split].files if not storage.is_url(file["path"])}
+    now = {path: storage.stat(path).size for path in then if os.path.isfile(path)}
+    if now and isinstance(source, Files) and not any(map(storage.is_url, source.patterns[split])):
+        with contextlib.suppress(DataError):
+            listed = {part.path: part.size for part in source.list_parts(split)}
+            # With none in common, these are copies in another folder.
+            now |= listed if listed.keys() & now.keys() else {}
+    changed = (path for path, size in now.items() if then.get(path) != size)
+    return [f"the source file {path} {'has changed' if path in then else 'is new'}" for path in changed]

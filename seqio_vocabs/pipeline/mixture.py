@@ -1,6 +1,7 @@
 """A `seqio.Mixture` that stays in batches, mixes conversations with plain text, and weighs by examples or tokens."""
 
 import dataclasses
+import numbers
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -42,7 +43,7 @@ def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = 
         raise DataError(
             f"Mixture {name}: tasks is {tasks!r:.200}.", "Pass {Task or name: rate}, or a list of Tasks or names."
         )
-    if unit not in rates.UNITS or not isinstance(temperature, int | float) or not temperature > 0:
+    if unit not in rates.UNITS or not isinstance(temperature, numbers.Real) or not float(temperature) > 0:
         raise DataError(
             f"Mixture {name}: unit is {unit!r} and temperature {temperature!r}.",
             "Pass 'examples' or 'tokens', and a number above 0.",
@@ -198,7 +199,7 @@ class BatchedMixture(seqio.Mixture):
             for task, stream in zip(ours, streams, strict=True):
                 both = task.run_facts(None, Read(split)) | stream.facts
                 own |= {f"{task.name}: {name}": fact for name, fact in both.items()}
-            return own | read.facts(sequence_length) | {"part": "mixture"}
+            return own | read.facts(sequence_length) | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
 
         mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
         own_mark = Mark(f"Mixture {self.name}", once(facts), lacks_bos=any(task.lacks_bos for task in ours))

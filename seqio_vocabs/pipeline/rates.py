@@ -1,5 +1,6 @@
 """From a Mixture's rates, in examples or in tokens, to each Task's share of the examples."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ def name_of(member: Any) -> str:
 
 
 def check_rates(mixture_name: str, rates: Mapping[str, Any]) -> None:
-    is_number = [isinstance(rate, int | float) and 0 <= rate < float("inf") for rate in rates.values()]
+    is_number = [isinstance(rate, numbers.Real) and 0 <= float(rate) < float("inf") for rate in rates.values()]
     if not all(is_number) or not any(rates.values()):
         raise DataError(f"Mixture {mixture_name} has the rates {rates}.", "Pass numbers, 0 or more, and not all 0.")
 
@@ -52,6 +53,7 @@ def example_shares(
     for name, rate in own.items():
         if not rate or split not in members[name].splits:
             continue
+        rate = float(rate)
         is_task = isinstance(members[name], seqio.Task)
         inner = {members[name]: 1.0} if is_task else example_shares(members[name], split, size)
         if getattr(mixture, "unit", None) == "tokens":

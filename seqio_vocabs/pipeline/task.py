@@ -122,7 +122,7 @@ class BatchedTask(seqio.Task):
             batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
             batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
         buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
-        facts |= {"shuffle_buffer_size": buffer_size}
+        facts |= {"shuffle_buffer_size": buffer_size, "num_epochs": None if read.is_endless else int(num_epochs or 0)}
         own = Mark(f"Task {self.name}", lambda: facts, lacks_bos=self.lacks_bos)
         examples = to_examples(mark(resumable(batches).prefetch(1), own))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples

@@ -67,6 +67,11 @@ def to_kept(name: str, value: Any, column: Column) -> Any:
                 f"{'a list of ' * column.rank}{_WORDS[column.dtype]}.",
                 "Give it one type with preprocess: text, bytes, numbers, or lists of them.",
             )
+        if dtype != column.dtype and int(np.float32(item)) != item:
+            raise BadRecordError(
+                f'the kept field "{name}" holds {item}, which its float32 would round.',
+                "Make the field text or whole numbers with preprocess.",
+            )
         return to_column(name, item, "text", 1 << 31) if isinstance(item, str) else item
 
     return convert(value, column.rank)

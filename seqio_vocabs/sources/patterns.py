@@ -49,7 +49,10 @@ def _without_notes(paths: list[str]) -> list[str]:
     for path in paths:
         if os.path.basename(path) == "dataset_dict.json":
             raise DataError(f"{os.path.dirname(path)} holds several splits.", "Name one split's folder in it.")
-    return [path for path in paths if not _NOT_DATA.fullmatch(os.path.basename(path))]
+    data = [path for path in paths if not _NOT_DATA.fullmatch(os.path.basename(path))]
+    # Among text files, a license.txt is as likely a document as a note.
+    has_texts = any(path.endswith(".txt") for path in data)
+    return data + [path for path in paths if has_texts and path.endswith(".txt")]
 
 
 class _Tree:

@@ -1,5 +1,6 @@
 """What a Task makes of each record of any source: the user's steps, and then its fields as columns."""
 
+import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -84,8 +85,10 @@ def _run(step: Step, record: Record) -> list[Record]:
     name = getattr(getattr(step, "func", step), "__name__", type(step).__name__)
     try:
         result = step(record)
-        is_several = isinstance(result, list | tuple | Iterator)
-        records: list[Any] = [] if result is None else list(result) if is_several else [result]
+        if isinstance(result, Iterator):
+            # A generator may yield one record again and again, and edit it in between.
+            result = list(map(copy.deepcopy, result))  # type: ignore[arg-type]
+        records: list[Any] = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
     except BadRecordError:
         raise
     except Exception as error:  # A user's function can fail in any way.

@@ -98,6 +98,7 @@ def _config(spec: Spec) -> bytes:
         "added_tokens_decoder": {
             entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)
         },
+        **({"legacy": True} if spec.prefix_after_markers else {}),
         **({"model_specific_special_tokens": dict(spec.named_tokens)} if spec.named_tokens else {}),
         **({"chat_template": listed if spec.named_templates else spec.chat_template} if templates else {}),
     }

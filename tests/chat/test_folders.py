@@ -43,13 +43,16 @@ def check(theirs, ours, messages, tools=None, template=None):
 
 
 @pytest.mark.xdist_group("mistral")
-def test_a_model_file_with_a_template_that_moves_texts(tmp_path):
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_model_file_with_a_template_that_moves_texts(tmp_path, legacy):
     roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-    config = {"tokenizer_class": "LlamaTokenizer", "legacy": False, "chat_template": MOVING, **roles}
+    config = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy, "chat_template": MOVING, **roles}
     pair = both(tmp_path, samples.path("mistral"), **config)
     assert check(*pair, CASES["several turns"][0]).count("</s>") == 3
     assert "[TOOL_CALLS]" in check(*pair, [system(), *CALL], TOOLS)
     assert check(*pair, CASES["two calls in a row"][0], TOOLS).count("</s>") == 3
+    sv.load(tmp_path).save(tmp_path / "saved")
+    check(pair[0], sv.Tokenizer.load(tmp_path / "saved"), CASES["several turns"][0])
 
 
 @pytest.mark.xdist_group("gemma3")
@@ -72,5 +75,5 @@ def test_named_templates_and_every_special_token_variable(tmp_path):
         "extra_special_tokens": {"eot_token": "<|im_end|>"},
     }
     pair = both(tmp_path, samples.path("smollm2") / "tokenizer.json", **config)
-    for options in {}, {"tools": TOOLS}, {"template": "rag"}:
+    for options in {}, {"tools": TOOLS}, {"tools": []}, {"template": "rag"}:
         assert check(*pair, CASES["one turn"][0], **options) == " OUTa At 6:40.<|im_end|>"

@@ -29,12 +29,28 @@ def test_conversations_in_each_layout(tmp_path):
         {"prompt": prompt, "chosen": "crab", "rejected": "weed"},
         {"chosen": [*prompt, good], "rejected": [*prompt, bad]},
         {"prompt": "b", "chosen": [*prompt, good], "rejected": [*prompt, bad]},
+        {"prompt": "a", "chosen": [*prompt, good], "rejected": [*prompt, bad]},
+        {"prompt": "b", "chosen": [*prompt, good], "rejected": [bad]},
+        {"prompt": prompt, "chosen": [user("b"), good], "rejected": [user("b"), bad]},
+        {"chosen": [turn | {"id": 1} for turn in [*prompt, good]], "rejected": [*prompt, bad]},
     ]
     expected = {}
     for side, last in zip(SIDES, (good, bad), strict=True):
         ids, weights = sv.encode_chat(demo(extra_tokens=MARKERS), [*prompt, last], template="chatml", loss_on="last")
         expected |= {side: ids.tolist(), f"{side}_loss_mask": weights.tolist()}
-    assert examples(task_of(tmp_path, records, template="chatml")) == [expected] * 4
+    assert examples(task_of(tmp_path, records, template="chatml")) == [expected] * len(records)
+
+
+def test_a_greeting_that_opens_both_sides_has_no_loss(tmp_path):
+    record = {side: [answer("Hi"), user("a"), answer(side)] for side in SIDES}
+    (pair,) = examples(task_of(tmp_path, [record], template="chatml"))
+    ids, weights = sv.encode_chat(demo(extra_tokens=MARKERS), record["chosen"], template="chatml", loss_on="last")
+    assert (pair["chosen"], pair["chosen_loss_mask"]) == (ids.tolist(), weights.tolist())
+    seqio.TaskRegistry.reset()
+    with pytest.raises(sv.DataError, match="prompt=None"):
+        examples(task_of(tmp_path, [record | {"prompt": "a"}], template="chatml"))
+    seqio.TaskRegistry.reset()
+    assert examples(task_of(tmp_path, [record | {"prompt": "a"}], prompt=None, template="chatml")) == [pair]
 
 
 def test_a_prompt_that_contradicts_the_answers_is_refused(tmp_path):

@@ -51,6 +51,7 @@ def take(iterator, count):
         (lambda folder: write(folder, "b.jsonl", LINES[::-1]) and {}, "the file b.jsonl was"),
         (lambda _: {"vocabulary": demo(extra_ids=3)}, "the vocabulary was"),
         (lambda _: {"host": (3, 4)}, "'host 0 of 2' and is 'host 3 of 4'"),
+        (lambda _: {"num_epochs": 3}, "num_epochs was"),
         (lambda _: {"length": 16}, "the lengths was"),
         (lambda _: {"packing": "best_fit"}, "packing was"),
         (lambda _: {"parse_special_tokens": True, "allow_id_zero": True}, "parse_special_tokens was"),

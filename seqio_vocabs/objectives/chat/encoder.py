@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from seqio_vocabs.core.spec import SentencePiece
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
 from seqio_vocabs.objectives.chat.markers import Markers
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, map_texts
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, map_texts
+from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import Setting, Template, choose_texts, token_variables
 from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder, owners_of
 from seqio_vocabs.sources.records import listed
@@ -46,6 +48,7 @@ def encode_conversations(
     if loss_on not in LOSS_ON:
         raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
     texts = choose_texts(tokenizer.spec, template)
+    conversations = [_with_checked_tools(conversation, texts[True]) for conversation in conversations]
     by_template: dict[str, list[int]] = {}
     for index, conversation in enumerate(conversations):
         by_template.setdefault(texts[conversation.tools is not None], []).append(index)
@@ -55,6 +58,18 @@ def encode_conversations(
         rendered = [encoder.render(conversations[index], loss_on, tokenizer) for index in indices]
         encoded.update(zip(indices, encoder.encode(rendered), strict=True))
     return [encoded[index] for index in range(len(conversations))]
+
+
+def _with_checked_tools(conversation: Conversation, template: str) -> Conversation:
+    if conversation.tools is None or are_schemas(conversation.tools):
+        return conversation
+    if "tools" in compiled(template).names:
+        raise BadRecordError(
+            f"the tools are {conversation.tools!r:.60}, not a list of JSON schemas.",
+            "Mend them, or pass tools_field=None.",
+        )
+    warnings.warn("The field with the tools holds no JSON schemas, and is left out.", stacklevel=1)
+    return conversation._replace(tools=None)
 
 
 def drops_bos(tokenizer: Tokenizer | Tables) -> bool:
@@ -227,6 +242,9 @@ def _weights_of(messages: Messages, loss_on: str) -> dict[int, float]:
     for index, message in enumerate(messages):
         if message["role"] == ASSISTANT or (loss_on == "all" and "weight" in message):
             weights[index] = message.get("weight", 1)
+        elif message.get("weight") == 1:
+            # Some datasets fill in the default on every message.
+            warnings.warn("Only the assistant's messages get loss, so the others' weight of 1 is left out.", stacklevel=1)
         elif message.get("weight"):
             raise BadRecordError(
                 f"message {index + 1} has a weight, but only the assistant's get loss.",

@@ -150,7 +150,9 @@ def _renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngin
     renamed = {token.id: dataclasses.replace(token, content=_alias(token.id), special=True) for token in markers}
     if isinstance(spec.model, SentencePiece):
         # A piece that has no space mark of its own leaves the space before it alone, as it does in transformers.
-        bare = (token.id for token in markers if spec.tokens[token.id] == token.content)
+        bare = [token.id for token in markers if spec.tokens[token.id] == token.content]
+        if spec.prefix_after_markers:
+            renamed |= {id: dataclasses.replace(renamed[id], prepend_scheme="always") for id in bare}
         spec = with_pieces(spec, {id: _alias(id) for id in bare})
     added = {token.id: token for token in spec.added} | renamed
     engine = library_engine(dataclasses.replace(spec, added=tuple(added.values())))

@@ -132,14 +132,14 @@ def calls_in(messages: Messages) -> Iterator[Any]:
     return (function_of(call) for message in messages for call in message.get("tool_calls", ()))
 
 
-def read_tools(name: str, value: Any) -> list[Any] | None:
+def read_tools(value: Any) -> Any:
+    """An empty list stays one, since Llama 3's templates tell it from None."""
     tools = from_json(value)
-    if tools is None or (isinstance(tools, str | list) and not tools):
-        return None
-    tools = list(map(from_json, tools)) if isinstance(tools, list | tuple) else tools
-    if not isinstance(tools, list) or not all(isinstance(tool, Mapping) for tool in tools):
-        raise wrong_type(name, tools, "a list of JSON schemas")
-    return tools
+    return list(map(from_json, tools)) if isinstance(tools, list | tuple) else None if tools == "" else tools
+
+
+def are_schemas(tools: Any) -> bool:
+    return isinstance(tools, list) and all(isinstance(tool, Mapping) for tool in tools)
 
 
 def map_texts(value: Any, change: Callable[[str], str]) -> Any:

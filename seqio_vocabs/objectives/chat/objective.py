@@ -12,7 +12,7 @@ from seqio_vocabs.core.describing import describe
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, encode_conversations
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, from_json, read_messages, read_tools, read_turns
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, from_json, read_messages, read_tools, read_turns
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import check_options, choose_texts
 from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, wrong_type
@@ -122,6 +122,7 @@ class Chat(Objective):
             "tools and calls": text != for_tools or "tool" in text,
             "reasoning": "think" in text or "reasoning" in text,
             "generation blocks": program.has_blocks,
+            "spaces after markers": tokenizer.spec.prefix_after_markers,
             "the date": "strftime_now" in program.names,
             "markers that aren't special tokens": any(name in text and name not in special for name in markers.ids),
         }
@@ -137,9 +138,9 @@ def with_setting(messages: Messages, record: Mapping[str, Any], tools_field: str
     own = from_json(record.get(RECORD_OPTIONS)) or {}
     if not isinstance(own, Mapping):
         raise wrong_type(RECORD_OPTIONS, own, "an object")
-    tools = read_tools(tools_field, record.get(tools_field)) if tools_field else None
-    if tools_field and not tools and (functions := read_tools("functions", record.get("functions"))):
-        tools = [{"type": "function", "function": function} for function in functions]
+    tools = read_tools(record.get(tools_field)) if tools_field else None
+    if tools_field and not tools and (functions := read_tools(record.get("functions"))):
+        tools = [{"type": "function", "function": one} for one in functions] if are_schemas(functions) else functions
     return Conversation(messages, tools, {**(options or {}), **own})
 
 
@@ -170,6 +171,7 @@ def template_key(tokenizer: Tokenizer, template: str | None, options: Any) -> di
         f"sha256:{hashlib.sha256(x.encode()).hexdigest()[:16]}" for x in choose_texts(tokenizer.spec, template)
     )
     key = {"template": text} | ({} if for_tools == text else {"template_for_tools": for_tools})
+    key |= {"legacy": "true"} if tokenizer.spec.prefix_after_markers else {}
     return key | (describe({"template_options": options}).facts if options else {})
 
 

@@ -40,7 +40,7 @@ class Setting:
 
     @lazy
     def key(self) -> str:
-        return json.dumps([self.tools, self.options], default=repr) if self.tools or self.options else ""
+        return json.dumps([self.tools, self.options], default=repr) if self.tools is not None or self.options else ""
 
 
 class Template:
@@ -93,7 +93,7 @@ class Template:
         kinds = {type(m.get("content")) for m in messages if m["role"] in ("user", ASSISTANT) and m.get("content")}
         if self.text == CHATML and (list in kinds or setting.tools or any(calls_in(messages))):
             raise BadRecordError(
-                "ChatML has no place for tool calls, for tools or for content in parts.", "Pass a template that has."
+                "ChatML has no place for tool calls, for tools or for content in parts.", "Pass a template that has. To leave tools out, pass tools_field=None."
             )
         for kind, other in (str, list), (list, str):
             if kind in kinds and self._garbles[kind]:
