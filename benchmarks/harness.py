@@ -49,7 +49,7 @@ def in_process(function, *arguments, first_on_path=None, timeout=1800, **environ
 def forked(function, *arguments, checkout=None):
     """The same in a copy of a process that has imported SeqIO and the tests' tools, and done nothing else.
 
-    That saves most of the time, but its memory isn't comparable. With `checkout`, `seqio_vocabs` is the one in that folder.
+    That saves most of the time, but its memory isn't comparable. With `checkout`, `seqio_vocabs` is that folder's.
     """
     start, context = time.perf_counter(), multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["seqio", "huggingface_hub", "pytest"])

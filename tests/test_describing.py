@@ -25,7 +25,8 @@ STEPS = {
     "a fingerprint": "import time\nNOW = time.time()\ndef step(r): return NOW\nstep.fingerprint = 'WORD'",
 }
 OBJECTIVES = {
-    "super": "class A(sv.LM):\n  def encode(s, r, t): return 'WORD'\nclass B(A):\n  def encode(s, r, t): return super().encode(r, t)",
+    "super": "class A(sv.LM):\n  def encode(s, r, t): return 'WORD'\n"
+    "class B(A):\n  def encode(s, r, t): return super().encode(r, t)",
     "a hook": "class B(sv.TextToText):\n  def list_in(s, template): return None and 'WORD'",
     "shape's helper": "class B(sv.LM):\n  def cut(s): return 'WORD'\n  def shape(s, *_): return s.cut()",
 }

@@ -1,5 +1,8 @@
-"""stored_cache/v2 has manifests of version 2 and indexes of version 1. Beside them lie the deterministic order, its state,
-T5X's record and saved iterators, each of version 1. All must hold forever: `write` made them, and must not run again."""
+"""stored_cache/v2 has manifests of version 2 and indexes of version 1. Beside them lie the deterministic order, its
+state, T5X's record and saved iterators, each of version 1.
+
+All must hold forever: `write` made them, and must not run again.
+"""
 
 import hashlib
 import itertools

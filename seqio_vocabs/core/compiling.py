@@ -11,7 +11,7 @@ from typing import Any
 import numba
 
 
-def compiled(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Runs without the GIL. The machine code is kept beside the source or, where that is read-only, under ~/.cache."""
     # Numbers are compiled in, also imported ones. The code is kept under the function's name, so they go into that.
     numbers = [(name, value) for name, value in function.__globals__.items() if type(value) is int]

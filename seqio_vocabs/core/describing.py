@@ -1,8 +1,8 @@
 """Describes a user's function or object so that a change to it shows, also in another process.
 
 A function is its name, its source text and the values that it uses: arguments bound by `functools.partial` or Gin,
-variables of enclosing functions, and globals. The user's other functions, classes and modules that it uses are followed.
-Anything with a `fingerprint` is known by that alone.
+variables of enclosing functions, and globals. The user's other functions, classes and modules that it uses are
+followed. Anything with a `fingerprint` is known by that alone.
 """
 
 import argparse

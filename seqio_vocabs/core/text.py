@@ -25,7 +25,7 @@ def clean(text: str | bytes, max_bytes: int) -> str:
     try:
         size = len(text) if isinstance(text, bytes) or text.isascii() else len(text.encode())
     except UnicodeError:
-        text = _SURROGATE.sub("\ufffd", text)
+        text = _SURROGATE.sub("\ufffd", str(text))
         size = len(text.encode())
     if size > max_bytes:
         raise too_long(max_bytes)

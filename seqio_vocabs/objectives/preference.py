@@ -120,9 +120,7 @@ class Preference(Objective):
     def _after_shared_turns(self, sides: list[Messages], at_least: int) -> list[Messages]:
         shared = shared_length(*(_said(side[:-1]) for side in sides))
         if shared < at_least:
-            raise BadRecordError(
-                "there is no prompt that both answers share.", "Give both one prompt."
-            )
+            raise BadRecordError("there is no prompt that both answers share.", "Give both one prompt.")
         return [chat.without_loss(side[:shared]) + side[shared:] for side in sides]
 
 

@@ -87,7 +87,8 @@ def leaves(batch: Any) -> Batch:
 def records_of(block: ragged.Block) -> list[Record]:
     records: list[Record] = []
     for row in ragged.rows_of(block):
-        records.append(record := {})
+        record: Record = {}
+        records.append(record)
         for path, value in row.items():
             *outer, name = path.split(_INSIDE)
             inner = record

@@ -199,7 +199,11 @@ class BatchedMixture(seqio.Mixture):
             for task, stream in zip(ours, streams, strict=True):
                 both = task.run_facts(None, Read(split)) | stream.facts
                 own |= {f"{task.name}: {name}": fact for name, fact in both.items()}
-            return own | read.facts(sequence_length) | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
+            return (
+                own
+                | read.facts(sequence_length)
+                | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
+            )
 
         mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
         own_mark = Mark(f"Mixture {self.name}", once(facts), lacks_bos=any(task.lacks_bos for task in ours))

@@ -87,7 +87,7 @@ def _run(step: Step, record: Record) -> list[Record]:
         result = step(record)
         if isinstance(result, Iterator):
             # A generator may yield one record again and again, and edit it in between.
-            result = list(map(copy.deepcopy, result))  # type: ignore[arg-type]
+            result = list(map(copy.deepcopy, result))
         records: list[Any] = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
     except BadRecordError:
         raise

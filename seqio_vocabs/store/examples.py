@@ -86,7 +86,7 @@ def _write_varints(values: np.ndarray, splits: np.ndarray, data: np.ndarray, off
             # Ids of one and of two bytes come in no order, so the last two bytes are written without a branch.
             is_wide = np.uint64(value >= np.uint64(0x80))
             data[size], data[size + 1] = value | is_wide << np.uint64(7), value >> np.uint64(7)
-            size += 1 + np.int64(is_wide)
+            size += 1 + np.int64(is_wide)  # type: ignore[assignment]
         offsets[row + 1] = size
 
 

@@ -102,6 +102,26 @@ def test_errors_name_the_mend(tmp_path):
         examples(_task(tmp_path, demo(extra_tokens=MARKERS), [[{"speaker": "human", "value": "a"}]], template="chatml"))
 
 
+def test_fields_that_change_nothing_give_a_warning():
+    vocabulary, chat = demo(extra_tokens=MARKERS), _chat("When?", "Now.")
+
+    def encode(messages, **options):
+        return [part.tolist() for part in sv.encode_chat(vocabulary, messages, **{"template": "chatml"} | options)]
+
+    with pytest.warns(UserWarning, match="weight of 1"):
+        assert encode([message | {"weight": 1} for message in chat]) == encode(chat)
+    with pytest.warns(UserWarning, match="no JSON schemas"):
+        assert encode(chat, tools=["hammer"]) == encode(chat)
+    with pytest.raises(sv.DataError, match="tools_field=None"):
+        encode(chat, tools=["hammer"], template="{{ tools }}{{ messages }}")
+
+
+def test_a_template_with_one_eos_at_the_end():
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ eos_token }}"
+    ids, weights = sv.encode_chat(demo(), _chat("a", "crab", "b", "kelp"), template=template)
+    assert demo().decode(ids[weights > 0].tolist(), False).split() == ["crab", "kelp"]
+
+
 _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "tides"}}]}
 
 

@@ -84,6 +84,34 @@ def test_a_step_that_raises_is_reported_with_its_place(tmp_path):
         targets(sv.add_task("t", {"train": path}, demo(), "lm", preprocess=prefixed))
 
 
+def test_a_step_may_yield_one_record_and_edit_it_in_between(tmp_path):
+    def each_answer(record):
+        for answer in record["answers"]["text"]:
+            record["meta"]["body"] = answer
+            yield record
+
+    source = {"train": texts.write_jsonl(tmp_path / "a.jsonl", RECORDS[:1])}
+    task = sv.add_task("t", source, demo(), "lm", field="meta.body", preprocess=each_answer)
+    assert targets(task) == ids_of(["kelp 0", "weed"])
+
+
+def test_a_kept_number_is_never_rounded(tmp_path):
+    path = texts.write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "id": 0.5}, {"text": "b", "id": 2**24 + 1}])
+    with pytest.raises(ERRORS, match=r"line 2: .*16777217"):
+        targets(sv.add_task("t", {"train": path}, demo(), "lm", keep_fields=["id"]))
+
+
+def test_a_read_warns_of_a_file_that_the_cache_lacks(tmp_path):
+    write(tmp_path, "a.jsonl", ["crab"])
+    sv.add_task("t", {"train": str(tmp_path / "*.jsonl")}, demo(), "lm")
+    build_caches(tmp_path / "cache")
+    write(tmp_path, "b.jsonl", ["kelp"])
+    seqio.TaskRegistry.reset()
+    task = sv.add_task("t", {"train": str(tmp_path / "*.jsonl")}, demo(), "lm")
+    with pytest.warns(UserWarning, match=r"b\.jsonl is new"):
+        assert targets(task, use_cached=True) == ids_of(["crab"])
+
+
 def test_steps_from_gin_and_an_edited_prompt(tmp_path):
     def register(prefix):
         seqio.TaskRegistry.reset()

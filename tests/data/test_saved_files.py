@@ -94,6 +94,12 @@ def test_more_formats(tmp_path):
     assert targets(task_of(tmp_path)) == ids_of(LINES) * 7
 
 
+def test_a_license_among_text_files_is_a_document(tmp_path):
+    for name, line in zip(("a.txt", "license.txt", "z.txt"), LINES, strict=True):
+        (tmp_path / name).write_text(line)
+    assert targets(task_of(tmp_path)) == ids_of(LINES)
+
+
 @pytest.mark.parametrize("pattern", ["**", "**.jsonl", "**/*.jsonl"])
 def test_two_stars_reach_subfolders(tmp_path, pattern):
     (tmp_path / "x" / "y").mkdir(parents=True)

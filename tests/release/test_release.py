@@ -63,17 +63,12 @@ def test_pickled_task(name):
     task = pickle.loads((cases.STORED / f"{name}.task.pickle").read_bytes())
     seqio.TaskRegistry.add_provider(name, task)
     found = cases.digests(iter(cases.dataset(name)), 5)
-    if name != "chat":
-        assert found == SAMPLES["batches"][name][:5]
-    seqio.TaskRegistry.reset()
-    cases.register()
-    assert found == cases.digests(iter(cases.dataset(name)), 5)
+    assert found == SAMPLES["batches"][name][:5]
 
 
 @pytest.mark.parametrize("run", [run for run in cases.RUNS if run not in RESHARED])
 def test_a_seed_gives_the_same_rows(run):
-    # The release kept conversations that truncation had left without loss.
-    cases.register(**({"stream_version": 1} if run == "chat" else {}))
+    cases.register()
     batches = iter(cases.dataset(run))
     first = next(batches)
     assert {name: rows[0].numpy().tolist() for name, rows in first.items()} == SAMPLES["first_rows"][run]

@@ -181,6 +181,6 @@ def test_the_working_directory_a_link_and_another_file_system(tmp_path, monkeypa
 def test_a_newer_format_is_refused(tmp_path):
     tiny.trained().save(tmp_path)
     record = tmp_path / "seqio_vocabs.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 3}))
     with pytest.raises(sv.VocabularyError, match="newer seqio-vocabs"):
         sv.load(tmp_path)

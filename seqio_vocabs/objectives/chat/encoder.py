@@ -244,7 +244,9 @@ def _weights_of(messages: Messages, loss_on: str) -> dict[int, float]:
             weights[index] = message.get("weight", 1)
         elif message.get("weight") == 1:
             # Some datasets fill in the default on every message.
-            warnings.warn("Only the assistant's messages get loss, so the others' weight of 1 is left out.", stacklevel=1)
+            warnings.warn(
+                "Only the assistant's messages get loss, so the others' weight of 1 is left out.", stacklevel=1
+            )
         elif message.get("weight"):
             raise BadRecordError(
                 f"message {index + 1} has a weight, but only the assistant's get loss.",

@@ -13,6 +13,7 @@ from typing import Any
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.once import once
 from seqio_vocabs.core.spec import AddedToken, SentencePiece, Spec
+from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.sentencepiece import Piece, with_pieces
 from seqio_vocabs.objectives.chat import notes
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Message, Messages, map_texts
@@ -149,8 +150,10 @@ def _alias(id: int) -> str:
 def _renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngine:
     renamed = {token.id: dataclasses.replace(token, content=_alias(token.id), special=True) for token in markers}
     if isinstance(spec.model, SentencePiece):
-        # A piece that has no space mark of its own leaves the space before it alone, as it does in transformers.
-        bare = [token.id for token in markers if spec.tokens[token.id] == token.content]
+        # A piece leaves the space before it alone, as it does in transformers. But one of `extra_tokens` is stored
+        # with a space mark of its own, and takes that space, as it does in `encode`.
+        pieces = spec.model.proto.pieces
+        bare = [t.id for t in markers if t.id >= len(pieces) or pieces[t.id].piece != SPACE_MARK + t.content]
         if spec.prefix_after_markers:
             renamed |= {id: dataclasses.replace(renamed[id], prepend_scheme="always") for id in bare}
         spec = with_pieces(spec, {id: _alias(id) for id in bare})

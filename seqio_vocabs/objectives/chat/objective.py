@@ -12,7 +12,15 @@ from seqio_vocabs.core.describing import describe
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, encode_conversations
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, from_json, read_messages, read_tools, read_turns
+from seqio_vocabs.objectives.chat.messages import (
+    ASSISTANT,
+    Messages,
+    are_schemas,
+    from_json,
+    read_messages,
+    read_tools,
+    read_turns,
+)
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import check_options, choose_texts
 from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, wrong_type

@@ -93,7 +93,8 @@ class Template:
         kinds = {type(m.get("content")) for m in messages if m["role"] in ("user", ASSISTANT) and m.get("content")}
         if self.text == CHATML and (list in kinds or setting.tools or any(calls_in(messages))):
             raise BadRecordError(
-                "ChatML has no place for tool calls, for tools or for content in parts.", "Pass a template that has. To leave tools out, pass tools_field=None."
+                "ChatML has no place for tool calls, for tools or for content in parts.",
+                "Pass a template that has. To leave tools out, pass tools_field=None.",
             )
         for kind, other in (str, list), (list, str):
             if kind in kinds and self._garbles[kind]:

@@ -77,8 +77,9 @@ class Texts:
             if index in self.ends or (role := message["role"]) == ASSISTANT or not _has_text(message):
                 continue
             if role not in ("system", "tool"):
+                name = notes.with_characters(role)
                 raise BadRecordError(
-                    f"the chat template leaves out message {index + 1}, of the role {notes.with_characters(role)!r:.40}.",
+                    f"the chat template leaves out message {index + 1}, of the role {name!r:.40}.",
                     "Give it a role that the template knows.",
                 )
             # A model that has no such role was trained without these messages too.

@@ -159,7 +159,7 @@ def _longest_rule(data: np.ndarray, start: int, end: int, units: np.ndarray) -> 
             break
         base = node ^ ((unit >> 10) << ((unit & 0x200) >> 6))
         if unit & 0x100:
-            length, replacement = at + 1 - start, np.int64(units[base]) & 0x7FFFFFFF
+            length, replacement = at + 1 - start, np.int64(units[base]) & 0x7FFFFFFF  # type: ignore[assignment]
     return length, replacement
 
 

@@ -4,7 +4,7 @@ A word here is a stretch between two places that no piece reaches across, so its
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64, uintp
@@ -134,7 +134,7 @@ def _find(
         digest = _digest(digest, _chunk(chunks, start, length, index))
     for probe in range(_PROBES):
         slot = _slot(digest, probe, slots)
-        entry = np.int64(slots[slot])
+        entry: Any = np.int64(slots[slot])
         if entry == NO_ENTRY:
             entry = used + 2 * width
             if entry + PIECES + length + COPIED > len(memo):
@@ -154,7 +154,7 @@ def _find(
 
 
 @in_place
-def _span(starts: np.ndarray, word: int) -> tuple[int, int]:
+def _span(starts: np.ndarray, word: int) -> tuple[Any, Any]:
     return np.int64(starts[word]), starts[word + uintp(1)] - starts[word]
 
 
@@ -171,12 +171,12 @@ def _digest(first: np.uint64, second: np.uint64) -> np.uint64:
 
 
 @in_place
-def _slot(digest: np.uint64, probe: int, slots: np.ndarray) -> int:
+def _slot(digest: np.uint64, probe: int, slots: np.ndarray) -> np.unsignedinteger:
     return ((digest >> uint64(36)) + uintp(probe)) & uintp(len(slots) - 1)
 
 
 @in_place
-def _key(entry: int, index: int) -> int:
+def _key(entry: int, index: int) -> np.unsignedinteger:
     return uintp((entry >> 1) - 1 - index)
 
 
