@@ -150,7 +150,7 @@ def test_loss_on_and_weights():
     assert ["crab" in turn for turn in learned("chatml", messages, loss_on="last")] == [True]
     assert encode("chatml", ONE, loss_on="all")[1].all()
     with pytest.raises(sv.BadRecordError, match="loss_on='all'"):
-        encode("chatml", [user("a") | {"weight": 1}, answer("b")])
+        encode("chatml", [user("a") | {"weight": 0.5}, answer("b")])
 
 
 @pytest.mark.parametrize(

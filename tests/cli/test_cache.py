@@ -111,12 +111,12 @@ def test_tasks_that_share_a_cache_must_share_their_tokens(texts, cache):
     assert "Give each its own cache_name" in error_of(cache())
 
 
-def test_stock_tasks_are_left_to_the_stock_job(texts, cache):
+def test_a_task_without_a_placeholder_is_left_out(texts, cache):
     add_task()
     seqio.TaskRegistry.add("stock", seqio.TextLineDataSource({"train": "train.jsonl"}), {})
-    assert "seqio_cache_tasks" in error_of(cache("--tasks=stock"))
+    assert "no CacheDatasetPlaceholder: stock" in error_of(cache("--tasks=stock"))
     status, _, messages = cache()
-    assert status == 0 and "warning: Only seqio_cache_tasks" in messages
+    assert status == 0 and "no CacheDatasetPlaceholder: stock. They are left out." in messages
 
 
 def test_a_source_that_forbids_caching_is_not_cached(texts, cache):

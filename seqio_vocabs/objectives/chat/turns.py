@@ -176,7 +176,10 @@ class TurnFinder:
 
     def _start(self, opening: Opening, text: str, offset: int, index: int) -> int:
         closed, prompt, answered = opening
-        if prompt == closed and answered and answered.startswith(closed) and answered[len(closed) :].strip():
+        # An EOS may close the whole conversation, and then it doesn't come before an answer.
+        ended = closed.rstrip().removesuffix(eos) if (eos := self._template.tokens.get("eos_token")) else closed
+        before = closed if (answered or "").startswith(closed) else ended
+        if prompt == closed and answered and answered.startswith(before) and answered[len(before) :].strip():
             # There is no generation prompt, so what comes before every answer counts as one.
             prompt = answered.rstrip(" ")
         if text.startswith(prompt, offset):

@@ -1,0 +1,29 @@
+"""Real T5X, with its data, its tokenizer and its deterministic cache in a bucket."""
+
+from pathlib import Path
+
+import pytest
+
+from tests import test_t5x, texts
+from tests.data.helpers import DEMO_MODEL, forget_registrations
+from tests.test_t5x_deterministic import SPY, TASKS, batches, train
+
+pytestmark = test_t5x.pytestmark
+
+
+def test_it_trains_as_from_a_disk(bucket, cli):
+    def run(name, tasks, cache):
+        forget_registrations()
+        Path("tasks.gin").write_text(tasks)
+        flags = "--gin_file=tasks.gin", f"--output_cache_dir={cache}", "--pipeline_options=--runner=FnApiRunner"
+        assert cli("cache", *flags)[0] == 0
+        return train(name, 20, f"--seqio_additional_cache_dirs={cache}")
+
+    Path("spy.py").write_text(SPY)
+    remote = TASKS.replace(DEMO_MODEL, bucket.put("tokenizer/tokenizer.model", Path(DEMO_MODEL).read_bytes()))
+    for name, documents in ("a.jsonl", texts.english()[:8]), ("b.jsonl", texts.source_code()[:2]):
+        texts.write_jsonl(Path(name), documents)
+        remote = remote.replace(name, bucket.put(name, Path(name).read_bytes()))
+    losses = run("remote", remote, f"{bucket.url}/cache")
+    assert losses == pytest.approx(run("local", TASKS, "cache"), rel=1e-5) and losses[20] < losses[10]
+    assert batches("remote") == batches("local")
