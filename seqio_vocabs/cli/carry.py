@@ -2,9 +2,16 @@
 
 import argparse
 import shlex
+from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.spec import SentencePiece
+
+if TYPE_CHECKING:
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+_T5_SENTINELS = 100
 
 
 def _name_and_axis(text: str) -> tuple[str, int]:
@@ -32,7 +39,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--carry", type=_name_and_axis, action="append", default=[], metavar="NAME:AXIS", help="one more array to carry"
     )
     parser.add_argument("--leave", action="append", default=[], metavar="NAME", help="an array that isn't over the ids")
+    parser.add_argument("--drop_tokens", action="store_true", help="allow that old tokens are missing from the new")
     flags.add_vocabulary_options(parser)
+
+
+def _check_sentinels(old: "Tokenizer", args: argparse.Namespace) -> None:
+    """T5's .model file has no sentinels, and their trained rows look like padding."""
+    spare = old.embedding_size - old.vocab_size
+    may_hide_some = isinstance(old.spec.model, SentencePiece) and not old.layout.sentinel_ids and spare >= _T5_SENTINELS
+    if may_hide_some and args.old_options.extra_ids is None:
+        raise VocabularyError(
+            f"The old vocabulary leaves {spare:,} rows unused, where a model such as T5 has its sentinels.",
+            "Say how many it was trained with: --old_options=--extra_ids=100, or --old_options=--extra_ids=0.",
+        )
+
+
+def _count_tokens(old: "Tokenizer", new: "Tokenizer", may_drop: bool) -> str:
+    from seqio_vocabs.editing.embeddings import same_tokens
+
+    same = same_tokens(old, new)
+    kept = set(same.values())
+    dropped = [token for id, token in enumerate(old.spec.tokens) if token is not None and id not in kept]
+    if dropped and not may_drop:
+        sentinels = len(old.layout.sentinel_ids)
+        mend = f"Pass --extra_ids={sentinels}" if sentinels > len(new.layout.sentinel_ids) else "Add them to it"
+        raise VocabularyError(
+            f"The new vocabulary lacks {len(dropped):,} of the old tokens, such as {dropped[-1]!r}.",
+            f"{mend}, or pass --drop_tokens to lose their rows.",
+        )
+    added = sum(token is not None and id not in same for id, token in enumerate(new.spec.tokens))
+    return f"Tokens: {len(kept):,} kept, {added:,} new, {len(dropped):,} dropped."
 
 
 def run(args: argparse.Namespace) -> None:
@@ -52,9 +88,11 @@ def run(args: argparse.Namespace) -> None:
         new = flags.load_tokenizer(args.old or args.checkpoint, argparse.Namespace(**options))
     if new == old and new.embedding_size == old.embedding_size:
         raise VocabularyError("The new vocabulary is the old one.", "Pass --new, or options such as --t5_start_tokens.")
+    _check_sentinels(old, args)
+    counts = _count_tokens(old, new, args.drop_tokens)
     carried = carry_checkpoint(args.checkpoint, args.output, old, new, dict(args.carry), args.leave)
 
     rows = [(name, str(list(before)), str(list(after))) for name, (before, after) in carried.arrays.items()]
     terminal.print_table([("changed array", "before", "after"), *rows])
-    print(f"\n{carried.unchanged:,} other arrays are as they were.", *map(terminal.visible, carried.notes), sep="\n")
+    print(f"\nUnchanged arrays: {carried.unchanged:,}.", counts, *map(terminal.visible, carried.notes), sep="\n")
     print(f"Wrote {terminal.visible(carried.folder)}, for {new.vocab_size:,} ids in {new.embedding_size:,} rows.")

@@ -40,7 +40,8 @@ def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
     except OSError as error:
         raise DataError(f"Can't list {pattern}: {storage.reason(error)}.", storage.advice(error)) from None
     if not files:
-        hint = "" if storage.is_url(pattern) else f"; a relative one starts at {os.getcwd()}"
+        hint = ", and that its bucket exists" if storage.in_bucket(pattern) else ""
+        hint += "" if storage.is_url(pattern) else f"; a relative one starts at {os.getcwd()}"
         raise DataError(f"No file matches {pattern}.", f"Check the path{hint}.")
     return files
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 
 import fsspec
@@ -80,6 +81,37 @@ def test_a_safetensors_folder_moves_with_its_configs_and_tokenizer(cli, model, t
     assert read("model.safetensors.index")["metadata"] == {"total_size": sum(a.nbytes for a in carried.values())}
     assert read("tokenizer_config")["model_max_length"] == 77 and (out / "README.md").exists()
     assert "old ids: pytorch_model.bin." in output and not (out / "pytorch_model.bin").exists()
+
+
+def test_an_empty_folder_stays_the_one_that_it_was(cli, model, tmp_path, monkeypatch):
+    """It may be a link, a mount or the working directory."""
+    for name in "here", "linked":
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to("linked")
+    monkeypatch.chdir(tmp_path / "here")
+    for output in ".", tmp_path / "link", tmp_path / "new":
+        assert cli("carry", model, "--t5_start_tokens", "--output", output)[0] == 0
+    assert sorted(os.listdir(".")) == sorted(os.listdir(tmp_path / "linked")) == sorted(os.listdir(tmp_path / "new"))
+
+
+def test_rows_of_sentinels_arent_lost_without_a_word(cli, tmp_path):
+    folder = tmp_path / "t5"
+    folder.mkdir()
+    tiny.sentencepiece_model(folder)
+    (folder / "config.json").write_text('{"vocab_size": 640}')
+    safetensors.numpy.save_file({"shared.weight": random(640, 8)}, folder / "model.safetensors")
+    sv.extend(sv.Tokenizer.load(folder), ["潮汐"]).save(tmp_path / "words")
+
+    def carry(output, *flags):
+        return cli("carry", folder, "--new", tmp_path / "words", "--output", tmp_path / output, *flags)
+
+    assert "140 rows unused" in carry("out", "--extra_ids=100")[2]
+    status, _, message = carry("out", "--old_options=--extra_ids=100")
+    assert status == 1 and "lacks 100 of the old tokens" in message and "Pass --extra_ids=100" in message
+    assert "500 kept" in carry("dropped", "--old_options=--extra_ids=100", "--drop_tokens")[1]
+    assert "600 kept" in carry("out", "--old_options=--extra_ids=100", "--extra_ids=100")[1]
+    sentinels = list(sv.Tokenizer.load(tmp_path / "out").layout.sentinel_ids)
+    np.testing.assert_array_equal(arrays_in(tmp_path / "out")["shared.weight"][sentinels], random(640, 8)[599:499:-1])
 
 
 def test_from_and_to_a_url(cli, model, tmp_path):
@@ -177,6 +209,36 @@ def test_a_new_pad_doesnt_get_the_row_of_eos(model):
     old, new = (sv.Tokenizer.load(model, pad_token="<end>", t5_start_tokens=moved) for moved in (False, True))
     matrix = random(old.vocab_size, 4)
     np.testing.assert_allclose(sv.carry_embedding(matrix, old, new)[:2], [matrix.mean(0), matrix[-1]], rtol=1e-5)
+
+
+@pytest.mark.transformers
+@pytest.mark.parametrize("name", ["bert", "roberta", "xlmr", "t5", "t5_model", "mistral", "qwen3"])
+def test_transformers_prepares_a_text_as_before(cli, tmp_path, name):
+    import transformers
+
+    folder, path = tmp_path / "model", samples.path(name)
+    if name == "mistral":
+        folder.mkdir()
+        shutil.copy(path, folder / "tokenizer.model")
+        (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer", "add_bos_token": true}')
+    else:
+        shutil.copytree(path if path.is_dir() else path.parent, folder)
+    if name == "qwen3":
+        (folder / "config.json").write_text('{"model_type": "qwen3", "bos_token_id": 151643}')
+    source = folder / path.name if name == "t5_model" else folder
+    options = {"extra_ids": 100} if name == "t5_model" else {}
+    rows = sv.Tokenizer.load(source, **options).embedding_size
+    safetensors.numpy.save_file({"shared.weight": random(rows, 2)}, folder / "model.safetensors")
+    flags = "--old", source, *[f"--old_options=--extra_ids={count}" for count in options.values()]
+    status, output, messages = cli("carry", folder, *flags, "--extra_tokens=<kelp>", "--output", tmp_path / "out")
+    assert status == 0 and ".partial" not in output + messages
+
+    def prepared(path):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path)
+        roles = {role: getattr(tokenizer, f"{role}_token") for role in ("bos", "eos", "unk", "cls", "sep", "mask")}
+        return dict(tokenizer("The tide is out.")), dict(tokenizer("Is it out?", "Yes")), roles
+
+    assert prepared(tmp_path / "out") == prepared(folder)
 
 
 @pytest.mark.transformers

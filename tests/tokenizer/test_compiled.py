@@ -214,3 +214,26 @@ def test_numba_loads_late_and_its_code_is_kept_for_a_read_only_install(tmp_path)
         arguments = "-c", _ENCODE, samples.path("t5_model")
         found = run(*arguments, cwd=tmp_path, XDG_CACHE_HOME=tmp_path / home, NUMBA_CACHE_DIR="")
         assert found == ["compiled", "False", "100000", "False", hits]
+
+
+def test_kept_code_that_is_cut_off_or_cant_be_written_is_compiled_again(tmp_path):
+    (tmp_path / "loop.py").write_text(
+        "import resource, signal, sys\n"
+        "from seqio_vocabs.core.compiling import compiled\n"
+        "def twice(x):\n    return 2 * x\n"
+        "if sys.argv[1:]:\n"
+        "    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+        "twice = compiled(twice)\n"
+        "print(twice(4), sum(twice.stats.cache_hits.values()))\n"
+    )
+
+    def result(*arguments):
+        return run(tmp_path / "loop.py", *arguments, NUMBA_CACHE_DIR=tmp_path / "kept")
+
+    assert result("on a full disk") == result() == ["8", "0"]
+    for ending in "nbi", "nbc":
+        [path] = tmp_path.rglob(f"*.{ending}")
+        path.write_bytes(path.read_bytes()[:40])
+        assert result() == ["8", "0"]
+    assert result() == ["8", "1"]

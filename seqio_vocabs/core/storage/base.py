@@ -15,6 +15,7 @@ R = TypeVar("R")
 _CALLS_AT_ONCE = 32
 _ADVICE = {
     errno.EPROTONOSUPPORT: "Install it, or copy the files to a disk.",
+    errno.ENOENT: "Check the path, and that its bucket exists.",
     errno.EPERM: "Check the credentials that this machine uses.",
     errno.EAGAIN: "Check the network and the store, and try again.",
     errno.ESTALE: "Leave the files alone during a run, and start again.",

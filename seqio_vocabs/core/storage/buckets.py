@@ -100,7 +100,7 @@ class Buckets(System):
     def list_prefix(self, prefix: str, is_deep: bool) -> Listing:
         """Without the empty objects by which some tools mark a folder."""
         pages = list(self._pages(prefix, is_deep, PAGE_OBJECTS))
-        files = [file for page in pages for file in page.files if not file.path.endswith("/")]
+        files = [file for page in pages for file in page.files if not file.path.endswith(("/", "_$folder$"))]
         return Listing(files, sorted({folder for page in pages for folder in page.folders}))
 
     def list_folder(self, folder: str) -> Listing:

@@ -2,12 +2,15 @@
 
 import abc
 import dataclasses
+import json
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 Shape = tuple[int, ...]
@@ -47,3 +50,7 @@ class Checkpoint(abc.ABC):
         os.mkdir(target)
         for inner in os.listdir(source):
             self.copy(os.path.join(name, inner), output)
+
+
+def write_json(folder: str, name: str, document: dict[str, Any]) -> None:
+    storage.write_bytes(os.path.join(folder, name), json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n")

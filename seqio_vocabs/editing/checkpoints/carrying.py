@@ -13,6 +13,7 @@ from seqio_vocabs.editing.checkpoints import safetensors, t5x
 from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape
 from seqio_vocabs.editing.checkpoints.choosing import choose_axes
 from seqio_vocabs.editing.embeddings import carry_embedding
+from seqio_vocabs.tokenizer import saving
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
@@ -92,7 +93,7 @@ def _on_disk(folder: str) -> Iterator[str]:
 @contextlib.contextmanager
 def _publishing(output: str) -> Iterator[str]:
     """Gives an empty folder on this machine, which becomes `output` if all goes well."""
-    with storage.staged(output) as staging:
+    with saving.publishing(output) as staging:
         if (local := storage.local_path(staging)) is not None:
             os.mkdir(local)
             yield local
@@ -100,4 +101,3 @@ def _publishing(output: str) -> Iterator[str]:
             with tempfile.TemporaryDirectory() as local:
                 yield local
                 _copy_folder(local, staging)
-        storage.move_folder(staging, output)

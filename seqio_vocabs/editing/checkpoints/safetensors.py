@@ -16,8 +16,9 @@ import numpy as np
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape
+from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape, write_json
 from seqio_vocabs.editing.checkpoints.model_config import carry_config
+from seqio_vocabs.editing.checkpoints.tokenizer_files import CONFIG, write_tokenizer
 from seqio_vocabs.formats.files import CONFIG_FILES, MAIN_FILES, parse_json
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -27,7 +28,6 @@ _MODEL_CONFIGS = ("config.json", "generation_config.json")
 _OLD_TOKENIZER = {*MAIN_FILES, *CONFIG_FILES, "merges.txt", "tokenizer.vocab", "additional_chat_templates"}
 # Any other file may be weights in another format, which would still have the old ids.
 _HOLDS_NO_IDS = re.compile(r".*\.(md|py)|LICEN[CS]E.*|NOTICE.*|\.gitattributes|\w*processor_config\.json")
-_TOKENIZER_SETTINGS = ("model_max_length", "padding_side", "truncation_side")
 
 
 def weight_files(folder: str) -> list[str]:
@@ -60,7 +60,7 @@ class SafetensorsFolder(Checkpoint):
         names, notes = storage.list_names(self.folder), []
         for name in (name for name in _MODEL_CONFIGS if name in names):
             config, changed = carry_config(self._json(name), change, name)
-            _write_json(output, name, config)
+            write_json(output, name, config)
             notes += [f"{name}: {', '.join(changed)}."] if changed else []
         written = {name: self._write_weights(name, output, change) for name in self._headers}
         for name in self._indexes():
@@ -71,22 +71,14 @@ class SafetensorsFolder(Checkpoint):
                 "total_parameters": sum(math.prod(entry["shape"]) for entry in entries),
             }
             index["metadata"] = {key: totals.get(key, value) for key, value in index.get("metadata", {}).items()}
-            _write_json(output, name, index)
-        self._write_tokenizer(output, change)
-        if change.old.spec.chat_template and not change.new.spec.chat_template:
-            notes.append("The new vocabulary has no chat template, and the old one had.")
+            write_json(output, name, index)
+        notes += write_tokenizer(self.folder, self._json(CONFIG), output, change)
 
         others = [name for name in names if name not in (*_OLD_TOKENIZER, *storage.list_names(output))]
         for name in filter(_HOLDS_NO_IDS.fullmatch, others):
             self.copy(name, output)
         left_out = [name for name in others if not _HOLDS_NO_IDS.fullmatch(name)]
         return notes + [f"Left out, since they may hold the old ids: {', '.join(left_out)}."] * bool(left_out)
-
-    def _write_tokenizer(self, output: str, change: Change) -> None:
-        change.new.save(output)
-        name = "tokenizer_config.json"
-        settings = {key: value for key, value in self._json(name).items() if key in _TOKENIZER_SETTINGS}
-        _write_json(output, name, json.loads(storage.read_bytes(os.path.join(output, name))) | settings)
 
     def _write_weights(self, file: str, output: str, change: Change) -> dict[str, Any]:
         start, old_header = self._headers[file]
@@ -136,7 +128,3 @@ def _read_header(path: str) -> tuple[int, dict[str, Any]]:
 def _copy_bytes(source: IO[bytes], target: IO[bytes], count: int) -> None:
     for done in range(0, count, _COPIED_AT_ONCE):
         target.write(source.read(min(_COPIED_AT_ONCE, count - done)))
-
-
-def _write_json(folder: str, name: str, document: dict[str, Any]) -> None:
-    storage.write_bytes(os.path.join(folder, name), json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n")
