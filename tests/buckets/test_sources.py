@@ -125,7 +125,9 @@ PATTERNS += ["d/*/*/*", "d/e/3.jsonl", "o[2].jsonl", r"o\[1\]/*"]
 
 
 def test_a_pattern_means_what_it_does_on_a_disk(bucket, tmp_path):
+    # Consoles and Hadoop write these to stand for a folder.
     bucket.put("d/e/", b"")
+    bucket.put("d/e_$folder$", b"")
     for name in NAMES:
         bucket.put(name, b"{}")
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
