@@ -52,11 +52,10 @@ class Meters(BaseManager):
 Meters.register("Meter", Meter)
 
 
-def _write_data(corpus, megabytes, folder):
+def _write_data(paths, folder):
     import pyarrow.parquet
 
-    texts = corpora.read(corpus)
-    texts = list(itertools.islice(itertools.cycle(texts), int(len(texts) * megabytes * 1e6 / corpora.size_of(texts))))
+    texts = [text for path in paths for text in corpora.read(path)]
     for number in range(FILES):
         own = texts[number::FILES]
         data = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in own).encode()
@@ -117,23 +116,22 @@ def _measure(case, vocabulary, meters, buckets, cache_bytes_per_token):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", type=Path, required=True, help='JSON Lines, with the field "text"')
+    parser.add_argument("--corpus", type=Path, action="append", required=True, help='JSON Lines with "text"; repeat it')
     parser.add_argument("--vocab", type=Path, default=Path(__file__).parents[1] / "tasks/data/tokenizer.model")
-    parser.add_argument("--megabytes", type=int, default=128, help="of text, for which the corpus is repeated")
     parser.add_argument("--stores", nargs="+", default=["gs", "s3"], choices=["gs", "s3"])
     parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES)
     args = parser.parse_args()
     if not servers.has_only_loopback():
         again = [sys.executable, "-m", "benchmarks.buckets", *sys.argv[1:]]
         os.execvp("unshare", ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *again])
-    corpus, vocab = args.corpus.resolve(), args.vocab.resolve()
+    paths, vocab = [path.resolve() for path in args.corpus], args.vocab.resolve()
     with contextlib.ExitStack() as stack:
         ports = stack.enter_context(servers.running())
         manager = stack.enter_context(Meters(ctx=multiprocessing.get_context("fork")))
         meters = {scheme: manager.Meter(port) for scheme, port in ports.items()}
         os.environ.update(stores.environment({scheme: meter.port() for scheme, meter in meters.items()}))
         stack.enter_context(contextlib.chdir(folder := Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        _write_data(corpus, args.megabytes, folder)
+        _write_data(paths, folder)
 
         import seqio_vocabs as sv
         from tests.data.helpers import build_caches
