@@ -7,6 +7,7 @@ OLDER := $(VENV)/tokenizers-0.23
 INSTALL := $(BIN)/python -m pip install --quiet
 # Runs a command in a network of its own, from which no request can reach a real bucket. It needs iproute2.
 ONLY_LOOPBACK := unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh
+SLOW_TESTS := $(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x and not buckets'
 
 .PHONY: demo test test-slow test-buckets test-transformers lint constraints
 
@@ -16,8 +17,10 @@ demo: $(VENV)/.package
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 2 -m 'not slow and not transformers and not t5x and not buckets'
 
+# A process keeps every tokenizer that it loads, so the tests that load them all get processes of their own.
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x and not buckets'
+	$(SLOW_TESTS) --ignore tests/engines
+	$(SLOW_TESTS) tests/engines
 
 test-buckets: $(VENV)/.dev
 	$(ONLY_LOOPBACK) $(BIN)/python -m pytest -n 2 -m buckets tests/buckets

@@ -41,6 +41,7 @@ def _register(vocabulary, objective, tokenizer, *more, data="text.jsonl"):
     return register_from_gin(files, [f"TOKENIZER={str(tokenizer)!r}", "TASK_NAME='t'", f"DATA={source}", *more], [])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=pytest.mark.xdist_group(SAMPLES[n])) for n in _names("vocabularies")]
 )
@@ -57,6 +58,7 @@ def test_each_vocabulary_suits_t5x(name):
         assert [vocabulary.token_to_id(token) for token in ("<im_start>", "<|image|>")] == [32000, 32004]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", _names("objectives"))
 def test_each_objective_gives_batches(name, tmp_path):
     more = {
@@ -94,6 +96,7 @@ def test_model_follows_the_vocabulary(monkeypatch, name, network, config, model,
     assert isinstance(gin.get_configurable(make_model)()(pack=True), converter)
 
 
+@pytest.mark.slow_after_first
 @samples.each("llama3", "mistral", "qwen")
 def test_a_pretrained_model_sees_each_document_as_it_knows_it(monkeypatch, name):
     _, make_model = _stand_ins(monkeypatch, "decoder_only", "TransformerConfig", "DecoderOnlyModel")

@@ -26,6 +26,7 @@ def _steps(page):
             yield from (("command", line) for line in lines if line.startswith("seqio-vocabs"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if any(_steps(page))], ids=lambda page: page.name)
 def test_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,6 +9,7 @@ from tests.data.helpers import run_python
 WITHOUT_TENSORFLOW = "core formats tokenizer editing sources objectives packing store deterministic"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("package", WITHOUT_TENSORFLOW.split())
 def test_a_lower_package_imports_no_tensorflow(package):
     code = f"""

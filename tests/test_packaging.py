@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 _USE = """
 import gin, seqio, seqio_vocabs.tasks
@@ -15,6 +17,7 @@ print(seqio_vocabs.tasks.__file__)
 """
 
 
+@pytest.mark.slow
 def test_wheel_works_from_inside_and_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))

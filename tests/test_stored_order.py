@@ -121,6 +121,7 @@ def test_a_pickle_a_state_and_t5xs_record(samples, tmp_path):
     assert digest([next(batches)]) == digest([next(t5x_iterator(tmp_path, 105))]) == expected
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", STREAMS)
 def test_a_saved_iterator(samples, name):
     tf.train.Checkpoint(data=(iterator := stream(name))).read(f"v2/runs/{name}").assert_consumed()

@@ -44,6 +44,7 @@ def finished_shards():
     return {name: next(Path("cache").glob(f".t.building/*/cache/{name}")).stat().st_mtime_ns for name in names}
 
 
+@pytest.mark.slow
 def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build):
     texts = documents(4000)
     write_module({"train": write_jsonl("train.jsonl", texts)})
@@ -72,6 +73,7 @@ def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build)
     build("--verify")
 
 
+@pytest.mark.slow
 def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
     old = add_task()
     build()
@@ -90,6 +92,7 @@ def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
     assert read(task, split="large") == expected_ids(documents(1000))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_nothing_that_reads_as_complete():
     Path("cache").mkdir()
     mount = "mount -t tmpfs -o size=100k tmpfs cache"
@@ -112,6 +115,7 @@ sys.addaudithook(kill)
 """
 
 
+@pytest.mark.slow
 def test_a_kill_between_the_two_renames_is_recovered(texts, build):
     add_task()
     build()

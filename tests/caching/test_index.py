@@ -26,6 +26,7 @@ def flip(path, place):
     Path(path).write_bytes(data)
 
 
+@pytest.mark.slow
 def test_a_cache_of_the_release_gets_its_index_without_its_source(build):
     shutil.copytree(test_stored_cache.FOLDER / "v1", "cache")
     shutil.copy(test_stored_cache.FOLDER / "tokenizer.model", ".")

@@ -40,6 +40,7 @@ OBJECTIVES = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_one_cache_equals_the_uncached_data_at_every_length_and_seed(name, texts, build):
     write_jsonl("lists.jsonl", LISTS)
@@ -55,6 +56,7 @@ def test_one_cache_equals_the_uncached_data_at_every_length_and_seed(name, texts
         assert as_lists(cached) == as_lists(uncached) != []
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["gpt2", "t5", "t5_model", "qwen"])
 def test_ids_are_the_source_librarys(name, build):
     texts = ["Title\n\nBody\r\n\r\n  end", "", "海藻 and kelp!", "--- - ---", *documents(20)]
@@ -95,6 +97,7 @@ def test_other_sources_are_cached_by_their_own_shards(build):
     assert len(list(Path("cache/lines").glob("train.tfrecord-*"))) == 3
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("shards, hosts", [(4, 2), (1, 3), (5, 3), (100, 4)])
 def test_hosts_share_the_examples(shards, hosts, texts, build):
     task = add_task()
@@ -104,6 +107,7 @@ def test_hosts_share_the_examples(shards, hosts, texts, build):
     assert sorted(ids for share in shares for ids in share) == sorted(expected_ids(texts))
 
 
+@pytest.mark.slow
 def test_a_shuffled_read_follows_its_seed_and_resumes_from_a_checkpoint(texts, build):
     task = add_task()
     build("--min_shards=4")

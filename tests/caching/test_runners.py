@@ -52,6 +52,7 @@ def on_dask(cluster):
     return f"--pipeline_options=--runner=DaskRunner,--dask_client_address={cluster.scheduler.address}"
 
 
+@pytest.mark.slow
 def test_workers_in_another_folder_rebuild_the_task(cluster, on_dask, texts, build, monkeypatch):
     Path("own_source.py").write_text(OWN_SOURCE)
     monkeypatch.syspath_prepend(Path.cwd())
@@ -79,12 +80,14 @@ def test_a_workers_error_comes_back_as_one_message(on_dask, cache):
     assert message.startswith("Task t, split 'train': ") and "line 2" in message and message.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_relative_path_that_workers_resolve_otherwise_is_refused(on_dask, cache):
     Path("lines.txt").write_text("kelp\n")
     add_task(seqio.TextLineDataSource({"train": "lines.txt"}))
     assert "Give the source absolute paths" in error_of(cache(on_dask))
 
 
+@pytest.mark.slow
 def test_a_task_that_cannot_be_pickled_runs_only_here(on_dask, texts, cache, build):
     lock = threading.Lock()
 
@@ -102,6 +105,7 @@ def needs_own_network():
         pytest.skip("This needs a network with only loopback, and this system doesn't allow `unshare -rn`.")
 
 
+@pytest.mark.slow
 def test_beams_multi_process_runner(texts):
     needs_own_network()
     options = "--pipeline_options=--runner=FnApiRunner,--direct_running_mode=multi_processing,--direct_num_workers=2"
@@ -112,6 +116,7 @@ def test_beams_multi_process_runner(texts):
     assert read(add_task(vocab=sv.load(TOKENIZER, extra_ids=100))) == expected_ids(texts)
 
 
+@pytest.mark.slow
 def test_with_no_runner_named_it_needs_no_network_and_opens_no_port():
     needs_own_network()
     psutil = pytest.importorskip("psutil")

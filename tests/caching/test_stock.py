@@ -50,6 +50,7 @@ def test_a_stock_task_reads_our_cache(texts, build):
     assert [example["inputs"] for example in examples] == [expected_ids(["kelp", "a crab"]), []]
 
 
+@pytest.mark.slow
 def test_the_stock_job_caches_our_tasks_and_they_open_with_a_warning(texts, cache, build):
     write_jsonl("lists.jsonl", [{"inputs": ["kelp", "a crab"], "targets": "sea"}, {"inputs": ["x"], "targets": ""}])
     Path("more.py").write_text(

@@ -54,6 +54,7 @@ def learned(template, messages, **options):
     return [part.partition("⟧")[0] for part in marked(template, messages, **options).split("⟦")[1:]]
 
 
+@pytest.mark.slow
 @on("qwen3")
 def test_reasoning_has_loss_from_its_first_token():
     assert marked("qwen3", CASES["reasoning"][0]).endswith("⟦<think>\nOUTa Add.\n</think>\n\nOUTb Four.<|im_end|>⟧\n")
@@ -72,6 +73,7 @@ def test_tools_reach_the_template_and_arguments_may_be_json_text():
     assert marked("qwen3", with_arguments_as_text(CALL), tools=TOOLS) == marked("qwen3", CALL, tools=TOOLS)
 
 
+@pytest.mark.slow
 @on("gptoss")
 def test_gpt_oss_has_loss_from_its_channel_through_its_stop():
     assert learned("gptoss", CALL, tools=TOOLS) == [
@@ -93,6 +95,7 @@ def test_deepseeks_calls_in_a_row_have_no_loss_on_a_result():
     assert [word in turn for word, turn in zip(("OUTa", "OUTc", "OUTb"), found, strict=True)] == [True] * 3
 
 
+@pytest.mark.slow
 @on("gemma3")
 def test_gemmas_markers_are_pieces_of_its_model():
     ids, weights = encode("gemma3", [user("hi"), answer("yo")])
@@ -101,6 +104,7 @@ def test_gemmas_markers_are_pieces_of_its_model():
     assert ids[weights > 0].tolist() == reference("gemma3").encode(["yo<end_of_turn>"])[0]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("template", "marker"),
     [

@@ -59,6 +59,7 @@ def test_a_prompt_that_contradicts_the_answers_is_refused(tmp_path):
         examples(task_of(tmp_path, [record], template="chatml"))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("packing", ["sequential", "best_fit"])
 def test_a_pair_is_never_parted_and_is_truncated_alike(tmp_path, packing):
     records = [

@@ -55,6 +55,7 @@ def test_loss_lies_on_the_assistants_turns(tmp_path):
     assert row["decoder_loss_weights"] == found[0]["loss_mask"] + [0] * (128 - len(found[0]["targets"]))
 
 
+@pytest.mark.slow_after_first
 @samples.each("qwen", "mistral", "smollm2")
 def test_chatml_and_a_message_that_spells_its_marker(tmp_path, name):
     vocabulary = samples.load(name, extra_tokens=MARKERS, t5_start_tokens=True)
@@ -125,6 +126,7 @@ def test_a_template_with_one_eos_at_the_end():
 _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "tides"}}]}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("chat", "template", "message"),
     [
@@ -148,6 +150,7 @@ def test_a_conversation_that_cannot_be_learned_is_a_bad_record(tmp_path, chat, t
         examples(foreign)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("qwen3")
 def test_parquets_padding_nulls_are_left_out(tmp_path):
     records = [{"messages": CASES[case][0], "tools": CASES[case][1]} for case in ("two calls at once", "one turn")]
@@ -174,6 +177,7 @@ def test_too_long_and_examples_without_loss(tmp_path):
         examples(_task(tmp_path, vocabulary, chats, template="chatml", too_long="error"), {"targets": 64})
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.xdist_group("llama3")
 @pytest.mark.parametrize("start", ["bos", "first_token"])
 def test_no_setting_doubles_the_bos(tmp_path, start):

@@ -93,6 +93,7 @@ def test_tasks_are_chosen_by_regular_expressions(texts, build):
     assert caches() == ["a1", "a22", "b"]
 
 
+@pytest.mark.slow
 def test_a_mixture_stands_for_its_tasks_and_ul2_is_cached_once(texts, build):
     add_task(name="other")
     mixture = sv.add_ul2_mixture("ul2", {"train": "train.jsonl"}, vocabulary(extra_ids=100, t5_start_tokens=True))
@@ -156,6 +157,7 @@ def test_caches_in_other_folders(texts, cache, build):
     assert contents("cache/t") == contents("shared/t")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "flags, shards", [((), 3), (("--min_shards=7",), 7), (("--max_shards=2",), 2), (("--min_shards=0",), 1)]
 )

@@ -1,6 +1,8 @@
 import html.parser
 import json
 
+import pytest
+
 from tests import references, samples, texts
 from tests.editing import tiny
 
@@ -21,6 +23,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_the_figures_are_the_source_libraries(cli, tmp_path):
     data = texts.write_jsonl(tmp_path / "data.jsonl", DOCUMENTS)
     paths = (samples.path("t5_model"), samples.path("mistral"), samples.path("qwen"), f"{samples.path('qwen')}:qwen2")

@@ -1,8 +1,10 @@
+import pytest
 import tensorflow as tf
 
 from tests.editing import tiny
 
 
+@pytest.mark.slow
 def test_export(cli, tmp_path):
     arguments = ("export", tiny.byte_level(tmp_path / "source"), "--output", tmp_path / "model", "--template")
     status, output, _ = cli(*arguments)

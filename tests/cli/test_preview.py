@@ -21,6 +21,7 @@ def data(tmp_path):
     return texts.write_jsonl(tmp_path / "a.jsonl", ["The shore crab", "hides\x1b[31m under weed", "<extra_id_0>"])
 
 
+@pytest.mark.slow
 @samples.each("t5", "mistral", "gpt2")
 def test_span_corruption_with_real_tokenizers(cli, tmp_path, name):
     texts.write_jsonl(tmp_path / "a.jsonl", texts.english()[:20])
@@ -49,6 +50,7 @@ def test_truncated_and_skipped_are_reported(cli, tmp_path):
     assert "⟦no loss: ▁crab" in output and "25.0% of each row of 8" in output
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [

@@ -33,6 +33,7 @@ def _unpacked(rows):
     }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("pack", [True, False])
 @pytest.mark.parametrize(
     ("name", "lengths", "options"),
@@ -89,6 +90,7 @@ def test_nothing_is_dropped_silently():
         sv.LMFeatureConverter()(_examples(BOTH), {"targets": 9})
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("objective", "name", "lengths"),
     [

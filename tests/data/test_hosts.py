@@ -47,6 +47,7 @@ def test_large_data_is_dealt_in_blocks_and_still_fairly(tmp_path, monkeypatch):
     assert [np.mean(["crab" in text for text in one]) for one in own] == pytest.approx([0.5] * 4, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cache", "lines"])
 def test_caches_and_seqios_files_are_shared_fairly(tmp_path, kind):
     files = [write(tmp_path, f"{n}.txt", SORTED[n * 2500 : (n + 1) * 2500 : 5]) for n in range(4)]

@@ -36,6 +36,7 @@ def share_of_short(examples, weigh=lambda ids: 1):
     return sum(weigh(ids) for ids in examples if FIRST.get(ids[0]) == "short") / sum(map(weigh, examples))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("cached", [False, True])
 def test_rates_by_examples_tokens_and_sizes(cached):
     if cached:
@@ -69,6 +70,7 @@ def test_conversations_beside_plain_text_and_a_seqio_source():
     assert {tuple(sorted(set(x["loss_mask"]))) for x in examples} == {(1,), (0, 0.5)}
 
 
+@pytest.mark.slow
 def test_a_seed_decides_and_an_iterator_resumes(tmp_path):
     def rows(seed=1, name="m"):
         converter = sv.LMFeatureConverter(packing="best_fit")

@@ -49,6 +49,7 @@ def test_span_corruption_loses_nothing(source):
     assert {len(example["inputs"]) for example in found[:-1]} == {64}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "density", "span"), [(512, 0.15, 3.0), (100, 0.5, 8.0)])
 def test_span_corruption_has_t5s_statistics(source, inputs, density, span):
     t5, vocabulary = t5_preprocessors(), demo()
@@ -89,6 +90,7 @@ def test_prefix_lm_loses_nothing(source):
     assert {len(x["targets"]) for x in found} == set(range(1, 31)) and max(len(x["inputs"]) for x in found) <= 40
 
 
+@pytest.mark.slow
 def test_ul2_mixes_its_three_modes(source):
     mixture = sv.add_ul2_mixture("ul2", source, demo())
     assert sv.add_ul2_mixture("ul2", source, demo()) is mixture and isinstance(mixture, seqio.Mixture)
@@ -98,6 +100,7 @@ def test_ul2_mixes_its_three_modes(source):
     assert max(len(row) for example in found for row in example.values()) == 128
 
 
+@pytest.mark.slow
 def test_ul2s_tasks_do_not_read_in_step(source):
     mixture = sv.add_ul2_mixture("ul2", source, demo(), num_input_examples={"train": 63})
     lengths = {"inputs": np.int64(512), "targets": np.int64(512)}
@@ -107,6 +110,7 @@ def test_ul2s_tasks_do_not_read_in_step(source):
     assert seqio.mixing_rate_num_examples(mixture.tasks[0]) == 63
 
 
+@pytest.mark.slow
 def test_text_to_text_templates_truncation_and_evaluation(tmp_path):
     records = [{"q": "tide {q}", "n": 12, "a": "high"}, {"q": "long " * 30, "n": 1.5, "a": " low "}]
     source = {"train": texts.write_jsonl(tmp_path / "a.jsonl", records)}
@@ -131,6 +135,7 @@ def test_list_of_strings_becomes_a_rank_2_feature(tmp_path):
     assert cut[0]["inputs"] == [[EOS], [EOS]] and task.counts()["truncated_examples"] == 1
 
 
+@pytest.mark.slow
 def test_special_tokens_in_a_document_are_text_unless_asked(tmp_path):
     vocabulary = sv.load(tiny.tokenizer_json(tmp_path), eos_token="<end>", t5_start_tokens=True)
     source = function_source([{"text": "a<end>b"}])
@@ -142,6 +147,7 @@ def test_special_tokens_in_a_document_are_text_unless_asked(tmp_path):
         targets(sv.add_task("pad", spelled_pad, vocabulary, "lm", parse_special_tokens=True))
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("gpt2")
 def test_id_zero_is_refused_or_kept_whole():
     source, (ids,) = function_source([{"text": "go! go!"}] * 2), reference("gpt2").encode(["go! go!"])
@@ -163,6 +169,7 @@ def test_registering_twice(source):
         sv.add_task("t", source, demo(), "prefix_lm")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("preprocessors", "objective", "lengths"),
     [
@@ -183,6 +190,7 @@ def test_preprocessors_in_a_hand_written_task(preprocessors, objective, lengths)
     assert [id for x in found for id in (tokens(x) if tokens else x.get("inputs", []) + x["targets"])] == STREAM
 
 
+@pytest.mark.slow
 def test_stock_tokenize_works_with_every_vocabulary(tmp_path):
     path = tiny.tokenizer_json(tmp_path)
     words = sv.UnigramVocabulary(["kelp"], split_on_space=True)

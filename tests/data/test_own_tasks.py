@@ -44,6 +44,7 @@ def nested_source():
     return seqio.FunctionDataSource(lambda split, shuffle_files: tf.data.Dataset.from_tensor_slices(columns), ["train"])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("cached", [False, True])
 @pytest.mark.parametrize("kind", ["files", "function"])
 def test_steps_paths_and_kept_fields(tmp_path, kind, cached):
@@ -163,6 +164,7 @@ class Shuffled(sv.Objective):
         return {"targets": rng.permutation(example["targets"])}
 
 
+@pytest.mark.slow
 def test_an_objective_gets_seeds_hosts_resuming_and_a_cache(tmp_path):
     lines = [f"the shore crab hides under weed {n}" for n in range(50)]
     task = sv.add_task("t", {"train": write(tmp_path, "a.jsonl", lines)}, demo(), Shuffled())

@@ -35,6 +35,7 @@ def padding(rows, side="decoder"):
     return np.mean([np.array(row[f"{side}_segment_ids"]) == 0 for row in rows])
 
 
+@pytest.mark.slow
 def test_best_fit_fills_rows_cuts_nothing_and_doesnt_order_them():
     examples, lengths = web_like(5000, 256), {"targets": 256}
     best, usual = (
@@ -54,6 +55,7 @@ def test_best_fit_keeps_inputs_with_their_targets():
     assert len(best) < 0.85 * len(usual)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("start", ["bos", "first_token"])
 def test_under_concat_every_target_has_the_token_before_it_as_input(start):
     examples = web_like(1500, 100)

@@ -44,6 +44,7 @@ def take(iterator, count):
     return listed(itertools.islice(iterator, count))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -66,6 +67,7 @@ def test_a_change_is_refused_and_named(tmp_path, change, named):
         restored(rows(source, **change(tmp_path)), tmp_path)
 
 
+@pytest.mark.slow
 def test_files_may_move(tmp_path):
     (tmp_path / "old").mkdir()
     take(iterator := rows({"train": write(tmp_path / "old", "a.jsonl", LINES)}), 30)
@@ -75,6 +77,7 @@ def test_files_may_move(tmp_path):
     assert take(restored(rows({"train": tmp_path / "new"}), tmp_path), 200) == expected
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("kind", ["ours", "seqio"])
 @pytest.mark.parametrize("change", ["replaced", "shortened"])
 def test_a_file_that_changes_in_a_later_epoch_is_an_error(tmp_path, kind, change):
@@ -86,6 +89,7 @@ def test_a_file_that_changes_in_a_later_epoch_is_an_error(tmp_path, kind, change
         take(iterator, 20_000)
 
 
+@pytest.mark.slow
 def test_a_cached_run_that_is_restored_early_has_the_unbroken_runs_later_epochs(tmp_path):
     source = {"train": write(tmp_path, "a.jsonl", LINES * 8)}
     sv.add_task("t", source, demo(), "lm")

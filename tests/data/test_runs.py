@@ -25,6 +25,7 @@ def _batches(name, seed=1, **options):
     return seqio.get_dataset(name, LENGTHS, converter, shuffle=True, seed=seed, batch_size=4, **options)
 
 
+@pytest.mark.slow
 def test_seed_gives_the_same_batches_with_either_engine(tmp_path):
     source = {"train": write(tmp_path, "a.jsonl", LINES)}
     for engine in "graph", "python":
@@ -35,6 +36,7 @@ def test_seed_gives_the_same_batches_with_either_engine(tmp_path):
     assert listed(_batches("graph", seed=None).take(3)) != listed(_batches("graph", seed=None).take(3))
 
 
+@pytest.mark.slow
 def test_shuffled_hosts_are_disjoint_and_whole_and_epochs_differ(tmp_path):
     task = sv.add_task("t", {"train": write(tmp_path, "a.jsonl", LINES)}, demo(), "lm")
     hosts = [targets(task, shuffle=True, seed=host, shard_info=seqio.ShardInfo(host, 3)) for host in range(3)]
@@ -69,6 +71,7 @@ def resume(folder):
     print(json.dumps(_next_batches(iterators)))
 
 
+@pytest.mark.slow
 def test_saved_iterator_resumes_in_a_new_process(tmp_path, monkeypatch):
     for module, name in (shares, "BLOCK_BYTES"), (pieces, "BLOCKS_PER_BATCH"):
         monkeypatch.setattr(module, name, getattr(module, name))
@@ -83,6 +86,7 @@ def test_saved_iterator_resumes_in_a_new_process(tmp_path, monkeypatch):
     assert resumed == _next_batches(iterators)
 
 
+@pytest.mark.slow
 def test_python_exits_while_an_iterator_reads_ahead(tmp_path):
     path = str(write(tmp_path, "a.jsonl", LINES * 100))
     script = f"""
@@ -119,6 +123,7 @@ def serve(folder):
         worker.kill()
 
 
+@pytest.mark.slow
 def test_tf_data_service_worker_in_another_process(tmp_path):
     if subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode:
         pytest.skip("tf.data service listens on every interface, and this machine can't make a network namespace")
@@ -129,6 +134,7 @@ def test_tf_data_service_worker_in_another_process(tmp_path):
     assert [row["ids"] for row in mapped] == expected and served == local != []
 
 
+@pytest.mark.slow
 def test_grains_worker_processes():
     loader = grain.DataLoader(
         data_source=LINES[:20],
@@ -147,6 +153,7 @@ class _Encode(grain.transforms.Map):
         return self.vocabulary.encode(text)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.library
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_forked_and_spawned_workers(tmp_path, method):

@@ -45,6 +45,7 @@ def test_a_table_with_two_readings(tmp_path):
         targets(task_of(tmp_path / "a.csv"))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

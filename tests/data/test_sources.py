@@ -26,6 +26,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(shares, "BLOCK_BYTES", 300)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", FILES)
 def test_every_format_streams_shards_and_shuffles(tmp_path, small_blocks, name):
     path = write(tmp_path, name, LINES)
@@ -78,6 +79,7 @@ def test_document_per_file_and_any_gfile_path(tmp_path):
         assert read(f"ram://{name}", seqio.ShardInfo(0, 2)) == read(tmp_path / name, seqio.ShardInfo(0, 2))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "clean"),
     [
@@ -171,6 +173,7 @@ def test_damaged_file_is_an_error_of_ours(tmp_path, name):
     assert refused > 20
 
 
+@pytest.mark.slow
 def test_any_seqio_source(tmp_path):
     by_lines = seqio.TextLineDataSource({"train": str(write(tmp_path, "a.txt", LINES))})
     by_example = seqio.TFExampleDataSource(
@@ -204,6 +207,7 @@ def test_source_made_anew_is_the_same_and_another_is_not():
             sv.add_task(name, make("y"), demo(), "lm")
 
 
+@pytest.mark.slow
 def test_tfds(tmp_path):
     import tensorflow_datasets as tfds
 

@@ -55,6 +55,7 @@ def test_prefix_lm():
     assert in_graph == as_columns(list(map(plan.cut, rows, keys)))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "objective", [sv.LM(), sv.TextToText("say {text}", "{text}"), sv.TextToText("{text}", "{list}")]
 )

@@ -53,6 +53,7 @@ def test_the_shuffle_is_over_all_the_data_and_the_seed_decides_it():
     assert not np.array_equal(rows.batch(0, 8)["decoder_target_tokens"], other.batch(0, 8)["decoder_target_tokens"])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("pack", [True, False])
 @pytest.mark.parametrize(
     ("task", "lengths", "converter", "options"),

@@ -15,6 +15,7 @@ def random_rows(count, dtype=np.float32):
     return np.random.default_rng(0).normal(size=(count, 4)).astype(dtype)
 
 
+@pytest.mark.slow
 def test_t5s_real_weights_keep_their_logits():
     weights = samples.from_hub(samples.HUB["t5"], "model.safetensors") / "model.safetensors"
     with safetensors.safe_open(weights, "numpy") as file:

@@ -34,6 +34,7 @@ def holds(vocabulary, text, word):
     return word in [vocabulary.decode([id]).strip() for id in vocabulary.encode(text)]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", KINDS)
 def test_every_word_is_one_token_also_inside_a_run(name):
     new = extended(name)
@@ -45,6 +46,7 @@ def test_every_word_is_one_token_also_inside_a_run(name):
         assert holds(new, f"({word})", word)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", KINDS)
 def test_old_tokens_and_other_texts_keep_their_ids(name):
     old, new = samples.load(name), extended(name)
@@ -54,6 +56,7 @@ def test_old_tokens_and_other_texts_keep_their_ids(name):
     assert [new.encode(text) for text in others] == references.reference(name).encode(others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_the_graph_and_the_source_library_agree_on_the_result(name, tmp_path):
     new = extended(name)
@@ -79,6 +82,7 @@ def test_old_merges_keep_priority(name):
     assert len(new.encode("ngt")) == 1
 
 
+@pytest.mark.slow
 def test_a_rank_file_is_extended():
     old = samples.load("qwen", engine="python")
     new = sv.extend(old, ["珊瑚礁", "中国", "来越", "bladderwrack"])
@@ -131,6 +135,7 @@ def test_words_already_there_are_skipped_and_counted():
     assert new.extension.present == ("the", "的", "<|endoftext|>")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "word", "reason"),
     [

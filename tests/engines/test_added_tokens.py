@@ -91,6 +91,7 @@ def test_random_pipelines(tmp_path, first):
     assert sum(compare(tmp_path, seed) for seed in range(first, first + 20)) >= 12
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("gpt2")
 @pytest.mark.parametrize(
     ("tokens", "text", "ids"),

@@ -119,6 +119,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("case", CASES)
 def test_graph_follows_the_file(tmp_path, case):
     path = tiny.tokenizer_json(tmp_path, **CASES[case]())
@@ -139,6 +140,7 @@ def test_many_short_texts_on_the_python_engine(tmp_path, case, flag):
     assert vocabulary.encode_tf(batch, False).to_list() == [vocabulary.encode(text, False) for text in batch]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.skipif(not hasattr(tokenizers.Tokenizer, "compile"), reason="only tokenizers 1.0 writes format 2.0")
 @pytest.mark.parametrize("case", ["llama2", "qwen2.5", "metaspace first", "unigram", "added token flags"])
 def test_format_2_gives_the_ids_of_format_1(tmp_path, case):

@@ -10,6 +10,7 @@ from tests import samples, texts, tiny
 from tests.references import Tokenizers, reference
 
 
+@pytest.mark.slow_after_first
 @samples.each("llama3", "mistral")
 @pytest.mark.parametrize("text", ["~" * 2_000_000, " " * 2_000_000 + "x"], ids=["word", "spaces"])
 def test_two_million_of_one_character_round_trip(name, text):
@@ -34,6 +35,7 @@ def test_runs_of_spaces_in_a_long_text_give_tiktokens_ids(name):
     assert [samples.load(name, engine="python").encode(text)] == reference(name).encode([text])
 
 
+@pytest.mark.slow_after_first
 @samples.each("gpt2", "t5", "bert")
 def test_long_runs_give_the_librarys_ids(name):
     batch = ["~" * 20_000, " " * 20_000 + "x", "ab" * 5000, "海藻" * 5000]
@@ -65,6 +67,7 @@ def test_invalid_utf8_becomes_the_replacement_character(tmp_path, engine):
         assert vocabulary.encode("a\ud800") == vocabulary.encode("a\ufffd")
 
 
+@pytest.mark.slow
 def test_threads_that_fight_over_a_few_remembered_words(tmp_path, monkeypatch):
     monkeypatch.setattr(memo, "_MAX_ROWS", 7)
     path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<forgetful>")])

@@ -17,6 +17,7 @@ each = functools.partial(samples.each, library=("gpt2", "t5", "bert", "olmo1"))
 LARGE = ("gemma", "gemma3", "gemma4", "llama2", "qwen3", "deepseek", "cl100k", "o200k")
 
 
+@pytest.mark.slow_after_first
 @each(*(name for name in samples.NAMES if name not in LARGE))
 def test_graph_gives_the_librarys_ids_and_texts(name):
     batch = [
@@ -35,6 +36,7 @@ def test_both_engines_give_the_librarys_ids_for_the_large_samples(name):
     test_python_engine_gives_the_librarys_ids(name)
 
 
+@pytest.mark.slow_after_first
 @each(*KINDS, "smollm2", "olmo1", "olmo2", "xlmr", "tekken", "llama3")
 def test_python_engine_gives_the_librarys_ids(name):
     vocabulary, batch = samples.load(name, engine="python"), texts.mixed()
@@ -42,6 +44,7 @@ def test_python_engine_gives_the_librarys_ids(name):
     assert list(map(vocabulary.encode, batch)) == reference(name).encode(batch)
 
 
+@pytest.mark.slow_after_first
 @each(*KINDS, "roberta", "olmo1", "tekken")
 def test_text_full_of_special_tokens(name):
     vocabulary = samples.load(name, engine="graph")
@@ -76,6 +79,7 @@ def test_unigram_kernel_equals_the_library_with_sentinels(name):
     assert ids == [[*library.encode(["Kelp"])[0], 32000, *library.encode(["------- sways"])[0]]]
 
 
+@pytest.mark.slow
 @each(*KINDS)
 @pytest.mark.parametrize("engine", ["graph", "python"])
 def test_conformance(name, engine):

@@ -53,6 +53,7 @@ def cache(cli, root, *flags):
     return cli("cache", f"--output_cache_dir={root}", "--pipeline_options=--runner=FnApiRunner", *flags)
 
 
+@pytest.mark.slow
 def test_stock_seqio_reads_the_cache_as_it_reads_the_source(register, tmp_path):
     task = register()
     build_caches(tmp_path / "cache")

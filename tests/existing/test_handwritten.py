@@ -32,6 +32,7 @@ def test_split_tokens_splits_the_loss_mask_too(beside):
     assert recover(caught.value).cause == "An example's loss_mask isn't as long as its targets."
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("packing", ["sequential", "best_fit", "concat"])
 @pytest.mark.parametrize(
     "mask", [np.float32([0, 0.25, 2]), np.array([False, True, True]), np.int64([0, 1, 3])], ids=str
@@ -42,6 +43,7 @@ def test_a_packed_loss_mask_of_any_type_gives_its_weights(mask, packing):
     assert row["decoder_loss_weights"] == [*mask.tolist() * 2, 0]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("kind", ["pixels", "file"])
 @pytest.mark.parametrize("steps", [1, 2, 3], ids=["tokenize", "split", "convert"])
 def test_images_of_several_sizes_stay_as_they_were_and_few_are_read_ahead(kind, steps):
@@ -77,6 +79,7 @@ def test_a_trimmed_text_ends_in_exactly_one_eos():
     assert [example["targets"] for example in found] == [[*long[:5], EOS], short]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("length", [6, 64])
 @pytest.mark.parametrize("options", [{}, {"keep_fields": ["id"], "preprocess": dict}], ids=["plain", "with steps"])
 def test_add_task_with_sentinels_puts_the_sentinel_before_eos(tmp_path, length, options):

@@ -78,6 +78,7 @@ def test_a_model_with_a_config_gives_the_ids_of_transformers(tmp_path, name, siz
     assert (ours.eos_id, ours.vocab_size) == (theirs.eos_token_id, size + 3) and len(batch) > 500
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.library
 @pytest.mark.filterwarnings("ignore:.*saved")
 @pytest.mark.parametrize("kind", ["first", "always", "unigram"])
@@ -162,6 +163,7 @@ def test_a_folder_saved_in_format_version_2_loads_equal():
     assert vocabulary.encode("<|im_start|>the tide<tool>is out") == [61, *before, 62, *after]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("gemma4")
 def test_a_model_whose_pieces_come_last(tmp_path):
     vocabulary, library = sv.Tokenizer.load(samples.path("gemma4")), references.reference("gemma4")

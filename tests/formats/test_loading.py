@@ -46,6 +46,7 @@ def test_hub_name_with_roles_from_config_json():
     assert vocabulary == local and (vocabulary.bos_id, vocabulary.eos_id, vocabulary.pad_id) == (50256,) * 3
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "files"),
     [
@@ -90,6 +91,7 @@ def test_rank_file_with_its_own_pattern_and_special_tokens(tmp_path):
         sv.load(path, encoding="qwen2")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["gpt2", "cl100k_base", "o200k_base"])
 def test_openais_encodings_split_as_tiktokens_own(tmp_path, name):
     theirs, ours = openai_encoding(name), sv.formats.tiktoken.ENCODINGS[name]
@@ -154,6 +156,7 @@ def _json_with_bpe(folder):
     return tiny.tokenizer_json(folder, added_tokens=[tiny.added("<a>")], normalizer=tiny.replace("x", "y"))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.filterwarnings("ignore:.*the graph engine can't run")
 @pytest.mark.parametrize(
     "make",

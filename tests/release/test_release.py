@@ -58,6 +58,7 @@ def test_pickled_vocabulary(name):
         assert list(vocabulary.extension.added) == ["珊瑚礁"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["span_corruption", "text_to_text", "chat"])
 def test_pickled_task(name):
     task = pickle.loads((cases.STORED / f"{name}.task.pickle").read_bytes())
@@ -66,6 +67,7 @@ def test_pickled_task(name):
     assert found == SAMPLES["batches"][name][:5]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("run", [run for run in cases.RUNS if run not in RESHARED])
 def test_a_seed_gives_the_same_rows(run):
     cases.register()
@@ -83,12 +85,14 @@ def check_resuming(run):
     assert cases.digests(iterator, end - cases.SAVED_AT) == SAMPLES["batches"][run][cases.SAVED_AT : end]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("run", [run for run in cases.RUNS if run not in NEED_THE_STEP])
 def test_saved_iterator_resumes_at_its_next_batch(run):
     cases.register()
     check_resuming(run)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("run", NEED_THE_STEP)
 def test_saved_iterator_is_refused_until_the_step_is_taken(run):
     cases.register()

@@ -43,6 +43,7 @@ def run(*arguments, cwd=ROOT, **environment):
     return result.stdout.decode().split()
 
 
+@pytest.mark.slow
 def test_random_models_give_the_librarys_ids():
     assert sum(map(fuzz.check, range(25))) > 15
 
@@ -168,6 +169,7 @@ def test_the_library_runs_what_the_engine_cannot(tmp_path, change, refusal):
     assert found == vocabulary.tokenizer.encode(texts.mixed())
 
 
+@pytest.mark.slow
 def test_a_task_over_files_takes_it_and_gives_the_graphs_rows(tmp_path, monkeypatch):
     files = {"train": texts.write_jsonl(tmp_path / "a.jsonl", [*texts.english(), *texts.AWKWARD])}
     assert os.path.getsize(files["train"]) > STARTS_AFTER_BYTES
@@ -216,6 +218,7 @@ def test_numba_loads_late_and_its_code_is_kept_for_a_read_only_install(tmp_path)
         assert found == ["compiled", "False", "100000", "False", hits]
 
 
+@pytest.mark.slow
 def test_kept_code_that_is_cut_off_or_cant_be_written_is_compiled_again(tmp_path):
     (tmp_path / "loop.py").write_text(
         "import resource, signal, sys\n"

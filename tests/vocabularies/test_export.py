@@ -37,6 +37,7 @@ def strings(tensor):
     return [text.decode() for text in tensor.numpy().ravel()]
 
 
+@pytest.mark.slow
 def test_a_fresh_process_gets_the_librarys_ids_and_texts(tmp_path):
     names = ("gpt2", "mistral", "t5_model")
     for name in names:
@@ -50,6 +51,7 @@ def test_a_fresh_process_gets_the_librarys_ids_and_texts(tmp_path):
         assert decoded == list(map(library.decode, ids))
 
 
+@pytest.mark.slow
 def test_the_template_with_mask_and_type_ids(bert):
     library = references.reference("bert")
     (low, tide), (high,) = library.encode(["low tide", "high"])
@@ -70,6 +72,7 @@ def test_words_line_up_with_their_tokens(bert):
     assert " ".join(tokens).replace(" ##", "").split() == strings(words["words"])
 
 
+@pytest.mark.slow
 def test_an_empty_batch(bert):
     assert bert.signatures["encode"](text=tf.constant([], tf.string))["input_ids"].shape == (0, 0)
 

@@ -52,6 +52,7 @@ def test_conformance_suite_finds_a_fault():
         check_vocabulary(_Lossy(tiny.Bytes()))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.library
 @samples.each("gpt2", "t5")
 def test_live_tokenizers_object(name):
@@ -93,6 +94,7 @@ def test_pickle_is_small_and_notices_a_changed_file(tmp_path):
         pickle.loads(pickled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["graph", "python"])
 def test_sixteen_threads_on_a_cold_vocabulary(tmp_path, engine):
     path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added(f"<cold {engine}>")])

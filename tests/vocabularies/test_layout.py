@@ -42,6 +42,7 @@ def test_new_tokens_lie_alike_in_every_tokenizer(make, options, order):
     assert vocabulary.decode([size + order.index("<a>")], skip_special_tokens=True) == ""
 
 
+@pytest.mark.slow_after_first
 def test_t5_start_tokens_only_renumber(make):
     plain, moved = make(), make(t5_start_tokens=True, extra_ids=3)
     assert (moved.pad_id, moved.eos_id) == (0, 1) and moved.unk_id in (None, 2)

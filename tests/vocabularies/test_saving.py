@@ -21,6 +21,7 @@ def names(folder):
     return sorted(os.listdir(folder))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "options"),
     [("mistral", LAYOUT), ("t5_model", {"extra_ids": 100}), ("t5", {}), ("gpt2", LAYOUT), ("bert", {}), ("qwen", {})],
@@ -56,6 +57,7 @@ def test_asking_for_the_same_layout_again_adds_nothing(tmp_path):
     assert sv.load(tmp_path, **LAYOUT) == vocabulary
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.library
 @pytest.mark.parametrize("model_type", ["unigram", "bpe"])
 def test_the_graph_runs_the_json_of_a_saved_sentencepiece_model(tmp_path, model_type):

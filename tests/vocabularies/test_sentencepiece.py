@@ -16,6 +16,7 @@ def _proto(vocabulary):
     return sentencepiece_model_pb2.ModelProto.FromString(vocabulary.sp_model)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["t5_model", "mistral"])
 @pytest.mark.parametrize("arguments", [(), (100,), (20, None, False)])
 def test_same_as_stock(name, arguments):
