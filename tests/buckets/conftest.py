@@ -20,12 +20,16 @@ def make_bucket(proxies, monkeypatch):
     for name, value in stores.environment({scheme: proxy.server_port for scheme, proxy in proxies.items()}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
+    made = []
 
     def make(scheme):
         proxies[scheme].reset()
-        return stores.Bucket(scheme, proxies[scheme].upstream, proxies[scheme])
+        made.append(stores.Bucket(scheme, proxies[scheme].upstream, proxies[scheme]))
+        return made[-1]
 
-    return make
+    yield make
+    for bucket in made:
+        bucket.proxy.past_buckets.append(bucket.name)
 
 
 @pytest.fixture(params=["gs", "s3"])

@@ -54,6 +54,8 @@ class Proxy(ThreadingHTTPServer):
         self.upstream, self.certificate, self.lock, self.busy = server_port, certificate, threading.Lock(), 0
         # If a dict, the answers to downloads and listings, so that the server's own time is spent only once.
         self.answers = None
+        # Buckets whose tests have ended. A reader's last requests ahead may come late, and aren't the next test's.
+        self.past_buckets = []
         self.reset()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -94,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if any(name in self.path for name in proxy.past_buckets):
+            return self._answer(*self._pass(body), is_cut=False)
         with proxy.lock:
             proxy.busy += 1
             agent = self.headers.get("User-Agent", "")

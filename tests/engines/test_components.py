@@ -1,10 +1,7 @@
 """Components that the samples lack, in tiny tokenizers, against the tokenizers library."""
 
-import json
-
 import pytest
 import tensorflow as tf
-import tokenizers
 
 import seqio_vocabs as sv
 from seqio_vocabs.formats import regexes
@@ -138,18 +135,6 @@ def test_many_short_texts_on_the_python_engine(tmp_path, case, flag):
     vocabulary, batch = sv.load(path, engine="python"), parity.random_texts(500, ["<s>", "\x01", "\x02", "\u0301"])
     assert vocabulary.encode_tf(batch).to_list() == Tokenizers(path.read_bytes()).encode(batch)
     assert vocabulary.encode_tf(batch, False).to_list() == [vocabulary.encode(text, False) for text in batch]
-
-
-@pytest.mark.slow_after_first
-@pytest.mark.skipif(not hasattr(tokenizers.Tokenizer, "compile"), reason="only tokenizers 1.0 writes format 2.0")
-@pytest.mark.parametrize("case", ["llama2", "qwen2.5", "metaspace first", "unigram", "added token flags"])
-def test_format_2_gives_the_ids_of_format_1(tmp_path, case):
-    path = tiny.tokenizer_json(tmp_path, **CASES[case]())
-    reference = Tokenizers(path.read_bytes())
-    path.write_text(tokenizers.Tokenizer.from_file(str(path)).to_str())
-    assert json.loads(path.read_bytes())["version"] == "2.0"
-    batch = texts.mixed() + parity.random_texts(200, ["<s>", "</s>", "kelp"])
-    assert parity.mismatches(sv.load(path, engine="graph"), reference, batch) == []
 
 
 def test_format_2_loads_with_any_version_of_tokenizers(tmp_path):

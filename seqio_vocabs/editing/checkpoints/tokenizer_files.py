@@ -72,11 +72,11 @@ def _old_templates(source: str, config: dict[str, Any], new: Spec) -> tuple[Temp
     family = str(config.get("tokenizer_class")).partition("Tokenizer")[0]
     if family not in _CLASS_ADDS and not {"add_bos_token", "add_eos_token"} & config.keys():
         return None
-    bos, eos = (
-        [(id,)] if config.get(f"add_{role}_token", default) and (id := getattr(new.roles, role)) is not None else []
-        for role, default in zip(("bos", "eos"), _CLASS_ADDS.get(family, (False, False)), strict=True)
-    )
-    first = (*map(Slot, bos), Slot("A"), *map(Slot, eos))
+    adds_bos, adds_eos = _CLASS_ADDS.get(family, (False, False))
+    bos, eos = new.roles.bos, new.roles.eos
+    before = [Slot((bos,))] if bos is not None and config.get("add_bos_token", adds_bos) else []
+    after = [Slot((eos,))] if eos is not None and config.get("add_eos_token", adds_eos) else []
+    first = (*before, Slot("A"), *after)
     return first, first + tuple(Slot("B" if slot.content == "A" else slot.content, 1) for slot in first)
 
 
