@@ -97,7 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if any(name in self.path for name in proxy.past_buckets):
-            return self._answer(*self._pass(body), is_cut=False)
+            self._answer(*self._pass(body), is_cut=False)
+            return
         with proxy.lock:
             proxy.busy += 1
             agent = self.headers.get("User-Agent", "")
