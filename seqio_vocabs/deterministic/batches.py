@@ -14,7 +14,7 @@ from seqio_vocabs.packing.features import Rows
 
 STATE_VERSION = 1
 # Several small batches are read at once, since each read has a fixed cost.
-_TOKENS_AT_ONCE = 1 << 18
+_TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE = 1 << 19, 1 << 18
 _READS_AHEAD, _REMOTE_READS_AHEAD = 2, 6
 
 
@@ -22,7 +22,7 @@ class Batches:
     def __init__(self, rows: Any, batch_size: int, shard_info: Any, step: int, tokens: int, is_remote: bool) -> None:
         """`tokens` is the size of this host's part of a batch."""
         self._rows, self._batch_size, self._shard_info = rows, int(batch_size), shard_info
-        self._steps_at_once = min(max(_TOKENS_AT_ONCE // tokens, 1), 256)
+        self._steps_at_once = min(max((_REMOTE_TOKENS_AT_ONCE if is_remote else _TOKENS_AT_ONCE) // tokens, 1), 256)
         self._ahead = _REMOTE_READS_AHEAD if is_remote else _READS_AHEAD
         self._pool = ThreadPoolExecutor(self._ahead, "seqio_vocabs")
         self._reads: collections.deque[Future[list[Rows]]] = collections.deque()

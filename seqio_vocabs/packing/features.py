@@ -31,10 +31,12 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
         block = block | {name: _side_by_side(flat, block[name]) for name, flat in before.items() if name in block}
     elif "inputs" in format.lengths:
         ids, lengths = block["inputs"]
-        grid = ragged.offsets(lengths)[:-1], lengths, segments.bounds, format.lengths["inputs"]
-        rows["encoder_input_tokens"] = _lay_out(ids, *grid, format.pad_id)
+        tokens, *numbers = _empty_rows(3 if format.packing else 1, segments, format.lengths["inputs"])
+        _lay_out(ids, ragged.offsets(lengths)[:-1], lengths, segments.bounds, format.pad_id, tokens)
+        rows["encoder_input_tokens"] = tokens
         if format.packing:
-            rows["encoder_segment_ids"], rows["encoder_positions"] = _numbered(*grid[1:])
+            rows["encoder_segment_ids"], rows["encoder_positions"] = numbers
+            _number(lengths, segments.bounds, *numbers)
     for name in format.decoders:
         own = _decoder_rows(block[name], block.get(mask_of(name)), prefixes, segments, format, format.rooms[name])
         rows |= {prefix_of(name) + key: value for key, value in own.items()}
@@ -58,22 +60,34 @@ def _decoder_rows(
             np.maximum(np.minimum(lengths, segments.ends) - segments.starts, 0),
             skipped + segments.starts,
         )
-    grid = starts + offsets, lengths, segments.bounds, width
-    rows = {"decoder_target_tokens": _lay_out(ids, *grid, format.pad_id)}
-    rows["decoder_input_tokens"] = _shifted(ids, offsets, *grid, format.bos_id, format.pad_id, bool(format.packing))
-    segment_ids, positions = _numbered(*grid[1:])
-    weights = np.minimum(segment_ids, 1) if mask is None else _lay_out(mask[0], *grid, 0)
+    grid = starts + offsets, lengths, segments.bounds
+    tokens, inputs, segment_ids, positions, weights = _empty_rows(5, segments, width)
+    _lay_out(ids, *grid, format.pad_id, tokens)
+    _shift(ids, offsets, *grid, format.bos_id, format.pad_id, bool(format.packing), inputs)
+    _number(lengths, segments.bounds, segment_ids, positions)
+    if mask is None:
+        np.not_equal(segment_ids, 0, out=weights)
+    else:
+        weights = _lay_out(mask[0], *grid, 0, weights.astype(mask[0].dtype, copy=False))
+    rows = {"decoder_target_tokens": tokens, "decoder_input_tokens": inputs}
     if format.packing:
         rows |= {"decoder_segment_ids": segment_ids, "decoder_positions": positions}
     if prefixes is not None:
         visible = (np.maximum(prefixes - skipped, 0) + 1).astype(np.int32)
         if format.packing:
-            visible = _lay_out(np.repeat(visible, lengths), ragged.offsets(lengths)[:-1], *grid[1:], 0)
+            each = np.repeat(visible, lengths), ragged.offsets(lengths)[:-1]
+            visible = _lay_out(*each, lengths, segments.bounds, 0, np.empty_like(tokens))
         else:
             visible, positions = visible[:, None], np.arange(width)
         rows["decoder_causal_attention"] = (positions < visible).astype(np.int32)
         weights = weights * (positions >= visible - 1) if format.loss_on_targets_only else weights
     return rows | {"decoder_loss_weights": weights}
+
+
+def _empty_rows(count: int, segments: Segments, width: int) -> np.ndarray:
+    """Several features in one array. The allocator keeps that for the next batch, where it would give separate ones
+    back to the system, and getting them again takes as long as filling them."""
+    return np.empty((count, len(segments.bounds) - 1, width), np.int32)
 
 
 def _side_by_side(left: Flat, right: Flat) -> Flat:
@@ -85,9 +99,8 @@ def _side_by_side(left: Flat, right: Flat) -> Flat:
 
 @compiled
 def _lay_out(
-    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, bounds: np.ndarray, width: int, padding: int
+    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, bounds: np.ndarray, padding: int, rows: np.ndarray
 ) -> np.ndarray:
-    rows = np.empty((len(bounds) - 1, width), values.dtype)
     for row in range(len(rows)):
         at = 0
         for segment in range(bounds[row], bounds[row + 1]):
@@ -102,19 +115,19 @@ def _lay_out(
 
 
 @compiled
-def _shifted(
+def _shift(
     ids: np.ndarray,
     offsets: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
     bounds: np.ndarray,
-    width: int,
     bos_id: int,
     pad_id: int,
     is_packed: bool,
-) -> np.ndarray:
+    rows: np.ndarray,
+) -> None:
     """The token before each target. Before the padding, SeqIO has BOS if it packs, and else the last target."""
-    rows = np.empty((len(bounds) - 1, width), np.int32)
+    width = rows.shape[1]
     for row in range(len(rows)):
         at, last = 0, bos_id
         for segment in range(bounds[row], bounds[row + 1]):
@@ -127,13 +140,10 @@ def _shifted(
             at += len(source)
         rows[row, at:] = pad_id
         rows[row, at : at + 1] = bos_id if is_packed else last
-    return rows
 
 
 @compiled
-def _numbered(lengths: np.ndarray, bounds: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Segment ids and positions."""
-    segment_ids, positions = np.zeros((len(bounds) - 1, width), np.int32), np.zeros((len(bounds) - 1, width), np.int32)
+def _number(lengths: np.ndarray, bounds: np.ndarray, segment_ids: np.ndarray, positions: np.ndarray) -> None:
     for row in range(len(positions)):
         at = 0
         for segment in range(bounds[row], bounds[row + 1]):
@@ -142,4 +152,4 @@ def _numbered(lengths: np.ndarray, bounds: np.ndarray, width: int) -> tuple[np.n
             for place in range(len(own)):
                 own[place] = place
             at += len(own)
-    return segment_ids, positions
+        segment_ids[row, at:], positions[row, at:] = 0, 0
