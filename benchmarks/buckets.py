@@ -24,6 +24,7 @@ FILES = 8
 LENGTHS = {"targets": 2048}
 BATCH_SIZE = 16
 HOSTS = 2
+PASSES = 3
 CASES = ("JSON Lines", "gzip", "Parquet", "Mixture", "cache", "blocks", "full shuffle")
 
 
@@ -99,13 +100,18 @@ def _measure(case, vocabulary, meters, buckets, cache_bytes_per_token):
     def run(root):
         return _tokens_and_rate(_batches(case, root, vocabulary))
 
+    def run_on(scheme, delay):
+        meters[scheme].start(delay)
+        buckets_of(buckets[scheme].url)._kept.clear()
+        return run(buckets[scheme].url)
+
     run(Path.cwd())
-    for scheme, bucket in buckets.items():
-        for delay in 0, DELAY_SECONDS:
-            meters[scheme].start(delay)
-            buckets_of(bucket.url)._kept.clear()
-            tokens, rate = run(bucket.url)
-        (requests, downloaded), local = meters[scheme].counts(), run(Path.cwd())[1]
+    for scheme in buckets:
+        run_on(scheme, 0)
+        # The full shuffle takes long enough to be steady.
+        passes = 1 if case == "full shuffle" else PASSES
+        pairs = [(*run_on(scheme, DELAY_SECONDS), run(Path.cwd())[1]) for _ in range(passes)]
+        (tokens, rate, local), (requests, downloaded) = np.median(pairs, 0), meters[scheme].counts()
         pattern = {"JSON Lines": "*.jsonl", "Mixture": "*.jsonl", "gzip": "*.gz", "Parquet": "*.parquet"}.get(case)
         needed = (
             sum(f.stat().st_size for f in Path().glob(pattern)) / HOSTS if pattern else tokens * cache_bytes_per_token

@@ -80,7 +80,7 @@ class FileSource(Files, StreamSource, seqio.DataSource):
             pieces = Pieces(self, parts, joins_small_parts=False)
             if read.stream_version == 1 or pieces.has_bounded_batches():
                 return pieces, True
-        return Pieces(self, parts, joins_small_parts=True), False
+        return Pieces(self, parts, joins_small_parts=True, is_share=read.hosts > 1), False
 
     def _has_rows(self, parts: Sequence[Part]) -> bool:
         tally = Tally(self.tally.skipped)

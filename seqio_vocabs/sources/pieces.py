@@ -25,8 +25,12 @@ class Pieces:
     Only a file of lines is cut where a piece ends. Any other part belongs to the piece in which it begins.
     """
 
-    def __init__(self, source: Files, parts: Sequence[Part], joins_small_parts: bool) -> None:
+    def __init__(self, source: Files, parts: Sequence[Part], joins_small_parts: bool, is_share: bool = False) -> None:
         self._source, self._parts, self._block = source, parts, shares.BLOCK_BYTES
+        longest = max((part.length for part in parts if _can_cut(part)), default=0)
+        if is_share and self._block // 2 < longest < self._block and storage.is_remote(parts[0].path):
+            # A host's blocks are all this long. A piece that reached from one into the next would take two requests.
+            self._block = longest
         lengths = [self._length(part) for part in parts]
         if not joins_small_parts:
             lengths = [-(-length // self._block) * self._block for length in lengths]

@@ -70,6 +70,16 @@ def test_an_epoch_downloads_little_more_than_a_host_needs(bucket, tmp_path, suff
     assert sorted(found) == sorted(pages())
 
 
+def test_each_block_of_a_host_takes_one_request(bucket, monkeypatch):
+    data = jsonl(pages())
+    path, blocks = bucket.put("a.jsonl", data), 20
+    # A host's equal blocks then come out a little shorter than this.
+    monkeypatch.setattr(shares, "BLOCK_BYTES", int(len(data) / 2 / (blocks - 0.5)))
+    found = read(path, 0, 2)
+    assert sum(request.is_download for request in bucket.proxy.requests) < 1.5 * blocks
+    assert sorted(found + read(path, 1, 2)) == sorted(pages())
+
+
 def test_of_parquet_only_the_wanted_column_is_downloaded(bucket, tmp_path):
     table = pyarrow.table({"text": pages(), "html": [page[::-1] for page in pages()]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=500)

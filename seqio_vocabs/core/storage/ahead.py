@@ -32,7 +32,8 @@ class ReadingAhead(io.RawIOBase):
         start, self._end = span or (0, size)
         self._fetch, self._size = fetch, size
         self._slack = min(max((self._end - start) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
-        self._first = self._end - start + self._slack if span and self._end - start <= SHORT_BYTES else _FIRST_BYTES
+        # A reader of lines begins one byte early, to see whether a line ends there.
+        self._first = self._end - start + self._slack + 1 if span and self._end - start <= SHORT_BYTES else _FIRST_BYTES
         # These lie end to end, up to `_asked`. `_run` is where the reader last jumped to.
         self._chunks: collections.deque[_Chunk] = collections.deque()
         self._at = self._asked = self._run = 0
