@@ -45,21 +45,25 @@ def _digest(folder):
 
 
 def one_job(sample, corpus, who, run):
-    root, seconds = Path(tempfile.mkdtemp(dir=run.folder)), []
-    with harness.timed() as loading:
-        vocabulary = sample.stock() if who == "stock" else sample.ours()
-    for own in run.warm_up, run.tiny, corpus:
-        with harness.timed() as spent:
+    root, names = Path(tempfile.mkdtemp(dir=run.folder)), []
+
+    def time_job(own):
+        with harness.timed() as seconds:
             if who == "stock":
                 steps = seqio.preprocessors.append_eos, seqio.CacheDatasetPlaceholder()
-                _run_stock_job(
-                    task := tasks.add_stock(own.tfrecord, {"targets": seqio.Feature(vocabulary)}, steps), root
-                )
+                task = tasks.add_stock(own.tfrecord, {"targets": seqio.Feature(vocabulary)}, steps)
+                _run_stock_job(task, root)
             else:
                 run_our_job(task := tasks.add_ours(own.jsonl, vocabulary), root)
-        seconds.append(spent)
-    start = round(loading["wall"] + seconds[0]["wall"], 2)
-    return harness.rates(corpus.bytes, seconds[2], seconds[1]) | {"start": start, "ids": _digest(root / task.name)}
+        names.append(task.name)
+        return seconds
+
+    with harness.timed() as start:
+        vocabulary = sample.stock() if who == "stock" else sample.ours()
+        time_job(run.warm_up)
+    fixed = harness.fixed_cost(lambda: time_job(run.tiny))
+    rates = harness.rates(corpus.bytes, time_job(corpus), fixed)
+    return rates | {"start": round(start["wall"], 2), "ids": _digest(root / names[-1])}
 
 
 def measure(run):

@@ -24,11 +24,17 @@ def ours(path, small, tokenizer, template, size):
     from benchmarks import tasks
 
     vocabulary, objective = sv.load(tokenizer, t5_start_tokens=True), sv.Chat(template=template)
-    own = [tasks.add_ours(file, vocabulary, objective) for file in (small, small, path)]
-    seconds = [tasks.time_pass(tasks.batches_of(task, {"targets": 4096}, sv.LMFeatureConverter())) for task in own]
-    examples = own[2].get_dataset(None, shuffle=False).take(_CHECKED).as_numpy_iterator()
+
+    def time_pass(file):
+        task = tasks.add_ours(file, vocabulary, objective)
+        return tasks.time_pass(tasks.batches_of(task, {"targets": 4096}, sv.LMFeatureConverter()))
+
+    fixed = harness.fixed_cost(lambda: time_pass(small))
+    rates = harness.rates(size, time_pass(path), fixed)
+    examples = tasks.add_ours(path, vocabulary, objective).get_dataset(None, shuffle=False)
+    examples = examples.take(_CHECKED).as_numpy_iterator()
     checked = [[vocabulary.to_source_ids(x["targets"].tolist()), x["loss_mask"].tolist()] for x in examples]
-    return harness.rates(size, seconds[2], seconds[1]), checked
+    return rates, checked
 
 
 def theirs(path, small, tokenizer, template, size):

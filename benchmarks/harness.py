@@ -16,6 +16,7 @@ import time
 import traceback
 from pathlib import Path
 
+_SMALL_PASSES = 3
 _CALL = """
 import importlib, json, os, sys
 module, function, arguments = json.loads(sys.argv[1])
@@ -98,8 +99,16 @@ def timed():
     seconds.update(wall=time.perf_counter() - wall, cpu=time.process_time() - cpu)
 
 
+def fixed_cost(time_small_pass):
+    """The least of a few passes over next to no data. One that stalls or compiles would flatter the rate."""
+    passes = [time_small_pass() for _ in range(_SMALL_PASSES)]
+    return {clock: min(seconds[clock] for seconds in passes) for clock in passes[0]}
+
+
 def rates(amount, seconds, fixed=None):
-    """Millions a second by each clock. `fixed` is what the same work takes on next to no data."""
+    """Millions a second by each clock, once the `fixed_cost` is taken off."""
+    if fixed and any(seconds[clock] <= fixed[clock] for clock in seconds):
+        raise RuntimeError(f"The corpus took {seconds}, and next to no data {fixed}. Measure on a larger corpus.")
     return {clock: round(amount / 1e6 / (seconds[clock] - (fixed[clock] if fixed else 0)), 2) for clock in seconds}
 
 

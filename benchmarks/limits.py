@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
 import threading
 
@@ -55,17 +56,20 @@ def _free(sample, ids_per_byte):
 def one_pass(sample, corpus, ids_per_byte, run):
     """With `ids_per_byte` the tokenizer is free. "gil" is the MB for each second in which the GIL is held."""
     vocabulary = _free(sample, ids_per_byte) if ids_per_byte else sample.ours()
-    warm_up, *passes = (streams.our_batches(sample, vocabulary, own) for own in (run.warm_up, run.tiny, corpus))
-    tasks.time_pass(warm_up)
-    results = []
+    tasks.time_pass(streams.our_batches(sample, vocabulary, run.warm_up))
     with _watching_gil() if _CAN_WATCH else contextlib.nullcontext() as counts:
-        for batches in passes:
+
+        def time_pass(own):
+            batches = streams.our_batches(sample, vocabulary, own)
             before = _CAN_WATCH and counts.copy()
-            results.append(seconds := tasks.time_pass(batches))
+            seconds = tasks.time_pass(batches)
             if _CAN_WATCH:
                 taken, held = counts - before
                 seconds["gil"] = seconds["wall"] * held / taken
-    return harness.rates(corpus.bytes, results[1], results[0])
+            return seconds
+
+        fixed = harness.fixed_cost(lambda: time_pass(run.tiny))
+        return harness.rates(corpus.bytes, time_pass(corpus), fixed)
 
 
 def measure(run):
@@ -73,7 +77,10 @@ def measure(run):
         for corpus in run.corpora:
             texts = corpora.read(corpus.jsonl)[::10]
             ids_per_byte = sum(map(len, reference(sample.name).encode(texts))) / corpora.size_of(texts)
-            ours, free = (harness.forked(one_pass, sample, corpus, share, run) for share in (0, ids_per_byte))
+            ours, free = (
+                harness.median_of(run.repeats, functools.partial(harness.forked, one_pass, sample, corpus, share, run))
+                for share in (0, ids_per_byte)
+            )
             yield Row(f"{sample}, {corpus}", ours, "ours with a free tokenizer", free)
             if _CAN_WATCH:
                 held = f"{ours['gil']:.0f}; it is held {ours['wall'] / ours['gil']:.0%} of the time"

@@ -22,7 +22,8 @@ def one_pass(sample, is_mixed, files, size, run):
     vocabulary = sample.ours()
     tasks.time_pass(_batches([run.warm_up.jsonl], vocabulary, False))
     small = [corpora.write(run.folder / f"small-{n}.jsonl", corpora.read(run.tiny.jsonl)) for n in range(_MEMBERS)]
-    fixed, batches = tasks.time_pass(_batches(small, vocabulary, is_mixed)), _batches(files, vocabulary, is_mixed)
+    fixed = harness.fixed_cost(lambda: tasks.time_pass(_batches(small, vocabulary, is_mixed)))
+    batches = _batches(files, vocabulary, is_mixed)
     return harness.rates(size, tasks.time_pass(batches), fixed) | {"tokens": tasks.count_tokens(batches)[0]}
 
 

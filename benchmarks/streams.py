@@ -39,7 +39,7 @@ def one_pass(sample, corpus, who, run, expected):
         vocabulary = sample.stock() if who == "stock" else sample.ours()
         batches = functools.partial(_stock_batches if who == "stock" else our_batches, sample, vocabulary)
         tasks.time_pass(batches(run.warm_up))
-    fixed = tasks.time_pass(batches(run.tiny))
+    fixed = harness.fixed_cost(lambda: tasks.time_pass(batches(run.tiny)))
     rates = harness.rates(corpus.bytes, tasks.time_pass(batches(corpus)), fixed)
 
     texts = corpora.read(path := run.folder / f"checked-{corpus}")
