@@ -195,7 +195,9 @@ class _Held:
 
 
 def _digest_of(found: Index, split: str) -> str:
-    return digest([found.stamp, dataclasses.asdict(found.splits[split])])
+    # This equals `dataclasses.asdict`, which takes seconds to copy a large cache's shards.
+    own = found.splits[split]
+    return digest([found.stamp, vars(own) | {"shards": list(map(vars, own.shards))}])
 
 
 def _joined(shards: np.ndarray, starts: np.ndarray, ends: np.ndarray, gap: int) -> tuple[list, np.ndarray, np.ndarray]:

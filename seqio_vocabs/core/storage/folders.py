@@ -11,7 +11,7 @@ from typing import IO
 
 import fsspec
 
-from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Range, Span, System, path_of
+from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, Range, Span, System, path_of
 
 
 def hidden_beside(path: str) -> str:
@@ -124,6 +124,20 @@ class Disk(Folders):
 
     def list_names(self, folder: str) -> list[str]:
         return os.listdir(_plain(folder)) if self.is_folder(folder) else []
+
+    def list_folder(self, folder: str) -> Listing:
+        """With one system call for each name, since a cache can have a hundred thousand."""
+        listing, given, plain = Listing([], []), os.path.join(folder, ""), os.path.join(_plain(folder), "")
+        for name in sorted(self.list_names(folder)):
+            try:
+                found = os.stat(plain + name)
+            except FileNotFoundError:  # A link to nothing, or a file that has just gone.
+                continue
+            if stat.S_ISDIR(found.st_mode):
+                listing.folders.append(given + name)
+            else:
+                listing.files.append(_info(given + name, found))
+        return listing
 
     def _open(self, path: str, mode: str) -> IO[bytes]:
         return open(_plain(path), mode, buffering=1 << 16)
