@@ -34,8 +34,9 @@ def in_the_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
 
 
-def test_signatures_flags_and_gin_names():
-    then, now = SAMPLES["face"], cases.public_face()
+@pytest.mark.parametrize("stored", ["stored", "stored_0_2"])
+def test_signatures_flags_and_gin_names(stored):
+    then, now = json.loads((cases.STORED.with_name(stored) / "samples.json").read_text())["face"], cases.public_face()
     assert set(then["gin"]) <= set(now["gin"])
     for command, flags in then["flags"].items():
         assert set(flags) <= set(now["flags"][command])

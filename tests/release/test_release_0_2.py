@@ -1,0 +1,77 @@
+"""What was stored with release 0.2.0 keeps opening, and its seeds keep their rows."""
+
+import itertools
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.pipeline import t5x
+from tests.release import cases_0_2 as cases
+
+pytestmark = [pytest.mark.xdist_group("release_0_2"), pytest.mark.filterwarnings("ignore::UserWarning")]
+SAMPLES = json.loads((cases.STORED / "samples.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    shutil.unpack_archive(cases.STORED / "files.tar.xz", folder := tmp_path_factory.mktemp("release_0_2"))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def registered(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    cases.write_files()
+    cases.register()
+
+
+def check_dataset(name, tmp_path):
+    rows = cases.dataset(name)
+    assert cases.batches_of(rows) == SAMPLES["batches"][name]
+    # Grain's loader compares this with the text in its state.
+    assert not SAMPLES["reprs"][name] != repr(rows)  # noqa: SIM202
+    batches = rows.batches(4)
+    batches.set_state(SAMPLES["states"][name])
+    shutil.copytree(f"t5x/{name}", tmp_path, dirs_exist_ok=True)
+    resumed = t5x._Iterator(rows, 4, seqio.ShardInfo(0, 1), str(tmp_path), cases.FIRST_STEP + cases.SAVED_AT)
+    assert cases.digest([next(batches)]) == cases.digest([next(resumed)]) == cases.digest([rows.batch(5, 4)])
+
+
+def check_stream(name):
+    tf.train.Checkpoint(data=(iterator := cases.stream(name))).read(f"iterators/{name}").assert_consumed()
+    assert cases.digest(itertools.islice(iterator, 100)) == SAMPLES["streams"][name]
+
+
+@pytest.mark.parametrize("name", cases.DATASETS)
+def test_a_datasets_rows_state_and_t5x_record(name, tmp_path):
+    check_dataset(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", cases.DATASETS)
+def test_a_pickled_dataset(name):
+    rows = pickle.loads(Path(f"{name}.dataset.pickle").read_bytes())
+    assert cases.batches_of(rows) == cases.batches_of(pickle.loads(pickle.dumps(rows))) == SAMPLES["batches"][name]
+    rows.batches(4).set_state(SAMPLES["states"][name])
+
+
+@pytest.mark.parametrize("name", cases.STREAMS)
+def test_a_saved_iterator(name):
+    check_stream(name)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("name", cases.STREAMS)
+def test_a_pickled_task_or_mixture(name):
+    seqio.set_global_cache_dirs([])  # These Tasks read their data from another place than the caches did.
+    examples = cases.stream(pickle.loads(Path(f"{name}.task.pickle").read_bytes()))
+    assert cases.digest(itertools.islice(examples, cases.SAVED_AT, cases.SAVED_AT + 100)) == SAMPLES["streams"][name]
+
+
+def test_the_caches_verify(cli):
+    status, output, messages = cli("cache", "--verify", "--output_cache_dir=cache")
+    assert (status, output.count("verified")) == (0, 8), messages
