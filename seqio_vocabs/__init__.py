@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 # The public names that work without TensorFlow, by their module. The others come from `api`.
 _WITHOUT_TENSORFLOW = {
     "core.errors": "BadRecordError CacheError DataError Error UnsupportedError VocabularyError",
-    "deterministic.maxtext": "as_maxtext",
+    "trainers.maxtext": "as_maxtext",
     "editing.embeddings": "carry_embedding",
     "editing.extending": "extend",
     "objectives.base": "Feature Objective",

@@ -3,8 +3,13 @@
 import gin
 
 from seqio_vocabs import preprocessors
+from seqio_vocabs.converters.classes import (
+    DecoderFeatureConverter,
+    EncDecFeatureConverter,
+    LMFeatureConverter,
+    PreferenceFeatureConverter,
+)
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
-from seqio_vocabs.deterministic.maxtext import as_maxtext
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
 from seqio_vocabs.objectives.base import Feature, Objective
@@ -15,18 +20,13 @@ from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.pipeline.converters import (
-    DecoderFeatureConverter,
-    EncDecFeatureConverter,
-    LMFeatureConverter,
-    PreferenceFeatureConverter,
-)
-from seqio_vocabs.pipeline.deterministic import DeterministicDataset
-from seqio_vocabs.pipeline.guarding import guard_cache
-from seqio_vocabs.pipeline.mixture import add_mixture
-from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
-from seqio_vocabs.pipeline.t5x import get_t5x_dataset, note_t5x_start
+from seqio_vocabs.registering.deterministic import DeterministicDataset
+from seqio_vocabs.registering.guarding import guard_cache
+from seqio_vocabs.registering.mixture import add_mixture
+from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+from seqio_vocabs.trainers.maxtext import as_maxtext
+from seqio_vocabs.trainers.t5x import get_t5x_dataset, note_t5x_start
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
 from seqio_vocabs.vocabularies.loading import load

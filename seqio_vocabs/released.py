@@ -4,17 +4,18 @@ from typing import Any
 
 import seqio
 
+from seqio_vocabs.converters.classes import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
 from seqio_vocabs.objectives.chat.objective import Chat
 from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.text_to_text import TextToText
-from seqio_vocabs.pipeline import recipe, registry, task
-from seqio_vocabs.pipeline.converters import DecoderFeatureConverter, EncDecFeatureConverter, LMFeatureConverter
-from seqio_vocabs.pipeline.file_source import FileSource as NewFileSource
-from seqio_vocabs.pipeline.preprocessors import prefix_lm, span_corruption, split_tokens, tokenize
-from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
+from seqio_vocabs.recipes import recipe
+from seqio_vocabs.registering import registry, task
+from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
 from seqio_vocabs.sources.part import ReadOptions
+from seqio_vocabs.stream.file_source import FileSource as NewFileSource
+from seqio_vocabs.stream.preprocessors import prefix_lm, span_corruption, split_tokens, tokenize
 
 __all__ = [
     "LM",

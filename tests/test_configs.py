@@ -9,7 +9,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
+from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
 from tests import samples, texts
 from tests.caching.helpers import TEXTS
 from tests.data.helpers import DEMO_MODEL, listed

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import seqio_vocabs as sv
-from seqio_vocabs.core.describing import describe
+from seqio_vocabs.identity.describing import describe
 from tests.data.helpers import demo, forget_registrations
 
 HEAD = "import dataclasses, functools, jinja2, logging, re, string, types\nimport seqio_vocabs as sv\n"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.data.helpers import run_python
 
-WITHOUT_TENSORFLOW = "core formats tokenizer editing sources objectives packing store deterministic"
+WITHOUT_TENSORFLOW = "core identity formats tokenizer editing sources objectives packing store recipes deterministic"
 
 
 @pytest.mark.slow_after_first

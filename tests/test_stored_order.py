@@ -16,7 +16,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline import t5x
+from seqio_vocabs.trainers import t5x
 from tests import test_stored_cache
 from tests.data.helpers import build_caches
 from tests.deterministic.corpus import all_segments

@@ -1,1 +1,1 @@
-"""The job that writes a cache, and its verification. `pipeline` reads caches, and needs no Beam."""
+"""The job that writes a cache, and its verification. Reading a cache needs neither."""

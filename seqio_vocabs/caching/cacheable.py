@@ -11,13 +11,13 @@ from seqio_vocabs.core import ragged
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding
-from seqio_vocabs.pipeline.encoding import id_zero_error
-from seqio_vocabs.pipeline.finding import Contents, contents_of, doubts_about_release
-from seqio_vocabs.pipeline.recipe import Recipe
+from seqio_vocabs.recipes.finding import Contents, contents_of, doubts_about_release
 from seqio_vocabs.sources.selection import KEPT, ORIGIN
 from seqio_vocabs.sources.source import Source, Tally
 from seqio_vocabs.store import examples
 from seqio_vocabs.store.manifest import Manifest
+from seqio_vocabs.stream.encoding import id_zero_error
+from seqio_vocabs.stream.reading import TaskRecipe
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
@@ -73,7 +73,7 @@ def count_tokens(
 
 
 class FromRecipe(Cacheable):
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: TaskRecipe) -> None:
         self.recipe, self.name, self.cache_name, self.source = recipe, recipe.name, recipe.cache_name, recipe.source
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from seqio_vocabs.caching.cacheable import Cacheable, Tokenized, add_counts, count_tokens
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.pipeline.finding import Contents
-from seqio_vocabs.pipeline.guarding import contents_of_task, source_of
+from seqio_vocabs.recipes.finding import Contents
+from seqio_vocabs.registering.guarding import contents_of_task, source_of
 from seqio_vocabs.sources.source import Tally
 
 _BATCH_BYTES = 1 << 20

@@ -16,8 +16,9 @@ from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.sealing import seal
 from seqio_vocabs.caching.verify import cache_problems, source_problems
 from seqio_vocabs.caching.worker import Tokenizing
-from seqio_vocabs.core import describing, storage
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.identity import describing
 from seqio_vocabs.store import cache
 from seqio_vocabs.store.lock import locked
 from seqio_vocabs.store.manifest import Manifest

@@ -9,7 +9,7 @@ import seqio
 from seqio_vocabs.caching.cacheable import Cacheable, FromRecipe
 from seqio_vocabs.caching.handwritten import FromTask
 from seqio_vocabs.core.errors import CacheError
-from seqio_vocabs.pipeline.task import BatchedTask
+from seqio_vocabs.registering.task import BatchedTask
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:

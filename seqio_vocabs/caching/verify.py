@@ -16,7 +16,7 @@ from seqio_vocabs.caching.indexing import index_problems
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError, recover
-from seqio_vocabs.pipeline.finding import differences
+from seqio_vocabs.recipes.finding import differences
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection

@@ -8,13 +8,14 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.cli import rows, terminal
+from seqio_vocabs.converters.classes import Converter
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import mask_of
-from seqio_vocabs.pipeline import counting, rates
-from seqio_vocabs.pipeline.converters import Converter
-from seqio_vocabs.pipeline.encoding import engine_of
-from seqio_vocabs.pipeline.task import BatchedTask
+from seqio_vocabs.registering import rates
+from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.stream import counting
+from seqio_vocabs.stream.encoding import engine_of
 
 _BINS = 8
 _BAR_WIDTH = 40

@@ -28,9 +28,9 @@ def run(args: argparse.Namespace) -> None:
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.cli.rows import PADDING
     from seqio_vocabs.cli.step_report import print_step
-    from seqio_vocabs.pipeline.converters import EncDecFeatureConverter
-    from seqio_vocabs.pipeline.deterministic import DeterministicDataset
-    from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
+    from seqio_vocabs.converters.classes import EncDecFeatureConverter
+    from seqio_vocabs.registering.deterministic import DeterministicDataset
+    from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
 
     # In a checkout it lies beside the package, where a type checker doesn't look.
     tasks = importlib.import_module("seqio_vocabs.tasks")

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs.cli.batch_report import BatchReport
-    from seqio_vocabs.pipeline.gin_tasks import macro
+    from seqio_vocabs.registering.gin_tasks import macro
 
     from_gin = register_tasks(args)
     task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
@@ -90,13 +90,13 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
     import gin
 
     from seqio_vocabs.cli.rows import PADDING
-    from seqio_vocabs.pipeline import converters
+    from seqio_vocabs.converters import classes
 
-    kind: Any = converters.DecoderFeatureConverter
+    kind: Any = classes.DecoderFeatureConverter
     if "chosen" in task.output_features:
-        kind = converters.PreferenceFeatureConverter
+        kind = classes.PreferenceFeatureConverter
     elif "inputs" in task.output_features and not args.decoder_only:
-        kind = converters.EncDecFeatureConverter
+        kind = classes.EncDecFeatureConverter
     packing = args.packing or gin.get_bindings(kind).get("packing")
     if args.step is not None and args.pack is not False and not packing:
         raise DataError("A step's rows depend on the packing.", "Pass the run's, such as --packing best_fit.")
@@ -107,8 +107,8 @@ def _show_steps(task: Any, lengths: dict[str, int], converter: Any, args: argpar
     import gin
 
     from seqio_vocabs.cli.step_report import print_step
-    from seqio_vocabs.pipeline.deterministic import DeterministicDataset
-    from seqio_vocabs.pipeline.gin_tasks import macro
+    from seqio_vocabs.registering.deterministic import DeterministicDataset
+    from seqio_vocabs.registering.gin_tasks import macro
 
     if not (size := args.batch_size or macro("BATCH_SIZE")):
         raise DataError("A step's rows depend on the size of the global batch.", "Pass the run's as --batch_size.")
@@ -124,7 +124,7 @@ def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
     from seqio_vocabs.objectives.chat.objective import Chat
     from seqio_vocabs.objectives.preference import Preference
     from seqio_vocabs.objectives.text_to_text import TextToText
-    from seqio_vocabs.pipeline.registry import add_task, add_ul2_mixture
+    from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
 
     def given(names: str) -> dict[str, Any]:
         """What isn't given is left to Gin's bindings, and then to the defaults."""

@@ -10,7 +10,7 @@ from seqio_vocabs.core.errors import DataError, recover
 
 def register_tasks(args: argparse.Namespace) -> str | None:
     """Returns the name of the Task or Mixture that Gin's MIXTURE_OR_TASK_NAME or TASK holds, if either does."""
-    from seqio_vocabs.pipeline.gin_tasks import register_from_gin
+    from seqio_vocabs.registering.gin_tasks import register_from_gin
 
     if args.module_import and "" not in sys.path:
         sys.path.append(os.getcwd())

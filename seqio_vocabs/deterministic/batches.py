@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.core import describing
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity import describing
 from seqio_vocabs.packing.features import Rows
 
 STATE_VERSION = 1

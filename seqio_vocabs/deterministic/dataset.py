@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqio_vocabs.core import describing, ragged, storage
+from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.epochs import Epochs
 from seqio_vocabs.deterministic.layout import ORDER_VERSION
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
+from seqio_vocabs.identity import describing
 from seqio_vocabs.packing.features import Rows
 
 RATES = "the rates, by the row at which they begin,"

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.core.describing import describe, describe_members
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Flat
+from seqio_vocabs.identity.describing import describe, describe_members
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 

@@ -1,4 +1,4 @@
-"""Span corruption and prefix language modelling. pipeline/denoising.py has their twins in TensorFlow."""
+"""Span corruption and prefix language modelling. stream/denoising.py has their twins in TensorFlow."""
 
 import dataclasses
 import itertools

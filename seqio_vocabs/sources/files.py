@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.core import ragged, storage
-from seqio_vocabs.core.describing import Description
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.identity.describing import Description
 from seqio_vocabs.sources import readers, shares
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seqio_vocabs.core.describing import Description
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.core.storage import FileInfo
+from seqio_vocabs.identity.describing import Description
 from seqio_vocabs.sources.kept import infer_columns
 from seqio_vocabs.sources.selection import Record, Row, Selection
 

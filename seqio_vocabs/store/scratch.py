@@ -9,7 +9,8 @@ from collections.abc import Callable
 import filelock
 import numpy as np
 
-from seqio_vocabs.core import describing, storage
+from seqio_vocabs.core import storage
+from seqio_vocabs.identity import describing
 
 Arrays = dict[str, np.ndarray]
 

@@ -5,9 +5,9 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core import ragged, tfrecord
-from seqio_vocabs.pipeline.columns import flat_tensors
 from seqio_vocabs.store import examples as stored
 from seqio_vocabs.store import parsing
+from seqio_vocabs.stream.columns import flat_tensors
 
 EDGES = [edge + step for edge in (1 << 7, 1 << 14, 1 << 21, 1 << 28) for step in (-1, 0)]
 IDS = st.lists(st.sampled_from([0, *EDGES, 2**31 - 1]) | st.integers(0, 300_000), max_size=70)

@@ -19,10 +19,10 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from seqio_vocabs.cli.main import main
-from seqio_vocabs.pipeline.file_source import FileSource
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection
 from seqio_vocabs.sources.streams import zstd
+from seqio_vocabs.stream.file_source import FileSource
 from tests import samples, texts
 
 DEMO_MODEL = str(Path(__file__).parents[2] / "tasks" / "data" / "tokenizer.model")

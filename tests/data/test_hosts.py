@@ -12,9 +12,9 @@ import tensorflow as tf
 from hypothesis import strategies as st
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline import hosts as graph_hosts
-from seqio_vocabs.pipeline.reading import Read
 from seqio_vocabs.sources import shares, turns
+from seqio_vocabs.stream import hosts as graph_hosts
+from seqio_vocabs.stream.reading import Read
 from tests import texts
 from tests.data.helpers import FILES, build_caches, demo, file_source, ids_of, targets, write
 

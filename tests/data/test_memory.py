@@ -5,8 +5,8 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline.batches import to_batches
-from seqio_vocabs.pipeline.reading import Read
+from seqio_vocabs.stream.batches import to_batches
+from seqio_vocabs.stream.reading import Read
 from tests import texts
 from tests.data.helpers import build_caches, demo, write
 

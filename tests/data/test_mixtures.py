@@ -7,7 +7,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline.gin_tasks import macro, register_from_gin
+from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
 from tests import texts
 from tests.chat.conversations import answer, user
 from tests.data.helpers import DEMO_MODEL, build_caches, demo, function_source, ids_of, listed

@@ -10,7 +10,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.pipeline.gin_tasks import register_from_gin
+from seqio_vocabs.registering.gin_tasks import register_from_gin
 from tests import texts
 from tests.data.helpers import DEMO_MODEL, build_caches, demo, examples, function_source, ids_of, listed, targets, write
 

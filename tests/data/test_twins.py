@@ -9,9 +9,9 @@ from seqio_vocabs.core import ragged
 from seqio_vocabs.graph.rows import Rows
 from seqio_vocabs.objectives import blocks
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
-from seqio_vocabs.pipeline import denoising
-from seqio_vocabs.pipeline.numpy_stream import NumpyStream
-from seqio_vocabs.pipeline.reading import Read
+from seqio_vocabs.stream import denoising
+from seqio_vocabs.stream.numpy_stream import NumpyStream
+from seqio_vocabs.stream.reading import Read
 from tests import texts
 from tests.data.helpers import demo, examples
 

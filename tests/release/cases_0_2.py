@@ -79,8 +79,13 @@ def records():
             "id": number,
             "text": " ".join([text] * (1 + number % 9 * (number % 4))),
             "messages": [{"role": "user", "content": text}, {"role": "assistant", "content": text[::-1]}],
-            **{"prompt": text, "chosen": " yes", "rejected": " no", "inputs": text, "targets": str(number)},
-            **{"input_ids": ids, "weights": [id % 3 / 2 for id in ids]},
+            "prompt": text,
+            "chosen": " yes",
+            "rejected": " no",
+            "inputs": text,
+            "targets": str(number),
+            "input_ids": ids,
+            "weights": [id % 3 / 2 for id in ids],
         }
 
 

@@ -10,7 +10,7 @@ import pytest
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.pipeline import t5x
+from seqio_vocabs.trainers import t5x
 from tests.release import cases_0_2 as cases
 
 pytestmark = [pytest.mark.xdist_group("release_0_2"), pytest.mark.filterwarnings("ignore::UserWarning")]

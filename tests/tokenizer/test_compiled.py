@@ -17,7 +17,7 @@ import seqio_vocabs as sv
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, cuts_of
-from seqio_vocabs.pipeline.encoding import engine_of
+from seqio_vocabs.stream.encoding import engine_of
 from seqio_vocabs.tokenizer.compiled.engine import STARTS_AFTER_BYTES, CompiledEngine
 from seqio_vocabs.tokenizer.compiled.normalizer import is_utf8
 from seqio_vocabs.tokenizer.engines.sentencepiece import SentencePieceEngine

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.core.describing import describe
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.identity.describing import describe
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, encode_conversations
 from seqio_vocabs.objectives.chat.messages import (

@@ -1,0 +1,263 @@
+"""Feature converters that give SeqIO's features, in batches, with masks made from lengths and not from id 0."""
+
+import abc
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import gin
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.converters.model_features import FIRST, PREFIX, model_features
+from seqio_vocabs.converters.packing import Examples, pack_best_fit, pack_by_cutting, pack_in_order
+from seqio_vocabs.core.errors import DataError, remember
+from seqio_vocabs.graph.rows import Rows, take
+from seqio_vocabs.objectives.preference import SIDES
+from seqio_vocabs.packing.format import RowFormat, check_settings, mask_of
+from seqio_vocabs.stream.batches import Batch, Dataset, as_rows, map_batches, size_of, to_batches
+from seqio_vocabs.stream.saved_iterators import Mark, mark, marks_in
+from seqio_vocabs.stream.tokens import slices
+
+Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
+
+
+class Converter(seqio.FeatureConverter):
+    """SeqIO's arguments, and three more.
+
+    Args:
+        pad_id: Fills the rows. T5X needs 0.
+        packing: "sequential" is SeqIO's. "best_fit" fills rows from a window of examples, and cuts none. "concat" cuts
+            examples at the rows' ends, and leaves no padding.
+        start: "bos" puts `bos_id` before each example, unless that begins with it. "first_token" adds nothing: the
+            inputs are `ids[:-1]` and the targets `ids[1:]`.
+    """
+
+    def __init__(
+        self,
+        pack: bool = True,
+        use_custom_packing_ops: bool = False,
+        apply_length_check: bool = True,
+        bos_id: int = 0,
+        passthrough_features: Passthrough = None,
+        pad_id: int = 0,
+        packing: str = "sequential",
+        start: str = "bos",
+        **settings: Any,
+    ) -> None:
+        if pad_id is None or bos_id is None:
+            raise DataError(
+                "The converter's pad_id and bos_id must be ids.", "Where the vocabulary has none, pass its EOS."
+            )
+        check_settings(packing, start)
+        super().__init__(
+            pack=pack,
+            use_custom_packing_ops=use_custom_packing_ops,
+            apply_length_check=apply_length_check,
+            bos_id=bos_id,
+            passthrough_features=passthrough_features,
+            **settings,
+        )
+        self._pad_id, self._packing, self._start = pad_id, packing, start
+
+    @abc.abstractmethod
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        """The Task's features that make the rows, and whether the inputs go before the targets in one sequence."""
+
+    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        converter, (names, is_joined) = type(self).__name__, self._taken(lengths)
+        if set(lengths) - {*map(mask_of, names), *self._passthrough_features} != set(names):
+            raise DataError(
+                f"{converter} takes lengths for {' and '.join(names)}, and got {dict(lengths)}.", "Mend them."
+            )
+        if "inputs" in features and "inputs" not in (*names, *self._passthrough_features):
+            raise DataError(
+                f"The Task has inputs, which {converter} would drop.",
+                "Use EncDecFeatureConverter or DecoderFeatureConverter, with a length for the inputs.",
+            )
+        if missing := [name for name in (*names, *self._passthrough_features) if name not in features]:
+            raise DataError(
+                f"{converter} needs {missing[0]!r}, and the Task has {', '.join(features)}.", "Use another."
+            )
+        start, bos_id = ("bos", 0) if lacks_bos and self._start == "first_token" else (self._start, self.bos_id)
+        settings = start, bos_id, self._pad_id, getattr(self, "_loss_on_targets_only", True)
+        packing = self._packing if self.pack else None
+        own = {name: int(lengths[name]) for name in names}
+        return RowFormat(own, is_joined, packing, *settings, tuple(self._passthrough_features))
+
+    def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
+        format = self.row_format(task_feature_lengths, ds.element_spec, any(x.lacks_bos for x in marks_in(ds)))
+        for name in format.lengths:
+            if (spec := ds.element_spec[name]).dtype != tf.int32 or spec.shape.rank != 1:
+                raise DataError(
+                    f"{type(self).__name__} needs {name!r} as int32 of rank 1, and the Task has {spec}.", "Use another."
+                )
+
+        def unpacked(batch: Batch) -> Batch:
+            examples = self._prepare(batch, format)
+            features = model_features(examples, tf.range(size_of(batch) + 1), format)
+            return features | {name: _dense(batch[name]) for name in format.passthrough}
+
+        if format.packing:
+            packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format)
+            rows = map_batches(packed, lambda examples, bounds: model_features(examples, bounds, format)).unbatch()
+        else:
+            rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
+            # T5X's evaluation asks for the length.
+            rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
+        return mark(rows, Mark("The converter", lambda: {"part": "converter", **dataclasses.asdict(format)}))
+
+    def _prepare(self, batch: Batch, format: RowFormat) -> Examples:
+        examples = {name: self._fitted(name, as_rows(batch[name]), format) for name in format.lengths}
+        for name in format.decoders:
+            if (mask := mask_of(name)) in batch:
+                examples[mask] = _weights(as_rows(batch[mask]), examples[name].lengths, mask)
+        if format.is_joined:
+            inputs = examples.pop("inputs")
+            for name, rows in examples.items():
+                before = inputs.values if name == "targets" else tf.ones_like(inputs.values, rows.values.dtype)
+                examples[name] = Rows(before, inputs.splits).concat_columns(rows)
+            examples[PREFIX] = Rows.one_each(inputs.lengths)
+        for name in format.decoders if format.bos_id or _has_first_inputs(format) else ():
+            rows = examples[name]
+            firsts = take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
+            is_skipped = format.skips_first(firsts, rows.lengths)
+            skipped = tf.cast(is_skipped, tf.int32)
+            examples |= {
+                key: slices(examples[key], skipped, rows.lengths) for key in (name, mask_of(name)) if key in examples
+            }
+            if format.is_joined:
+                examples[PREFIX] = Rows.one_each(tf.maximum(examples[PREFIX].values - skipped, 0))
+            if _has_first_inputs(format):
+                examples[FIRST + name] = Rows.one_each(tf.where(is_skipped, firsts, format.bos_id))
+        return examples
+
+    def _fitted(self, name: str, rows: Rows, format: RowFormat) -> Rows:
+        if format.packing == "concat":
+            return rows
+        # Under "first_token" an example has one token more than it has targets.
+        length = format.lengths[name] + (format.start == "first_token" and name == format.decoders[-1])
+        if not self._apply_length_check:
+            return slices(rows, 0, tf.minimum(rows.lengths, length))
+        error = DataError(f"An example has over {length} {name}.", "Split or trim it in the Task, or raise the length.")
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(rows.lengths <= length), [remember(error)])]):
+            return Rows(tf.identity(rows.values), rows.splits)
+
+
+def _has_first_inputs(format: RowFormat) -> bool:
+    """Whether an example may begin with another input than BOS. If not, a saved iterator has no such column."""
+    return format.start == "first_token" or format.packing == "concat"
+
+
+def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
+    """A mask may be longer than its ids, if only those were trimmed."""
+    error = DataError(f"An example's {name} is shorter than its tokens.", "Give it a value for each, and for EOS.")
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(mask.lengths >= lengths), [remember(error)])]):
+        values = tf.identity(tf.cast(mask.values, tf.float32 if mask.values.dtype.is_floating else tf.int32))
+    return slices(Rows(values, mask.splits), 0, lengths)
+
+
+def _pack(batches: Dataset, format: RowFormat) -> Dataset:
+    if format.packing == "concat":
+        return pack_by_cutting(batches, "targets", format.rooms["targets"], FIRST + "targets")
+    return (pack_best_fit if format.packing == "best_fit" else pack_in_order)(batches, format.rooms)
+
+
+def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+    if isinstance(feature, tf.RaggedTensor):
+        raise DataError("A pass-through feature needs a fixed shape.", "Pad it in the Task.")
+    return feature
+
+
+@gin.configurable(module="seqio_vocabs")
+class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
+    """`seqio.LMFeatureConverter`, with `pad_id`, `packing` and `start`. A "loss_mask" becomes the loss weights."""
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return ("targets",), False
+
+
+@gin.configurable(module="seqio_vocabs")
+class EncDecFeatureConverter(Converter, seqio.EncDecFeatureConverter):
+    """`seqio.EncDecFeatureConverter`, with `pad_id` and `packing`."""
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return ("inputs", "targets"), False
+
+
+@gin.configurable(module="seqio_vocabs")
+class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
+    """`seqio.DecoderFeatureConverter`, with our options: a prefix LM given a length for "inputs", else a plain LM."""
+
+    def __init__(
+        self,
+        loss_on_targets_only: bool = True,
+        pack: bool = True,
+        use_custom_packing_ops: bool = False,
+        apply_length_check: bool = True,
+        bos_id: int = 0,
+        passthrough_features: Passthrough = None,
+        pad_id: int = 0,
+        packing: str = "sequential",
+        start: str = "bos",
+    ) -> None:
+        settings = (
+            pack,
+            use_custom_packing_ops,
+            apply_length_check,
+            bos_id,
+            passthrough_features,
+            pad_id,
+            packing,
+            start,
+        )
+        super().__init__(*settings, loss_on_targets_only=loss_on_targets_only)
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return (("inputs", "targets"), True) if "inputs" in lengths else (("targets",), False)
+
+
+@gin.configurable(module="seqio_vocabs")
+class PreferenceFeatureConverter(Converter, seqio.LMFeatureConverter):
+    """A language model's features twice, after "chosen_" and after "rejected_". Its one length is that of "targets".
+
+    The two sides of a pair lie in the same row of each, with the same segment id.
+    """
+
+    TASK_FEATURES = dict.fromkeys(SIDES, seqio.FeatureConverter.FeatureSpec(tf.int32))
+    MODEL_FEATURES = {f"{side}_{n}": x for side in SIDES for n, x in seqio.LMFeatureConverter.MODEL_FEATURES.items()}  # noqa: RUF012
+    PACKING_FEATURE_DTYPES = {f"{side}_decoder_{n}": tf.int32 for side in SIDES for n in ("segment_ids", "positions")}  # noqa: RUF012
+
+    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
+        return SIDES, False
+
+    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        others = {name: length for name, length in lengths.items() if name != "targets"}
+        return super().row_format(dict.fromkeys(SIDES, self._length(lengths)) | others, features, lacks_bos)
+
+    def _length(self, lengths: Mapping[str, int]) -> int:
+        own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
+        if len(own) > 1 or not all(own):
+            raise DataError(
+                f"Both sides of a pair have one length, and it got {dict(lengths)}.", "Pass {'targets': N}."
+            )
+        return own.pop()
+
+    def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> Mapping[str, int]:
+        names = *self.MODEL_FEATURES, *(self.PACKING_FEATURE_DTYPES if self.pack else ())
+        return dict.fromkeys(names, self._length(task_feature_lengths))
+
+
+def as_ours(converter: seqio.FeatureConverter) -> Converter:
+    """The converter of this package that gives the same rows."""
+    if isinstance(converter, Converter):
+        return converter
+    for kind in LMFeatureConverter, EncDecFeatureConverter, DecoderFeatureConverter:
+        if type(converter) is kind.__bases__[-1]:
+            names = "pack apply_length_check bos_id" + " loss_on_targets_only" * (kind is DecoderFeatureConverter)
+            settings = {name: getattr(converter, f"_{name}") for name in names.split()}
+            passthrough = converter._passthrough_features or None
+            return kind(**settings, passthrough_features=passthrough, pad_id=0, packing="sequential", start="bos")
+    raise DataError(
+        f"A {type(converter).__name__} runs only in tf.data.", "Pass one of the feature converters of seqio_vocabs."
+    )

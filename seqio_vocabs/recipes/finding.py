@@ -1,0 +1,140 @@
+"""Finds a Task's cache, and checks all of it that can be checked without opening the source."""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.identity import describing
+from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.recipes.recipe import Recipe
+from seqio_vocabs.sources.files import Files
+from seqio_vocabs.sources.source import Source
+from seqio_vocabs.store.cache import CachedSplit, folder_of, is_complete
+from seqio_vocabs.store.manifest import Manifest, build_command
+
+_log = logging.getLogger("seqio_vocabs")
+
+
+class Contents(NamedTuple):
+    """What a Task would put in a cache, as its manifest has it."""
+
+    fingerprint: str
+    vocabulary: str
+    settings: dict[str, Any]
+    source_code: dict[str, Any]
+    # Why release 0.1.0 got another vocabulary from the same files, if it did.
+    read_otherwise: str | None = None
+
+
+def find_cache(names: Sequence[str], roots: Sequence[str]) -> tuple[str, str] | None:
+    """The root and the folder of the first complete cache with one of the names."""
+    for name in dict.fromkeys(names):
+        for root in roots:
+            try:
+                if is_complete(folder_of(root, name)):
+                    return root, folder_of(root, name)
+            except PermissionError as error:  # The folders are often shared, and SeqIO goes on too.
+                _log.warning("Task %s: can't look in %s: %s", name, root, storage.reason(error))
+            except OSError as error:
+                cause = f"Task {name}: can't look in {root}: {storage.reason(error)}."
+                raise CacheError(cause, storage.advice(error)) from None
+    return None
+
+
+def no_cache(task_name: str, roots: Sequence[str], instead: str = "Turn use_cached off, or build it") -> CacheError:
+    anywhere = "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
+    for root in roots:
+        try:
+            is_complete(folder_of(root, task_name))
+        except PermissionError as error:
+            cause = f"Task {task_name} has no cache that can be read. Can't look in {root}: {storage.reason(error)}."
+            return CacheError(cause, storage.advice(error))
+    return CacheError(
+        f"Task {task_name} has no cache in {', '.join(roots) or anywhere}.",
+        f"{instead}: {build_command(task_name, roots[0] if roots else 'DIR')}",
+    )
+
+
+def open_cache(recipe: Recipe, split: str, roots: Sequence[str]) -> CachedSplit:
+    # SeqIO's own job knows no `cache_name`, and writes under the Task's.
+    if not (found := find_cache([recipe.cache_name, recipe.name], roots)):
+        raise no_cache(recipe.name, roots)
+    # The run may change its working directory, and a pickle may be opened in another.
+    root, folder = found[0], storage.absolute(found[1])
+    manifest = Manifest.read(folder)
+    command = build_command(recipe.name, root, manifest.flags if manifest else None, overwrite=True)
+    if manifest is None:
+        warnings.warn(
+            f"The cache in {folder} has no manifest, so nothing shows that it was made with this vocabulary. "
+            f"To get one: {command}",
+            stacklevel=4,
+        )
+        return CachedSplit(folder, split, None, command)
+    check_fit(recipe.name, contents_of(recipe), recipe.source, folder, manifest, split, command)
+    if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(recipe.source, manifest, split)]:
+        warnings.warn(f"The cache in {folder} may be out of date: {doubts[0]}. To rebuild it: {command}", stacklevel=4)
+    return CachedSplit(folder, split, manifest, command)
+
+
+def contents_of(recipe: Recipe) -> Contents:
+    identity = recipe.identity()
+    settings, code = (describing.as_json(part.facts) for part in (identity.tokens, identity.source_code))
+    return Contents(identity.vocabulary, str(recipe.vocabulary), settings, code, recipe.tokenizer.spec.read_otherwise)
+
+
+def check_fit(
+    task_name: str, contents: Contents, source: Source, folder: str, manifest: Manifest, split: str, command: str
+) -> None:
+    if clauses := differences(contents, source, manifest, (split,)):
+        raise CacheError(
+            f"The cache in {folder} doesn't fit Task {task_name}: {describing.listed(clauses)}.",
+            f"Rebuild it with the flags that register the Task as it is now. With those of the last build: {command}",
+        )
+
+
+def differences(contents: Contents, source: Source, manifest: Manifest, splits: Sequence[str]) -> list[str]:
+    found, settings = [], dict(contents.settings)
+    if manifest.fingerprint != contents.fingerprint:
+        found.append(
+            f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
+            f"and is {contents.vocabulary} ({contents.fingerprint})"
+        )
+        found += [contents.read_otherwise] if manifest.format_version == 1 and contents.read_otherwise else []
+    if manifest.format_version == 1:
+        # These give a warning instead.
+        settings.pop("template_for_tools", None)
+        settings.pop("legacy", None)
+    found += describing.differences(manifest.settings, settings)
+    if manifest.source_code is not None:
+        found += describing.differences(manifest.source_code, contents.source_code)
+    for split in splits:
+        names = source.names(split)
+        if split not in manifest.splits:
+            found.append(f"the split {split!r} wasn't cached")
+        elif not any(name in names for name in manifest.splits[split].source):
+            found.append(f"the source of {split!r} was {manifest.splits[split].source[0]} and is {names[0]}")
+    return found
+
+
+def doubts_about_release(recipe: Recipe, manifest: Manifest) -> list[str]:
+    if manifest.format_version > 1 or not isinstance(recipe.objective, Chat):
+        return []
+    return list(filter(None, [recipe.objective.doubt_about_release(recipe.tokenizer)]))
+
+
+def _changed_files(source: Source, manifest: Manifest, split: str) -> list[str]:
+    """What a listing of this machine's disks shows. A host needs only the cache, so files may be missing."""
+    then = {file["path"]: file["bytes"] for file in manifest.splits[split].files if not storage.is_url(file["path"])}
+    now = {path: storage.stat(path).size for path in then if os.path.isfile(path)}
+    if now and isinstance(source, Files) and not any(map(storage.is_url, source.patterns[split])):
+        with contextlib.suppress(DataError):
+            listed = {part.path: part.size for part in source.list_parts(split)}
+            # With none in common, these are copies in another folder.
+            now |= listed if listed.keys() & now.keys() else {}
+    changed = (path for path, size in now.items() if then.get(path) != size)
+    return [f"the source file {path} {'has changed' if path in then else 'is new'}" for path in changed]

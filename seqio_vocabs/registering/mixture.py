@@ -1,0 +1,259 @@
+"""A `seqio.Mixture` that stays in batches, mixes conversations with plain text, and weighs by examples or tokens."""
+
+import dataclasses
+import numbers
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gin
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.core import hashing, storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.objectives.base import LOSS_MASK
+from seqio_vocabs.registering import rates
+from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.sources.pieces import BLOCKS_PER_BATCH
+from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_batches, resumable, to_batches, to_examples
+from seqio_vocabs.stream.counting import measure
+from seqio_vocabs.stream.mixing import FEW_TASKS, Mixer
+from seqio_vocabs.stream.numpy_stream import NumpyStream, can_stream
+from seqio_vocabs.stream.reading import Read
+from seqio_vocabs.stream.saved_iterators import Mark, mark
+
+
+@gin.configurable(module="seqio_vocabs")
+def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = "examples") -> "BatchedMixture":
+    """Registers and returns a `seqio.Mixture`. Registering the same Mixture again returns the first.
+
+    Args:
+        tasks: `{Task or name: rate}`, or a list of such pairs. Or a list of Tasks or names, whose rates are their sizes
+            raised to 1 / `temperature`. A Mixture may stand for a Task.
+        unit: With "tokens", rates are shares of the tokens, and sizes are counted in tokens.
+    """
+    listed = (
+        list(tasks.items()) if isinstance(tasks, Mapping) else list(tasks) if isinstance(tasks, list | tuple) else []
+    )
+    pairs = [tuple(item) if isinstance(item, list | tuple) else (item, None) for item in listed]
+    if not pairs or any(len(pair) != 2 for pair in pairs) or len({rate is None for _, rate in pairs}) > 1:
+        raise DataError(
+            f"Mixture {name}: tasks is {tasks!r:.200}.", "Pass {Task or name: rate}, or a list of Tasks or names."
+        )
+    if unit not in rates.UNITS or not isinstance(temperature, numbers.Real) or not float(temperature) > 0:
+        raise DataError(
+            f"Mixture {name}: unit is {unit!r} and temperature {temperature!r}.",
+            "Pass 'examples' or 'tokens', and a number above 0.",
+        )
+    given = {_member(name, member): rate for member, rate in pairs}
+    if len(given) < len(pairs):
+        raise DataError(f"Mixture {name} names a Task twice.", "Name each once.")
+    if pairs[0][1] is not None:
+        rates.check_rates(name, {member.name: rate for member, rate in given.items()})
+        if temperature != 1:
+            raise DataError(
+                f"Mixture {name} has both rates and a temperature, which is for sizes.", "Pass one of them."
+            )
+    if name in seqio.TaskRegistry.names():
+        raise DataError(f"A Task named {name} is already registered.", "Choose another name for the Mixture.")
+    if name not in seqio.MixtureRegistry.names():
+        seqio.MixtureRegistry.add_provider(name, BatchedMixture(name, given, temperature, unit))
+    mixture = seqio.MixtureRegistry.get(name)
+    if getattr(mixture, "settings", None) != (given, temperature, unit):
+        raise DataError(f"Another Mixture named {name} is already registered.", "Choose another name.")
+    return mixture
+
+
+def _member(mixture_name: str, member: Any) -> Any:
+    if isinstance(member, seqio.Task | seqio.Mixture):
+        return member
+    if not isinstance(member, str) or not (
+        member in seqio.TaskRegistry.names() or member in seqio.MixtureRegistry.names()
+    ):
+        raise DataError(f"Mixture {mixture_name}: {member!r} is no registered Task or Mixture.", "Register it first.")
+    return seqio.get_mixture_or_task(member)
+
+
+class BatchedMixture(seqio.Mixture):
+    """What `add_mixture` returns."""
+
+    def __init__(self, name: str, members: Mapping[Any, float | None], temperature: float, unit: str) -> None:
+        # SeqIO's constructor would refuse a Task with a loss mask beside one without.
+        self.settings, self.unit = (dict(members), temperature, unit), unit
+        self._name, self._source_info = name, None
+        self._task_map = {member.name: member for member in members}
+        self._tasks = [member for member in members if isinstance(member, seqio.Task)]
+        self._sub_mixtures = [member for member in members if isinstance(member, seqio.Mixture)]
+        self._sample_fn = _sample
+        names = {task.name: sorted(task.output_features.keys() - {LOSS_MASK}) for task in self.tasks}
+        first = self.tasks[0].name
+        if other := next((task for task in names if names[task] != names[first]), None):
+            raise DataError(
+                f"Mixture {name}: {first} has {names[first]}, and {other} has {names[other]}.",
+                "Mix Tasks with the same features.",
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchedMixture, (self.name, *self.settings)
+
+    @lazy
+    def tasks(self) -> list[seqio.Task]:
+        return super().tasks
+
+    @lazy
+    def given_rates(self) -> dict[str, float]:
+        """In the Mixture's unit. Sizes are taken when they are first needed, by when the caches' folders are known."""
+        members, temperature, unit = self.settings
+        if None not in members.values():
+            return {member.name: rate for member, rate in members.items()}
+        with storage.sharing_listings():
+            sizes = {member.name: rates.size_of(member, unit) for member in members}
+        # A low temperature would raise a size past what a float holds.
+        scale = 1 if temperature >= 0.1 else max(sizes.values())
+        return {name: (size / scale) ** (1 / temperature) for name, size in sizes.items()}
+
+    @lazy
+    def _task_to_rate(self) -> dict[str, float]:
+        """SeqIO's rates are in examples. Those of tokens are converted by the lengths of whole documents."""
+        if self.unit == "examples":
+            return self.given_rates
+        sizes = {name: [rates.size_of(member, unit) for unit in rates.UNITS] for name, member in self._task_map.items()}
+        return {name: rate * sizes[name][0] / max(sizes[name][1], 1) for name, rate in self.given_rates.items()}
+
+    @property
+    def output_features(self) -> Mapping[str, seqio.Feature]:
+        masks = [task.output_features[LOSS_MASK] for task in self.tasks if LOSS_MASK in task.output_features]
+        features = dict(self.tasks[0].output_features)
+        return features | ({LOSS_MASK: max(masks, key=lambda mask: mask.dtype.is_floating)} if masks else {})
+
+    def _check_compatible_features(self) -> None:
+        first, *others = self.tasks
+        for task in others:
+            for name, feature in first.output_features.items():
+                other = task.output_features.get(name)
+                if name != LOSS_MASK and (
+                    dataclasses.replace(other, add_eos=feature.add_eos, required=feature.required) != feature
+                ):
+                    raise DataError(
+                        f"Mixture {self.name}: {first.name} has {name} as {feature}, and {task.name} as {other}.",
+                        "Give them one vocabulary, type and rank.",
+                    )
+
+    @storage.sharing_listings()
+    def get_dataset(
+        self,
+        sequence_length: Mapping[str, Any] | None = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = None,
+        copy_pretokenized: bool = False,
+        compute_stats_empirically: bool = False,
+        log_mixing_proportions: bool = True,
+        passthrough_features: Sequence[str] | None = None,
+        trim_output_features: bool = True,
+        try_in_mem_cache: bool = True,
+    ) -> Dataset:
+        """`seqio.Mixture.get_dataset`. A field that all the Tasks keep stays too. It ends when any Task has run out."""
+        self._check_compatible_features()
+        num_epochs = None if num_epochs == -1 else num_epochs
+        read = Read(split, shuffle, seed, shard_info, num_epochs is None)
+        shares = self.example_shares(split, sequence_length)
+        ours = [task for task in shares if _can_stream(task, use_cached)]
+        pieces = BLOCKS_PER_BATCH if len(shares) <= FEW_TASKS else 1
+
+        def stream_of(task: BatchedTask) -> NumpyStream:
+            return NumpyStream(task.recipe, sequence_length, read, use_cached, pieces, trim_output_features)
+
+        streams = list(map(stream_of, ours))
+        options = {"shuffle": shuffle, "seed": seed, "shard_info": shard_info, "num_epochs": num_epochs}
+        others = {
+            task: task.get_dataset(
+                sequence_length, split, use_cached, trim_output_features=trim_output_features, **options
+            )
+            for task in sorted(shares.keys() - ours, key=lambda task: task.name)
+        }
+        found = [stream.columns for stream in streams] + [_columns_of(dataset) for dataset in others.values()]
+        asked = [
+            *(passthrough_features or ()),
+            *(f"{name}_pretokenized" for name in self.output_features if copy_pretokenized),
+        ]
+        columns = self._columns(found, shares, asked)
+        datasets = [_conformed(dataset, columns) for dataset in others.values()]
+        weights = [shares[task] for task in others]
+        own_seed = (
+            int(hashing.key_of(seed if seed is not None else secrets.token_hex() if shuffle else 0, read.host)) >> 1
+        )
+        if streams:
+            mixer = Mixer(streams, [shares[task] for task in ours], columns, num_epochs)
+            datasets.append(to_examples(resumable(mixer.batches(own_seed)).prefetch(1)))
+            weights.append(sum(shares[task] for task in ours))
+
+        def facts() -> dict[str, Any]:
+            own = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
+            for task, stream in zip(ours, streams, strict=True):
+                both = task.run_facts(None, Read(split)) | stream.facts
+                own |= {f"{task.name}: {name}": fact for name, fact in both.items()}
+            return (
+                own
+                | read.facts(sequence_length)
+                | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
+            )
+
+        mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
+        own_mark = Mark(f"Mixture {self.name}", once(facts), lacks_bos=any(task.lacks_bos for task in ours))
+        mark(to_batches(mixed) if has_batches(mixed) else mixed, own_mark)
+        return mixed
+
+    def example_shares(self, split: str, lengths: Mapping[str, Any] | None) -> dict[Any, float]:
+        """Each Task's share of the examples that are read at these lengths."""
+        return rates.example_shares(self, split, lambda task: measure(task, split, lengths))
+
+    def _columns(self, found: list[dict[str, Column]], tasks: Any, asked: Sequence[str]) -> dict[str, Column]:
+        kept = [
+            set(task.recipe.source.selection.keep_fields) if isinstance(task, BatchedTask) else set() for task in tasks
+        ]
+        columns = {name: Column(x.dtype.name, x.rank) for name, x in self.output_features.items()}
+        for name in sorted({*set.intersection(*kept), *asked} - columns.keys()):
+            kinds = {own.get(name) for own in found}
+            if len(kinds) == 1 and None not in kinds:
+                columns[name] = kinds.pop()  # type: ignore[assignment]
+            elif kinds != {None} and (name in asked or None not in kinds):
+                raise DataError(
+                    f'The Tasks of Mixture {self.name} differ in "{name}".', "Give it one type in all of them."
+                )
+        return columns
+
+
+def _can_stream(task: seqio.Task, use_cached: bool) -> bool:
+    if not isinstance(task, BatchedTask) or not task.is_as_made or task.recipe.shuffle_buffer_size:
+        return False
+    return can_stream(task.recipe, use_cached)
+
+
+def _sample(datasets: Sequence[Dataset], weights: Sequence[float], seed: int | None) -> Dataset:
+    return Dataset.sample_from_datasets(datasets, weights, seed, stop_on_empty_dataset=True)
+
+
+def _columns_of(dataset: Dataset) -> dict[str, Column]:
+    specs = dataset.element_spec.items()
+    return {name: Column(spec.dtype.name, spec.shape.rank) for name, spec in specs if not isinstance(spec, Mapping)}
+
+
+def _conformed(dataset: Dataset, columns: Mapping[str, Column]) -> Dataset:
+    """The twin of `mixing.conform`, for single examples."""
+
+    def conform(example: Batch) -> Batch:
+        if LOSS_MASK in columns and LOSS_MASK not in example:
+            example = example | {LOSS_MASK: tf.ones_like(example["targets"])}
+        return {
+            name: example[name] if dtype == "string" else tf.cast(example[name], dtype)
+            for name, (dtype, _) in columns.items()
+        }
+
+    return map_batches(dataset, conform)

@@ -1,0 +1,285 @@
+"""Registers Tasks and Mixtures."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import gin
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity import describing
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
+from seqio_vocabs.objectives.encoding import encodes_plain_text
+from seqio_vocabs.objectives.fitting import TOO_LONG
+from seqio_vocabs.objectives.lm import LM
+from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.objectives.tokens import Tokens
+from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, describe_code
+from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.sources.files import Patterns
+from seqio_vocabs.sources.part import ReadOptions
+from seqio_vocabs.sources.selection import Selection, Step
+from seqio_vocabs.stream.encoding import ID_ZERO_MEND
+from seqio_vocabs.stream.file_source import FileSource
+from seqio_vocabs.stream.foreign_source import ForeignSource
+from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+
+OBJECTIVES: dict[str, type[Objective]] = {
+    "lm": LM,
+    "span_corruption": SpanCorruption,
+    "prefix_lm": PrefixLM,
+    "text_to_text": TextToText,
+    "chat": Chat,
+    "preference": Preference,
+    "tokens": Tokens,
+}
+DataSource: TypeAlias = Mapping[str, Patterns] | seqio.DataSource
+
+# UL2's denoisers (Tay et al., 2022, table 1): regular, extreme and sequential, each after its mode's prompt.
+_UL2_SPANS = (
+    ("[NLU]", 3, 0.15),
+    ("[NLU]", 8, 0.15),
+    *(("[NLG]", *x) for x in ((3, 0.5), (8, 0.5), (64, 0.15), (64, 0.5))),
+)
+
+
+@gin.configurable(module="seqio_vocabs")
+def add_task(
+    name: str,
+    source: DataSource,
+    vocabulary: TokenizerVocabulary,
+    objective: Objective | str,
+    *,
+    field: str | None = None,
+    format: str | None = None,
+    delimiter: str | None = None,
+    quoted: bool = True,
+    skip_bad_records: bool = False,
+    parse_special_tokens: bool = False,
+    allow_id_zero: bool = False,
+    shuffle_buffer_size: int | None = None,
+    cache_name: str | None = None,
+    num_input_examples: Mapping[str, int] | None = None,
+    preprocess: Step | Sequence[Step] | None = None,
+    keep_fields: Sequence[str] = (),
+    stream_version: int = STREAM_VERSIONS[-1],
+) -> BatchedTask:
+    """Registers and returns a `seqio.Task`. Registering the same Task again returns the first.
+
+    Args:
+        source: `{split: file pattern}`, where a pattern may also be a folder or a list, or any `seqio.DataSource`.
+        objective: An objective, or for its defaults "lm", "span_corruption", "prefix_lm", "text_to_text", "chat",
+            "preference" or "tokens".
+        field: The field with the text or the messages, in place of the objective's.
+        format: "jsonl", "json", "text" (a document per line), "text_file" (one per file), "csv", "tsv", "parquet",
+            "arrow", "tfrecord" or "array_record". By default the file's suffix says, as it does for compression.
+        delimiter: For CSV and TSV. With `quoted=False`, their quotes are plain text.
+        skip_bad_records: Leave bad records out, and count them in `task.counts()`, instead of stopping.
+        parse_special_tokens: A document that spells a special token gets that token.
+        allow_id_zero: Let id 0 be a real token. Only this package's feature converters cope, and T5X doesn't.
+        shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
+        cache_name: Read and write the cache of this name, so that Tasks with the same tokens can share one.
+        num_input_examples: The records in each split of the files, for `seqio.mixing_rate_num_examples`.
+        preprocess: A function, or a list of them, from a record (a dict) to a record, several, or None to drop it.
+        keep_fields: Fields that reach the examples, the cache and the metrics unchanged.
+        stream_version: 1 reads in the order of release 0.1.0, to finish a run whose iterator that release saved.
+    """
+    if not isinstance(vocabulary, TokenizerVocabulary):
+        raise DataError(
+            f"Task {name}: add_task takes a vocabulary from load() or a PythonVocabulary, not a "
+            f"{type(vocabulary).__name__}.",
+            "For that, write a seqio.Task with seqio_vocabs.preprocessors.",
+        )
+    objective = _chosen(objective, field)
+    if stream_version not in STREAM_VERSIONS:
+        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
+    steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
+    options = ReadOptions(format, delimiter, quoted, skip_bad_records)
+    tokenizer = vocabulary.as_tokenizer()
+
+    def opened(objective: Objective) -> StreamSource:
+        return open_source(name, source, selection_for(objective, tokenizer, steps, kept), options, num_input_examples)
+
+    objective, has_seen_data, facts_at_start = _fitted(objective, opened(objective))
+    _check_features(name, objective, tokenizer, kept)
+    # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
+    if not allow_id_zero and tokenizer.uses_id_zero(parse_special_tokens and tokenizer.pad_id != 0):
+        raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_MEND)
+    settings = parse_special_tokens, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
+    return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, facts_at_start))
+
+
+def selection_for(
+    objective: Objective, tokenizer: Tokenizer, steps: tuple[Step, ...] = (), kept: tuple[str, ...] = ()
+) -> Selection:
+    return Selection(objective.fields(), steps, kept, tokenizer.max_document_bytes, not encodes_plain_text(objective))
+
+
+def open_source(
+    name: str,
+    source: DataSource,
+    selection: Selection,
+    options: ReadOptions,
+    num_input_examples: Mapping[str, int] | None,
+) -> StreamSource:
+    if isinstance(source, Mapping) and source:
+        return FileSource(source, selection, options, num_input_examples)
+    if not isinstance(source, seqio.DataSource):
+        raise DataError(f"Task {name}: the source is {source!r}.", "Pass {'train': PATTERN} or a seqio.DataSource.")
+    can_skip = options.skip_bad_records and not selection.is_plain
+    if (options, num_input_examples) != (ReadOptions(skip_bad_records=can_skip), None):
+        raise DataError(
+            f"Task {name}: format, delimiter, quoted, skip_bad_records and num_input_examples are for file patterns.",
+            "Leave them out.",
+        )
+    return ForeignSource(source, selection, name, can_skip)
+
+
+def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, ...]:
+    steps = () if preprocess is None else tuple(preprocess) if isinstance(preprocess, list | tuple) else (preprocess,)
+    if not all(map(callable, steps)):
+        raise DataError(
+            f"Task {name}: preprocess is {preprocess!r}.", "Pass a function or a list of them; in Gin, @name."
+        )
+    return steps
+
+
+def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool, dict[str, Any]]:
+    """The objective as its first records make it; whether they could be read; and the recipe's `facts_at_start`."""
+    has_seen_data, before = True, {}
+
+    def facts() -> dict[str, Any]:
+        return {name: fact for part in describe_code(source) for name, fact in part.facts.items()}
+
+    def records() -> Iterator[dict[str, Any]]:
+        nonlocal has_seen_data
+        before.update(facts())
+        try:
+            yield from source.outline()
+        except (DataError, OSError, tf.errors.OpError):
+            has_seen_data = False  # Reading reports it, and a host that only reads the cache may not have the files.
+
+    objective = objective.fitted_to(records())
+    after = facts() if before else {}
+    changed = (name for name in {**before, **after} if before.get(name, ABSENT) != after.get(name, ABSENT))
+    return objective, has_seen_data, {name: before.get(name, ABSENT) for name in changed}
+
+
+def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept: Sequence[str]) -> None:
+    if objective.too_long not in TOO_LONG:
+        raise DataError(f"Task {name}: too_long is {objective.too_long!r}.", f"Pass one of {', '.join(TOO_LONG)}.")
+    if taken := sorted({*objective.features(tokenizer), *objective.encoded_features(tokenizer)} & set(kept)):
+        raise DataError(
+            f'Task {name}: the kept field "{taken[0]}" has the name of a feature.',
+            "Copy it to another with preprocess.",
+        )
+
+
+def _registered(recipe: TaskRecipe) -> BatchedTask:
+    if recipe.name not in seqio.TaskRegistry.names():
+        seqio.TaskRegistry.add_provider(recipe.name, task := BatchedTask(recipe))
+        return task
+    task = seqio.TaskRegistry.get(recipe.name)
+    if not isinstance(task, BatchedTask):
+        raise DataError(
+            f"A Task named {recipe.name} is already registered, with SeqIO's own class.", "Choose another name."
+        )
+    if differences := _differences(task.recipe, recipe):
+        clauses = describing.listed([clause for found in differences.values() for clause in found])
+        raise DataError(
+            f"A Task named {recipe.name} is already registered, with another {' and '.join(differences)}: {clauses}.",
+            "Choose another name.",
+        )
+    return task
+
+
+def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
+    """By the argument of `add_task`, what differs in it."""
+    then, now = vars(old.identity()), vars(new.identity())
+    arguments = inspect.signature(add_task).parameters
+    found: dict[str, list[str]] = {}
+    for part in (part for part in then if then[part] != now[part]):
+        if part == "vocabulary":
+            found[part] = [f"it was {old.vocabulary} and is {new.vocabulary}"]
+            continue
+        for clause in describing.differences(then[part].facts, now[part].facts) or ["an object in it is another"]:
+            name = "source" if part.startswith("source") else re.split("[ .]", clause)[0]
+            found.setdefault(name if name in arguments else "objective", []).append(clause)
+    # The user's objects may have changed by running since, and are still the same ones.
+    if old.source.selection.preprocess == new.source.selection.preprocess:
+        found.pop("preprocess", None)
+    if old.source.data_source is new.source.data_source:
+        found.pop("source", None)
+    return found
+
+
+def _chosen(objective: Objective | str, field: str | None) -> Objective:
+    if isinstance(objective, str) and objective in OBJECTIVES:
+        objective = OBJECTIVES[objective]()
+    if not isinstance(objective, Objective):
+        raise DataError(
+            f"There is no objective {objective!r}.", f"Pass one of {', '.join(OBJECTIVES)}, or an object such as LM()."
+        )
+    if field is None:
+        return objective
+    if isinstance(objective, TextToText):
+        raise DataError(
+            "text_to_text has two fields.", "Name them as in TextToText(inputs='{question}', targets='{answer}')."
+        )
+    if not dataclasses.is_dataclass(objective) or not hasattr(objective, "field"):
+        raise DataError(f"{type(objective).__name__} has no one field to replace.", "Give the objective its fields.")
+    return dataclasses.replace(objective, field=field)
+
+
+@gin.configurable(module="seqio_vocabs")
+def add_ul2_mixture(name: str, source: DataSource, vocabulary: TokenizerVocabulary, **options: Any) -> seqio.Mixture:
+    """Registers UL2's mixture of denoisers: seven Tasks at equal rates, which share one cache.
+
+    `options` are those of `add_task`.
+    """
+    objectives: dict[str, Objective] = {
+        f"{name}_span{length}_noise{round(100 * density)}": SpanCorruption("text", density, length, prompt, True)
+        for prompt, length, density in _UL2_SPANS
+    }
+    objectives[f"{name}_prefix"] = PrefixLM("text", "[S2S]", 0.25)
+    options = {"cache_name": name, **options}
+    tasks = [add_task(task, source, vocabulary, objective, **options) for task, objective in objectives.items()]
+    if name not in seqio.MixtureRegistry.names():
+        seqio.MixtureRegistry.add(name, tasks, default_rate=1.0)
+    mixture = seqio.MixtureRegistry.get(name)
+    if set(mixture.tasks) != set(tasks):
+        raise DataError(f"Another Mixture named {name} is already registered.", "Choose another name.")
+    return mixture
+
+
+@gin.configurable(module="seqio_vocabs")
+def name_of(task: seqio.Task | seqio.Mixture) -> str:
+    """For Gin: T5X wants a Task's name, and evaluating this registers the Task first."""
+    return task.name
+
+
+@gin.configurable(module="seqio_vocabs")
+def embedding_size_of(vocabulary: TokenizerVocabulary) -> int:
+    """For Gin: a network's `vocab_size`."""
+    return vocabulary.embedding_size
+
+
+@gin.configurable(module="seqio_vocabs")
+def bos_id_of(vocabulary: TokenizerVocabulary) -> int:
+    """For Gin: a converter's `bos_id` for a pretrained model. It is 0 for one that has no BOS."""
+    return vocabulary.bos_id or 0
+
+
+@gin.configurable(module="seqio_vocabs")
+def start_of(vocabulary: TokenizerVocabulary) -> str:
+    """For Gin: a converter's `start` for a pretrained model, which has seen nothing but its own BOS before a text."""
+    return "first_token" if vocabulary.bos_id is None else "bos"

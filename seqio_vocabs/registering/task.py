@@ -1,0 +1,172 @@
+"""A `seqio.Task` that stays in batches from its source to its last step."""
+
+import dataclasses
+import operator
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.objectives.base import Objective, inherits
+from seqio_vocabs.objectives.chat.encoder import drops_bos
+from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.objectives.denoising import SpanCorruption
+from seqio_vocabs.objectives.encoding import encodes_plain_text
+from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.recipes import finding
+from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.stream.batches import Dataset, map_batches, resumable, shuffle_within, to_examples
+from seqio_vocabs.stream.cached import cached_batches
+from seqio_vocabs.stream.counting import count_records
+from seqio_vocabs.stream.encoding import Encode
+from seqio_vocabs.stream.features import Features, as_seqio
+from seqio_vocabs.stream.reading import Read, TaskRecipe
+from seqio_vocabs.stream.saved_iterators import Mark, mark
+from seqio_vocabs.stream.shaping import Shape, without_eos
+
+
+class BatchedTask(seqio.Task):
+    """What `add_task` returns. `get_dataset` runs its `preprocessors`, without leaving batches between them."""
+
+    def __init__(self, recipe: TaskRecipe) -> None:
+        self.recipe = recipe
+        self._encode, self._shape = Encode(recipe), Shape(recipe)
+        objective, source = recipe.objective, recipe.source.data_source
+        features = {name: as_seqio(x, recipe.vocabulary) for name, x in objective.features(recipe.tokenizer).items()}
+        self._steps = [self._encode, *[seqio.CacheDatasetPlaceholder()] * source.caching_permitted, self._shape]
+        if _always_ends_in_eos(objective) and all(feature.rank == 1 for feature in features.values()):
+            # Together these change nothing. `add_task_with_sentinels` puts its own step between them.
+            self._steps += without_eos, seqio.preprocessors.append_eos_after_trim
+        super().__init__(
+            recipe.name,
+            source,
+            features,
+            list(self._steps),
+            shuffle_buffer_size=recipe.shuffle_buffer_size or seqio.dataset_providers.SHUFFLE_BUFFER_SIZE,
+            **objective.evaluation(),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchedTask, (self.recipe,)
+
+    @property
+    def output_features(self) -> Features:
+        """On a host that has only the cache, that says which features are lists, and of what type."""
+        features = self._output_features
+        if self.recipe.has_seen_data or not (folder := self.cache_dir):
+            return features
+        try:
+            columns = CachedSplit(folder, self.splits[0], None, "").columns()
+        except CacheError:  # Reading reports it.
+            return features
+        return {
+            name: dataclasses.replace(feature, rank=columns[name].rank, dtype=tf.as_dtype(columns[name].dtype))
+            if name in columns
+            else feature
+            for name, feature in features.items()
+        }
+
+    def counts(self) -> dict[str, int]:
+        """What this process has left out so far. All but skipped records count again in every epoch, ahead of training.
+
+        "dropped_records" and "dropped_examples" are there for a Task that is set up to drop some, or has done so.
+        """
+        recipe, tally = self.recipe, self.recipe.source.tally
+        examples, tokens, dropped = map(operator.add, self._shape.fitting.counts(), tally.fitted)
+        counts = {"skipped_records": len(tally.skipped), "truncated_examples": examples, "truncated_tokens": tokens}
+        if tally.dropped or dropped or recipe.source.selection.preprocess or recipe.objective.too_long == "drop":
+            counts |= {"dropped_records": tally.dropped, "dropped_examples": dropped}
+        return counts
+
+    def get_dataset(
+        self,
+        sequence_length: Mapping[str, Any] | None = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        shuffle_buffer_size: int | None = None,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = 1,
+        trim_output_features: bool = True,
+        try_in_mem_cache: bool = True,
+    ) -> Dataset:
+        """`seqio.Task.get_dataset`. A shuffle mixes the source's blocks, then the documents and examples of a batch."""
+        if not self.is_as_made:
+            arguments = shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features, try_in_mem_cache
+            return resumable(super().get_dataset(sequence_length, split, use_cached, shuffle, *arguments))
+        recipe, features = self.recipe, self.output_features
+        if seed is not None and recipe.cache_name != self.name:
+            # A Mixture gives all its Tasks one seed. Those that share their data mustn't read it in step.
+            seed = (seed + zlib.crc32(self.name.encode())) % 2**31
+        read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
+        facts = self.run_facts(sequence_length, read)
+        # As in SeqIO, a source that may not be cached is read directly.
+        if use_cached and self.supports_caching:
+            batches = cached_batches(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), read)
+            batches = map_batches(batches, lambda batch: self._encode.without_id_zero(batch, features)).repeat(
+                num_epochs
+            )
+        else:
+            records = recipe.source.batches(read)
+            self._encode.check_first_record(split)
+            # Repeated first, so that the tokenizer's threads don't run dry at the end of each epoch.
+            batches = self._encode.batches(records.repeat(num_epochs), features)
+        with seqio.map_seed_manager(seed):
+            batches = shuffle_within(batches) if shuffle else batches
+            batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
+            batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
+        buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
+        facts |= {"shuffle_buffer_size": buffer_size, "num_epochs": None if read.is_endless else int(num_epochs or 0)}
+        own = Mark(f"Task {self.name}", lambda: facts, lacks_bos=self.lacks_bos)
+        examples = to_examples(mark(resumable(batches).prefetch(1), own))
+        return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
+
+    @property
+    def is_as_made(self) -> bool:
+        """False once someone has changed the steps or the source. SeqIO's own `get_dataset` then runs them."""
+        return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
+
+    @property
+    def lacks_bos(self) -> bool:
+        """Whether a conversation's BOS is left to the converter, because it is id 0."""
+        return isinstance(self.recipe.objective, Chat | Preference) and drops_bos(self.recipe.tokenizer)
+
+    def num_input_examples(self, split: str) -> int | None:
+        """Where `add_task` wasn't told, the cache says, or else the records are counted once."""
+        if (given := super().num_input_examples(split)) is not None:
+            return given
+        return self.get_cached_stats(split)["examples"] if self.cache_dir else count_records(self.recipe, split)
+
+    def get_cached_stats(self, split: str = "train") -> Mapping[str, Any]:
+        return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
+
+    def run_facts(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
+        """What a saved iterator over this Task depends on, beside the data."""
+        identity = self.recipe.identity()
+        return {
+            "part": "task",
+            "the vocabulary": identity.vocabulary,
+            **identity.tokens.facts,
+            **identity.source_code.facts,
+            **identity.examples.facts,
+            **read.facts(lengths),
+        }
+
+    @property
+    def cache_dir(self) -> str | None:
+        found = finding.find_cache([self.recipe.cache_name, self.name], seqio.get_global_cache_dirs())
+        return found[1] if found else None
+
+    def assert_cached(self) -> None:
+        if not self.cache_dir:
+            raise finding.no_cache(self.name, seqio.get_global_cache_dirs())
+
+
+def _always_ends_in_eos(objective: Objective) -> bool:
+    is_pair = isinstance(objective, TextToText) and inherits(objective, Objective, "shape", "shape_batch")
+    return encodes_plain_text(objective) and (is_pair or inherits(objective, SpanCorruption, "shape", "shape_batch"))

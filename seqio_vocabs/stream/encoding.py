@@ -1,0 +1,134 @@
+"""A Task's step from records to tokens. The objectives that only tokenize strings run in the graph, as twins."""
+
+from collections.abc import Callable, Mapping
+
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.core.errors import DataError, remember
+from seqio_vocabs.core.ragged import Block
+from seqio_vocabs.objectives import encoding
+from seqio_vocabs.objectives.text_to_text import Template, TextToText
+from seqio_vocabs.sources.selection import KEPT, ORIGIN
+from seqio_vocabs.sources.source import Tally
+from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_in_parallel, size_of, to_batches, to_examples
+from seqio_vocabs.stream.columns import map_in_python
+from seqio_vocabs.stream.features import Features, id_features, own_vocabulary
+from seqio_vocabs.stream.file_source import FileSource
+from seqio_vocabs.stream.foreign_source import ForeignSource
+from seqio_vocabs.stream.reading import TaskRecipe
+from seqio_vocabs.stream.tokens import append_eos
+from seqio_vocabs.vocabularies.base import Vocabulary
+from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+
+ID_ZERO_MEND = (
+    "SeqIO and T5X take id 0 for padding, and would silently drop it. Give the vocabulary t5_start_tokens=True or, "
+    "outside T5X and with the feature converters of seqio_vocabs, pass allow_id_zero=True."
+)
+
+
+def id_zero_error(task_name: str, vocabulary: TokenizerVocabulary) -> DataError:
+    is_padding = vocabulary.pad_id == 0 and vocabulary.eos_id != 0
+    mend = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else ID_ZERO_MEND
+    return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", mend)
+
+
+def engine_of(recipe: TaskRecipe) -> str:
+    """What tokenizes a Task's stream: "compiled", "python" or "graph"."""
+    stays_in_graph = encoding.encodes_plain_text(recipe.objective) and not isinstance(recipe.source, FileSource)
+    return recipe.vocabulary.engine if stays_in_graph else recipe.vocabulary.engine_in_python
+
+
+class Encode:
+    """A SeqIO preprocessor. It takes its vocabularies from `output_features`, so SeqIO's helpers can swap them."""
+
+    __name__ = "encode"
+
+    def __init__(self, recipe: TaskRecipe) -> None:
+        self._recipe = recipe
+
+    def __call__(self, dataset: Dataset, output_features: Features) -> Dataset:
+        source, spec = self._recipe.source, dataset.element_spec
+        if isinstance(spec, Mapping) and (
+            ORIGIN in spec or (has_batches(dataset) and spec.keys() == source.columns.keys())
+        ):
+            return to_examples(self.batches(to_batches(dataset), output_features))
+        # The records of a `seqio.DataSource`, which a helper may also have put in place of our files.
+        if not isinstance(source, ForeignSource):
+            source = ForeignSource(source.data_source, source.selection, self._recipe.name)
+        return to_examples(self.batches(source.select(dataset), output_features))
+
+    def batches(self, records: Dataset, features: Features) -> Dataset:
+        encode = (
+            self._in_graph(features)
+            if encoding.encodes_plain_text(self._recipe.objective)
+            else self._in_python(features)
+        )
+        return map_in_parallel(records, lambda batch: self.without_id_zero(encode(batch), features))
+
+    def check_first_record(self, split: str) -> None:
+        """The commonest mistakes show in it, and an error is plainer here than out of tf.data."""
+        recipe, source = self._recipe, self._recipe.source
+        if isinstance(source, FileSource) and not encoding.encodes_plain_text(recipe.objective):
+            tally = Tally(source.tally.skipped)
+            row = next(row for part in source.list_parts(split) for row in source.rows(part, tally))
+            block = source.as_block([[value] for value in row])
+            encoding.encode_block(recipe.objective, recipe.tokenizer, block, source, tally)
+
+    def _in_graph(self, features: Features) -> Callable[[Batch], Batch]:
+        recipe, objective = self._recipe, self._recipe.objective
+
+        def ids_of(texts: tf.Tensor, feature: seqio.Feature, add_eos: bool) -> tf.RaggedTensor:
+            vocabulary = feature.vocabulary
+            if isinstance(vocabulary, TokenizerVocabulary) and isinstance(recipe.source, FileSource):
+                vocabulary = vocabulary.on_faster_engine()
+            options = (
+                {"parse_special_tokens": recipe.parse_special_tokens} if isinstance(vocabulary, Vocabulary) else {}
+            )
+            ids = vocabulary.encode_tf(texts, **options)
+            return append_eos(ids, vocabulary) if add_eos else ids
+
+        def encode(batch: Batch) -> Batch:
+            encoded = {name.removeprefix(KEPT): column for name, column in batch.items() if name.startswith(KEPT)}
+            if not isinstance(objective, TextToText):
+                feature = features.get("targets") or next(iter(id_features(features, recipe).values()))
+                return encoded | {"targets": ids_of(batch[next(iter(objective.fields()))], feature, True)}
+            for name, template in objective.templates().items():
+                text = _filled(template, objective.list_in(template), batch)
+                encoded |= {name: ids_of(text, features[name], features[name].add_eos), f"{name}_pretokenized": text}
+            return encoded
+
+        return encode
+
+    def _in_python(self, features: Features) -> Callable[[Batch], Batch]:
+        objective, source = self._recipe.objective, self._recipe.source
+        tokenizer = (
+            own_vocabulary(features, self._recipe).fastest_tokenizer().parsing(self._recipe.parse_special_tokens)
+        )
+        columns = encoding.columns_of(objective.encoded_features(tokenizer)) | source.kept_columns
+
+        def encode(block: Block) -> Block:
+            return encoding.encode_block(objective, tokenizer, block, source, source.tally)
+
+        return lambda batch: map_in_python(encode, batch, columns)
+
+    def without_id_zero(self, batch: Batch, features: Features) -> Batch:
+        """Catches what can't be known at registration, such as a chat template or a text that spells the pad token."""
+        checked = {}
+        for name, feature in id_features(features, self._recipe).items():
+            if name in batch and isinstance(feature.vocabulary, TokenizerVocabulary) and not self._recipe.allow_id_zero:
+                message = remember(id_zero_error(self._recipe.name, feature.vocabulary))
+                ids = getattr(batch[name], "flat_values", batch[name])
+                with tf.control_dependencies([tf.Assert(tf.reduce_all(ids != 0), [message])]):
+                    checked[name] = tf.ragged.map_flat_values(tf.identity, batch[name])
+        return batch | checked
+
+
+def _filled(template: Template, listed: str | None, batch: Batch) -> tf.Tensor | tf.RaggedTensor:
+    records = tf.range(size_of(batch)) if listed is None else batch[listed].value_rowids()
+    pieces = [tf.fill(tf.shape(records), "")]
+    for text, field in template:
+        pieces.append(text)
+        if field:
+            pieces.append(batch[field].values if field == listed else tf.gather(batch[field], records))
+    return tf.strings.join(pieces) if listed is None else batch[listed].with_values(tf.strings.join(pieces))

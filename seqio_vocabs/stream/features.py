@@ -1,0 +1,40 @@
+"""An objective's features as SeqIO's, and back."""
+
+from collections.abc import Mapping
+
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.objectives.base import Feature
+from seqio_vocabs.stream.reading import TaskRecipe
+from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
+from seqio_vocabs.vocabularies.simple import PassThroughVocabulary
+from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+
+Features = Mapping[str, seqio.Feature]
+
+
+def as_seqio(feature: Feature, vocabulary: seqio.Vocabulary) -> seqio.Feature:
+    # Even a mask must be an output feature, with some vocabulary, since a Mixture drops all others.
+    own = vocabulary if feature.holds_ids else PassThroughVocabulary(2, None)
+    return seqio.Feature(own, feature.add_eos, dtype=tf.as_dtype(feature.dtype), rank=feature.rank)
+
+
+def id_features(features: Features, recipe: TaskRecipe) -> Features:
+    own = recipe.objective.features(recipe.tokenizer)
+    return {name: feature for name, feature in features.items() if name in own and own[name].holds_ids}
+
+
+def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabulary:
+    """The one vocabulary of `features`, which SeqIO's helpers may have swapped, as one of this package."""
+    first, *others = [feature.vocabulary for feature in id_features(features, recipe).values()] or [recipe.vocabulary]
+    kind = type(recipe.objective).__name__
+    if any(other is not first and other != first for other in others):
+        raise DataError(f"Task {recipe.name}: {kind} takes one vocabulary for all its features.", "Give them the same.")
+    if type(first) is seqio.SentencePieceVocabulary:
+        settings = first.extra_ids, first._normalizer_spec_overrides, first._reverse_extra_ids
+        return SentencePieceVocabulary(first.sentencepiece_model_file, *settings)
+    if not isinstance(first, TokenizerVocabulary):
+        raise DataError(f"Task {recipe.name}: {kind} can't use a {type(first).__name__}.", "Pass one from load().")
+    return first

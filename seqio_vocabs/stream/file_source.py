@@ -1,0 +1,87 @@
+"""Files as a `seqio.DataSource` that streams, shards, shuffles and can be checkpointed."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import seqio
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.once import once
+from seqio_vocabs.sources import contents, shares
+from seqio_vocabs.sources.files import Files, Patterns
+from seqio_vocabs.sources.part import Part, ReadOptions
+from seqio_vocabs.sources.pieces import Pieces
+from seqio_vocabs.sources.selection import Selection
+from seqio_vocabs.sources.source import Tally
+from seqio_vocabs.stream.batches import Dataset, to_examples
+from seqio_vocabs.stream.blocks import batches_of_pieces
+from seqio_vocabs.stream.hosts import too_few_records
+from seqio_vocabs.stream.reading import Read, StreamSource
+from seqio_vocabs.stream.saved_iterators import Mark, mark
+
+
+class FileSource(Files, StreamSource, seqio.DataSource):
+    def __init__(
+        self,
+        patterns: Mapping[str, Patterns],
+        selection: Selection,
+        options: ReadOptions,
+        num_input_examples: Mapping[str, int] | None = None,
+    ) -> None:
+        Files.__init__(self, patterns, selection, options)
+        seqio.DataSource.__init__(self, splits=patterns, num_input_examples=num_input_examples)
+
+    @property
+    def data_source(self) -> seqio.DataSource:
+        return self
+
+    @property
+    def supports_arbitrary_sharding(self) -> bool:
+        return True
+
+    def list_shards(self, split: str) -> Sequence[str]:
+        return [f"{split} {index}" for index in range(self.count_shards(self.list_parts(split), None, usual=1))]
+
+    def get_dataset(
+        self,
+        split: str = "train",
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        **_: Any,
+    ) -> Dataset:
+        return to_examples(self.batches(Read(split, shuffle, seed, shard_info)))
+
+    def batches(self, read: Read) -> Dataset:
+        files = self.list_parts(read.split)
+        pieces, is_as_released = self.pieces(files, read)
+        facts = once(lambda: {"part": "files", **contents.facts_of(self.files_of(files))})
+        reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
+        is_as_released &= not reads_ahead
+        batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
+        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), facts, is_as_released))
+
+    def pieces(self, files: Sequence[Part], read: Read, joins_small_parts: bool = False) -> tuple[Pieces, bool]:
+        """A host's share, and whether it is cut as release 0.1.0 cut it."""
+        name = ", ".join(self.given_patterns[read.split])
+        # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
+        if not self._has_rows(files):
+            raise DataError(f"{name} holds no record that can be used.", "Check the files, and any preprocess.")
+        total = None
+        if read.stream_version == 1:
+            parts = shares.contiguous_share(files, read.host, read.hosts)
+        else:
+            parts, total = shares.fair_share(files, read.host, read.hosts, self.count_records)
+        if read.is_endless and read.hosts > 1 and ((total or read.hosts) < read.hosts or not self._has_rows(parts)):
+            raise too_few_records(name, read.hosts)
+        if not joins_small_parts and (read.stream_version == 1 or read.hosts == 1):
+            pieces = Pieces(self, parts, joins_small_parts=False)
+            if read.stream_version == 1 or pieces.has_bounded_batches():
+                return pieces, True
+        return Pieces(self, parts, joins_small_parts=True, is_share=read.hosts > 1), False
+
+    def _has_rows(self, parts: Sequence[Part]) -> bool:
+        tally = Tally(self.tally.skipped)
+        return next(itertools.chain.from_iterable(self.rows(part, tally) for part in parts), None) is not None

@@ -1,0 +1,101 @@
+"""Fits examples to their lengths, and counts what is lost."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from seqio_vocabs.core.errors import remember
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.graph.rows import Rows, positions
+from seqio_vocabs.objectives import fitting
+from seqio_vocabs.objectives.base import Features, Objective
+from seqio_vocabs.stream.batches import Batch, as_rows, size_of
+from seqio_vocabs.stream.tokens import slices
+
+
+class Fitting:
+    """The twin of objectives/fitting.py."""
+
+    def __init__(self, task_name: str, objective: Objective, keeps_unweighted: bool) -> None:
+        # Stream version 1 keeps an example that truncation has left without loss.
+        self._keeps_unweighted = keeps_unweighted
+        self._task_name, self._objective = task_name, objective
+
+    @lazy
+    def _counts(self) -> tf.Variable:
+        """A variable needs no Python callback, so it also runs on tf.data service."""
+        return _counter(3)
+
+    def counts(self) -> list[int]:
+        """Truncated examples, truncated tokens and dropped examples."""
+        return self._counts.numpy().tolist() if "_counts" in vars(self) else [0, 0, 0]
+
+    def step(
+        self, features: Features, lengths: Mapping[str, Any], keeps_eos: Mapping[str, bool], is_endless: bool
+    ) -> Callable[[Batch], Batch]:
+        limits = fitting.limits_of(features, lengths)
+        too_long, counts = self._objective.too_long, self._counts
+        masks = [] if self._keeps_unweighted else fitting.masks_in(features)
+        can_drop = too_long == "drop" or masks
+        # The examples and the batches so far.
+        progress = _counter(2) if is_endless else None
+
+        def fit(batch: Batch) -> Batch:
+            cut = batch | {
+                name: _cut(batch[name], limit, keeps_eos.get(features[name].follows or name, False))
+                for name, limit in limits.items()
+            }
+            lost = tf.zeros([size_of(batch)], tf.int64)
+            for name in limits:
+                lost += 0 if features[name].follows else _sizes(batch[name]) - _sizes(cut[name])
+            if too_long == "error":
+                _check(tf.reduce_all(lost == 0), fitting.too_long_error(self._task_name, lengths))
+            is_kept = tf.ones_like(lost, tf.bool) if too_long != "drop" else lost == 0
+            for name in masks:
+                is_kept &= (lost == 0) | tf.reduce_any(cut[name] != 0, 1)
+            self._count(counts, tf.where(is_kept, lost, 0), is_kept, lengths)
+            if progress is not None:
+                kept, batches = tf.unstack(progress.assign_add([tf.math.count_nonzero(is_kept), 1], use_locking=True))
+                _check((kept > 0) | (batches < fitting.EMPTY_BATCHES), fitting.all_dropped_error(self._task_name))
+            return {name: tf.gather(x, positions(is_kept)) for name, x in cut.items()} if can_drop else cut
+
+        return fit
+
+    def _count(self, counts: tf.Variable, lost: tf.Tensor, is_kept: tf.Tensor, lengths: Mapping[str, Any]) -> None:
+        new = tf.stack([tf.math.count_nonzero(lost), tf.reduce_sum(lost), tf.math.count_nonzero(~is_kept)])
+        is_first = (new > 0) & tf.equal(counts.assign_add(new, use_locking=True), new)
+        for index, verb in (0, "truncates examples to"), (2, "drops examples that don't fit"):
+            notice = fitting.notice(self._task_name, verb, lengths)
+            tf.cond(is_first[index], lambda: tf.print(notice), tf.no_op)  # noqa: B023
+
+
+def _counter(size: int) -> tf.Variable:
+    with tf.init_scope(), tf.device("cpu"):
+        return tf.Variable([0] * size, dtype=tf.int64, trainable=False)
+
+
+def _check(condition: tf.Tensor, error: Any) -> None:
+    tf.Assert(condition, [remember(error)])
+
+
+def _cut(ids: tf.RaggedTensor, limits: list[int], keeps_last: bool) -> tf.RaggedTensor:
+    """`limits` has one for each axis of an example, from the first on."""
+    if not limits:
+        return ids
+    if ids.shape.rank > 2:
+        ids = ids[:, : limits[0]]
+        return ids.with_values(_cut(ids.values, limits[1:], keeps_last))
+    return _shorten(as_rows(ids), limits[0], keeps_last).ragged()
+
+
+def _shorten(rows: Rows, length: int, keeps_last: bool) -> Rows:
+    lengths = tf.minimum(rows.lengths, length)
+    if not keeps_last:
+        return slices(rows, 0, lengths)
+    last = tf.minimum(lengths, 1)
+    return slices(rows, 0, lengths - last).concat_columns(slices(rows, rows.lengths - last, rows.lengths))
+
+
+def _sizes(ids: tf.RaggedTensor) -> tf.Tensor:
+    return ids.merge_dims(1, -1).row_lengths()

@@ -1,0 +1,59 @@
+"""What a Task asks of its source or its cache, when it is read as a stream."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import seqio
+
+from seqio_vocabs.recipes.recipe import STREAM_VERSIONS, Recipe
+from seqio_vocabs.sources.source import Source
+from seqio_vocabs.stream.batches import Dataset
+from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Read:
+    split: str
+    shuffle: bool = False
+    seed: int | None = None
+    shard_info: seqio.ShardInfo | None = None
+    is_endless: bool = False
+    # Version 1 reads as release 0.1.0 did, with unfair shares for hosts and batches that aren't bounded by bytes.
+    stream_version: int = STREAM_VERSIONS[-1]
+
+    @property
+    def host(self) -> int:
+        return self.shard_info.index if self.shard_info else 0
+
+    @property
+    def hosts(self) -> int:
+        return self.shard_info.num_shards if self.shard_info else 1
+
+    def facts(self, lengths: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {
+            "the lengths": {name: np.asarray(length).tolist() for name, length in sorted((lengths or {}).items())},
+            "the split": str(self.split),
+            "the shard": f"host {self.host} of {self.hosts}",
+            "shuffle": bool(self.shuffle),
+            "seed": None if self.seed is None else int(self.seed),
+        }
+
+
+class StreamSource(Source):
+    """A source that tf.data can read."""
+
+    @property
+    @abc.abstractmethod
+    def data_source(self) -> seqio.DataSource:
+        """What the Task shows as its `source`."""
+
+    @abc.abstractmethod
+    def batches(self, read: Read) -> Dataset:
+        """One epoch of a host's share, with the selection's columns."""
+
+
+# The recipe of a Task that SeqIO reads.
+TaskRecipe = Recipe[StreamSource, TokenizerVocabulary]

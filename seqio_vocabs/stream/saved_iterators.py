@@ -1,0 +1,208 @@
+"""Makes a saved iterator know what it was reading, and refuses to restore it into anything else.
+
+tf.data restores whatever fits the chain of ops, and has no place for such facts that wouldn't change the chain. So our
+datasets carry marks, and the iterator's methods for saving and restoring are wrapped: the marks' facts go after
+tf.data's own state. An iterator over a dataset without marks is left as it is.
+"""
+
+import dataclasses
+import json
+import math
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+from seqio_vocabs.core.errors import DataError, Error, remember
+from seqio_vocabs.identity import describing
+
+FORMAT_VERSION = 1
+_MARKS = "_seqio_vocabs_marks"
+_WATCH = "_seqio_vocabs_watch"
+_STATE = "_STATE"
+
+
+class OuterState(Protocol):
+    """State that belongs to a run, but that tf.data doesn't save with the iterator."""
+
+    def save(self) -> bytes: ...
+    def restore(self, state: bytes) -> None: ...
+
+
+@dataclasses.dataclass
+class Mark:
+    # Such as "Task squad". It only goes into messages.
+    owner: str
+    # Called when an iterator is saved or restored. The values are JSON's.
+    facts: Callable[[], Mapping[str, Any]] = dict
+    # Whether an iterator that release 0.1.0 saved here goes on in the right place.
+    is_as_released: bool = True
+    outer_state: OuterState | None = None
+    # Whether the examples lack their BOS because it is id 0, so that a converter must put it back.
+    lacks_bos: bool = False
+    # Called now and then while the iterator is read, and at its end. It raises an error if the data has changed.
+    check: Callable[[], None] | None = None
+    # For a DataLossError out of the dataset: the error of ours that says which file it is, if it is one of this mark's.
+    explain_loss: Callable[[], Error | None] | None = None
+
+
+def mark(dataset: tf.data.Dataset, new: Mark) -> tf.data.Dataset:
+    setattr(dataset, _MARKS, (*getattr(dataset, _MARKS, ()), new))
+    return dataset
+
+
+def _marks_of(iterator: Any) -> list[Mark]:
+    return marks_in(getattr(iterator, "_dataset", None)) if tf.executing_eagerly() else []
+
+
+def marks_in(last: tf.data.Dataset | None) -> list[Mark]:
+    marks: list[Mark] = []
+    seen, pending = set(), [last]
+    while pending:
+        if (dataset := pending.pop()) is not None and id(dataset) not in seen:
+            seen.add(id(dataset))
+            marks += getattr(dataset, _MARKS, ())
+            pending += reversed(dataset._inputs())
+    return marks
+
+
+def _with_facts(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.Tensor:
+    def outer_states() -> list[bytes]:
+        return [mark.outer_state.save() for mark in marks if mark.outer_state]
+
+    record = json.dumps({"format_version": FORMAT_VERSION, "facts": [mark.facts() for mark in marks]})
+    after = outer_states()
+    # Threads read ahead meanwhile, and may start an epoch between the two saves. They stop once their buffers are full.
+    while True:
+        before, state, after = after, save(), outer_states()
+        if before == after:
+            break
+    extra = tf.raw_ops.OptionalFromValue(components=[tf.constant([zlib.compress(record.encode()), *after])])
+    return tf.stack([*tf.unstack(state), extra])
+
+
+def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, marks: Sequence[Mark]) -> Any:
+    *own, last = tf.unstack(state)
+    try:
+        (strings,) = tf.raw_ops.OptionalGetValue(optional=last, output_types=[tf.string], output_shapes=[[None]])
+    except tf.errors.InvalidArgumentError:
+        return _restore_released(restore, state, marks)
+    data, *outer_states = strings.numpy().tolist()
+    record = json.loads(zlib.decompress(data))
+    if record["format_version"] > FORMAT_VERSION:
+        raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade this one.")
+    _compare(record["facts"], marks)
+    result = restore(tf.stack(own))
+    for outer, saved in zip((mark.outer_state for mark in marks if mark.outer_state), outer_states, strict=False):
+        outer.restore(saved)
+    return result
+
+
+def _restore_released(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, marks: Sequence[Mark]) -> Any:
+    if not all(mark.is_as_released for mark in marks):
+        raise DataError(
+            "This iterator was saved by release 0.1.0, which read this data in another order.",
+            "To finish that run, register its Tasks with stream_version=1.",
+        )
+    return restore(state)
+
+
+def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
+    found = []
+    for then, mark in zip(saved, marks, strict=False):
+        now = describing.as_json(mark.facts())
+        if then.get("part") != now.get("part"):
+            break
+        # The saved buffers go on, and later epochs are whole. T5X takes a new seed from the clock unless it has one.
+        if (seeds := (then.get("seed"), now.get("seed")))[0] != seeds[1]:
+            warnings.warn(
+                f"{mark.owner} was saved with the seed {seeds[0]} and has {seeds[1]}, so later epochs get other orders "
+                "than the unbroken run's.",
+                stacklevel=1,
+            )
+        found += [f"{mark.owner}: {clause}" for clause in describing.differences(then, now | _seed_of(then))]
+    if [then.get("part") for then in saved] != [mark.facts().get("part") for mark in marks]:
+        found.append("the Tasks, use_cached, shuffle or the converter are others")
+    if found:
+        raise DataError(
+            f"The saved iterator doesn't fit this dataset. {describing.listed(list(dict.fromkeys(found)))}.",
+            "Put back what changed, or start the data anew without restoring its iterator.",
+        )
+
+
+def _seed_of(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {"seed": facts["seed"]} if "seed" in facts else {}
+
+
+class _Watch:
+    """Runs the marks' checks for one iterator, in about a hundredth of its time."""
+
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        self._marks = marks
+        self.next_check = 0.0 if any(mark.check for mark in marks) else math.inf
+
+    def check(self) -> None:
+        start = time.monotonic()
+        for mark in self._marks:
+            if mark.check:
+                mark.check()
+        self.next_check = max(start + 100 * (time.monotonic() - start), self.next_check)
+
+    def explain(self, error: tf.errors.OpError) -> None:
+        for mark in self._marks if isinstance(error, tf.errors.DataLossError) else ():
+            if mark.explain_loss and (explained := mark.explain_loss()):
+                raise tf.errors.DataLossError(None, None, remember(explained)) from error
+
+
+def _wrap_iterator() -> None:
+    serialize, deserialize = OwnedIterator._serialize_to_tensors, OwnedIterator._restore_from_tensors
+    save_as_text, restore_from_text, get_next = (
+        OwnedIterator._save,
+        OwnedIterator._restore,
+        OwnedIterator._next_internal,
+    )
+
+    def _serialize_to_tensors(self: Any) -> Any:
+        marks = _marks_of(self)
+        return {_STATE: _with_facts(lambda: serialize(self)[_STATE], marks)} if marks else serialize(self)
+
+    def _restore_from_tensors(self: Any, restored_tensors: Any) -> Any:
+        if not (marks := _marks_of(self)):
+            return deserialize(self, restored_tensors)
+        return _restore_checked(lambda state: deserialize(self, {_STATE: state}), restored_tensors[_STATE], marks)
+
+    def _save(self: Any) -> Any:
+        """`NumpyIterator.save`, which gives the same state as text."""
+        if not _marks_of(self):
+            return save_as_text(self)
+        parts = [tf.io.serialize_tensor(part) for part in tf.unstack(_serialize_to_tensors(self)[_STATE])]
+        return tf.strings.join([tf.io.encode_base64(part) for part in parts], ",")
+
+    def _restore(self: Any, state: Any) -> Any:
+        if not _marks_of(self):
+            return restore_from_text(self, state)
+        parts = [tf.io.parse_tensor(part, tf.variant) for part in tf.io.decode_base64(tf.strings.split(state, ","))]
+        return _restore_from_tensors(self, {_STATE: tf.stack(parts)})[0]
+
+    def _next_internal(self: Any) -> Any:
+        if (watch := vars(self).get(_WATCH)) is None:
+            watch = vars(self)[_WATCH] = _Watch(_marks_of(self))
+        try:
+            element = get_next(self)
+        except tf.errors.OpError as error:
+            watch.check()
+            watch.explain(error)
+            raise
+        if time.monotonic() > watch.next_check:
+            watch.check()
+        return element
+
+    for method in _serialize_to_tensors, _restore_from_tensors, _save, _restore, _next_internal:
+        setattr(OwnedIterator, method.__name__, method)
+
+
+_wrap_iterator()
