@@ -8,7 +8,11 @@ import hypothesis
 import pytest
 
 from seqio_vocabs.cli.main import main
+from seqio_vocabs.formats import files
 from tests.data.helpers import forget_registrations
+
+# A process reads each tokenizer once, however many tests load it.
+files._computed = {}
 
 hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("seeded")

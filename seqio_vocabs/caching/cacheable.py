@@ -10,11 +10,12 @@ import numpy as np
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block
-from seqio_vocabs.objectives import encoding
+from seqio_vocabs.objectives import encoding, named
 from seqio_vocabs.recipes.finding import Contents, contents_of, doubts_about_release
+from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.sources.selection import KEPT, ORIGIN
 from seqio_vocabs.sources.source import Source, Tally
-from seqio_vocabs.store import examples
+from seqio_vocabs.store import examples, tokenizer
 from seqio_vocabs.store.manifest import Manifest
 from seqio_vocabs.stream.encoding import id_zero_error
 from seqio_vocabs.stream.reading import TaskRecipe
@@ -50,6 +51,10 @@ class Cacheable(abc.ABC):
     def doubts(self, manifest: Manifest) -> list[str]:
         """Why a cache that fits may still be out of date."""
         return []
+
+    def for_readers(self, folder: str) -> dict[str, Any]:
+        """Writes what `open_dataset` needs beside the tokens, and returns the manifest's keys for it."""
+        return {}
 
 
 def add_counts(counts: dict[str, int], more: Mapping[str, int]) -> None:
@@ -87,6 +92,16 @@ class FromRecipe(Cacheable):
 
     def doubts(self, manifest: Manifest) -> list[str]:
         return doubts_about_release(self.recipe, manifest)
+
+    def for_readers(self, folder: str) -> dict[str, Any]:
+        recipe = self.recipe
+        shaping = Shaping.of(recipe.objective, recipe.tokenizer)
+        is_ul2 = recipe.name in named.ul2_objectives(recipe.cache_name)
+        summary = tokenizer.summarize(recipe.tokenizer, [shaping.options.get("prefix", "")])
+        return {
+            "tokenizer": summary | {"sha256": tokenizer.write(recipe.tokenizer, folder)},
+            "objective": shaping.as_json() | ({"mixture": named.UL2} if is_ul2 else {}),
+        }
 
     @lazy
     def _tokenizer(self) -> Tokenizer:

@@ -13,12 +13,15 @@ from seqio_vocabs.caching.indexing import Indexing, index_problems
 from seqio_vocabs.caching.local import Writing
 from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.request import Outcome, Request
+from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.sealing import seal
 from seqio_vocabs.caching.verify import cache_problems, source_problems
 from seqio_vocabs.caching.worker import Tokenizing
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
+from seqio_vocabs.identity.walk import is_closed
+from seqio_vocabs.recipes.finding import advice_on_new_files
 from seqio_vocabs.store import cache
 from seqio_vocabs.store.lock import locked
 from seqio_vocabs.store.manifest import Manifest
@@ -54,6 +57,7 @@ def build(request: Request, run: Callable[[Mapping[Staging, Writing]], None]) ->
             else:
                 plan = make_plan(task, request.min_shards, request.max_shards, request.tfds_data_dir)
                 _check_replaceable(folder, plan, request)
+                _warn_of_closed_objects(task)
                 plans[staging_for(folder, plan.key())] = plan
         for staging in *plans, *unindexed:
             with writing(staging.folder):
@@ -118,17 +122,29 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
     else:
         changes, unreadable = source_problems(manifest, task, thorough=False)
         # An index is made of the shards alone, so the source may be long gone.
-        if (
-            problems := cache_problems(folder, manifest, task, thorough=False)
-            + changes
-            + unreadable * (not needs_index)
-        ):
+        problems = cache_problems(folder, manifest, task, thorough=False) + changes + unreadable * (not needs_index)
+        if not problems and not unreadable:
+            problems = rerun_problems(folder, manifest, task, thorough=False)
+        if problems:
             raise CacheError(
-                f"The cache in {folder} doesn't fit Task {task.name}: {describing.listed(problems)}.", mend
+                f"The cache in {folder} doesn't fit Task {task.name}: {comparing.listed(problems)}.",
+                advice_on_new_files(task.name, problems) + mend,
             )
         for doubt in *unreadable, *task.doubts(manifest):
             warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {mend}", stacklevel=2)
     return Outcome(task.cache_name, folder, "already cached in", manifest), needs_index
+
+
+def _warn_of_closed_objects(task: Cacheable) -> None:
+    contents = task.contents()
+    settings = contents.settings | contents.source_code
+    if closed := [f"{name} is {value}" for name, value in settings.items() if is_closed(value)]:
+        warnings.warn(
+            f"The cache of Task {task.name} can't see inside an object that its code uses, and so won't notice when "
+            f"that changes: {comparing.listed(closed)}. Give the step or the object a `fingerprint`, as in "
+            "step.fingerprint = 'v1', and change that whenever its results change.",
+            stacklevel=3,
+        )
 
 
 def _check_replaceable(folder: str, plan: Plan, request: Request) -> None:

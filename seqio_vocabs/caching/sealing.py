@@ -23,7 +23,14 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     contents, folder = plan.task.contents(), staging.path("cache")
     sealed = {name: _seal_split(plan, staging, name) for name in plan.splits}
     splits = {name: split for name, (split, _) in sealed.items()}
-    manifest = Manifest(plan.task.cache_name, *contents[:3], flags, splits, source_code=contents.source_code)
+    manifest = Manifest(
+        plan.task.cache_name,
+        *contents[:3],
+        flags,
+        splits,
+        source_code=contents.source_code,
+        **plan.task.for_readers(folder),
+    )
     manifest.write(folder)
     Index(manifest.stamp().decode(), {name: own for name, (_, own) in sealed.items()}).write(folder)
     staging.keep_only(file_names(manifest))

@@ -9,6 +9,8 @@ import seqio
 from seqio_vocabs.caching.cacheable import Cacheable, FromRecipe
 from seqio_vocabs.caching.handwritten import FromTask
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.identity.comparing import without_defaults
+from seqio_vocabs.identity.describing import VERSIONS
 from seqio_vocabs.registering.task import BatchedTask
 
 
@@ -46,7 +48,8 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cache
         members[name] = [task.name for task in mixed]
     chosen = [known[name] for name in choose(members, patterns, excluded, "Task or Mixture")]
     by_cache: dict[str, Cacheable] = {}
-    for task in _cacheable(chosen, were_named=bool(patterns)):
+    # A cache is made for the objective of its first Task, and the one that has its name comes first.
+    for task in sorted(_cacheable(chosen, were_named=bool(patterns)), key=lambda task: task.name != task.cache_name):
         first = by_cache.setdefault(task.cache_name, task)
         if not _share_tokens(first, task):
             raise CacheError(
@@ -69,8 +72,8 @@ def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[Cacheable]:
 
 
 def _share_tokens(one: Cacheable, other: Cacheable) -> bool:
-    def facts(task: Cacheable) -> tuple:
-        sources = {split: task.source.names(split)[-1] for split in task.source.splits}
-        return task.contents()._replace(vocabulary=""), sources
+    def identity(task: Cacheable) -> tuple:
+        contents, sources = task.contents(), {split: task.source.names(split)[-1] for split in task.source.splits}
+        return contents.fingerprint, list(map(without_defaults, contents.described[VERSIONS[-1]])), sources
 
-    return one is other or facts(one) == facts(other)
+    return one is other or identity(one) == identity(other)

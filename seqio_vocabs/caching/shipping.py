@@ -7,7 +7,6 @@ import pickle
 import site
 import sys
 from collections.abc import Iterator
-from types import ModuleType
 
 import cloudpickle
 
@@ -15,6 +14,7 @@ from seqio_vocabs.caching.local import Writing
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.formats.files import pickling_contents
+from seqio_vocabs.identity.code import loaded_modules
 from seqio_vocabs.store.staging import Staging, writing
 
 _FILE_NAME = "plan.pickle"
@@ -53,7 +53,14 @@ def receive(staging: Staging, checksum: str) -> Writing:
 @contextlib.contextmanager
 def _pickling_own_modules() -> Iterator[None]:
     """Makes a pickle carry the code of the user's modules in this folder, such as one that defines a source."""
-    modules = [module for name, module in list(sys.modules.items()) if _is_users(name, module)]
+    installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
+    modules = [
+        sys.modules[name]
+        for name, file, _ in loaded_modules()
+        if name.partition(".")[0] != "seqio_vocabs"
+        and file.startswith(os.path.join(os.getcwd(), ""))
+        and not file.startswith(installed)
+    ]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -61,13 +68,3 @@ def _pickling_own_modules() -> Iterator[None]:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def _is_users(name: str, module: ModuleType) -> bool:
-    # Past `getattr`, which would make lazy modules load.
-    known = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-    path = known.get("__file__")
-    if not isinstance(path, str) or known.get("__name__") != name or name.partition(".")[0] == "seqio_vocabs":
-        return False
-    installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
-    return path.endswith(".py") and path.startswith(os.path.join(os.getcwd(), "")) and not path.startswith(installed)

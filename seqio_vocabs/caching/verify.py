@@ -14,9 +14,10 @@ from seqio_vocabs.caching import selection
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import index_problems
 from seqio_vocabs.caching.request import Outcome, Request
+from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError, recover
-from seqio_vocabs.recipes.finding import differences
+from seqio_vocabs.recipes.finding import advice_on_new_files, differences
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection
@@ -69,16 +70,18 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
     if manifest is None:
         raise CacheError(f"The cache in {folder} has no manifest to verify it by.", f"Rebuild it: {command}")
     changes, unreadable = source_problems(manifest, task, thorough=True)
-    problems, of_index = (
-        cache_problems(folder, manifest, task, thorough=True) + changes + unreadable,
-        index_problems(folder),
-    )
+    problems = cache_problems(folder, manifest, task, thorough=True) + changes + unreadable
+    if task and not problems:
+        problems = rerun_problems(folder, manifest, task, thorough=True)
+    of_index = index_problems(folder)
     if problems or of_index:
         mend = (
             f"Rebuild it: {command}" if problems else f"Build the index again: {command.removesuffix(' --overwrite')}"
         )
         listed = (f"  {problem}" for problem in problems + (of_index or []))
-        raise CacheError("\n".join([f"The cache in {folder} is wrong:", *listed, mend]))
+        raise CacheError(
+            "\n".join([f"The cache in {folder} is wrong:", *listed, advice_on_new_files(name, problems) + mend])
+        )
     for doubt in task.doubts(manifest) if task else ():
         warnings.warn(f"The cache in {folder} may be out of date: {doubt}. Rebuild it: {command}", stacklevel=2)
     return Outcome(name, folder, "verified in", manifest)
@@ -88,6 +91,8 @@ def cache_problems(folder: str, manifest: Manifest, task: Cacheable | None, thor
     """Unless `thorough`, shards are judged by their sizes."""
     problems = differences(task.contents(), task.source, manifest, task.source.splits) if task else []
     problems += filter(None, [cache.stamp_problem(folder, manifest)])
+    for name, checksum in manifest.tokenizer_checksums().items():
+        problems += filter(None, [cache.content_problem(os.path.join(folder, name), checksum)])
     for name, split in manifest.splits.items():
         problems += _shard_problems(folder, name, split, thorough)
     return problems

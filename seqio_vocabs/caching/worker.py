@@ -69,6 +69,7 @@ class Worker:
             {"dropped_records": tally.dropped} if tally.dropped else {}
         )
         receipt.split_key = planned.key
+        receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
         # An object store keeps a checksum of each object, which is in its version.
         blocks = checksums.blocks(file for file in planned.files if not storage.has_checksum(file))
         first, last = (len(blocks) * edge // planned.shards for edge in (number, number + 1))
@@ -107,13 +108,22 @@ class Worker:
         splits = ragged.offsets(np.concatenate(sizes))
         run = min(PEAK_RECORDS, len(splits) - 1)
         peak = int((splits[run:] - splits[: len(splits) - run]).max())
-        receipt.shard = Shard(name, len(splits) - 1, int(splits[-1]), digest.hexdigest(), peak)
+        receipt.shard = Shard(name, len(splits) - 1, int(splits[-1]), digest.hexdigest(), peak, builder.content())
         with writing(path):
             if storage.stat(path).size != receipt.shard.bytes:
                 raise CacheError(f"{path} came out short.", "Check the space there, and run this again.")
             storage.write_bytes(self._staging.path("cache", index.name_for(name)), data := builder.result())
         receipt.index_sha256 = hashlib.sha256(data).hexdigest()
         return receipt
+
+
+def _sources(records: dict[str, int], documents: int, files: list[storage.FileInfo]) -> list[list[int]] | None:
+    """A shard's documents by their files. It isn't known where the objective left out records of several files."""
+    places = {file.path: place for place, file in enumerate(files)}
+    runs = [[places[path], count] for path, count in records.items() if count]
+    if len(runs) == 1:
+        return [[runs[0][0], documents]]
+    return runs if sum(records.values()) == documents else None
 
 
 def _framed(make: Callable[[], Tokenized]) -> _Framed:

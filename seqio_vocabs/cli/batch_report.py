@@ -78,7 +78,9 @@ class BatchReport:
     def _print_best_fit(self, filled: int) -> None:
         if self._format.packing == "sequential":
             rooms = np.array(list(self._format.rooms.values()))
-            best = len(plans.best_fit(self._sizes, rooms, plans.window_rows(rooms))[1]) - 1
+            best = (
+                len(plans.best_fit(self._sizes, rooms, plans.window_rows(rooms), self._format.max_segments or 0)[1]) - 1
+            )
             if best < filled:
                 print(f"With packing='best_fit' they would fill {best:,}, and save {1 - best / filled:.1%}.")
 

@@ -7,12 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_NAMED = {"\n": r"\n", "\t": r"\t", "\r": r"\r"}
-
-
-def visible(text: str) -> str:
-    """Spells out each character that a terminal would obey, hide or reorder the line for."""
-    return "".join(c if c.isprintable() else _NAMED.get(c) or c.encode("unicode_escape").decode() for c in text)
+from seqio_vocabs.core.text import visible
 
 
 def tell(message: str) -> None:

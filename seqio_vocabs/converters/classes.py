@@ -1,7 +1,5 @@
 """Feature converters that give SeqIO's features, in batches, with masks made from lengths and not from id 0."""
 
-import abc
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,12 +8,22 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.converters.model_features import FIRST, PREFIX, model_features
-from seqio_vocabs.converters.packing import Examples, pack_best_fit, pack_by_cutting, pack_in_order
+from seqio_vocabs.converters.packing import Examples, pack_by_cutting, pack_by_plan, pack_in_order
 from seqio_vocabs.core.errors import DataError, remember
 from seqio_vocabs.graph.rows import Rows, take
-from seqio_vocabs.objectives.preference import SIDES
-from seqio_vocabs.packing.format import RowFormat, check_settings, mask_of
-from seqio_vocabs.stream.batches import Batch, Dataset, as_rows, map_batches, size_of, to_batches
+from seqio_vocabs.identity.describing import whole_options
+from seqio_vocabs.objectives.base import SIDES
+from seqio_vocabs.packing.format import Model, RowFormat, RowSettings, check_settings, length_of_pairs, mask_of
+from seqio_vocabs.stream.batches import (
+    EXAMPLES_PER_BATCH,
+    Batch,
+    Dataset,
+    as_rows,
+    has_batches,
+    map_batches,
+    size_of,
+    to_batches,
+)
 from seqio_vocabs.stream.saved_iterators import Mark, mark, marks_in
 from seqio_vocabs.stream.tokens import slices
 
@@ -23,7 +31,7 @@ Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
 
 
 class Converter(seqio.FeatureConverter):
-    """SeqIO's arguments, and three more.
+    """SeqIO's arguments, and four more.
 
     Args:
         pad_id: Fills the rows. T5X needs 0.
@@ -31,7 +39,12 @@ class Converter(seqio.FeatureConverter):
             examples at the rows' ends, and leaves no padding.
         start: "bos" puts `bos_id` before each example, unless that begins with it. "first_token" adds nothing: the
             inputs are `ids[:-1]` and the targets `ids[1:]`.
+        max_segments: The most examples in a packed row, for an attention kernel that has such a limit.
     """
+
+    _model: Model
+    # A converter that release 0.2.0 pickled has none of its own.
+    _max_segments: int | None = None
 
     def __init__(
         self,
@@ -43,13 +56,14 @@ class Converter(seqio.FeatureConverter):
         pad_id: int = 0,
         packing: str = "sequential",
         start: str = "bos",
+        max_segments: int | None = None,
         **settings: Any,
     ) -> None:
         if pad_id is None or bos_id is None:
             raise DataError(
                 "The converter's pad_id and bos_id must be ids.", "Where the vocabulary has none, pass its EOS."
             )
-        check_settings(packing, start)
+        check_settings(packing, start, max_segments)
         super().__init__(
             pack=pack,
             use_custom_packing_ops=use_custom_packing_ops,
@@ -58,32 +72,24 @@ class Converter(seqio.FeatureConverter):
             passthrough_features=passthrough_features,
             **settings,
         )
-        self._pad_id, self._packing, self._start = pad_id, packing, start
+        self._pad_id, self._packing, self._start, self._max_segments = pad_id, packing, start, max_segments
 
-    @abc.abstractmethod
-    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
-        """The Task's features that make the rows, and whether the inputs go before the targets in one sequence."""
+    @property
+    def row_settings(self) -> RowSettings:
+        """This converter as plain values, for what makes the same rows without TensorFlow."""
+        return RowSettings(
+            self._model,
+            self._packing if self.pack else None,
+            self._start,
+            self.bos_id,
+            self._pad_id,
+            getattr(self, "_loss_on_targets_only", True),
+            tuple(self._passthrough_features),
+            self._max_segments,
+        )
 
     def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
-        converter, (names, is_joined) = type(self).__name__, self._taken(lengths)
-        if set(lengths) - {*map(mask_of, names), *self._passthrough_features} != set(names):
-            raise DataError(
-                f"{converter} takes lengths for {' and '.join(names)}, and got {dict(lengths)}.", "Mend them."
-            )
-        if "inputs" in features and "inputs" not in (*names, *self._passthrough_features):
-            raise DataError(
-                f"The Task has inputs, which {converter} would drop.",
-                "Use EncDecFeatureConverter or DecoderFeatureConverter, with a length for the inputs.",
-            )
-        if missing := [name for name in (*names, *self._passthrough_features) if name not in features]:
-            raise DataError(
-                f"{converter} needs {missing[0]!r}, and the Task has {', '.join(features)}.", "Use another."
-            )
-        start, bos_id = ("bos", 0) if lacks_bos and self._start == "first_token" else (self._start, self.bos_id)
-        settings = start, bos_id, self._pad_id, getattr(self, "_loss_on_targets_only", True)
-        packing = self._packing if self.pack else None
-        own = {name: int(lengths[name]) for name in names}
-        return RowFormat(own, is_joined, packing, *settings, tuple(self._passthrough_features))
+        return self.row_settings.format(lengths, features, lacks_bos)
 
     def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
         format = self.row_format(task_feature_lengths, ds.element_spec, any(x.lacks_bos for x in marks_in(ds)))
@@ -99,13 +105,13 @@ class Converter(seqio.FeatureConverter):
             return features | {name: _dense(batch[name]) for name in format.passthrough}
 
         if format.packing:
-            packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format)
+            packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format, ds)
             rows = map_batches(packed, lambda examples, bounds: model_features(examples, bounds, format)).unbatch()
         else:
             rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
             # T5X's evaluation asks for the length.
             rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
-        return mark(rows, Mark("The converter", lambda: {"part": "converter", **dataclasses.asdict(format)}))
+        return mark(rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}))
 
     def _prepare(self, batch: Batch, format: RowFormat) -> Examples:
         examples = {name: self._fitted(name, as_rows(batch[name]), format) for name in format.lengths}
@@ -157,10 +163,14 @@ def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
     return slices(Rows(values, mask.splits), 0, lengths)
 
 
-def _pack(batches: Dataset, format: RowFormat) -> Dataset:
+def _pack(batches: Dataset, format: RowFormat, examples: Dataset) -> Dataset:
     if format.packing == "concat":
-        return pack_by_cutting(batches, "targets", format.rooms["targets"], FIRST + "targets")
-    return (pack_best_fit if format.packing == "best_fit" else pack_in_order)(batches, format.rooms)
+        return pack_by_cutting(batches, "targets", format.rooms["targets"], FIRST + "targets", format.max_segments)
+    if format.packing == "sequential" and not format.max_segments:
+        return pack_in_order(batches, format.rooms)
+    # Examples with a column that may be large are batched a few at a time, which mustn't change the rows.
+    is_regrouped = format.packing == "best_fit" and not has_batches(examples)
+    return pack_by_plan(batches, format, EXAMPLES_PER_BATCH if is_regrouped else 1)
 
 
 def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
@@ -173,21 +183,21 @@ def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
 class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
     """`seqio.LMFeatureConverter`, with `pad_id`, `packing` and `start`. A "loss_mask" becomes the loss weights."""
 
-    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
-        return ("targets",), False
+    _model = "LM"
 
 
 @gin.configurable(module="seqio_vocabs")
 class EncDecFeatureConverter(Converter, seqio.EncDecFeatureConverter):
     """`seqio.EncDecFeatureConverter`, with `pad_id` and `packing`."""
 
-    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
-        return ("inputs", "targets"), False
+    _model = "EncDec"
 
 
 @gin.configurable(module="seqio_vocabs")
 class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
     """`seqio.DecoderFeatureConverter`, with our options: a prefix LM given a length for "inputs", else a plain LM."""
+
+    _model = "Decoder"
 
     def __init__(
         self,
@@ -200,6 +210,7 @@ class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
         pad_id: int = 0,
         packing: str = "sequential",
         start: str = "bos",
+        max_segments: int | None = None,
     ) -> None:
         settings = (
             pack,
@@ -210,11 +221,9 @@ class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
             pad_id,
             packing,
             start,
+            max_segments,
         )
         super().__init__(*settings, loss_on_targets_only=loss_on_targets_only)
-
-    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
-        return (("inputs", "targets"), True) if "inputs" in lengths else (("targets",), False)
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -228,24 +237,11 @@ class PreferenceFeatureConverter(Converter, seqio.LMFeatureConverter):
     MODEL_FEATURES = {f"{side}_{n}": x for side in SIDES for n, x in seqio.LMFeatureConverter.MODEL_FEATURES.items()}  # noqa: RUF012
     PACKING_FEATURE_DTYPES = {f"{side}_decoder_{n}": tf.int32 for side in SIDES for n in ("segment_ids", "positions")}  # noqa: RUF012
 
-    def _taken(self, lengths: Mapping[str, int]) -> tuple[tuple[str, ...], bool]:
-        return SIDES, False
-
-    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
-        others = {name: length for name, length in lengths.items() if name != "targets"}
-        return super().row_format(dict.fromkeys(SIDES, self._length(lengths)) | others, features, lacks_bos)
-
-    def _length(self, lengths: Mapping[str, int]) -> int:
-        own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
-        if len(own) > 1 or not all(own):
-            raise DataError(
-                f"Both sides of a pair have one length, and it got {dict(lengths)}.", "Pass {'targets': N}."
-            )
-        return own.pop()
+    _model = "Preference"
 
     def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> Mapping[str, int]:
         names = *self.MODEL_FEATURES, *(self.PACKING_FEATURE_DTYPES if self.pack else ())
-        return dict.fromkeys(names, self._length(task_feature_lengths))
+        return dict.fromkeys(names, length_of_pairs(task_feature_lengths))
 
 
 def as_ours(converter: seqio.FeatureConverter) -> Converter:
@@ -257,7 +253,14 @@ def as_ours(converter: seqio.FeatureConverter) -> Converter:
             names = "pack apply_length_check bos_id" + " loss_on_targets_only" * (kind is DecoderFeatureConverter)
             settings = {name: getattr(converter, f"_{name}") for name in names.split()}
             passthrough = converter._passthrough_features or None
-            return kind(**settings, passthrough_features=passthrough, pad_id=0, packing="sequential", start="bos")
+            return kind(
+                **settings,
+                passthrough_features=passthrough,
+                pad_id=0,
+                packing="sequential",
+                start="bos",
+                max_segments=None,
+            )
     raise DataError(
         f"A {type(converter).__name__} runs only in tf.data.", "Pass one of the feature converters of seqio_vocabs."
     )

@@ -11,6 +11,7 @@ import tensorflow as tf
 from seqio_vocabs.graph.callbacks import call_python
 from seqio_vocabs.graph.rows import Rows, flags_at, positions, take, walk
 from seqio_vocabs.packing import plans
+from seqio_vocabs.packing.format import RowFormat
 from seqio_vocabs.stream.batches import Dataset, no_autograph, with_carry
 
 Examples = dict[str, Rows]
@@ -47,19 +48,29 @@ def pack_in_order(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
     return _without_empty(with_carry(batches, close_rows))
 
 
-def pack_best_fit(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
-    """Collects a window of examples, and fills rows from it. Python plans them, from their sizes alone."""
+def pack_by_plan(batches: Dataset, format: RowFormat, examples_at_once: int) -> Dataset:
+    """Collects a window of examples, and fills rows from it. Python plans them, from their sizes alone.
+
+    A window ends only after a multiple of `examples_at_once`, so that smaller batches give the same rows.
+    """
+    lengths, max_segments = format.rooms, format.max_segments or 0
     rooms = np.array(list(lengths.values()), np.int64)
     window = plans.window_rows(rooms)
 
     def plan(sizes: np.ndarray, is_last: np.ndarray) -> list[np.ndarray]:
-        filled = np.flatnonzero(sizes.any(1))
+        filled, used = np.flatnonzero(sizes.any(1)), len(sizes)
         windows = int((sizes.sum(0) // (window * rooms)).max())
-        if not (windows or is_last):
+        if not (is_last or (windows and not len(sizes) % examples_at_once)):
             return [np.zeros(0, np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32)]
-        # What has come is one window. At the end of the data, a window of its own would be too small to fill rows.
-        order, bounds = plans.best_fit(sizes[filled], rooms, 0 if windows < 4 else 2 * window)
-        return [filled[order].astype(np.int32), bounds.astype(np.int32), np.array([len(sizes)], np.int32)]
+        if format.packing == "best_fit":
+            # What has come is one window. At the end of the data, a window of its own would be too small to fill rows.
+            order, bounds = plans.best_fit(sizes[filled], rooms, 0 if windows < 4 else 2 * window, max_segments)
+        else:
+            bounds = plans.sequential(sizes[filled], rooms, max_segments)
+            if not is_last:  # The last row stays open.
+                bounds, used = bounds[:-1], filled[bounds[-2]]
+            order = np.arange(bounds[-1])
+        return [filled[order].astype(np.int32), bounds.astype(np.int32), np.array([used], np.int32)]
 
     def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
         sizes = tf.stack([examples[name].lengths for name in lengths], 1)
@@ -73,21 +84,31 @@ def pack_best_fit(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
     return _without_empty(with_carry(batches, close_rows))
 
 
-def pack_by_cutting(batches: Dataset, name: str, length: int, first_inputs: str) -> Dataset:
+def pack_by_cutting(batches: Dataset, name: str, length: int, first_inputs: str, max_segments: int | None) -> Dataset:
     """Cuts examples at the rows' ends. A piece that goes on from the last row has that row's last target as input."""
+
+    def plan(splits: np.ndarray, is_last: np.ndarray) -> list[np.ndarray]:
+        """Where the rows begin, and where those that close end. The last stays open."""
+        cuts = plans.cuts(np.unique(splits).astype(np.int64), length, max_segments).astype(np.int32)
+        return [cuts[:-1], cuts if is_last or len(cuts) == 1 else cuts[:-1]]
 
     def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
         ids, old_splits = examples[name]
         total = tf.size(ids)
-        end = tf.where(is_last, total, total // length * length)
-        row_starts = tf.range(0, total, length)
+        if max_segments:
+            row_starts, cuts = (tf.reshape(x, [-1]) for x in call_python(plan, [old_splits, is_last], [tf.int32] * 2))
+            end = cuts[-1]
+        else:
+            end = tf.where(is_last, total, total // length * length)
+            row_starts = tf.range(0, total, length)
+            cuts = tf.concat([row_starts[: (end + length - 1) // length], [end]], 0)
         splits = positions(flags_at(tf.concat([old_splits, row_starts], 0), total + 1))
         owners = tf.searchsorted(old_splits, splits[:-1], "right") - 1
         begins = tf.equal(take(old_splits, owners), splits[:-1])
         firsts = tf.where(
             begins, take(examples[first_inputs].values, owners), take(ids, tf.maximum(splits[:-1] - 1, 0))
         )
-        bounds = tf.searchsorted(splits, tf.concat([row_starts[: (end + length - 1) // length], [end]], 0))
+        bounds = tf.searchsorted(splits, cuts)
         count = bounds[-1]
         closed = {key: Rows(rows.values[:end], splits[: count + 1]) for key, rows in examples.items()}
         left = {key: Rows(rows.values[end:], splits[count:] - end) for key, rows in examples.items()}

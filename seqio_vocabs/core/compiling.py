@@ -1,17 +1,16 @@
-"""Compiles the loops that NumPy can't do fast.
-
-Numba renews a function's kept code only when the function's own file changes. So compiled functions call only those
-of the same file.
-"""
+"""Compiles the loops that NumPy can't do fast, and keeps the machine code for the next process."""
 
 import contextlib
+import linecache
 import pickle
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import caching
+from numba.core.dispatcher import Dispatcher
 
 _UNUSABLE = (OSError, EOFError, pickle.UnpicklingError)
 
@@ -32,11 +31,27 @@ class _KeptCode(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
+def _checksum_of_inputs(function: Callable[..., Any]) -> int:
+    """Of all that is compiled into a function: its file, and the numbers, arrays and compiled functions there.
+
+    The name of a compiled function holds its own such checksum, so an edit shows however many files away it is.
+    """
+    checksum = zlib.crc32("".join(linecache.getlines(function.__code__.co_filename, function.__globals__)).encode())
+    for name, value in function.__globals__.items():
+        if isinstance(value, Dispatcher):
+            value = value.py_func.__qualname__
+        elif isinstance(value, np.ndarray):
+            value = zlib.crc32(value.tobytes())
+        elif not isinstance(value, int | float | np.number):
+            continue
+        checksum = zlib.crc32(f"{name}={value}".encode(), checksum)
+    return checksum
+
+
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Runs without the GIL. The machine code is kept beside the source or, where that is read-only, under ~/.cache."""
-    # Numbers are compiled in, also imported ones. The code is kept under the function's name, so they go into that.
-    numbers = [(name, value) for name, value in function.__globals__.items() if type(value) is int]
-    function.__qualname__ += f"_{zlib.crc32(repr(numbers).encode()):08x}"
+    # Numba finds kept code by the function's name, and renews it only when the time or size of its own file changes.
+    function.__qualname__ += f"_{_checksum_of_inputs(function):08x}"
     result = numba.njit(nogil=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # Numba has found no folder to write in, so each process compiles.
         result._cache = _KeptCode(function)
@@ -49,5 +64,6 @@ def in_place(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a short helper of such a loop, in the same file. A call would count a reference for each array."""
+    """For a short helper of such a loop. A call would count a reference for each array."""
+    function.__qualname__ += f"_{_checksum_of_inputs(function):08x}"
     return numba.njit(inline="always")(function)

@@ -40,6 +40,17 @@ def once(function: Callable[P, T]) -> Callable[P, T]:
     return cached
 
 
+def once_per_owner(function: Callable[P, T]) -> Callable[P, T]:
+    """Like `once`, but each value is kept on the first argument, and so is freed with it."""
+
+    @functools.wraps(function)
+    def cached(*args: P.args, **kwargs: P.kwargs) -> T:
+        values = vars(args[0]).setdefault("_computed", {})
+        return _fill(values, (function, args[1:], *kwargs.items()), lambda: function(*args, **kwargs))
+
+    return cached
+
+
 class lazy(Generic[T]):  # noqa: N801
     """Like `functools.cached_property`, but two threads never compute the same value."""
 

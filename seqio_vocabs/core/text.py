@@ -11,6 +11,7 @@ from seqio_vocabs.core.errors import VocabularyError
 
 SPACE_MARK = "▁"
 
+_NAMED = {"\n": r"\n", "\t": r"\t", "\r": r"\r"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
@@ -30,6 +31,11 @@ def clean(text: str | bytes, max_bytes: int) -> str:
     if size > max_bytes:
         raise too_long(max_bytes)
     return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+
+def visible(text: str) -> str:
+    """Spells out each character that a terminal would obey, hide or reorder the line for."""
+    return "".join(c if c.isprintable() else _NAMED.get(c) or c.encode("unicode_escape").decode() for c in text)
 
 
 def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:

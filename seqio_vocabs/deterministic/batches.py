@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.features import Rows
 
 STATE_VERSION = 1
@@ -67,7 +67,7 @@ class Batches:
     def get_state(self) -> dict[str, Any]:
         """The next step, and digests of what has decided the batches. It is the same on every host, and fits JSON."""
         facts = self._rows.facts_at(self.step, self._batch_size)
-        return {"format_version": STATE_VERSION, "step": self.step, "digest": describing.as_json(facts)}
+        return {"format_version": STATE_VERSION, "step": self.step, "digest": comparing.as_json(facts)}
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
         saved = json.loads(state) if isinstance(state, str | bytes) else state
@@ -75,10 +75,10 @@ class Batches:
             raise DataError(f"{state!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
         if saved["format_version"] > STATE_VERSION:
             raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade this one.")
-        now = describing.as_json(self._rows.facts_at(saved["step"], self._batch_size))
-        if clauses := describing.differences(saved["digest"], now):
+        now = comparing.as_json(self._rows.facts_at(saved["step"], self._batch_size))
+        if clauses := comparing.differences(saved["digest"], now):
             raise DataError(
-                f"The saved state is of other data or settings: {describing.listed(clauses)}.",
+                f"The saved state is of other data or settings: {comparing.listed(clauses)}.",
                 "Put back what changed or, to go on with other batches, pass start_step.",
             )
         self._go_to(saved["step"])

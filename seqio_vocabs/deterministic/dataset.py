@@ -16,7 +16,7 @@ from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.epochs import Epochs
 from seqio_vocabs.deterministic.layout import ORDER_VERSION
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.features import Rows
 
 RATES = "the rates, by the row at which they begin,"
@@ -57,7 +57,7 @@ class RowSource:
 
     def __repr__(self) -> str:
         """Grain compares this with that of its saved state."""
-        return f"DeterministicDataset({describing.digest(self._order.facts)})"
+        return f"DeterministicDataset({comparing.digest(self._order.facts)})"
 
     @lazy
     def _limits(self) -> list[int]:
@@ -182,7 +182,7 @@ class RowSource:
     def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
         """All that has decided the batches before `step`. Rates that change later may still be changed."""
         changes = [
-            [row, describing.digest(list(map(str, rates)))]
+            [row, comparing.digest(list(map(str, rates)))]
             for row, rates in self._order.changes
             if row < max(step * batch_size, 1)
         ]

@@ -81,9 +81,9 @@ def _lay_out(sizes: np.ndarray, settings: Settings) -> scratch.Arrays:
     if packing == "concat":
         splits = ragged.offsets(sizes[:, 0])
     elif packing == "sequential":
-        splits = plans.sequential(sizes, np.array(rooms))
+        splits = plans.sequential(sizes, np.array(rooms), 0)
     else:
-        order, splits = plans.best_fit(sizes, np.array(rooms), rows_per_window)
+        order, splits = plans.best_fit(sizes, np.array(rooms), rows_per_window, 0)
         kinds = kinds[order]
     places = np.empty(len(kinds), numbers)
     _sort(kinds, groups, places, True)

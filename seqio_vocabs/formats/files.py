@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from seqio_vocabs.core import storage
@@ -34,6 +35,14 @@ _FROM_THE_HUB = (*MAIN_FILES, *CONFIG_FILES, "merges.txt", f"{TEMPLATES_FOLDER}/
 _pickle_contents = contextvars.ContextVar("pickle_contents", default=False)
 
 
+class _Computed(dict[Any, Any]):
+    """All that has been made of some files, such as their Spec. Unlike a plain dict, it can be held weakly."""
+
+
+# By the files' digest. Equal files share it, and it is freed with the last vocabulary that has them.
+_computed: MutableMapping[str, _Computed] = weakref.WeakValueDictionary()
+
+
 class TokenizerFiles:
     """The main file of a tokenizer and the config files beside it.
 
@@ -47,6 +56,7 @@ class TokenizerFiles:
         self.contents = contents
         parts = [(name, hashlib.sha256(data).hexdigest()) for name, data in sorted(contents.items())]
         self.digest = hashlib.sha256(repr((self.name, parts)).encode()).hexdigest()
+        self._computed = _computed.setdefault(self.digest, _Computed())  # For `once_per_owner`.
 
     @property
     def main(self) -> bytes:
@@ -86,7 +96,7 @@ def pickling_contents() -> Iterator[None]:
         _pickle_contents.reset(token)
 
 
-_opened: dict[tuple[str, str], TokenizerFiles] = {}
+_opened: MutableMapping[tuple[str, str], TokenizerFiles] = weakref.WeakValueDictionary()
 
 
 def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from seqio_vocabs.core.errors import Error, VocabularyError
-from seqio_vocabs.core.once import once
+from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.formats import config, huggingface, saved, sentencepiece, tekken, tiktoken, vocab_files
 from seqio_vocabs.formats.files import TokenizerFiles
@@ -23,7 +23,7 @@ _READERS: dict[str, Callable[[TokenizerFiles], Spec]] = {
 }
 
 
-@once
+@once_per_owner
 def detect(files: TokenizerFiles) -> Format:
     head = files.main[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
     if not files.main.strip():
@@ -58,7 +58,7 @@ def detect(files: TokenizerFiles) -> Format:
     )
 
 
-@once
+@once_per_owner
 def read_spec(files: TokenizerFiles, encoding: tiktoken.Encoding | None = None) -> Spec:
     kind = detect(files)
     try:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import BPE, Spec, all_merges
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.sentencepiece import (
@@ -141,7 +141,7 @@ def _without_marks(rows: Rows, cuts: Cuts, size: int) -> Rows:
     return rows.keep(~(is_prefix & (is_start | cuts.strips)))
 
 
-@once
+@once_per_owner
 def _shared_bpe(source: Spec, hidden: frozenset[str]) -> tuple[BPEGraph, Memo]:
     """With the ids of the model's file, and without the pieces that a layout has made special."""
     proto = model_of(source).proto

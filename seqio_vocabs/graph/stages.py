@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import BPE, Spec, Unigram, WordLevel, WordPiece
 from seqio_vocabs.core.text import BYTE_ALPHABET
 from seqio_vocabs.graph.added_tokens import AddedTokens, Stage
@@ -155,4 +155,4 @@ class _SharedModel:
             return table({text: model.whole_words[text] for text in texts[tf.equal(texts, firsts)].numpy()})
 
 
-_shared_model = once(_SharedModel)
+_shared_model = once_per_owner(_SharedModel)

@@ -10,13 +10,23 @@ import numpy as np
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Flat
-from seqio_vocabs.identity.describing import describe, describe_members
+from seqio_vocabs.identity.describing import (
+    Description,
+    describe,
+    describe_members,
+    describe_options,
+    describe_own_attributes,
+)
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 Example = dict[str, Any]
 Lengths = Mapping[str, Any]
 LOSS_MASK = "loss_mask"
+# The features of a preference pair.
+SIDES = ("chosen", "rejected")
+# The members of an objective that decide which examples it makes of the cached tokens.
+SHAPING_METHODS = ("shape", "shape_batch", "features", "too_long")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +116,10 @@ class Objective(abc.ABC):
         """`metric_fns` and `postprocess_fn` for the `seqio.Task`."""
         return {}
 
+    def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
+        """Whether `encode` leaves the BOS out because it is id 0, so that the converter must put it back."""
+        return False
+
 
 def inherits(objective: Objective, owner: type, *methods: str) -> bool:
     """Whether an objective's `methods` are those of `owner`, so that what is known of those holds for it."""
@@ -116,7 +130,15 @@ def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: To
     """`key` serves for a class of ours. A subclass that encodes in its own way is known by its code too."""
     methods = "fields", "encode", "encode_batch"
     is_ours = inherits(objective, owner, *methods) and not describe_members(objective, *methods)
+    key = key | describe_options(objective, ["tokens"], only_later=True)
     return key if is_ours else key | Objective.cache_key(objective, tokenizer)
+
+
+def describe_shaping(objective: Objective) -> Description:
+    """Describes all of an objective's options, and any code of the user's that makes examples of the cached tokens."""
+    own = describe_own_attributes(objective)
+    settings = {"shaping": type(objective).__name__} | describe_options(objective) | own.facts
+    return Description(settings | describe_members(objective, *SHAPING_METHODS), own.opaque)
 
 
 def length_of(lengths: Lengths | None, feature: str) -> int:

@@ -99,7 +99,7 @@ class SpanPlan:
                 f"Give it extra_ids={needed}, or pass shrink_to_fit=True.",
                 {"extra_ids": needed},
             )
-        self.sentinels = list(tokenizer.layout.sentinel_ids[:needed])
+        self.sentinels = list(tokenizer.sentinel_ids[:needed])
         self.most_noise = int(self.noise.max())
 
     def corrupt_all(self, ids: np.ndarray, rng: np.random.Generator) -> list[Example]:

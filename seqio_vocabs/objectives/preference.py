@@ -8,14 +8,22 @@ import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.text import shared_length
-from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, eos_of, key_of, loss_mask
+from seqio_vocabs.objectives.base import (
+    LOSS_MASK,
+    SIDES,
+    Example,
+    Feature,
+    Features,
+    Objective,
+    eos_of,
+    key_of,
+    loss_mask,
+)
 from seqio_vocabs.objectives.chat import objective as chat
-from seqio_vocabs.objectives.chat.encoder import Encoded, encode_conversations
+from seqio_vocabs.objectives.chat.encoder import Encoded, drops_bos, encode_conversations
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
 from seqio_vocabs.sources.records import Fields, look_up
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
-
-SIDES = ("chosen", "rejected")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +67,9 @@ class Preference(Objective):
 
     def _has_template(self, tokenizer: Tokenizer) -> bool:
         return bool(self.template or tokenizer.spec.chat_template)
+
+    def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
+        return drops_bos(tokenizer)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "preference", "fields": list(self.fields()), "texts_are_messages": bool(self.template)}

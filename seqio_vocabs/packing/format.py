@@ -1,16 +1,19 @@
 """What a feature converter is set to make, as plain values."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import numbers
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.objectives.base import LOSS_MASK
+from seqio_vocabs.objectives.base import LOSS_MASK, SIDES
 
 PACKINGS = ("sequential", "best_fit", "concat")
 STARTS = ("bos", "first_token")
+# Each stands for the feature converter whose name begins so.
+Model = Literal["LM", "EncDec", "Decoder", "Preference"]
 
 
 def mask_of(feature: str) -> str:
@@ -22,14 +25,26 @@ def prefix_of(feature: str) -> str:
     return "" if feature == "targets" else f"{feature}_"
 
 
-def check_settings(packing: str, start: str) -> None:
+def check_settings(packing: str, start: str, max_segments: int | None) -> None:
     for name, value, known in ("packing", packing, PACKINGS), ("start", start, STARTS):
         if value not in known:
             raise DataError(f"There is no {name} {value!r}.", f"Pass one of {', '.join(known)}.")
+    if max_segments is not None and (not isinstance(max_segments, numbers.Integral) or max_segments < 1):
+        raise DataError(f"max_segments is {max_segments!r}.", "Pass the most examples that a row may hold, or None.")
+
+
+def length_of_pairs(lengths: Mapping[str, int]) -> int:
+    """The one length of both sides of a preference pair."""
+    own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
+    if len(own) > 1 or not all(own):
+        raise DataError(f"Both sides of a pair have one length, and it got {dict(lengths)}.", "Pass {'targets': N}.")
+    return own.pop()
 
 
 @dataclasses.dataclass(frozen=True)
 class RowFormat:
+    """The rows of one Task at one set of lengths. identity/declared.py lists these fields, which are stored."""
+
     # Of the Task's features that the rows are made of.
     lengths: Mapping[str, int]
     # Whether the inputs go before the targets, in one sequence.
@@ -41,6 +56,8 @@ class RowFormat:
     pad_id: int = 0
     loss_on_targets_only: bool = True
     passthrough: tuple[str, ...] = ()
+    # The most examples in a row.
+    max_segments: int | None = None
 
     def __post_init__(self) -> None:
         if self.packing == "concat" and len(self.lengths) > 1:
@@ -76,3 +93,53 @@ class RowFormat:
             if name in self.decoders and (self.bos_id or self.start != "bos"):
                 sizes[:, column] -= self.skips_first(first_ids.get(name, -1), sizes[:, column])
         return sizes
+
+
+@dataclasses.dataclass(frozen=True)
+class RowSettings:
+    """A feature converter's options, which hold at any lengths."""
+
+    model: Model
+    packing: str | None
+    start: str
+    bos_id: int
+    pad_id: int
+    loss_on_targets_only: bool = True
+    passthrough: tuple[str, ...] = ()
+    max_segments: int | None = None
+
+    def format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        """The rows of a Task that has these features. Refuses lengths or features that the model would lose."""
+        converter, names = f"{self.model}FeatureConverter", ("targets",)
+        if self.model == "Preference":
+            others = {name: length for name, length in lengths.items() if name != "targets"}
+            names, lengths = SIDES, dict.fromkeys(SIDES, length_of_pairs(lengths)) | others  # type: ignore[assignment]
+        elif self.model == "EncDec" or (self.model == "Decoder" and "inputs" in lengths):
+            names = ("inputs", "targets")  # type: ignore[assignment]
+        if set(lengths) - {*map(mask_of, names), *self.passthrough} != set(names):
+            raise DataError(
+                f"{converter} takes lengths for {' and '.join(names)}, and got {dict(lengths)}.",
+                "Pass one length for each of those, and no other.",
+            )
+        if "inputs" in features and "inputs" not in (*names, *self.passthrough):
+            raise DataError(
+                f"The Task has inputs, which {converter} would drop.",
+                "Use EncDecFeatureConverter or DecoderFeatureConverter, with a length for the inputs.",
+            )
+        if missing := [name for name in (*names, *self.passthrough) if name not in features]:
+            raise DataError(
+                f"{converter} needs {missing[0]!r}, and the Task has {', '.join(features)}.",
+                "Use a converter and lengths that go with the Task's objective.",
+            )
+        start, bos_id = ("bos", 0) if lacks_bos and self.start == "first_token" else (self.start, self.bos_id)
+        return RowFormat(
+            {name: int(lengths[name]) for name in names},
+            self.model == "Decoder" and len(names) > 1,
+            self.packing,
+            start,
+            int(bos_id),
+            int(self.pad_id),
+            self.loss_on_targets_only,
+            self.passthrough,
+            int(self.max_segments) if self.max_segments and self.packing else None,
+        )

@@ -1,8 +1,8 @@
 """Decides which examples share a row, from their sizes alone.
 
 `sizes` is [examples, features], and `rooms` has a row's length for each feature. A plan is an order of the examples,
-and where in it each row begins and the last one ends. A deterministic dataset's rows depend on these, so no result here
-may ever change.
+and where in it each row begins and the last one ends. `max_segments` is the most examples in a row, or 0 for no limit.
+A deterministic dataset's rows depend on these, so no result here may ever change.
 """
 
 import numpy as np
@@ -20,11 +20,11 @@ def window_rows(rooms: np.ndarray) -> int:
 
 
 @compiled
-def sequential(sizes: np.ndarray, rooms: np.ndarray) -> np.ndarray:
+def sequential(sizes: np.ndarray, rooms: np.ndarray, max_segments: int) -> np.ndarray:
     """SeqIO's way: a row closes when the next example doesn't fit. Only the bounds, since the order stays."""
     bounds, rows, used = np.zeros(len(sizes) + 1, np.int64), 0, rooms + 1
     for example in range(len(sizes)):
-        fits = True
+        fits = not max_segments or example - bounds[max(rows - 1, 0)] < max_segments
         for feature in range(len(rooms)):
             fits &= used[feature] + sizes[example, feature] <= rooms[feature]
         if not fits:
@@ -35,6 +35,17 @@ def sequential(sizes: np.ndarray, rooms: np.ndarray) -> np.ndarray:
     return bounds[: rows + 1].copy()
 
 
+@compiled
+def cuts(splits: np.ndarray, room: int, max_segments: int) -> np.ndarray:
+    """Where rows begin and the last one ends, among tokens that are joined end to end. `splits` parts the examples."""
+    found, first = [0], 0
+    while found[-1] < splits[-1]:
+        while splits[first + 1] <= found[-1]:
+            first += 1
+        found.append(min(found[-1] + room, splits[min(first + max_segments, len(splits) - 1)]))
+    return np.array(found)
+
+
 @inlined
 def _next_free(free: np.ndarray, place: int) -> int:
     while free[place] != place:
@@ -43,28 +54,48 @@ def _next_free(free: np.ndarray, place: int) -> int:
     return place
 
 
+@inlined
+def _fits(size: np.ndarray, left: np.ndarray) -> bool:
+    fits = True
+    for feature in range(len(left)):
+        fits &= size[feature] <= left[feature]
+    return fits
+
+
 @compiled
-def _fill_window(sizes: np.ndarray, rooms: np.ndarray, key: np.uint64) -> tuple[np.ndarray, np.ndarray]:
-    """Each row takes the longest example that is left, and then again the longest that fits."""
-    count = len(sizes)
+def _fill_window(
+    sizes: np.ndarray, rooms: np.ndarray, key: np.uint64, max_segments: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row takes the longest example that is left, and then again the longest that fits.
+
+    That leaves the short examples for the last rows, which `max_segments` would leave mostly empty. So under that
+    limit, each row also takes its share of the shortest.
+    """
+    count, totals = len(sizes), sizes.astype(np.int64).sum(0)
     # The feature that needs the most rows leads.
-    main = np.argmax(sizes.astype(np.int64).sum(0) // rooms)
+    main = np.argmax(totals // rooms)
     negated = -sizes[:, main].astype(np.int64)
     by_size = np.argsort(negated, kind="mergesort")
-    negated, free = negated[by_size], np.arange(count + 1)
+    negated, free, last = negated[by_size], np.arange(count + 1), count - 1
     taken, bounds, rows, done = np.empty(count, np.int64), np.zeros(count + 1, np.int64), 0, 0
     while done < count:
         left, place, tries = rooms.copy(), _next_free(free, 0), 0
-        while place < count and tries < _TRIES:
-            fits = True
-            for feature in range(len(rooms)):
-                fits &= sizes[by_size[place], feature] <= left[feature]
-            if fits or done == bounds[rows]:
-                taken[done], done, free[place] = by_size[place], done + 1, place + 1
+        end = done + max_segments if max_segments else count
+        # Room is kept for two long examples that fill the row up.
+        shortest = min((count - done) * rooms[main] // max(totals[main], 1), max_segments - 1) - 2
+        while place < count and tries < _TRIES and done < end:
+            chosen = place
+            if shortest > 0 and done > bounds[rows]:
+                while free[last] != last:
+                    last -= 1
+                chosen, shortest = last, shortest - 1
+            if _fits(sizes[by_size[chosen]], left) or done == bounds[rows]:
+                taken[done], done, free[chosen] = by_size[chosen], done + 1, chosen + 1
                 for feature in range(len(rooms)):
-                    left[feature] -= sizes[by_size[place], feature]
+                    left[feature] -= sizes[by_size[chosen], feature]
+                totals[main] += negated[chosen]
                 place, tries = max(place, np.searchsorted(negated, -left[main])), 0
-            else:
+            elif chosen == place:
                 # Examples of like size follow each other, so the steps grow.
                 place, tries = min(place + 1 + tries * tries // 16, count), tries + 1
             place = _next_free(free, place)
@@ -80,7 +111,9 @@ def _fill_window(sizes: np.ndarray, rooms: np.ndarray, key: np.uint64) -> tuple[
 
 
 @compiled
-def best_fit(sizes: np.ndarray, rooms: np.ndarray, rows_per_window: int) -> tuple[np.ndarray, np.ndarray]:
+def best_fit(
+    sizes: np.ndarray, rooms: np.ndarray, rows_per_window: int, max_segments: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Fills rows from one window of examples after another. With `rows_per_window` 0, all are one window."""
     order, bounds = np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
     first, rows = 0, 0
@@ -92,7 +125,7 @@ def best_fit(sizes: np.ndarray, rooms: np.ndarray, rows_per_window: int) -> tupl
                 # Half a row is left for the gaps, which would otherwise open another row.
                 is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * rooms[feature]
             end += 1
-        own, ends = _fill_window(sizes[first:end], rooms, np.uint64(first + used.sum()))
+        own, ends = _fill_window(sizes[first:end], rooms, np.uint64(first + used.sum()), max_segments)
         order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + own, first + ends
         first, rows = end, rows + len(ends)
     return order, bounds[: rows + 1].copy()

@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
-from seqio_vocabs.identity import describing
+from seqio_vocabs.core.text import visible
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.objectives.chat.objective import Chat
 from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.files import Files
@@ -25,10 +27,21 @@ class Contents(NamedTuple):
 
     fingerprint: str
     vocabulary: str
-    settings: dict[str, Any]
-    source_code: dict[str, Any]
+    settings: Settings
+    source_code: Settings
+    # The two before, with their marks, by the version of the description.
+    described: dict[int, tuple[Settings, Settings]]
     # Why release 0.1.0 got another vocabulary from the same files, if it did.
     read_otherwise: str | None = None
+
+    @classmethod
+    def of(
+        cls, fingerprint: str, vocabulary: str, describe: Callable[[], tuple[Settings, Settings]], *more: str | None
+    ) -> "Contents":
+        """`describe` gives the settings that decide the tokens, and those of the source's code."""
+        described = describing.in_each_version(describe)
+        settings, source_code = comparing.as_json(described[describing.VERSIONS[-1]])
+        return cls(fingerprint, vocabulary, settings, source_code, described, *more)
 
 
 def find_cache(names: Sequence[str], roots: Sequence[str]) -> tuple[str, str] | None:
@@ -77,14 +90,20 @@ def open_cache(recipe: Recipe, split: str, roots: Sequence[str]) -> CachedSplit:
         return CachedSplit(folder, split, None, command)
     check_fit(recipe.name, contents_of(recipe), recipe.source, folder, manifest, split, command)
     if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(recipe.source, manifest, split)]:
-        warnings.warn(f"The cache in {folder} may be out of date: {doubts[0]}. To rebuild it: {command}", stacklevel=4)
+        warnings.warn(
+            f"The cache in {folder} may be out of date: {visible(doubts[0])}. "
+            f"{advice_on_new_files(recipe.name, doubts)}To rebuild it: {command}",
+            stacklevel=4,
+        )
     return CachedSplit(folder, split, manifest, command)
 
 
 def contents_of(recipe: Recipe) -> Contents:
-    identity = recipe.identity()
-    settings, code = (describing.as_json(part.facts) for part in (identity.tokens, identity.source_code))
-    return Contents(identity.vocabulary, str(recipe.vocabulary), settings, code, recipe.tokenizer.spec.read_otherwise)
+    def describe() -> tuple[Settings, Settings]:
+        return recipe.identity().tokens.facts, recipe.identity().source_code.facts
+
+    tokenizer = recipe.tokenizer
+    return Contents.of(tokenizer.fingerprint, str(recipe.vocabulary), describe, tokenizer.spec.read_otherwise)
 
 
 def check_fit(
@@ -92,13 +111,14 @@ def check_fit(
 ) -> None:
     if clauses := differences(contents, source, manifest, (split,)):
         raise CacheError(
-            f"The cache in {folder} doesn't fit Task {task_name}: {describing.listed(clauses)}.",
+            f"The cache in {folder} doesn't fit Task {task_name}: {comparing.listed(clauses)}.",
             f"Rebuild it with the flags that register the Task as it is now. With those of the last build: {command}",
         )
 
 
 def differences(contents: Contents, source: Source, manifest: Manifest, splits: Sequence[str]) -> list[str]:
-    found, settings = [], dict(contents.settings)
+    """Says in what a cache differs from the one that the Task would make now."""
+    found, (settings, source_code) = [], map(dict, contents.described[manifest.description_version])
     if manifest.fingerprint != contents.fingerprint:
         found.append(
             f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
@@ -109,9 +129,9 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
         # These give a warning instead.
         settings.pop("template_for_tools", None)
         settings.pop("legacy", None)
-    found += describing.differences(manifest.settings, settings)
+    found += comparing.differences(manifest.settings, settings)
     if manifest.source_code is not None:
-        found += describing.differences(manifest.source_code, contents.source_code)
+        found += comparing.differences(manifest.source_code, source_code)
     for split in splits:
         names = source.names(split)
         if split not in manifest.splits:
@@ -121,7 +141,21 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
     return found
 
 
+def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
+    """A cache never grows, and rebuilding it would change the order under a run. So new files make a Task."""
+    if not problems or not all(
+        problem.startswith("the source file") and problem.endswith(" is new") for problem in problems
+    ):
+        return ""
+    rates = {task_name: 0.9, f"{task_name}_new": 0.1}
+    return (
+        "To add new files to a running job, leave this cache as it is, cache them as a Task of their own, and add that "
+        f"from some step on with a stage such as Stage(STEP, rates={rates}). "
+    )
+
+
 def doubts_about_release(recipe: Recipe, manifest: Manifest) -> list[str]:
+    """Why an earlier release may have cached other ids or masks for this Task than it gets now."""
     if manifest.format_version > 1 or not isinstance(recipe.objective, Chat):
         return []
     return list(filter(None, [recipe.objective.doubt_about_release(recipe.tokenizer)]))

@@ -4,13 +4,16 @@ import dataclasses
 from typing import Any, Generic, Protocol, TypeVar
 
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.identity.describing import Description, describe, describe_members
-from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.identity import describing
+from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.identity.describing import Description, describe, describe_plainly
+from seqio_vocabs.objectives.base import Objective, describe_shaping
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 STREAM_VERSIONS = (1, 2)
-_FOR_EVALUATION = ("metric_fns", "postprocess_fn")
+# Stands for a setting that the user's code didn't have at its start.
+ABSENT = ...
 
 
 class HasTokenizer(Protocol):
@@ -25,23 +28,30 @@ VocabularyT = TypeVar("VocabularyT", bound=HasTokenizer)
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """Registering again compares all of this. A cache depends on the first three, and a saved iterator on four."""
+    """A Task's settings, by what they decide.
+
+    Registering a Task again compares all of them. A cache depends on the first three, and a saved iterator on four.
+
+    Attributes:
+        vocabulary: Its fingerprint.
+        tokens: What else decides the cached tokens: the objective's key, the reading options and the user's steps.
+        source_code: The code in a `seqio.DataSource`.
+        examples: What decides the examples that are made of the tokens, and their order.
+        source: Where the data lies. Data may move, so caches and iterators go by its names and contents instead.
+        task: The options that decide no data, such as the metrics.
+    """
 
     vocabulary: str
-    # What else decides the tokens that are cached: the objective's key, the reading options and the user's steps.
     tokens: Description
-    # The code in a `seqio.DataSource`.
     source_code: Description
-    # What decides the examples that are made of the tokens, and their order.
     examples: Description
-    # Where the data lies. Data may move, so caches and iterators go by its names and contents instead.
     source: Description
     task: Description
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(Generic[SourceT, VocabularyT]):
-    """Unlike the Task, it pickles."""
+    """The arguments of `add_task`, checked and opened. Unlike the Task, it pickles."""
 
     name: str
     source: SourceT
@@ -54,8 +64,14 @@ class Recipe(Generic[SourceT, VocabularyT]):
     stream_version: int = STREAM_VERSIONS[-1]
     # False on a host that has only the cache, where the objective couldn't look at the first records.
     has_seen_data: bool = True
-    # Facts of the user's code that its own run on those records changed, such as a counter, as they were before.
-    facts_at_start: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Running the user's code on those records may change its state, such as a counter. These are the settings that it
+    # changed, as they were before, by the version of the description.
+    code_at_start: dict[int, Settings] = dataclasses.field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "facts_at_start" in state:  # A pickle of release 0.2.0.
+            state["code_at_start"] = {1: state.pop("facts_at_start")}
+        vars(self).update(state)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -63,45 +79,45 @@ class Recipe(Generic[SourceT, VocabularyT]):
 
     def identity(self) -> Identity:
         """Taken when it is first asked for, by when Gin has bound the arguments of the user's functions."""
-        return self._identity
+        return self._identities[describing.version()]
 
     @lazy
-    def _identity(self) -> Identity:
+    def _identities(self) -> dict[int, Identity]:
+        """All versions at once, since the user's code may have run and changed by the time that another is needed."""
+        identities = describing.in_each_version(self._describe)
+        # A pickle of release 0.2.0 may carry its own.
+        return identities | ({1: vars(self)["_identity"]} if "_identity" in vars(self) else {})
+
+    def _describe(self) -> Identity:
         objective, source = self.objective, self.source
         steps, code = (self._at_start(part) for part in describe_code(source))
         keep = {"keep_fields": list(source.selection.keep_fields)} if source.selection.keep_fields else {}
         settings = {**objective.cache_key(self.tokenizer), "parse_special_tokens": self.parse_special_tokens}
-        attributes = {name: value for name, value in vars(objective).items() if name not in _FOR_EVALUATION}
-        shaping = {"shaping": type(objective).__name__, **attributes}
-        shaping |= describe_members(objective, "shape", "shape_batch", "features", "too_long")
+        shaping = describe_shaping(objective)
         stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": self.stream_version}
         task = {
             "cache_name": self.cache_name,
             "allow_id_zero": self.allow_id_zero,
             "num_input_examples": getattr(getattr(source, "data_source", None), "_num_input_examples", None),
-            **objective.evaluation(),
         }
+        evaluation = describe(objective.evaluation())
         return Identity(
             self.tokenizer.fingerprint,
             Description(settings | source.read_settings() | keep | steps.facts, steps.opaque),
             code,
-            describe(shaping | stream),
+            Description(shaping.facts | stream, shaping.opaque),
             source.identity(),
-            describe(task),
+            Description(describe_plainly(task) | evaluation.facts, evaluation.opaque),
         )
 
     def _at_start(self, now: Description) -> Description:
-        facts = {name: self.facts_at_start.get(name, fact) for name, fact in now.facts.items()}
-        roots = {name.partition(".")[0] for name in facts}
-        facts |= {name: fact for name, fact in self.facts_at_start.items() if name.partition(".")[0] in roots}
-        return Description({name: fact for name, fact in facts.items() if fact is not ABSENT}, now.opaque)
-
-
-# Among the facts at the start, one that wasn't there.
-ABSENT = ...
+        before = self.code_at_start.get(describing.version(), {})
+        roots = {name.partition(".")[0] for name in now.facts}
+        settings = now.facts | {name: value for name, value in before.items() if name.partition(".")[0] in roots}
+        return Description({name: value for name, value in settings.items() if value is not ABSENT}, now.opaque)
 
 
 def describe_code(source: Source) -> tuple[Description, Description]:
-    """The user's steps, and the source's own code."""
+    """Describes the user's steps, and the source's own code."""
     steps = source.selection.preprocess
-    return describe({"preprocess": steps} if steps else {}), describe(source.code())
+    return describe({"preprocess": steps} if steps else {}), source.code()

@@ -16,7 +16,8 @@ from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.deterministic.dataset import Order, RowSource
 from seqio_vocabs.deterministic.epochs import Epochs
 from seqio_vocabs.deterministic.shaped import examples_for
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
+from seqio_vocabs.identity.describing import using_version, whole_options
 from seqio_vocabs.recipes import finding
 from seqio_vocabs.registering import rates
 from seqio_vocabs.registering.task import BatchedTask
@@ -72,9 +73,9 @@ class DeterministicDataset(RowSource):
         ]
         shares = {row: _shares_of_rows(provider, tasks, own, split) for row, own in changes}
         facts = {
-            "the data": describing.digest([task.examples.documents.digest for task in opened]),
-            "the objectives, lengths and converter": describing.digest([task.examples.digest for task in opened]),
-            "the Tasks": describing.digest([task.name for task in members]),
+            "the data": comparing.digest([task.examples.documents.digest for task in opened]),
+            "the objectives, lengths and converter": comparing.digest([task.examples.digest for task in opened]),
+            "the Tasks": comparing.digest([task.name for task in members]),
             "seed": seed,
             "shuffle": shuffle,
             "num_epochs": num_epochs if len(members) > 1 else None,
@@ -112,7 +113,8 @@ def open_epochs(
             f"The steps of Task {task.name} run only in tf.data, and can't be read by number.",
             "Register it with add_task, its steps as preprocess and an Objective.",
         )
-    recipe, identity = task.recipe, task.recipe.identity()
+    with using_version(1):
+        recipe, identity = task.recipe, task.recipe.identity()
     if not task.cache_dir:
         raise finding.no_cache(task.name, seqio.get_global_cache_dirs(), "A deterministic dataset reads one. Build it")
     cache = finding.open_cache(recipe, split, seqio.get_global_cache_dirs())
@@ -132,9 +134,15 @@ def open_epochs(
         for name, fact in identity.examples.facts.items()
         if name not in ("shuffle_buffer_size", "stream_version", "float_weights")
     }
-    facts = [documents.digest, identity.vocabulary, shaping, lengths, dataclasses.asdict(format)]
+    facts = [
+        documents.digest,
+        identity.vocabulary,
+        shaping,
+        lengths,
+        comparing.without_defaults(whole_options(format)),
+    ]
     key = hashing.key_of(seed, task.name)
-    common = task.name, documents, features, lengths, format, recipe.objective.too_long, describing.digest(facts), key
+    common = task.name, documents, features, lengths, format, recipe.objective.too_long, comparing.digest(facts), key
     return Epochs(examples_for(recipe.objective, recipe.tokenizer, *common, lanes is None), lanes)
 
 

@@ -9,6 +9,7 @@ import seqio
 from seqio_vocabs.core import fingerprint
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.identity import describing
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.recipes import finding
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.selection import Selection
@@ -16,7 +17,7 @@ from seqio_vocabs.store.manifest import Manifest, build_command
 from seqio_vocabs.stream.foreign_source import ForeignSource
 
 _PROBE = "Kelp forests shelter 12 otters: naïve Ёж, 潮汐, 🦀"
-_CONTENTS = "_seqio_vocabs_contents"
+_CONTENTS = "_seqio_vocabs_cache_contents"
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -62,12 +63,16 @@ def contents_of_task(task: seqio.Task) -> finding.Contents:
     if _CONTENTS not in vars(task):
         features = {name: x for name, x in task.output_features.items() if hasattr(x, "vocabulary")}
         prints = {name: _fingerprint(feature.vocabulary) for name, feature in features.items()}
-        steps = describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
-        vars(task)[_CONTENTS] = finding.Contents(
+
+        def describe() -> tuple[Settings, Settings]:
+            steps = describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
+            ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
+            return ends | steps.facts, source_of(task).code().facts
+
+        vars(task)[_CONTENTS] = finding.Contents.of(
             next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints),
             " and ".join(dict.fromkeys(str(feature.vocabulary) for feature in features.values())),
-            describing.as_json({f"{name}.add_eos": x.add_eos for name, x in features.items()} | steps.facts),
-            describing.as_json(describing.describe(source_of(task).code()).facts),
+            describe,
         )
     return vars(task)[_CONTENTS]
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from seqio_vocabs.core import hashing, storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.registering import rates
@@ -206,7 +206,7 @@ class BatchedMixture(seqio.Mixture):
             )
 
         mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
-        own_mark = Mark(f"Mixture {self.name}", once(facts), lacks_bos=any(task.lacks_bos for task in ours))
+        own_mark = Mark(f"Mixture {self.name}", facts, lacks_bos=any(task.lacks_bos for task in ours))
         mark(to_batches(mixed) if has_batches(mixed) else mixed, own_mark)
         return mixed
 
@@ -219,6 +219,8 @@ class BatchedMixture(seqio.Mixture):
             set(task.recipe.source.selection.keep_fields) if isinstance(task, BatchedTask) else set() for task in tasks
         ]
         columns = {name: Column(x.dtype.name, x.rank) for name, x in self.output_features.items()}
+        if LOSS_MASK in columns and any(own.get(LOSS_MASK) == Column("float32", 1) for own in found):
+            columns[LOSS_MASK] = Column("float32", 1)  # A cache may hold float weights that its Task wasn't told of.
         for name in sorted({*set.intersection(*kept), *asked} - columns.keys()):
             kinds = {own.get(name) for own in found}
             if len(kinds) == 1 and None not in kinds:

@@ -11,16 +11,13 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.chat.objective import Chat
-from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.encoding import encodes_plain_text
 from seqio_vocabs.objectives.fitting import TOO_LONG
-from seqio_vocabs.objectives.lm import LM
-from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.objectives.named import objective_of, ul2_objectives
 from seqio_vocabs.objectives.text_to_text import TextToText
-from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, describe_code
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.files import Patterns
@@ -33,23 +30,7 @@ from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-OBJECTIVES: dict[str, type[Objective]] = {
-    "lm": LM,
-    "span_corruption": SpanCorruption,
-    "prefix_lm": PrefixLM,
-    "text_to_text": TextToText,
-    "chat": Chat,
-    "preference": Preference,
-    "tokens": Tokens,
-}
 DataSource: TypeAlias = Mapping[str, Patterns] | seqio.DataSource
-
-# UL2's denoisers (Tay et al., 2022, table 1): regular, extreme and sequential, each after its mode's prompt.
-_UL2_SPANS = (
-    ("[NLU]", 3, 0.15),
-    ("[NLU]", 8, 0.15),
-    *(("[NLG]", *x) for x in ((3, 0.5), (8, 0.5), (64, 0.15), (64, 0.5))),
-)
 
 
 @gin.configurable(module="seqio_vocabs")
@@ -72,6 +53,7 @@ def add_task(
     preprocess: Step | Sequence[Step] | None = None,
     keep_fields: Sequence[str] = (),
     stream_version: int = STREAM_VERSIONS[-1],
+    holdout: float | None = None,
 ) -> BatchedTask:
     """Registers and returns a `seqio.Task`. Registering the same Task again returns the first.
 
@@ -92,6 +74,8 @@ def add_task(
         preprocess: A function, or a list of them, from a record (a dict) to a record, several, or None to drop it.
         keep_fields: Fields that reach the examples, the cache and the metrics unchanged.
         stream_version: 1 reads in the order of release 0.1.0, to finish a run whose iterator that release saved.
+        holdout: A share of the train records, such as 0.01, that becomes the split "validation". A hash of the fields
+            that the objective uses decides, so equal records fall on one side, and adding files moves none.
     """
     if not isinstance(vocabulary, TokenizerVocabulary):
         raise DataError(
@@ -103,19 +87,19 @@ def add_task(
     if stream_version not in STREAM_VERSIONS:
         raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
     steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
-    options = ReadOptions(format, delimiter, quoted, skip_bad_records)
+    options = ReadOptions(format, delimiter, quoted, skip_bad_records, holdout)
     tokenizer = vocabulary.as_tokenizer()
 
     def opened(objective: Objective) -> StreamSource:
         return open_source(name, source, selection_for(objective, tokenizer, steps, kept), options, num_input_examples)
 
-    objective, has_seen_data, facts_at_start = _fitted(objective, opened(objective))
+    objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
     _check_features(name, objective, tokenizer, kept)
     # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
     if not allow_id_zero and tokenizer.uses_id_zero(parse_special_tokens and tokenizer.pad_id != 0):
         raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_MEND)
     settings = parse_special_tokens, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
-    return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, facts_at_start))
+    return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start))
 
 
 def selection_for(
@@ -138,7 +122,8 @@ def open_source(
     can_skip = options.skip_bad_records and not selection.is_plain
     if (options, num_input_examples) != (ReadOptions(skip_bad_records=can_skip), None):
         raise DataError(
-            f"Task {name}: format, delimiter, quoted, skip_bad_records and num_input_examples are for file patterns.",
+            f"Task {name}: format, delimiter, quoted, skip_bad_records, holdout and num_input_examples are for "
+            "file patterns.",
             "Leave them out.",
         )
     return ForeignSource(source, selection, name, can_skip)
@@ -153,25 +138,27 @@ def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, .
     return steps
 
 
-def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool, dict[str, Any]]:
-    """The objective as its first records make it; whether they could be read; and the recipe's `facts_at_start`."""
+def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool, dict[int, Settings]]:
+    """The objective as its first records make it; whether they could be read; and the recipe's `code_at_start`."""
     has_seen_data, before = True, {}
 
-    def facts() -> dict[str, Any]:
-        return {name: fact for part in describe_code(source) for name, fact in part.facts.items()}
+    def settings() -> Settings:
+        return {name: value for part in describe_code(source) for name, value in part.facts.items()}
 
     def records() -> Iterator[dict[str, Any]]:
         nonlocal has_seen_data
-        before.update(facts())
+        before.update(describing.in_each_version(settings))
         try:
             yield from source.outline()
         except (DataError, OSError, tf.errors.OpError):
             has_seen_data = False  # Reading reports it, and a host that only reads the cache may not have the files.
 
+    def changed() -> Settings:
+        old, new = before[describing.version()], settings()
+        return {name: old.get(name, ABSENT) for name in old | new if old.get(name, ABSENT) != new.get(name, ABSENT)}
+
     objective = objective.fitted_to(records())
-    after = facts() if before else {}
-    changed = (name for name in {**before, **after} if before.get(name, ABSENT) != after.get(name, ABSENT))
-    return objective, has_seen_data, {name: before.get(name, ABSENT) for name in changed}
+    return objective, has_seen_data, describing.in_each_version(changed) if before else {}
 
 
 def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept: Sequence[str]) -> None:
@@ -194,7 +181,7 @@ def _registered(recipe: TaskRecipe) -> BatchedTask:
             f"A Task named {recipe.name} is already registered, with SeqIO's own class.", "Choose another name."
         )
     if differences := _differences(task.recipe, recipe):
-        clauses = describing.listed([clause for found in differences.values() for clause in found])
+        clauses = comparing.listed([clause for found in differences.values() for clause in found])
         raise DataError(
             f"A Task named {recipe.name} is already registered, with another {' and '.join(differences)}: {clauses}.",
             "Choose another name.",
@@ -211,7 +198,9 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
         if part == "vocabulary":
             found[part] = [f"it was {old.vocabulary} and is {new.vocabulary}"]
             continue
-        for clause in describing.differences(then[part].facts, now[part].facts) or ["an object in it is another"]:
+        for clause in comparing.differences(comparing.as_json(then[part].facts), now[part].facts) or [
+            "an object in it is another"
+        ]:
             name = "source" if part.startswith("source") else re.split("[ .]", clause)[0]
             found.setdefault(name if name in arguments else "objective", []).append(clause)
     # The user's objects may have changed by running since, and are still the same ones.
@@ -223,12 +212,7 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
 
 
 def _chosen(objective: Objective | str, field: str | None) -> Objective:
-    if isinstance(objective, str) and objective in OBJECTIVES:
-        objective = OBJECTIVES[objective]()
-    if not isinstance(objective, Objective):
-        raise DataError(
-            f"There is no objective {objective!r}.", f"Pass one of {', '.join(OBJECTIVES)}, or an object such as LM()."
-        )
+    objective = objective_of(objective)
     if field is None:
         return objective
     if isinstance(objective, TextToText):
@@ -246,11 +230,7 @@ def add_ul2_mixture(name: str, source: DataSource, vocabulary: TokenizerVocabula
 
     `options` are those of `add_task`.
     """
-    objectives: dict[str, Objective] = {
-        f"{name}_span{length}_noise{round(100 * density)}": SpanCorruption("text", density, length, prompt, True)
-        for prompt, length, density in _UL2_SPANS
-    }
-    objectives[f"{name}_prefix"] = PrefixLM("text", "[S2S]", 0.25)
+    objectives = ul2_objectives(name)
     options = {"cache_name": name, **options}
     tasks = [add_task(task, source, vocabulary, objective, **options) for task, objective in objectives.items()]
     if name not in seqio.MixtureRegistry.names():

@@ -10,12 +10,11 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.identity import describing
+from seqio_vocabs.identity.comparing import labelled
 from seqio_vocabs.objectives.base import Objective, inherits
-from seqio_vocabs.objectives.chat.encoder import drops_bos
-from seqio_vocabs.objectives.chat.objective import Chat
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.objectives.encoding import encodes_plain_text
-from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.recipes import finding
 from seqio_vocabs.store.cache import CachedSplit
@@ -104,7 +103,7 @@ class BatchedTask(seqio.Task):
             # A Mixture gives all its Tasks one seed. Those that share their data mustn't read it in step.
             seed = (seed + zlib.crc32(self.name.encode())) % 2**31
         read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
-        facts = self.run_facts(sequence_length, read)
+        recipe.identity()  # Before the user's code runs, and changes any state of its own.
         # As in SeqIO, a source that may not be cached is read directly.
         if use_cached and self.supports_caching:
             batches = cached_batches(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), read)
@@ -121,8 +120,8 @@ class BatchedTask(seqio.Task):
             batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
             batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
         buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
-        facts |= {"shuffle_buffer_size": buffer_size, "num_epochs": None if read.is_endless else int(num_epochs or 0)}
-        own = Mark(f"Task {self.name}", lambda: facts, lacks_bos=self.lacks_bos)
+        facts = {"shuffle_buffer_size": buffer_size, "num_epochs": None if read.is_endless else int(num_epochs or 0)}
+        own = Mark(f"Task {self.name}", lambda: self.run_facts(sequence_length, read) | facts, lacks_bos=self.lacks_bos)
         examples = to_examples(mark(resumable(batches).prefetch(1), own))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
@@ -134,7 +133,7 @@ class BatchedTask(seqio.Task):
     @property
     def lacks_bos(self) -> bool:
         """Whether a conversation's BOS is left to the converter, because it is id 0."""
-        return isinstance(self.recipe.objective, Chat | Preference) and drops_bos(self.recipe.tokenizer)
+        return self.recipe.objective._lacks_bos(self.recipe.tokenizer)
 
     def num_input_examples(self, split: str) -> int | None:
         """Where `add_task` wasn't told, the cache says, or else the records are counted once."""
@@ -150,7 +149,9 @@ class BatchedTask(seqio.Task):
         identity = self.recipe.identity()
         return {
             "part": "task",
-            "the vocabulary": identity.vocabulary,
+            "the vocabulary": identity.vocabulary
+            if describing.version() == 1
+            else labelled(str(self.recipe.vocabulary), identity.vocabulary),
             **identity.tokens.facts,
             **identity.source_code.facts,
             **identity.examples.facts,

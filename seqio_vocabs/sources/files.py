@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.identity.describing import Description
-from seqio_vocabs.sources import readers, shares
+from seqio_vocabs.core.text import visible
+from seqio_vocabs.identity.describing import Description, whole_options
+from seqio_vocabs.sources import holdout, readers, shares
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand
 from seqio_vocabs.sources.readers import arrow, lines
@@ -55,6 +57,8 @@ class Files(Source):
             split: [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
             for split, given in patterns.items()
         }
+        if options.holdout is not None:
+            self.given_patterns = holdout.with_validation(self.given_patterns, options.holdout)
         self.patterns = {split: list(map(storage.absolute, given)) for split, given in self.given_patterns.items()}
         self.options = options
 
@@ -72,7 +76,7 @@ class Files(Source):
         return [self.given_patterns.get(split), self.patterns.get(split)]
 
     def read_settings(self) -> dict[str, Any]:
-        return dataclasses.asdict(self.options)
+        return whole_options(self.options)
 
     def list_parts(self, split: str) -> list[Part]:
         """Each file, whole."""
@@ -83,7 +87,10 @@ class Files(Source):
             files = {file.path: file for pattern in self.patterns[split] for file in expand(pattern, with_notes)}
         if not files:
             raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
-        return storage.side_by_side(self._whole, files.values(), next(iter(files)))
+        parts = storage.side_by_side(self._whole, files.values(), next(iter(files)))
+        if self.options.holdout and split in (holdout.TRAIN, holdout.VALIDATION):
+            return [dataclasses.replace(part, is_held_out=split == holdout.VALIDATION) for part in parts]
+        return parts
 
     def _whole(self, file: storage.FileInfo) -> Part:
         path, size, version = file
@@ -111,8 +118,26 @@ class Files(Source):
         return sum(1 for _ in self._entries(part)) if part.size <= _COUNTED_BYTES else None
 
     def read_shard(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Block]:
-        rows = (row for part in shares.contiguous_share(parts, index, count) for row in self._fast_rows(part, tally))
-        return map(self.as_block, self.in_blocks(rows, shares.BLOCK_BYTES))
+        def rows() -> Iterator[Row]:
+            for part in shares.contiguous_share(parts, index, count):
+                counter = itertools.count()
+                yield from map(operator.itemgetter(0), zip(self._fast_rows(part, tally), counter, strict=False))
+                tally.records_by_file[part.path] = next(counter)
+
+        return map(self.as_block, self.in_blocks(rows(), shares.BLOCK_BYTES))
+
+    def plain_columns(self, part: Part) -> list[list[Any]] | None:
+        """A part of a file of lines by column, all at once. None where its records must be read one by one."""
+        columns = lines.read_columns(part, self.selection)
+        if not columns or part.is_held_out is None:
+            return columns
+        is_taken = [self._is_on_side(row, part) for row in zip(*columns, strict=True)]
+        return [list(itertools.compress(column, is_taken)) for column in columns]
+
+    def _is_on_side(self, row: Sequence[Any], part: Part) -> bool:
+        """Whether a record belongs to the side of the holdout that is being read."""
+        share = self.options.holdout or 0
+        return part.is_held_out is None or part.is_held_out == holdout.is_held_out(row, self.selection.fields, share)
 
     def _fast_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
         """`rows`, a block of lines at a time where that is possible. In a bucket each block would cost a request."""
@@ -120,7 +145,7 @@ class Files(Source):
             yield from self.rows(part, tally)
             return
         for start in range(0, part.length, shares.BLOCK_BYTES):
-            columns = lines.read_columns(block := part.cut(start, start + shares.BLOCK_BYTES), self.selection)
+            columns = self.plain_columns(block := part.cut(start, start + shares.BLOCK_BYTES))
             yield from map(list, zip(*columns, strict=True)) if columns else self.rows(block, tally)
 
     def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
@@ -140,7 +165,7 @@ class Files(Source):
         for place, parse in self._entries(part):
             origin = b"%d %b" % (place, file)
             try:
-                yield from self.rows_of(parse(), origin, tally)
+                yield from [row for row in self.rows_of(parse(), origin, tally) if self._is_on_side(row, part)]
             except BadRecordError as error:
                 check_unchanged(part.path, part.size, part.version)
                 self.reject(origin, error, tally)
@@ -161,5 +186,5 @@ class Files(Source):
             hint = f"{error.hint} To leave such records out, set skip_bad_records."
             raise DataError(f"{where()}: {error.cause}", hint.lstrip(), error.options) from error.__cause__
         if len(tally.skipped) < _LOGGED_SKIPS and origin not in tally.skipped:
-            _log.warning("Skipped %s: %s", where(), error)
+            _log.warning("Skipped %s", visible(f"{where()}: {error}"))
         tally.skipped.add(origin)

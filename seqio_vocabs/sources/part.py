@@ -26,6 +26,8 @@ class Part:
     turn: Turn = ALL
     # The file's, when it was listed.
     version: tuple[Any, ...] = ()
+    # Under a holdout, whether to take the records that are held out, or the others.
+    is_held_out: bool | None = None
 
     @property
     def file(self) -> FileInfo:
@@ -56,6 +58,7 @@ class ReadOptions:
     delimiter: str | None = None
     quoted: bool = True
     skip_bad_records: bool = False
+    holdout: float | None = None
 
 
 def bounded(read: Callable[[int], Any], path: str) -> Any:

@@ -1,7 +1,6 @@
 """Cuts a host's share into the pieces that a shuffle orders, and reads a piece in blocks."""
 
 import bisect
-import functools
 import heapq
 import itertools
 import math
@@ -12,7 +11,6 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.files import BLOCK_RECORDS, Files, check_unchanged
 from seqio_vocabs.sources.part import Part
-from seqio_vocabs.sources.readers import lines
 from seqio_vocabs.sources.source import Block
 
 BLOCKS_PER_BATCH = 4
@@ -85,7 +83,7 @@ class Pieces:
     def _read(self, parts: list[Part]) -> Iterator[Sequence[Sequence[Any]]]:
         source = self._source
         are_lines = all(part.is_lines for part in parts)
-        read = functools.partial(lines.read_columns, selection=source.selection)
+        read = source.plain_columns
         found = list(filter(None, storage.side_by_side(read, parts, parts[0].path))) if parts and are_lines else []
         if parts and len(found) == len(parts):
             columns = [list(itertools.chain(*column)) for column in zip(*found, strict=True)]

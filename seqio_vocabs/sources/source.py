@@ -28,6 +28,8 @@ class Tally:
     dropped: int = 0
     # Outside the graph: truncated examples, truncated tokens and dropped examples.
     fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
+    # While a shard is read: by each file's path, in their order, how many records it has given.
+    records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 class Source(abc.ABC):
@@ -51,9 +53,9 @@ class Source(abc.ABC):
         """The options that decide what records the data holds."""
         return {}
 
-    def code(self) -> dict[str, Any]:
-        """The facts of the user's code that makes the records."""
-        return {}
+    def code(self) -> Description:
+        """Describes the user's code that makes the records."""
+        return Description({})
 
     def first_records_digest(self, split: str) -> str | None:
         """Shows a change in data that has no files to compare."""

@@ -13,7 +13,7 @@ from seqio_vocabs.core.compiling import compiled
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
-from seqio_vocabs.identity.describing import digest
+from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.store import index, parsing, scratch
 from seqio_vocabs.store.cache import CachedSplit
 from seqio_vocabs.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex

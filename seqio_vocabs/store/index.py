@@ -14,6 +14,7 @@ from seqio_vocabs.core.compiling import compiled
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.store import parsing
+from seqio_vocabs.store.manifest import HASH_BASE, join_hashes
 from seqio_vocabs.store.parsing import checksum
 
 FILE_NAME = "index.json"
@@ -106,10 +107,14 @@ class Builder:
     def __init__(self) -> None:
         self._columns: list[np.ndarray] = []
         self._stretches: list[np.ndarray] = []
+        self._hashes: list[tuple[int, int]] = []
 
     def add(self, data: np.ndarray, splits: np.ndarray, features: Mapping[str, Any]) -> None:
         starts, ends = splits[:-1], splits[1:]
         columns = [ends - starts]
+        # Each record ends in its own checksum.
+        checksums = data[ends[:, None] + np.arange(-4, 0)].view("<u4")[:, 0].astype(np.uint64)
+        self._hashes.append((int(checksums @ np.full(len(ends), HASH_BASE, np.uint64).cumprod()), len(ends)))
         for name, (values, lengths) in parsing.parse(data, starts, ends, _vectors(features)).items():
             firsts = ragged.offsets(lengths)[:-1]
             if name.endswith("loss_mask"):
@@ -123,6 +128,10 @@ class Builder:
             columns.append(np.maximum(low - starts, 0))
             self._stretches.append(_stretches(data, splits, low, high))
         self._columns.append(np.array(columns, np.int64).astype("<u4"))
+
+    def content(self) -> int:
+        """The hash of all the records so far, for the manifest."""
+        return join_hashes(self._hashes)
 
     def result(self) -> bytes:
         columns = [np.concatenate(self._columns, 1)] if self._columns else []

@@ -5,17 +5,31 @@ import hashlib
 import json
 import os
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.store import tokenizer
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # How many records in a row a shard's `peak_bytes` is about.
 PEAK_RECORDS = 1024
 # The file by which SeqIO knows a whole cache.
 COMPLETED = "COMPLETED"
+
+
+# The base of the polynomial that hashes a run of records, modulo 2**64.
+HASH_BASE = 0x9E3779B97F4A7C15
+
+
+def join_hashes(runs: Iterable[tuple[int, int]]) -> int:
+    """The hash of several runs of records in a row, from each one's hash and its number of records."""
+    total, before = 0, 0
+    for own, count in runs:
+        total, before = (total + own * pow(HASH_BASE, before, 2**64)) % 2**64, before + count
+    return total
 
 
 @dataclasses.dataclass
@@ -26,6 +40,10 @@ class Shard:
     sha256: str
     # The most that PEAK_RECORDS records in a row take. Version 1 has none.
     peak_bytes: int | None = None
+    # From version 3: a hash of the records that joins with the next shard's; see `join_hashes`.
+    content: int | None = None
+    # From version 3, where it is known: each of its source files by its place in the split's, with its documents.
+    sources: list[list[int]] | None = None
 
 
 @dataclasses.dataclass
@@ -41,6 +59,25 @@ class Split:
     # For a source that has no files, a digest of its first records. Version 1 has none.
     first_records: str | None = None
 
+    def content_digest(self) -> str | None:
+        """The same for the same documents in the same order, however they are cut into shards."""
+        if any(shard.content is None for shard in self.shards):
+            return None
+        return f"content:{join_hashes((shard.content or 0, shard.examples) for shard in self.shards):016x}"
+
+    def file_of(self, document: int) -> str | None:
+        """The source file that a document came from, where that is known."""
+        if len(self.files) == 1:
+            return self.files[0]["path"]
+        for shard in self.shards:
+            if document < shard.examples:
+                for file, count in shard.sources or ():
+                    if (document := document - count) < 0:
+                        return self.files[file]["path"]
+                break
+            document -= shard.examples
+        return None
+
 
 @dataclasses.dataclass
 class Manifest:
@@ -52,13 +89,25 @@ class Manifest:
     flags: list[str]
     splits: dict[str, Split]
     format_version: int = FORMAT_VERSION
-    # The facts of the code in a `seqio.DataSource`. Version 1 has none.
+    # The description of the code in a `seqio.DataSource`. Version 1 has none.
     source_code: dict[str, Any] | None = None
+    # From version 3, for a Task from `add_task`: what a reader needs of its tokenizer and of its objective.
+    tokenizer: dict[str, Any] | None = None
+    objective: dict[str, Any] | None = None
+
+    @property
+    def description_version(self) -> int:
+        """The version in which `settings` and `source_code` describe the user's code."""
+        return 1 if self.format_version < 3 else 2
+
+    def tokenizer_checksums(self) -> dict[str, str]:
+        """By its name, the checksum of the copy of the tokenizer, if there is one."""
+        return {tokenizer.FILE_NAME: self.tokenizer["sha256"]} if self.tokenizer and self.tokenizer["sha256"] else {}
 
     def file_names(self) -> set[str]:
         splits = self.splits.values()
         names = {shard.name for split in splits for shard in split.shards}
-        return names.union(*(split.summaries for split in splits), (FILE_NAME, COMPLETED))
+        return names.union(*(split.summaries for split in splits), self.tokenizer_checksums(), (FILE_NAME, COMPLETED))
 
     def stamp(self) -> bytes:
         """What COMPLETED holds. It differs for any two caches whose tokens do."""

@@ -23,7 +23,9 @@ from seqio_vocabs.store.manifest import COMPLETED, Manifest, Shard
 
 # How often putting a cache in place is begun, before the job gives up.
 _ROUNDS = 3
-_CACHE_FILE = re.compile(r"COMPLETED|(manifest|index)\.json|(info|stats)\..+\.json|.+\.(tfrecord|index)-\d+-of-\d+")
+_CACHE_FILE = re.compile(
+    r"COMPLETED|(manifest|index)\.json|tokenizer\.zip|(info|stats)\..+\.json|.+\.(tfrecord|index)-\d+-of-\d+"
+)
 
 
 @dataclasses.dataclass

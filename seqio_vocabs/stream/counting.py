@@ -11,7 +11,7 @@ import tqdm
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.deterministic.shaped import examples_for
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.objectives import blocks
 from seqio_vocabs.objectives.encoding import encode_block
 from seqio_vocabs.packing.format import RowFormat
@@ -33,7 +33,7 @@ _counted: weakref.WeakKeyDictionary[Any, dict[str, Size]] = weakref.WeakKeyDicti
 
 def _once(owner: Any, name: str, what: Any, sizes: Callable[[], Iterable[Size]]) -> Size:
     known = _counted.setdefault(owner, {})
-    if (key := describing.digest(repr(what))) not in known:
+    if (key := comparing.digest(repr(what))) not in known:
         examples = tokens = 0
         with tqdm.tqdm(desc=f"Counting {name}", unit=" examples", unit_scale=True, leave=False, delay=0.5) as bar:
             for size in sizes():
@@ -116,7 +116,7 @@ def _from_index(
     if not blocks.has_plan(recipe.objective) or not all(isinstance(lengths.get(name), int) for name in names):
         return None
     format = RowFormat({name: lengths[name] for name in names}, packing=None)
-    digest = describing.digest([documents.digest, recipe.identity().examples.facts, repr(sorted(lengths.items()))])
+    digest = comparing.digest([documents.digest, recipe.identity().examples.facts, repr(sorted(lengths.items()))])
     common = recipe.name, documents, features, lengths, format, recipe.objective.too_long, digest, np.uint64(0), False
     sizes = examples_for(recipe.objective, recipe.tokenizer, *common).sizes(0)
     return Size(len(sizes), int(sizes.sum(dtype=np.int64)))

@@ -31,7 +31,7 @@ class FileSource(Files, StreamSource, seqio.DataSource):
         num_input_examples: Mapping[str, int] | None = None,
     ) -> None:
         Files.__init__(self, patterns, selection, options)
-        seqio.DataSource.__init__(self, splits=patterns, num_input_examples=num_input_examples)
+        seqio.DataSource.__init__(self, splits=self.patterns, num_input_examples=num_input_examples)
 
     @property
     def data_source(self) -> seqio.DataSource:

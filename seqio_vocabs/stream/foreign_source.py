@@ -12,7 +12,9 @@ from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.once import lazy, once
 from seqio_vocabs.core.ragged import Block
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity.code import names_in
+from seqio_vocabs.identity.declared import SEQIO_SOURCE_ATTRIBUTES
 from seqio_vocabs.sources import contents, turns
 from seqio_vocabs.sources.files import check_unchanged
 from seqio_vocabs.sources.selection import Record, Selection
@@ -28,7 +30,7 @@ from seqio_vocabs.stream.saved_iterators import Mark, mark
 
 BATCH_BYTES = 4 << 20
 _DIGESTED_RECORDS = 100
-# The attributes of SeqIO's sources that don't decide which records a split has. Files are compared by themselves.
+# The attributes of SeqIO's sources that no cache depends on, but that registering a Task again compares.
 _ASIDE = (
     "_splits _num_input_examples _caching_permitted _performs_internal_shuffling _split_to_filepattern "
     "_file_shuffle_buffer_size _cycle_length _block_length"
@@ -52,7 +54,9 @@ class ForeignSource(StreamSource):
 
     def identity(self) -> describing.Description:
         names = {str(split): self.names(split) for split in self.splits}
-        return describing.describe({"names": names, **{n: getattr(self._source, n, None) for n in _ASIDE.split()}})
+        return describing.Description(
+            describing.describe_plainly({"names": names, **{n: getattr(self._source, n, None) for n in _ASIDE.split()}})
+        )
 
     def names(self, split: str) -> list[Any]:
         if isinstance(self._source, seqio.TfdsDataSource):  # A version of a dataset is the same in every folder.
@@ -63,15 +67,18 @@ class ForeignSource(StreamSource):
     def read_settings(self) -> dict[str, Any]:
         return {"skip_bad_records": True} if self._skips else {}
 
-    def code(self) -> dict[str, Any]:
-        return _code_of(self._source, "source")
+    def code(self) -> describing.Description:
+        found = describing.describe(_code_of(self._source, "source"))
+        if _is_seqios(type(self._source)):
+            found.facts["source"] = comparing.marked(found.facts["source"], is_library_object=True)
+        return found
 
     def first_records_digest(self, split: str) -> str | None:
         if self.files_of(self.list_parts(split)):
             return None
         batches = self._in_order(split).take(_DIGESTED_RECORDS).ragged_batch(1)
         tensors = (t for batch in batches for leaf in tf.nest.flatten(batch) for t in flat_tensors(leaf))
-        return describing.digest([describing.digest(tf.io.serialize_tensor(tensor).numpy()) for tensor in tensors])
+        return comparing.digest([comparing.digest(tf.io.serialize_tensor(tensor).numpy()) for tensor in tensors])
 
     def list_parts(self, split: str) -> list[Any]:
         return self._absolute(self._source.list_shards(split))
@@ -222,11 +229,18 @@ def _code_of(source: seqio.DataSource, path: str) -> dict[str, Any]:
     """By name, what decides a source's records: its class, its functions and their arguments."""
     code: dict[str, Any] = {path: type(source)}
     if not isinstance(source, seqio.TfdsDataSource):  # It has a version, and fills in its own state as it is used.
+        # SeqIO's next version may give its sources more attributes, so of those only the declared ones count.
+        of_seqio = {name for kind in filter(_is_seqios, type(source).__mro__) for name in names_in(kind.__init__)}
         for name, value in vars(source).items():
-            if name not in _ASIDE.split():
+            is_users = not _is_seqios(type(source)) and name not in of_seqio
+            if is_users or name in SEQIO_SOURCE_ATTRIBUTES:
                 inner = f"{path}.{name.lstrip('_')}"
                 code |= _code_of(value, inner) if isinstance(value, seqio.DataSource) else {inner: value}
     return code
+
+
+def _is_seqios(kind: type) -> bool:
+    return kind.__module__ == seqio.DataSource.__module__
 
 
 def _check_unchanged(files: Sequence[storage.FileInfo]) -> None:

@@ -1,13 +1,15 @@
 """Makes a saved iterator know what it was reading, and refuses to restore it into anything else.
 
-tf.data restores whatever fits the chain of ops, and has no place for such facts that wouldn't change the chain. So our
-datasets carry marks, and the iterator's methods for saving and restoring are wrapped: the marks' facts go after
-tf.data's own state. An iterator over a dataset without marks is left as it is.
+tf.data restores whatever fits the chain of ops, and has no place for our settings that wouldn't change the chain. So
+our datasets carry marks, and the iterator's methods for saving and restoring are wrapped: the marks' settings go after
+tf.data's own state. That happens when the first stream is made. An iterator over a dataset without marks is left as it
+is.
 """
 
 import dataclasses
 import json
 import math
+import sys
 import time
 import warnings
 import zlib
@@ -15,15 +17,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
 from seqio_vocabs.core.errors import DataError, Error, remember
-from seqio_vocabs.identity import describing
+from seqio_vocabs.core.once import once
+from seqio_vocabs.identity import comparing, describing
 
-FORMAT_VERSION = 1
+# Version 1 describes users' code in version 1 of identity/describing.py, and version 2 in its version 2.
+FORMAT_VERSION = 2
 _MARKS = "_seqio_vocabs_marks"
 _WATCH = "_seqio_vocabs_watch"
 _STATE = "_STATE"
+_SAVING = ("_serialize_to_tensors", "_restore_from_tensors", "_save", "_restore")
+_TESTED_TENSORFLOW = "2.20 to 2.22"
 
 
 class OuterState(Protocol):
@@ -35,9 +40,11 @@ class OuterState(Protocol):
 
 @dataclasses.dataclass
 class Mark:
+    """What one step of a stream adds to a saved iterator, and checks while it is read."""
+
     # Such as "Task squad". It only goes into messages.
     owner: str
-    # Called when an iterator is saved or restored. The values are JSON's.
+    # Gives the settings to store or to compare, when an iterator is saved or restored.
     facts: Callable[[], Mapping[str, Any]] = dict
     # Whether an iterator that release 0.1.0 saved here goes on in the right place.
     is_as_released: bool = True
@@ -51,6 +58,7 @@ class Mark:
 
 
 def mark(dataset: tf.data.Dataset, new: Mark) -> tf.data.Dataset:
+    _wrap_iterator()
     setattr(dataset, _MARKS, (*getattr(dataset, _MARKS, ()), new))
     return dataset
 
@@ -74,7 +82,9 @@ def _with_facts(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.Tens
     def outer_states() -> list[bytes]:
         return [mark.outer_state.save() for mark in marks if mark.outer_state]
 
-    record = json.dumps({"format_version": FORMAT_VERSION, "facts": [mark.facts() for mark in marks]})
+    record = json.dumps(
+        {"format_version": FORMAT_VERSION, "facts": comparing.as_json([mark.facts() for mark in marks])}
+    )
     after = outer_states()
     # Threads read ahead meanwhile, and may start an epoch between the two saves. They stop once their buffers are full.
     while True:
@@ -95,7 +105,8 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
     record = json.loads(zlib.decompress(data))
     if record["format_version"] > FORMAT_VERSION:
         raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade this one.")
-    _compare(record["facts"], marks)
+    with describing.using_version(record["format_version"]):
+        _compare(record["facts"], marks)
     result = restore(tf.stack(own))
     for outer, saved in zip((mark.outer_state for mark in marks if mark.outer_state), outer_states, strict=False):
         outer.restore(saved)
@@ -114,7 +125,7 @@ def _restore_released(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mar
 def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
     found = []
     for then, mark in zip(saved, marks, strict=False):
-        now = describing.as_json(mark.facts())
+        now = dict(mark.facts())
         if then.get("part") != now.get("part"):
             break
         # The saved buffers go on, and later epochs are whole. T5X takes a new seed from the clock unless it has one.
@@ -124,12 +135,12 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
                 "than the unbroken run's.",
                 stacklevel=1,
             )
-        found += [f"{mark.owner}: {clause}" for clause in describing.differences(then, now | _seed_of(then))]
+        found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now | _seed_of(then))]
     if [then.get("part") for then in saved] != [mark.facts().get("part") for mark in marks]:
         found.append("the Tasks, use_cached, shuffle or the converter are others")
     if found:
         raise DataError(
-            f"The saved iterator doesn't fit this dataset. {describing.listed(list(dict.fromkeys(found)))}.",
+            f"The saved iterator doesn't fit this dataset. {comparing.listed(list(dict.fromkeys(found)))}.",
             "Put back what changed, or start the data anew without restoring its iterator.",
         )
 
@@ -158,13 +169,43 @@ class _Watch:
                 raise tf.errors.DataLossError(None, None, remember(explained)) from error
 
 
+def _iterator_class() -> Any:
+    return getattr(sys.modules.get("tensorflow.python.data.ops.iterator_ops"), "OwnedIterator", None)
+
+
+@once
 def _wrap_iterator() -> None:
-    serialize, deserialize = OwnedIterator._serialize_to_tensors, OwnedIterator._restore_from_tensors
-    save_as_text, restore_from_text, get_next = (
-        OwnedIterator._save,
-        OwnedIterator._restore,
-        OwnedIterator._next_internal,
+    """These methods are private, so another version of TensorFlow may lack some. Then only what needs them fails."""
+    kind = _iterator_class()
+    if hasattr(kind, "_next_internal"):
+        _wrap_reading(kind)
+    if not (missing := [name for name in _SAVING if not hasattr(kind, name)]):
+        _wrap_saving(kind)
+        return
+    error = DataError(
+        f"An iterator over this stream can't be saved or restored with TensorFlow {tf.__version__}, whose iterator has "
+        f"no {missing[0]}. Nothing would check that the data is still the same.",
+        f"Install TensorFlow {_TESTED_TENSORFLOW}, or use a DeterministicDataset, which needs no saved iterator.",
     )
+
+    def refusing(method: Callable[..., Any]) -> Callable[..., Any]:
+        def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if _marks_of(self):
+                raise error
+            return method(self, *args, **kwargs)
+
+        return refuse
+
+    # A `tf.train.Checkpoint` asks everything that it saves for its children.
+    hooks = [name for name in (*_SAVING, "_trackable_children") if hasattr(kind, name)]
+    for name in hooks:
+        setattr(kind, name, refusing(getattr(kind, name)))
+    if not hooks:
+        warnings.warn(str(error), stacklevel=1)
+
+
+def _wrap_saving(kind: Any) -> None:
+    serialize, deserialize, save_as_text, restore_from_text = (getattr(kind, name) for name in _SAVING)
 
     def _serialize_to_tensors(self: Any) -> Any:
         marks = _marks_of(self)
@@ -188,6 +229,13 @@ def _wrap_iterator() -> None:
         parts = [tf.io.parse_tensor(part, tf.variant) for part in tf.io.decode_base64(tf.strings.split(state, ","))]
         return _restore_from_tensors(self, {_STATE: tf.stack(parts)})[0]
 
+    for method in _serialize_to_tensors, _restore_from_tensors, _save, _restore:
+        setattr(kind, method.__name__, method)
+
+
+def _wrap_reading(kind: Any) -> None:
+    get_next = kind._next_internal
+
     def _next_internal(self: Any) -> Any:
         if (watch := vars(self).get(_WATCH)) is None:
             watch = vars(self)[_WATCH] = _Watch(_marks_of(self))
@@ -201,8 +249,4 @@ def _wrap_iterator() -> None:
             watch.check()
         return element
 
-    for method in _serialize_to_tensors, _restore_from_tensors, _save, _restore, _next_internal:
-        setattr(OwnedIterator, method.__name__, method)
-
-
-_wrap_iterator()
+    kind._next_internal = _next_internal

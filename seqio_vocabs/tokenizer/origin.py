@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.core.once import once
+from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.core.spec import Roles, SentencePiece, Spec
 from seqio_vocabs.formats.files import TokenizerFiles, open_files
 from seqio_vocabs.formats.reading import detect, read_spec
@@ -17,7 +17,7 @@ from seqio_vocabs.formats.tiktoken import Encoding, choose_encoding
 from seqio_vocabs.tokenizer.engines import foreign
 from seqio_vocabs.tokenizer.engines.library import parsed_scores
 
-_with_settings = once(with_settings)
+_with_settings = once_per_owner(with_settings)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.fingerprint import fingerprint
 from seqio_vocabs.core.layout import Layout, LayoutOptions
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import SentencePiece, Spec
 from seqio_vocabs.formats import sentencepiece
 from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
@@ -65,4 +65,4 @@ class Tables:
         return IdFilter(self.spec.tokens, roles, special - set(self.layout.sentinel_ids) if skip_special_tokens else ())
 
 
-shared_tables = once(Tables)
+shared_tables = once_per_owner(Tables)

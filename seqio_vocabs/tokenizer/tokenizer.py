@@ -160,6 +160,11 @@ class Tokenizer:
         return len(self.layout.sentinel_ids)
 
     @property
+    def sentinel_ids(self) -> Sequence[int]:
+        """The ids of `<extra_id_0>` and on."""
+        return self.layout.sentinel_ids
+
+    @property
     def adds_space(self) -> bool:
         """Whether the first word is encoded as if a space came before it."""
         spec = self.spec

@@ -18,7 +18,7 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.dataset import RATES
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
-from seqio_vocabs.identity import describing
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.registering.deterministic import DeterministicDataset
 
 FILE_NAME = "seqio_vocabs_data.json"
@@ -35,7 +35,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
         """`step` is that of the last checkpoint in `model_dir`."""
         self._rows, self._size, self._shard, self._model_dir = rows, batch_size, shard, model_dir
         self._path = os.path.join(model_dir, FILE_NAME)
-        self._facts = describing.as_json(rows.facts_at(MAX_ROWS, batch_size))
+        self._facts = comparing.as_json(rows.facts_at(MAX_ROWS, batch_size))
         is_resumed = step is not None and storage.exists(self._path)
         self._first_step = self._check_record(int(step or 0)) if is_resumed else None
         self._start = int(step or 0) - self._first_step if self._first_step is not None else 0
@@ -49,9 +49,9 @@ class _Iterator(dataset_iterator.DatasetIterator):
         then, now = (
             facts | {RATES: [x for x in facts[RATES] if x[0] < rows]} for facts in (record["facts"], self._facts)
         )
-        if clauses := describing.differences(then, now):
+        if clauses := comparing.differences(then, now):
             raise DataError(
-                f"The run in {self._model_dir} was on other data or settings: {describing.listed(clauses)}.",
+                f"The run in {self._model_dir} was on other data or settings: {comparing.listed(clauses)}.",
                 f"Put back what changed or, to start the new data from its beginning, remove {self._path}.",
             )
         return record["first_step"]

@@ -1,6 +1,7 @@
 """SentencePiece models, in place of SeqIO's class."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import tensorflow_text as tf_text
 
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.layout import LayoutOptions
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.storage import absolute
 from seqio_vocabs.formats import hub
 from seqio_vocabs.formats import sentencepiece as model_format
@@ -123,7 +124,7 @@ def _processor(tables: Tables) -> sentencepiece.SentencePieceProcessor:
     return model_format.load_processor(model_format.model_of(tables.spec).proto)
 
 
-@once
+@functools.lru_cache(4)
 def _model_fingerprint(model: bytes, use_fast_tokenizer: bool) -> str | None:
     spec = model_format.from_proto(model_format.ModelProto.FromString(model))
     spec = model_format.with_settings(spec, None, use_fast_tokenizer)

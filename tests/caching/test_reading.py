@@ -169,7 +169,7 @@ def test_a_cache_that_nobody_built_is_an_error_with_the_command(texts):
         ("train.tfrecord-00000-of-00001", b"half", "is short"),
         ("info.train.json", b"{", "no usable split 'train'"),
         ("manifest.json", b"[]", "is damaged"),
-        ("manifest.json", json.dumps({"format_version": 3}).encode(), "newer seqio-vocabs"),
+        ("manifest.json", json.dumps({"format_version": 99}).encode(), "newer seqio-vocabs"),
         ("COMPLETED", b"", "doesn't belong to the manifest"),
     ],
 )

@@ -73,6 +73,9 @@ def test_under_concat_every_target_has_the_token_before_it_as_input(start):
 @hypothesis.given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 5)), max_size=80), st.sampled_from([0, 2, 8]))
 def test_a_plan_takes_each_example_once_and_overfills_no_row(sizes, window):
     sizes, rooms = np.array(sizes, np.int32).reshape(-1, 2), np.array([9, 5])
-    for order, bounds in plans.best_fit(sizes, rooms, window), (np.arange(len(sizes)), plans.sequential(sizes, rooms)):
+    for order, bounds in (
+        plans.best_fit(sizes, rooms, window, 0),
+        (np.arange(len(sizes)), plans.sequential(sizes, rooms, 0)),
+    ):
         assert sorted(order) == list(range(len(sizes))) and (bounds[0], bounds[-1]) == (0, len(sizes))
         assert all(a < b and (sizes[order[a:b]].sum(0) <= rooms).all() for a, b in itertools.pairwise(bounds))

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from seqio_vocabs.core.errors import BadRecordError
-from seqio_vocabs.core.once import once
+from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.core.spec import AddedToken, SentencePiece, Spec
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.sentencepiece import Piece, with_pieces
@@ -146,7 +146,7 @@ def _alias(id: int) -> str:
     return f"<|{notes.SECRET[::-1]}:{id}|>"
 
 
-@once
+@once_per_owner
 def _renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngine:
     renamed = {token.id: dataclasses.replace(token, content=_alias(token.id), special=True) for token in markers}
     if isinstance(spec.model, SentencePiece):

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.identity.describing import describe
+from seqio_vocabs.identity.describing import describe_plainly
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
-from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, encode_conversations
+from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, drops_bos, encode_conversations
 from seqio_vocabs.objectives.chat.messages import (
     ASSISTANT,
     Messages,
@@ -69,6 +69,9 @@ class Chat(Objective):
         if self.loss_on not in LOSS_ON:
             raise DataError(f"loss_on is {self.loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
         return {"targets": Feature(), LOSS_MASK: loss_mask("float32" if self.float_weights else "int32")}
+
+    def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
+        return drops_bos(tokenizer)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {
@@ -180,7 +183,7 @@ def template_key(tokenizer: Tokenizer, template: str | None, options: Any) -> di
     )
     key = {"template": text} | ({} if for_tools == text else {"template_for_tools": for_tools})
     key |= {"legacy": "true"} if tokenizer.spec.prefix_after_markers else {}
-    return key | (describe({"template_options": options}).facts if options else {})
+    return key | (describe_plainly({"template_options": options}) if options else {})
 
 
 def encode_chat(

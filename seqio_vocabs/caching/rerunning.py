@@ -1,0 +1,66 @@
+"""Checks a cache by behaviour: runs the user's code again on records from all over the source, and compares the tokens.
+
+This finds what no description of the code shows, such as an edit of a file that a step reads.
+"""
+
+import hashlib
+import itertools
+import os
+import warnings
+from collections.abc import Iterator
+
+from seqio_vocabs.caching.cacheable import Cacheable
+from seqio_vocabs.core import storage, tfrecord
+from seqio_vocabs.sources.source import Tally
+from seqio_vocabs.store.manifest import Manifest
+
+# Of each split, about so many batches are made again, from the starts of shards that are spread evenly.
+_BATCHES = 64
+# The starts of fewer shards than this show too little of the source, so a thorough check takes them whole.
+_FEW_SHARDS = 8
+
+
+def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -> list[str]:
+    """For a cache whose files and source are as its manifest says."""
+    contents = task.contents()
+    has_steps = any(name.startswith("preprocess") for name in contents.settings)
+    has_code = any(name.endswith(".code") for name in (*contents.settings, *contents.source_code))
+    # Release 0.1.0 shared the records out among the shards in another way.
+    if not (has_steps or has_code) or manifest.format_version == 1:
+        return []
+    problems, results = _compare(folder, manifest, task, thorough)
+    if problems and results != _compare(folder, manifest, task, thorough)[1]:
+        warnings.warn(
+            f"The code of Task {task.name} gives other results each time that it runs, as a random step or one with a "
+            f"counter does. So the cache in {folder} can't be checked by running it again.",
+            stacklevel=2,
+        )
+        return []
+    return problems[:1]
+
+
+def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -> tuple[list[str], bytes]:
+    """The differences from the cache, and a digest of all that the code gave."""
+    problems, digest = [], hashlib.sha256()
+    for split in task.source.splits:
+        shards, parts = manifest.splits[split].shards, task.source.list_parts(split)
+        batches = None if thorough and len(shards) < _FEW_SHARDS else -(-_BATCHES // len(shards))
+        for number in sorted({index * len(shards) // _BATCHES for index in range(_BATCHES)}):
+            work, first = task.work(split, parts, number, len(shards), Tally()), None
+            made = (record for make in itertools.islice(work, batches) for record in make().records)
+            cached, count = _records(os.path.join(folder, shards[number].name)), 0
+            for count, record in enumerate(made, 1):
+                digest.update(record)
+                first = first or (count if record != next(cached, None) else None)
+            if first or (count < shards[number].examples and next(work, None) is None):
+                document = sum(shard.examples for shard in shards[:number]) + (first or count + 1) - 1
+                problems.append(f"the Task's code now gives other tokens for document {document:,} of {split!r}")
+    return problems, digest.digest()
+
+
+def _records(path: str) -> Iterator[bytes]:
+    with storage.open_file(path) as stream:
+        try:
+            yield from tfrecord.read(stream)
+        except EOFError:  # A damaged record is no more the right one than a missing one is.
+            return

@@ -1,0 +1,79 @@
+"""Version 1 of the description, which keeps values readable and doesn't look into libraries' objects.
+
+It describes our own options, and users' code wherever that is compared with what release 0.2.0 stored.
+"""
+
+import math
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.identity import code
+from seqio_vocabs.identity.comparing import Marked, digest
+from seqio_vocabs.identity.walk import LISTED_ITEMS, Facts, Walk
+
+_SHOWN_CHARACTERS = 120
+
+
+class PlainWalk(Walk):
+    max_depth = 12
+
+    def __init__(self, hides_values: bool) -> None:
+        """With `hides_values`, messages don't show the texts and long numbers that the result holds."""
+        super().__init__()
+        self._hides_values = hides_values
+
+    def number(self, value: float | None) -> Any:
+        plain = repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return Marked(plain, is_private=True) if self._hides_values and super().number(value) != plain else plain
+
+    def text(self, value: str) -> Any:
+        plain = value if len(value) <= _SHOWN_CHARACTERS else digest(value)
+        return Marked(plain, is_private=True) if self._hides_values else plain
+
+    def source(self, function: Any) -> Any:
+        return code.text_of(function)
+
+    def written_members(self, kind: type) -> set[str]:
+        return code.written_members(kind)
+
+    def too_deep(self, path: str, value: Any) -> tuple[str, Any]:
+        return path, type(value).__name__
+
+    def is_container(self, value: Any) -> bool:
+        return isinstance(value, Mapping | list | tuple | set | frozenset | np.ndarray)
+
+    def items(self, path: str, items: Any, depth: int, is_given: bool) -> Facts:
+        if isinstance(items, set | frozenset):
+            items = sorted(items, key=repr)
+        if not isinstance(items, Mapping):
+            items = dict(enumerate(items))
+        if len(items) <= LISTED_ITEMS:
+            yield from self.each(path, items, depth, is_given) if items else [(path, "empty")]
+            return
+        try:
+            yield path, digest(list(items.items()))
+        except (TypeError, ValueError):
+            yield path, digest(list(self.each("", items, depth)))
+
+    def of_class(self, path: str, kind: type, depth: int) -> Facts:
+        return self.members(path, kind, depth, None)
+
+    def owner(self, path: str, value: Any, depth: int, method: str) -> Facts:
+        return self.users_object(path, value, depth, {method})
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        return getattr(
+            value, "__dict__", {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+        )
+
+    def library_object(self, path: str, value: Any, depth: int) -> Facts:
+        self.opaque.append(value)
+        shown = getattr(value, "__qualname__", None) or repr(value)
+        is_stable = isinstance(shown, str) and "0x" not in shown and not isinstance(value, types.ModuleType)
+        yield path, self.text(shown if is_stable else type(value).__name__)
+
+    def follows_library_function(self, function: Any) -> bool:
+        return False

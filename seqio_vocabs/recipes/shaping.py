@@ -1,0 +1,91 @@
+"""What a reader needs to know of an objective to make examples of a cache's tokens. A manifest stores it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity import declared, describing
+from seqio_vocabs.identity.comparing import Settings, as_json
+from seqio_vocabs.objectives import blocks
+from seqio_vocabs.objectives.base import SHAPING_METHODS, Feature, Features, Lengths, Objective, inherits
+from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
+from seqio_vocabs.objectives.lm import LM, Splitting
+
+Kind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
+_KINDS: dict[Kind, type[Objective]] = {
+    "span corruption": SpanCorruption,
+    "prefix LM": PrefixLM,
+    "split documents": Splitting,
+    "whole documents": Objective,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Shaping:
+    """An objective without its `encode`, as plain values. Only a user's own `shape` needs the objective itself.
+
+    Attributes:
+        name: That of the objective's class, for messages.
+        options: The values of its declared options that decide the examples and not the tokens.
+        lacks_bos: Whether a conversation's BOS was left out of the cache because it is id 0.
+    """
+
+    name: str
+    kind: Kind
+    options: Mapping[str, Any]
+    features: Features
+    too_long: str
+    lacks_bos: bool
+    objective: Objective | None = None
+
+    @classmethod
+    def of(cls, objective: Objective, tokenizer: Any) -> Self:
+        kinds = (kind for kind, owner in _KINDS.items() if inherits(objective, owner, "shape", "shape_batch"))
+        kind: Kind = next(kinds, "own shape")
+        options = {name: x for name, x in declared.values_of(objective, ["examples"]).items() if name != "too_long"}
+        features, lacks_bos = dict(objective.features(tokenizer)), objective._lacks_bos(tokenizer)
+        own = objective if kind == "own shape" else None
+        return cls(type(objective).__name__, kind, options, features, objective.too_long, lacks_bos, own)
+
+    def as_json(self) -> dict[str, Any]:
+        features = {name: dataclasses.asdict(feature) for name, feature in self.features.items()}
+        plain = {name: getattr(self, name) for name in ("name", "kind", "too_long", "lacks_bos")}
+        return plain | {"options": as_json(self.options), "features": features}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        features = {name: Feature(**feature) for name, feature in record["features"].items()}
+        return cls(record["name"], record["kind"], record["options"], features, record["too_long"], record["lacks_bos"])
+
+    def _built_in(self) -> Objective | None:
+        """An objective of ours that shapes in the same way."""
+        if self.kind in ("span corruption", "prefix LM"):
+            return _KINDS[self.kind](**self.options)
+        return LM() if self.kind == "split documents" else None
+
+    def plan(self, tokenizer: Any, lengths: Lengths) -> blocks.Plan:
+        return blocks.plan_of(objective, tokenizer, lengths) if (objective := self._built_in()) else None
+
+    def check(self) -> None:
+        """Refuses an objective whose examples can't be made one by one."""
+        if self.kind != "own shape":
+            return
+        if self.objective is None:
+            raise DataError(
+                f"The cache was made for {self.name}, whose `shape` is your own code.", f"Pass objective={self.name}()."
+            )
+        if not any(inherits(self.objective, kind, "shape_batch") for kind in (Objective, SpanCorruption)):
+            raise DataError(
+                f"{self.name}.shape_batch may join documents, so no row could be made by itself.",
+                "Override shape instead, and join them with packing='concat'.",
+            )
+
+    def settings(self) -> Settings:
+        """All that decides the examples, beside the cached tokens and the lengths."""
+        objective = self.objective or self._built_in()
+        settings = describing.describe_options(objective, ["examples"]) if objective else {}
+        if self.objective:
+            settings |= describing.describe_own_attributes(objective).facts
+            settings |= describing.describe_members(objective, *SHAPING_METHODS)
+        return settings | {"the objective": self.name if self.objective else self.kind, "too_long": self.too_long}

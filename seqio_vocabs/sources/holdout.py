@@ -1,0 +1,39 @@
+"""Holds a share of the records out for validation, by a hash of what the objective takes of each.
+
+So equal records fall on one side, and adding files moves none. The choice is a stored format: it must never change.
+"""
+
+import hashlib
+import json
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.sources.records import Fields
+
+TRAIN, VALIDATION = "train", "validation"
+
+
+def with_validation(patterns: Mapping[str, list[str]], share: Any) -> dict[str, list[str]]:
+    """The patterns by split, with the validation split reading the files of the train split."""
+    if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
+        raise DataError(f"holdout is {share!r}.", "Pass a share between 0 and 1, such as 0.01.")
+    if TRAIN not in patterns or VALIDATION in patterns:
+        raise DataError(
+            f"holdout makes the split {VALIDATION!r} out of {TRAIN!r}, and the source has {', '.join(patterns)}.",
+            f"Give the source a {TRAIN!r} split and no {VALIDATION!r} split, or leave holdout out.",
+        )
+    return {**patterns, VALIDATION: patterns[TRAIN]}
+
+
+def is_held_out(row: Sequence[Any], fields: Fields, share: float) -> bool:
+    """`row` begins with a value for each field, as `Selection` gives them."""
+    digest = hashlib.blake2b(digest_size=8)
+    for (_, kind), value in sorted(zip(fields.items(), row, strict=False)):
+        if value and kind in ("any", "optional"):  # The order of an object's keys doesn't make it another.
+            value = json.dumps(json.loads(value), sort_keys=True).encode()
+        for part in filter(None, value if kind == "texts" else [value]):
+            digest.update(len(part).to_bytes(8, "little"))
+            digest.update(part)
+    return int.from_bytes(digest.digest(), "little") < share * 2**64
