@@ -15,6 +15,7 @@ from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.sealing import seal
+from seqio_vocabs.caching.source_files import resumed
 from seqio_vocabs.caching.verify import cache_problems, source_problems
 from seqio_vocabs.caching.worker import Tokenizing
 from seqio_vocabs.core import storage
@@ -62,6 +63,8 @@ def build(request: Request, run: Callable[[Mapping[Staging, Writing]], None]) ->
         for staging in *plans, *unindexed:
             with writing(staging.folder):
                 staging.prepare()
+                if staging in plans:
+                    plans[staging] = resumed(plans[staging], staging)
         earlier = {staging: staging.list_receipts() for staging in plans}
         if plans or unindexed:
             run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})

@@ -1,18 +1,18 @@
 """Makes a complete cache of the shards that the workers have written."""
 
 import hashlib
-import itertools
 import json
 import os
 
 import seqio
 
+from seqio_vocabs.caching import source_files
 from seqio_vocabs.caching.cacheable import FromRecipe, add_counts
 from seqio_vocabs.caching.plan import Plan
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.storage import flush_to_disk
-from seqio_vocabs.store import cache, checksums
+from seqio_vocabs.store import cache
 from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex, column_names
 from seqio_vocabs.store.manifest import COMPLETED, Manifest, Split
 from seqio_vocabs.store.staging import Receipt, Staging, file_names
@@ -44,11 +44,9 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
 
 def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIndex]:
     split, task = plan.splits[name], plan.task.name
-    for file, now in zip(split.files, storage.stat_all([file.path for file in split.files]), strict=True):
-        if now != file:
-            raise DataError(f"{file.path} changed while Task {task} was cached.", "Run this again once it is finished.")
     names = [cache.shard_name(name, number, split.shards) for number in range(split.shards)]
     receipts = _receipts(staging, names, split.key)
+    files = source_files.describe(split, receipts, task)
     stats: dict[str, int] = {}
     totals: dict[str, int] = {}
     for receipt in receipts:
@@ -69,16 +67,6 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
         data = json.dumps(content, sort_keys=True, indent=2).encode()
         storage.write_bytes(staging.path("cache", file_name), data)
         summaries[file_name] = hashlib.sha256(data).hexdigest()
-    found = itertools.chain.from_iterable(receipt.source_checksums for receipt in receipts)
-    files = [
-        {
-            "path": file.path,
-            "bytes": file.size,
-            "sha256": [] if storage.has_checksum(file) else [next(found) for _ in checksums.block_starts(file.size)],
-            "version": list(file.version),
-        }
-        for file in split.files
-    ]
     shards = [receipt.shard for receipt in receipts]
     indexed = [IndexedShard(r.shard.name, r.shard.examples, r.shard.bytes, r.index_sha256) for r in receipts]
     own = Split(plan.task.source.names(name), files, shards, summaries, totals, split.first_records)

@@ -1,6 +1,5 @@
 """Compares a cache with its manifest, its source and its Task."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import index_problems
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.rerunning import rerun_problems
+from seqio_vocabs.caching.source_files import altered
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError, recover
 from seqio_vocabs.recipes.finding import advice_on_new_files, differences
@@ -159,12 +159,7 @@ def _file_problems(
             yield f"the source file {file.path} is new"
         elif file.size != (size := then[file.path]["bytes"]):
             yield f"the source file {file.path} has changed: {file.size:,} bytes, not {size:,}"
-        elif file.size and not then[file.path]["sha256"]:
-            if list(file.version)[:1] != then[file.path]["version"][:1]:
-                yield f"the source file {file.path} has changed: its store's checksum differs"
-        elif thorough or list(file.version) != then[file.path].get("version"):
-            same_size.append(file)
-    found = iter(checksums.of_blocks(checksums.blocks(same_size), checksums.count_cores()))
-    for file in same_size:
-        if list(itertools.islice(found, len(checksums.block_starts(file.size)))) != then[file.path]["sha256"]:
-            yield f"the source file {file.path} has changed: its checksum differs"
+        else:
+            same_size.append((file._replace(version=tuple(then[file.path].get("version", ()))), file))
+    for path in altered(same_size, {path: file["sha256"] for path, file in then.items()}, thorough):
+        yield f"the source file {path} has changed: its checksum differs"

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from seqio_vocabs.caching.cacheable import Tokenized, add_counts
 from seqio_vocabs.caching.plan import Plan
+from seqio_vocabs.caching.source_files import changed_during_job
 from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import CacheError, DataError, Error, recover
 from seqio_vocabs.sources.source import Tally
@@ -55,25 +56,33 @@ class Worker:
 
     def write_shard(self, split: str, number: int, report: Callable[[int], None]) -> None:
         """Keeps an earlier run's shard if it is intact. `report` hears of each batch's documents."""
-        planned, tally = self._plan.splits[split], Tally()
+        planned = self._plan.splits[split]
         name = cache.shard_name(split, number, planned.shards)
         if (earlier := self._staging.read_receipt(name, planned.key)) and self._is_intact(earlier):
             report(earlier.shard.examples)
             return
         # A source with fewer shards than there are cores, such as one compressed file, still gets all of them.
         threads = -(-checksums.count_cores() // planned.shards)
-        with ThreadPoolExecutor(threads) as pool:
-            work = self._plan.task.work(split, planned.parts, number, planned.shards, tally)
-            receipt = self._write(name, self._explained(split, _in_order(pool, work, threads)), report)
+
+        def tokenize(report: Callable[[int], None]) -> tuple[Receipt, Tally]:
+            with ThreadPoolExecutor(threads) as pool:
+                work = self._plan.task.work(split, planned.parts, number, planned.shards, tally := Tally())
+                return self._write(name, self._explained(split, _in_order(pool, work, threads)), report), tally
+
+        # These come first, so that a change while the shard is made shows in the end.
+        source_checksums = checksums.of_blocks(planned.share_of_blocks(number), threads)
+        receipt, tally = tokenize(report)
+        if tally.touched:
+            # A file that is copied over in place ends up with the same bytes, but is cut short for a while.
+            first, (receipt, tally) = receipt, tokenize(lambda documents: None)
+            for file in tally.touched:
+                if receipt.shard != first.shard or storage.stat(file.path).size != file.size:
+                    raise changed_during_job(file.path, self._plan.task.name)
         receipt.totals |= {"skipped_records": len(tally.skipped)} | (
             {"dropped_records": tally.dropped} if tally.dropped else {}
         )
-        receipt.split_key = planned.key
+        receipt.split_key, receipt.source_checksums = planned.key, source_checksums
         receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
-        # An object store keeps a checksum of each object, which is in its version.
-        blocks = checksums.blocks(file for file in planned.files if not storage.has_checksum(file))
-        first, last = (len(blocks) * edge // planned.shards for edge in (number, number + 1))
-        receipt.source_checksums = checksums.of_blocks(blocks[first:last], threads)
         with writing(self._staging.path("receipts", name)):
             self._staging.write_receipt(receipt)
 

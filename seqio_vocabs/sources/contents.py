@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.text import shared_length
-from seqio_vocabs.sources.files import check_unchanged
+from seqio_vocabs.sources.versions import check_unchanged
 
 # Of data up to this size every byte counts. Of more, samples of this size in all.
 _READ_BYTES = 256 << 20

@@ -19,7 +19,8 @@ from seqio_vocabs.sources.patterns import expand
 from seqio_vocabs.sources.readers import arrow, lines
 from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
-from seqio_vocabs.sources.streams import changed, compression_of, damaged, unreadable
+from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
+from seqio_vocabs.sources.versions import check_unchanged
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -32,18 +33,6 @@ _LARGEST_SHARD_BYTES = 64 << 20
 _COUNTED_BYTES = 1 << 20
 _LOGGED_SKIPS = 10
 _log = logging.getLogger("seqio_vocabs")
-
-
-def check_unchanged(path: str, size: int, version: tuple[Any, ...]) -> None:
-    try:
-        now = storage.stat(path)
-        is_same = (now.size, now.version[:2]) == (size, version[:2])
-    except FileNotFoundError:
-        is_same = False
-    except OSError as error:
-        raise unreadable(path, error) from None
-    if not is_same:
-        raise changed(path)
 
 
 class Files(Source):
@@ -121,7 +110,7 @@ class Files(Source):
         def rows() -> Iterator[Row]:
             for part in shares.contiguous_share(parts, index, count):
                 counter = itertools.count()
-                yield from map(operator.itemgetter(0), zip(self._fast_rows(part, tally), counter, strict=False))
+                yield from map(operator.itemgetter(0), zip(self._watched_rows(part, tally), counter, strict=False))
                 tally.records_by_file[part.path] = next(counter)
 
         return map(self.as_block, self.in_blocks(rows(), shares.BLOCK_BYTES))
@@ -138,6 +127,21 @@ class Files(Source):
         """Whether a record belongs to the side of the holdout that is being read."""
         share = self.options.holdout or 0
         return part.is_held_out is None or part.is_held_out == holdout.is_held_out(row, self.selection.fields, share)
+
+    def _watched_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
+        """Notes in `tally` if the file was written to meanwhile. In a bucket, a read is tied to one version."""
+
+        def size_and_time() -> tuple[Any, ...]:
+            try:
+                file = part.file if storage.in_bucket(part.path) else storage.stat(part.path)
+            except OSError as error:
+                raise unreadable(part.path, error) from None
+            return file.size, file.version[:1]
+
+        before = size_and_time()
+        yield from self._fast_rows(part, tally)
+        if before[0] != part.size or size_and_time() != before:
+            tally.touched += (part.file,)
 
     def _fast_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
         """`rows`, a block of lines at a time where that is possible. In a bucket each block would cost a request."""

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.sources import shares
-from seqio_vocabs.sources.files import BLOCK_RECORDS, Files, check_unchanged
+from seqio_vocabs.sources import shares, versions
+from seqio_vocabs.sources.files import BLOCK_RECORDS, Files
 from seqio_vocabs.sources.part import Part
 from seqio_vocabs.sources.source import Block
 
@@ -25,6 +25,7 @@ class Pieces:
 
     def __init__(self, source: Files, parts: Sequence[Part], joins_small_parts: bool, is_share: bool = False) -> None:
         self._source, self._parts, self._block = source, parts, shares.BLOCK_BYTES
+        versions.remember_if_small(list({part.file for part in parts}))
         longest = max((part.length for part in parts if _can_cut(part)), default=0)
         if is_share and self._block // 2 < longest < self._block and storage.is_remote(parts[0].path):
             # A host's blocks are all this long. A piece that reached from one into the next would take two requests.
@@ -68,14 +69,23 @@ class Pieces:
     def blocks(self, piece: int) -> Iterator[Block]:
         """No block comes out of a file that has changed since it was listed."""
         parts = list(self._parts_of(piece))
-        files = {part.file for part in parts if not storage.in_bucket(part.path)}  # Its reads are tied to the version.
-        blocks = self._read(parts)
-        while True:
-            try:
-                block = next(blocks, None)
-            finally:  # A file that was cut short or replaced may also end early, or fail in any way.
-                for file in files:
-                    check_unchanged(*file)
+        files = list({part.file for part in parts if not storage.in_bucket(part.path)})  # Tied to their versions.
+        known, blocks = list(map(versions.remember, files)), self._read(parts)
+        for given in itertools.count():
+            for is_last_try in False, True:
+                block, failure = None, None
+                try:
+                    block = next(blocks, None)
+                except Exception as error:  # A file that was cut short or replaced may end early, or fail in any way.
+                    failure = error
+                before, known = known, [versions.check_unchanged(*file) for file in files]
+                was_written = any(a.version[:1] != b.version[:1] for a, b in zip(before, known, strict=True))
+                if is_last_try or not (was_written or (failure and known != before)):
+                    break
+                # It has the same bytes again, but it may have been half written, or unmounted, while it was read.
+                blocks = itertools.islice(self._read(parts), given, None)
+            if failure:
+                raise failure
             if block is None:
                 return
             yield self._source.as_block(block)

@@ -30,6 +30,8 @@ class Tally:
     fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
     # While a shard is read: by each file's path, in their order, how many records it has given.
     records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
+    # The files that were written to while a shard was read of them, if only with the same bytes.
+    touched: tuple[FileInfo, ...] = ()
 
 
 class Source(abc.ABC):

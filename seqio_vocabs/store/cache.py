@@ -87,8 +87,12 @@ class CachedSplit:
     def stats(self) -> dict[str, Any]:
         return json.loads(storage.read_bytes(self.path(stats_name(self.split))))
 
+    def features(self) -> dict[str, Any]:
+        """As in SeqIO's info file."""
+        return self._info()["features"]
+
     def columns(self) -> dict[str, Column]:
-        return {name: Column(x["dtype"], len(x["shape"])) for name, x in self._info()["features"].items()}
+        return {name: Column(x["dtype"], len(x["shape"])) for name, x in self.features().items()}
 
     def shards(self) -> list[Shard]:
         """Those that hold examples. Without a manifest, only their names and sizes are known."""

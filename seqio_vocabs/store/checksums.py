@@ -35,6 +35,11 @@ def blocks(files: Iterable[storage.FileInfo]) -> list[tuple[str, int]]:
     return [(file.path, start) for file in files for start in block_starts(file.size)]
 
 
+def share(blocks: Sequence[tuple[str, int]], number: int, count: int) -> Sequence[tuple[str, int]]:
+    """The blocks that begin in about the part of the source that shard `number` of `count` is made of."""
+    return blocks[-(-len(blocks) * number // count) : -(-len(blocks) * (number + 1) // count)]
+
+
 def of_blocks(blocks: Sequence[tuple[str, int]], threads: int) -> list[str]:
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda block: sha256(block[0], block[1], BLOCK_BYTES), blocks))

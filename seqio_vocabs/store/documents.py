@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -15,15 +16,17 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.store import index, parsing, scratch
-from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.store.cache import CachedSplit, content_problem
 from seqio_vocabs.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex
-from seqio_vocabs.store.manifest import COMPLETED
+from seqio_vocabs.store.manifest import COMPLETED, Manifest
 from seqio_vocabs.store.parsing import checksum
 
 # From this many documents on, what is computed of them is kept on the disk.
 LARGE = 1 << 20
 # Ranges that lie closer than this are fetched in one request, when they are read by blocks.
 _GAP_BYTES = 64 << 10
+# A read is tried again after its shards were found to be touched, and still intact.
+_READ_TRIES = 4
 # Each range's shard, start and end.
 _Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -86,14 +89,19 @@ class Documents:
     @lazy
     def _files(self) -> list[storage.FileInfo]:
         """Reads are tied to these versions, which were seen while the cache was still the one that was opened."""
-        listed = {info.path: info for info in storage.list_files(self.cache.folder)}
-        files = [listed.get(self.cache.path(shard.name)) for shard in self._index.shards]
-        if storage.read_bytes(self.cache.path(COMPLETED)).decode() != self._stamp:
-            raise self.cache.replaced()
+        files = storage.stat_all([self.cache.path(shard.name) for shard in self._index.shards])
+        self._check_stamp()
         for file, shard in zip(files, self._index.shards, strict=True):
             if file is None or file.size != shard.bytes:
                 raise self.cache.error(f"{self.cache.path(shard.name)} is {'short or altered' if file else 'missing'}")
         return files  # type: ignore[return-value]
+
+    def _check_stamp(self) -> None:
+        try:
+            if storage.read_bytes(self.cache.path(COMPLETED)).decode() != self._stamp:
+                raise self.cache.replaced()
+        except FileNotFoundError:
+            raise self.cache.replaced() from None
 
     def lengths(self, feature: str) -> np.ndarray:
         return self.arrays[index.length_column(feature)]
@@ -138,12 +146,47 @@ class Documents:
         return np.frombuffer(data, np.uint8), places[run_of] + starts
 
     def _read_runs(self, runs: list[list[int]]) -> list[bytes]:
+        files = self._files
+        for _ in range(_READ_TRIES):
+            try:
+                return storage.read_ranges([(files[shard], start, end) for shard, start, end in runs])
+            except (storage.ChangedError, FileNotFoundError):
+                self._check_stamp()
+                with self._renewing:
+                    for shard in sorted({shard for shard, _, _ in runs}):
+                        files[shard] = self._present_version(shard)
+        raise self.cache.replaced()
+
+    @lazy
+    def _renewing(self) -> threading.Lock:
+        return threading.Lock()
+
+    def _present_version(self, shard: int) -> storage.FileInfo:
+        """Of a shard that may have been touched, copied or mounted again, and must still have its bytes."""
+        then = self._files[shard]
+        (now,) = storage.stat_all([then.path])
+        if now and (storage.has_same_bytes(then, now) or (now.size == then.size and self._is_intact(shard))):
+            return now
+        self._check_stamp()
+        raise self.cache.error(f"{then.path} is {'altered' if now else 'missing'}")
+
+    def _is_intact(self, shard: int) -> bool:
+        indexed = self._index.shards[shard]
+        path = self.cache.path(indexed.name)
+        if self._checksums:
+            return not content_problem(path, self._checksums.get(indexed.name, ""))
+        # SeqIO's own job keeps no checksum of a shard, but the index has one of what it holds of the records.
         try:
-            return storage.read_ranges([(self._files[shard], start, end) for shard, start, end in runs])
-        except (storage.ChangedError, FileNotFoundError) as error:
-            if storage.exists(path := self.cache.path(COMPLETED)) and storage.read_bytes(path).decode() == self._stamp:
-                raise self.cache.error(f"{error.filename} has changed, and may be damaged") from None
-            raise self.cache.replaced() from None
+            return hashlib.sha256(index.of_shard(path, self.cache.features())[0]).hexdigest() == indexed.sha256
+        except parsing.DamagedRecordError:
+            return False
+
+    @lazy
+    def _checksums(self) -> dict[str, str]:
+        manifest = Manifest.read(self.cache.folder)
+        if manifest and manifest.stamp().decode() != self._stamp:
+            raise self.cache.replaced()
+        return {shard.name: shard.sha256 for shard in manifest.splits[self.cache.split].shards} if manifest else {}
 
     @lazy
     def _held(self) -> "_Held":

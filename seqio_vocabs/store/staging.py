@@ -3,6 +3,7 @@
 ROOT/NAME/                            the cache
 ROOT/.NAME.building/KEY/cache/        finished shards, and at last all that becomes ROOT/NAME
 ROOT/.NAME.building/KEY/receipts/     one for each finished shard
+ROOT/.NAME.building/KEY/sources/      for each split, the versions of the files that the shards are made of
 ROOT/.NAME.building/KEY/partial/      shards that are being written
 ROOT/.NAME.building/old/              the cache that was replaced, until it is removed
 """
@@ -149,15 +150,18 @@ def remove_or_warn(path: str, remove: Callable[[], None]) -> None:
 
 def _put_in_place(new: str, destination: str, record: Manifest) -> None:
     wanted, staged, present = file_names(record), _names(new), _names(destination)
-    if not storage.is_url(destination) and wanted <= staged and all(map(_CACHE_FILE.fullmatch, present)):
-        _swap_folders(new, destination)
+    can_swap = not storage.is_url(destination) and wanted <= staged and all(map(_CACHE_FILE.fullmatch, present))
+    if can_swap and _swap_folders(new, destination):
         return
     if COMPLETED not in staged and COMPLETED in present and not cache.stamp_problem(destination, record):
         return  # That file is moved last, so an earlier round has done it all.
     if lost := record.file_names() - staged - (present - {COMPLETED}):
         raise _damaged(new, destination, min(lost))
-    # An object store has no folders to rename, and a folder with other files in it, such as Task a:b's in Task a's,
-    # must stay. While COMPLETED is gone, no reader takes the mix of old and new files for a cache.
+    if COMPLETED in present and storage.in_bucket(destination):
+        # If the store refuses all copies, that shows here, while the old cache is still whole.
+        storage.copy_in_bucket([(os.path.join(new, COMPLETED), os.path.join(os.path.dirname(new), "copy"))])
+    # A bucket, mounted or not, has no folders to rename. And a folder with other files in it, such as Task a:b's in
+    # Task a's, must stay. While COMPLETED is gone, no reader takes the mix of old and new files for a cache.
     storage.make_folder(destination)
     storage.remove_files(destination, [COMPLETED])
     storage.remove_files(destination, filter(_CACHE_FILE.fullmatch, present - wanted))
@@ -172,7 +176,7 @@ def _copy_objects(new: str, destination: str, record: Manifest) -> None:
     """The new cache stays whole where it was built until the copy is."""
     wanted = file_names(record) - {COMPLETED}
     copied = {name: file for name, file in _files(new).items() if name in wanted}
-    storage.copy_in_bucket([(file, os.path.join(destination, name)) for name, file in copied.items()])
+    storage.copy_in_bucket([(file.path, os.path.join(destination, name)) for name, file in copied.items()])
     sizes = {shard.name: shard.bytes for split in record.splits.values() for shard in split.shards}
     present = _files(destination)
     for name, size in ({name: file.size for name, file in copied.items()} | sizes).items():
@@ -192,18 +196,20 @@ def _files(folder: str) -> dict[str, storage.FileInfo]:
     return {os.path.basename(file.path): file for file in storage.list_files(folder)}
 
 
-def _swap_folders(new: str, destination: str) -> None:
+def _swap_folders(new: str, destination: str) -> bool:
+    """False, with both as they were, if their file system doesn't rename folders."""
     old = os.path.join(beside(destination, "building"), "old")
     if storage.exists(destination):
         storage.remove(old)
-        storage.rename(destination, old)
+        if not storage.rename_folder(destination, old):
+            return False
     try:
-        storage.rename(new, destination)
-    except BaseException:
+        is_swapped = storage.rename_folder(new, destination)
+    finally:
         if storage.exists(old) and not storage.exists(destination):
             storage.rename(old, destination)
-        raise
     storage.flush_to_disk(os.path.dirname(destination))
+    return is_swapped
 
 
 def recover(destination: str) -> None:

@@ -32,7 +32,7 @@ _BATCH_BYTES = 1 << 20
 def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     """Unshuffled, the examples of our own cache come in the order of the source."""
     own_mark = Mark(f"The cache in {cache.folder}", once(lambda: cache_facts(cache)), is_as_released=False)
-    if not storage.is_read_by_tensorflow(cache.folder):
+    if not storage.is_read_by_tensorflow(cache.path(COMPLETED)):
         pieces = cache_pieces(cache, read)
         return mark(batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True), own_mark)
     columns, shards = cache.columns(), cache.shards()

@@ -16,10 +16,10 @@ from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.code import names_in
 from seqio_vocabs.identity.declared import SEQIO_SOURCE_ATTRIBUTES
 from seqio_vocabs.sources import contents, turns
-from seqio_vocabs.sources.files import check_unchanged
 from seqio_vocabs.sources.selection import Record, Selection
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.sources.streams import unreadable
+from seqio_vocabs.sources.versions import check_unchanged, remember_if_small
 from seqio_vocabs.stream import foreign_records, hosts
 from seqio_vocabs.stream.batches import EXAMPLES_PER_BATCH, Dataset, map_batches, no_autograph
 from seqio_vocabs.stream.bounding import bounded_batches
@@ -155,6 +155,7 @@ class ForeignSource(StreamSource):
         is_light = read.stream_version == 1 or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
         facts = once(lambda: {"part": "source", **self._facts(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
+        remember_if_small(files)
         own = Mark(f"Task {self._name}", facts, is_as_released and is_light, check=lambda: _check_unchanged(files))
         return mark(self.select(records, is_light), own)
 

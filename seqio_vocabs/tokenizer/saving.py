@@ -60,13 +60,16 @@ def check_folder(folder: str | os.PathLike[str], overwrite: bool) -> set[str]:
 def publishing(folder: str) -> Iterator[str]:
     """Gives a hidden folder to write in, whose files move to `folder` if all goes well.
 
-    A new folder appears in one step. One that exists is kept, since it may be a link, a mount or the working directory.
+    On a disk, a new folder appears in one step. One that exists is kept, since it may be a link, a mount or the working
+    directory.
     """
     exists = storage.exists(folder)
     with storage.staged(os.path.join(folder, "new") if exists else folder) as staging:
         yield staging
+        if not exists and storage.rename_folder(staging, folder):
+            return
         # It holds the others' checksums, so with it first, `load` refuses a folder that was left half replaced.
-        if (exists or storage.is_url(folder)) and storage.exists(record := os.path.join(staging, LAYOUT_FILE)):
+        if storage.is_file(record := os.path.join(staging, LAYOUT_FILE)):
             storage.make_folder(folder)
             storage.rename(record, os.path.join(folder, LAYOUT_FILE))
         storage.move_folder(staging, folder)

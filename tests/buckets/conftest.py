@@ -1,6 +1,11 @@
+import math
+import types
+
+import fsspec
 import pytest
 
-from seqio_vocabs.core.storage import client
+from seqio_vocabs.core.once import once
+from seqio_vocabs.core.storage import buckets, failures, systems
 from tests.buckets import servers, stores
 from tests.buckets.proxy import Proxy, write_certificate
 from tests.caching.conftest import build, cache, in_own_folder, texts  # noqa: F401
@@ -16,10 +21,28 @@ def proxies(tmp_path_factory):
 
 
 @pytest.fixture
-def make_bucket(proxies, monkeypatch):
+def waits(monkeypatch):
+    """No one waits before trying a request again. Gives the seconds that our own code would have waited."""
+    seconds = []
+
+    async def skip(*_):
+        pass
+
+    async def note(wait):
+        seconds.append(wait)
+
+    monkeypatch.setattr("gcsfs.retry.asyncio", types.SimpleNamespace(sleep=skip))
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    monkeypatch.setattr(buckets, "async_sleep", note)
+    monkeypatch.setattr(buckets, "sleep", seconds.append)
+    monkeypatch.setattr(failures, "_warned_at", -math.inf)
+    return seconds
+
+
+@pytest.fixture
+def make_bucket(proxies, waits, monkeypatch):
     for name, value in stores.environment({scheme: proxy.server_port for scheme, proxy in proxies.items()}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
     made = []
 
     def make(scheme):
@@ -30,6 +53,19 @@ def make_bucket(proxies, monkeypatch):
     yield make
     for bucket in made:
         bucket.proxy.past_buckets.append(bucket.name)
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    """Gives a scheme other settings of fsspec's, and the test connections of its own."""
+    connect = systems._connect.__wrapped__
+
+    def change(scheme, **options):
+        monkeypatch.setitem(fsspec.config.conf, scheme, options)
+        monkeypatch.setattr(systems, "_connect", once(connect))
+
+    monkeypatch.setattr(systems, "_connect", once(connect))
+    return change
 
 
 @pytest.fixture(params=["gs", "s3"])

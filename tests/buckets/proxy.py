@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -17,8 +18,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-# Besides a status, a fault is one of these: the connection ends before the server has heard the request, after it
-# has carried it out, or in the middle of its answer.
+# Besides a status, or a status and its message, a fault is one of these: the connection ends before the server has
+# heard the request, after it has carried it out, or in the middle of its answer.
 DROPPED, UNANSWERED, CUT = "dropped", "unanswered", "cut"
 
 
@@ -29,10 +30,14 @@ class Request:
     sent: int
     # How many were under way when it came, with itself.
     at_once: int
-    # Whether it came for Google's own address, and from whom.
+    # Whether it came for Google's own address.
     is_tunnelled: bool
-    agent: str
+    headers: Message
     received: int = 0
+
+    @property
+    def agent(self):
+        return self.headers.get("User-Agent", "")
 
     @property
     def is_listing(self):
@@ -101,13 +106,13 @@ class _Handler(BaseHTTPRequestHandler):
             return
         with proxy.lock:
             proxy.busy += 1
-            agent = self.headers.get("User-Agent", "")
-            request = Request(self.command, unquote(self.path), len(body), proxy.busy, self.is_tunnelled, agent)
+            request = Request(self.command, unquote(self.path), len(body), proxy.busy, self.is_tunnelled, self.headers)
             proxy.requests.append(request)
             fault = proxy.fault(request, len(proxy.requests) - 1)
         try:
             time.sleep(proxy.delay)
-            answer = None if fault == DROPPED else self._error(fault) if isinstance(fault, int) else self._pass(body)
+            error = (fault, "an injected fault") if isinstance(fault, int) else fault
+            answer = None if fault == DROPPED else self._error(*error) if isinstance(error, tuple) else self._pass(body)
         finally:
             with proxy.lock:
                 proxy.busy -= 1
@@ -132,11 +137,11 @@ class _Handler(BaseHTTPRequestHandler):
             answer = response.status, response.getheaders(), response.read()
         return answer if answers is None else answers.setdefault(key, answer)
 
-    def _error(self, status):
+    def _error(self, status, message):
         if self.headers.get("Authorization", "").startswith("AWS"):
-            text = "<Error><Code>Injected</Code><Message>an injected fault</Message></Error>"
+            text = f"<Error><Code>Injected</Code><Message>{message}</Message></Error>"
         else:
-            text = json.dumps({"error": {"code": status, "message": "an injected fault"}})
+            text = json.dumps({"error": {"code": status, "message": message}})
         return status, [], b"" if self.command == "HEAD" else text.encode()
 
     def _answer(self, status, headers, body, is_cut):

@@ -1,10 +1,14 @@
-"""moto's S3 server and gcp-storage-emulator on loopback, in a process of their own. It prints their ports."""
+"""moto's S3 server and gcp-storage-emulator on loopback, in a process of their own. It prints their ports.
+
+Where TEST_S3_PORT is set, the S3 server on that port of loopback takes moto's place.
+"""
 
 import contextlib
 import functools
 import gzip
 import json
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -12,6 +16,8 @@ import threading
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+
+_REWRITTEN_AT_ONCE = 100_000
 
 
 def has_only_loopback():
@@ -63,6 +69,19 @@ def _insert(request, response, storage, plain):
     plain(request, response, storage)
 
 
+def _rewrite(request, response, storage, plain):
+    """As strict as Google's service, which also takes several requests for a large object."""
+    kind = request.get_header("Content-Type", "application/json")
+    item = storage.objects.get(request.params["bucket_name"], {}).get(request.params["object_id"])
+    if not kind.startswith("application/json"):
+        response.status = HTTPStatus.BAD_REQUEST
+        response.json({"error": {"code": 400, "message": f"Unsupported content with type: {kind}"}})
+    elif item and int(item["size"]) > _REWRITTEN_AT_ONCE and "rewriteToken" not in request.query:
+        response.json({"kind": "storage#rewriteResponse", "done": False, "rewriteToken": "more"})
+    else:
+        plain(request, response, storage)
+
+
 def _start_gcs():
     from gcp_storage_emulator import server, storage
     from gcp_storage_emulator.handlers import objects
@@ -75,6 +94,7 @@ def _start_gcs():
 
     better = {objects.download: functools.partial(_download, plain=objects.download), objects.ls: _list}
     better[objects.insert] = functools.partial(_insert, plain=objects.insert)
+    better[objects.rewrite] = functools.partial(_rewrite, plain=objects.rewrite)
     for _, handlers in server.HANDLERS:
         for method, handler in handlers.items():
             handlers[method] = functools.partial(alone, better.get(handler, handler))
@@ -96,5 +116,5 @@ def _start_s3():
 
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
-    print(json.dumps({"gs": _start_gcs(), "s3": _start_s3()}), flush=True)
+    print(json.dumps({"gs": _start_gcs(), "s3": int(os.environ.get("TEST_S3_PORT") or _start_s3())}), flush=True)
     sys.stdin.read()  # Until whoever started this has gone.

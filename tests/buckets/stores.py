@@ -1,6 +1,7 @@
 """A bucket as a test sees it: through the stores' own protocols, past the proxy and the code under test."""
 
 import contextlib
+import hashlib
 import http.client
 import json
 import re
@@ -14,6 +15,7 @@ def environment(ports):
         "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{ports['gs']}",
         "GOOGLE_AUTH_TOKEN_FOR_TESTING": "made-up",
         "NO_GCE_CHECK": "true",
+        "GCSFS_NO_TELEMETRY": "1",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3']}",
         "AWS_ACCESS_KEY_ID": "made-up",
         "AWS_SECRET_ACCESS_KEY": "made-up",
@@ -54,6 +56,16 @@ class Bucket:
             self._send("POST", f"/upload/storage/v1/b/{self.name}/o?uploadType=media&name={quote(name, '')}", data)
             if encoding:
                 self._send_json("PATCH", self._object(name), {"contentEncoding": encoding})
+        return f"{self.url}/{name}"
+
+    def put_in_parts(self, name, data, part_bytes):
+        """On S3, where that gives the object another ETag."""
+        upload = re.search("<UploadId>(.*?)<", self._send("POST", f"{self._object(name)}?uploads").decode())[1]
+        url, parts = f"{self._object(name)}?uploadId={quote(upload)}", ""
+        for number, start in enumerate(range(0, len(data), part_bytes), 1):
+            self._send("PUT", f"{url}&partNumber={number}", part := data[start : start + part_bytes])
+            parts += f'<Part><PartNumber>{number}</PartNumber><ETag>"{hashlib.md5(part).hexdigest()}"</ETag></Part>'
+        self._send("POST", url, f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>")
         return f"{self.url}/{name}"
 
     def get(self, name):

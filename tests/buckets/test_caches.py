@@ -11,6 +11,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from seqio_vocabs.core import storage
 from seqio_vocabs.store.lock import locked
 from tests.caching.helpers import add_task, contents, documents, error_of, expected_ids, read, write_jsonl
 
@@ -156,4 +157,60 @@ def test_the_requests_that_each_shard_costs_a_job(bucket, texts, build):
         build("--output_cache_dir", f"{bucket.url}/{shards}", f"--min_shards={shards}")
         kinds = {"HEAD": "GET", "PUT": "POST"}
         counts.append(collections.Counter(kinds.get(r.method, r.method) for r in bucket.proxy.requests))
-    assert counts[1] - counts[0] == {"GET": 10 * 3, "POST": 10 * 5, "DELETE": 10 * 3}
+    reads = 5 if bucket.scheme == "s3" else 3  # s3fs asks for an object's size before it copies it.
+    assert counts[1] - counts[0] == {"GET": 10 * reads, "POST": 10 * 5, "DELETE": 10 * 3}
+
+
+def test_a_store_that_refuses_to_copy_leaves_the_old_cache(bucket, texts, cache, build):
+    add_task()
+    build("--output_cache_dir", bucket.url)
+    old = bucket.contents("t")
+    write_jsonl("train.jsonl", texts[::-1])
+    bucket.proxy.reset(lambda r, _: 403 if "/rewriteTo/" in r.url or "x-amz-copy-source" in r.headers else None)
+    assert "403" in error_of(cache("--output_cache_dir", bucket.url, "--overwrite"))
+    assert bucket.contents("t") == old
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, 5 << 20), (5_500_000, None)])
+def test_a_source_that_is_uploaded_again_in_other_parts_keeps_its_cache(make_bucket, cache, build, first, second):
+    bucket = make_bucket("s3")
+
+    def upload(text, part_bytes):
+        data = b'{"text": "%b", "unused": "%b"}\n' % (text, b"-" * (6 << 20))
+        return bucket.put_in_parts("a.jsonl", data, part_bytes) if part_bytes else bucket.put("a.jsonl", data)
+
+    add_task(upload(b"kelp", first))
+    build("--min_shards=1")
+    upload(b"kelp", second)
+    assert "already cached" in build() and "verified" in build("--verify")
+    upload(b"crab", second)
+    assert "a.jsonl has changed" in error_of(cache())
+
+
+def test_a_deterministic_dataset_needs_no_permission_to_list(bucket, texts, build):
+    add_task()
+    build("--min_shards=10")
+
+    def rows(root):
+        seqio.set_global_cache_dirs([root])
+        return sv.DeterministicDataset("t", {"targets": 64}, CONVERTER).batch(0, 8)["decoder_target_tokens"]
+
+    root = bucket.put_all("cache/t", contents("cache/t")).removesuffix("/t")
+    bucket.proxy.reset(lambda request, number: 403 if request.is_listing else None)
+    assert np.array_equal(rows(root), rows("cache"))
+
+
+def test_a_stream_is_read_by_tensorflow_unless_the_requester_must_pay(google, settings, texts, build):
+    task, refusal = add_task(), (400, "Bucket is a requester pays bucket but no user project provided.")
+    build()
+    for name in "paid", "free":
+        google.put_all(f"{name}/t", contents("cache/t"))
+    google.proxy.reset(lambda r, _: refusal if "paid" in r.url and "userProject=payer" not in r.url else None)
+    with pytest.raises(OSError, match="requester pays") as caught:
+        storage.read_bytes(f"{google.url}/paid/t/COMPLETED")
+    assert "FSSPEC_GS" in storage.advice(caught.value)
+    settings("gs", requester_pays="payer")
+    for name in "paid", "free":
+        assert read(task, f"{google.url}/{name}") == expected_ids(texts)
+        agents = [r.agent for r in google.proxy.requests if name in r.url and ".tfrecord" in r.url]
+        assert any(agent.startswith(("TensorFlow", "TSL")) for agent in agents) == (name == "free")

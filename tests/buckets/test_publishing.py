@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.storage import client
+from seqio_vocabs.core.storage import failures
 from seqio_vocabs.store import staging
 from tests.buckets.proxy import UNANSWERED
 from tests.caching.helpers import add_task, contents, error_of, vocabulary
@@ -32,22 +32,26 @@ def test_a_job_survives_the_refusal_of_any_one_request(bucket, old_and_new, cach
     statuses = []
     for failing in itertools.count(quarter, 4):
         bucket.put_all(f"{failing}/t", old)
-        bucket.proxy.reset(lambda request, number, failing=failing: 401 if number == failing else None)
+        bucket.proxy.reset(lambda request, number, failing=failing: 403 if number == failing else None)
         result = cache("--output_cache_dir", f"{bucket.url}/{failing}", "--min_shards=2", "--overwrite")
         if len(bucket.proxy.requests) <= failing:
             break
         statuses.append(result[0])
         assert bucket.contents(f"{failing}/t") == (old if result[0] else new), bucket.proxy.requests[failing]
-        assert not result[0] or ("401" in error_of(result) and bucket.url in error_of(result))
+        assert not result[0] or ("403" in error_of(result) and bucket.url in error_of(result))
         assert not bucket.names(f"{failing}/.t.claims")
     assert set(statuses) == {0, 1}
 
 
+def give_up(backoff, error):
+    raise OSError(*error.args)
+
+
 @pytest.mark.filterwarnings("ignore:Can't remove")
-@pytest.mark.parametrize("fault", [503, UNANSWERED])
+@pytest.mark.parametrize("fault", [500, UNANSWERED])
 def test_after_an_outage_at_any_request_the_next_run_finishes(bucket, old_and_new, monkeypatch, fault):
     old, new = old_and_new
-    monkeypatch.setattr(client, "TRIES", 1)
+    monkeypatch.setattr(failures.Backoff, "seconds_after", give_up)
     for failing in itertools.count():
         folder = bucket.put_all(f"{failing}/t", old)
         bucket.put_all(f"{failing}/.t.building/key/cache", new)

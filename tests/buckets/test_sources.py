@@ -14,7 +14,6 @@ import seqio
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import seqio_vocabs as sv
-from seqio_vocabs.core.storage import buckets
 from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.patterns import expand
 from tests.data.helpers import FILES, demo, file_source, forget_registrations, ids_of, targets, write
@@ -154,12 +153,11 @@ def test_a_pattern_means_what_it_does_on_a_disk(bucket, tmp_path):
 
 
 @pytest.mark.parametrize(("pattern", "prefix"), [("many/**/*.jsonl", "many/"), ("many/part-*", "many/part-")])
-def test_a_listing_costs_one_request_for_each_page_of_the_prefix(bucket, monkeypatch, pattern, prefix):
-    monkeypatch.setattr(buckets, "PAGE_OBJECTS", 8)
+def test_a_listing_costs_one_request_for_the_prefix(bucket, pattern, prefix):
     bucket.put_all("many", {f"part-{number}.jsonl": b"{}" for number in range(20)})
     bucket.put("other/a.jsonl", b"{}")
     assert len(file_source(f"{bucket.url}/{pattern}").list_parts("train")) == 20
-    assert len(bucket.proxy.requests) == 3 and all(f"prefix={prefix}&" in url for url in bucket.proxy.listings())
+    assert len(bucket.proxy.requests) == 1 and all(f"prefix={prefix}&" in url for url in bucket.proxy.listings())
 
 
 @pytest.mark.parametrize("rate", [1, None])

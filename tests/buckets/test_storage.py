@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.storage import ahead, client, s3
+from seqio_vocabs.core.storage import ahead
 from tests.buckets.proxy import CUT, DROPPED, UNANSWERED
 
 pytestmark = pytest.mark.buckets
@@ -29,9 +29,16 @@ def use_every_request(folder):
     storage.remove(f"{folder}/a")
 
 
-@pytest.mark.parametrize("fault", [408, 429, 500, 502, 503, DROPPED, UNANSWERED, CUT])
+@pytest.mark.parametrize("fault", [401, 408, 429, 500, 502, 503, DROPPED, UNANSWERED, CUT])
 def test_a_passing_fault_of_any_request_is_retried(bucket, fault):
-    bucket.proxy.reset(lambda request, number: None if number % 2 else fault)
+    seen = set()
+
+    def the_first_time(request, number):
+        is_first = (key := (request.method, request.url)) not in seen
+        seen.add(key)
+        return fault if is_first else None
+
+    bucket.proxy.reset(the_first_time)
     use_every_request(f"{bucket.url}/folder")
     assert bucket.contents("folder") == {"c": DATA[::-1]}
 
@@ -39,27 +46,27 @@ def test_a_passing_fault_of_any_request_is_retried(bucket, fault):
 @pytest.mark.parametrize(
     "ask", [storage.exists, storage.is_file, storage.is_folder, storage.list_names, storage.remove]
 )
-@pytest.mark.parametrize(("status", "tries"), [(400, 1), (401, 1), (403, 1), (503, client.TRIES)])
-def test_an_error_is_not_taken_for_absence(bucket, ask, status, tries):
+@pytest.mark.parametrize("status", [400, 401, 403, 500])
+def test_an_error_is_not_taken_for_absence(bucket, waits, caplog, ask, status):
     bucket.proxy.reset(lambda *_: status)
     with pytest.raises(OSError, match=f"answered {status}.*{bucket.url}/nothing") as caught:
         ask(f"{bucket.url}/nothing")
-    assert not isinstance(caught.value, FileNotFoundError)
-    # botocore takes a bare 400 for a sign of the wrong region, and asks for the right one.
-    assert len(bucket.proxy.requests) == tries or (bucket.scheme, status) == ("s3", 400)
+    assert not isinstance(caught.value, FileNotFoundError) and "Traceback" not in caplog.text
+    assert bool(waits) == (status in (401, 500)) and sum(waits) < 90
 
 
-def test_the_waits_double(bucket, monkeypatch):
-    waits = []
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr(client, "sleep", sleep)
-    bucket.proxy.reset(lambda *_: 429)
-    with pytest.raises(OSError, match=r"429 Too Many Requests.*10 times in a row"):
-        storage.read_bytes(f"{bucket.url}/a")
-    assert waits == pytest.approx([client.FIRST_WAIT_SECONDS * 2**n for n in range(9)], rel=0.25)
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("ask", [storage.read_bytes, storage.stat, lambda path: storage.write_bytes(path, b"")])
+def test_throttling_is_waited_out_for_minutes_with_one_warning(bucket, waits, caplog, status, ask):
+    path = bucket.put("a", b"kelp")
+    bucket.proxy.reset(lambda *_: status if sum(waits) < 480 else None)
+    ask(path)
+    assert waits[:8] == pytest.approx([0.1 * 2**n for n in range(8)], rel=0.25) and max(waits) <= 25
+    (warning,) = (record.message for record in caplog.records if record.levelname in ("WARNING", "ERROR"))
+    assert "throttling" in warning and path in warning
+    bucket.proxy.reset(lambda *_: status)
+    with pytest.raises(OSError, match=rf"answered {status}.*, for 6\d\d seconds"):
+        ask(path)
 
 
 @pytest.mark.parametrize("name", ["a b+c%20#?&=.txt", "größe/潮.txt"])
@@ -136,7 +143,6 @@ def test_an_encoded_object_is_refused_unless_its_name_says_so(bucket):
 
 def test_s3_copies_a_large_object_in_parts(make_bucket, monkeypatch):
     bucket = make_bucket("s3")
-    monkeypatch.setattr(s3, "_LARGEST_COPY_BYTES", 1000)
     monkeypatch.setattr("s3fs.core.MANAGED_COPY_THRESHOLD", 1000)
     storage.rename(bucket.put("a", DATA), f"{bucket.url}/b")
     assert bucket.get("b") == DATA and any("partNumber" in request.url for request in bucket.proxy.requests)

@@ -17,6 +17,7 @@ from seqio_vocabs.core.storage.files import (
     copy_in_bucket,
     exists,
     flush_to_disk,
+    has_same_bytes,
     is_file,
     is_folder,
     list_files,
@@ -39,6 +40,7 @@ from seqio_vocabs.core.storage.files import (
     writing_whole,
     written_on_disk,
 )
+from seqio_vocabs.core.storage.folders import rename_folder
 from seqio_vocabs.core.storage.listings import list_prefix, sharing_listings
 from seqio_vocabs.core.storage.systems import has_checksum, in_bucket, is_read_by_tensorflow
 
@@ -52,6 +54,7 @@ __all__ = [
     "exists",
     "flush_to_disk",
     "has_checksum",
+    "has_same_bytes",
     "in_bucket",
     "is_file",
     "is_folder",
@@ -74,6 +77,7 @@ __all__ = [
     "remove",
     "remove_files",
     "rename",
+    "rename_folder",
     "sharing_listings",
     "side_by_side",
     "staged",

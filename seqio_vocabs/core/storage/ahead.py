@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from seqio_vocabs.core.storage.base import Span
+from seqio_vocabs.core.storage.base import ChangedError, Span
 
 # Of the `io.BufferedReader` around it.
 BUFFER_BYTES = 8 << 10
@@ -17,6 +17,7 @@ _REQUEST_BYTES = 4 << 20
 _AHEAD_BYTES = 16 << 20
 # The last line of a span ends somewhere past it, so a sixteenth more is fetched along, within these bounds.
 _SLACK_BYTES = BUFFER_BYTES, 64 << 10
+_Fetch = Callable[[int, int], Future[bytes]]
 
 
 class _Chunk(NamedTuple):
@@ -28,9 +29,10 @@ class _Chunk(NamedTuple):
 class ReadingAhead(io.RawIOBase):
     """Within its span, it is ahead by twice what was read in a row. Outside, by an eighth, which bounds the waste."""
 
-    def __init__(self, fetch: Callable[[int, int], Future[bytes]], size: int, span: Span | None) -> None:
+    def __init__(self, fetch: _Fetch, fetch_changed: Callable[[int, int], bytes], size: int, span: Span | None) -> None:
+        """`fetch_changed` gets a range for which `fetch` has found that the object's version has changed."""
         start, self._end = span or (0, size)
-        self._fetch, self._size = fetch, size
+        self._fetch, self._fetch_changed, self._size = fetch, fetch_changed, size
         self._slack = min(max((self._end - start) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
         # A reader of lines begins one byte early, to see whether a line ends there.
         self._first = self._end - start + self._slack + 1 if span and self._end - start <= SHORT_BYTES else _FIRST_BYTES
@@ -57,6 +59,10 @@ class ReadingAhead(io.RawIOBase):
         self._drop_before(self._at)
         self._ask(len(buffer))
         start, end, data = self._chunks[0]
+        if isinstance(data.exception(), ChangedError):
+            data = Future()
+            data.set_result(self._fetch_changed(start, end))
+            self._chunks[0] = _Chunk(start, end, data)
         count = min(len(buffer), end - self._at)
         buffer[:count] = memoryview(data.result())[self._at - start : self._at - start + count]
         self._at += count

@@ -19,6 +19,7 @@ _ADVICE = {
     errno.EPERM: "Check the credentials that this machine uses.",
     errno.EAGAIN: "Check the network and the store, and try again.",
     errno.ESTALE: "Leave the files alone during a run, and start again.",
+    errno.EDQUOT: """Name the project that pays: FSSPEC_GS='{"requester_pays": "PROJECT"}'.""",
     errno.EILSEQ: "Store it again without that encoding, or end its name with .gz.",
 }
 
@@ -26,9 +27,9 @@ _ADVICE = {
 class FileInfo(NamedTuple):
     path: str
     size: int
-    # Differs once the file has been written to or replaced, as far as its file system can tell. What follows the first
-    # two values also changes with a file's permissions or links, which mustn't stop a run. In a bucket, the first is
-    # the store's checksum.
+    # Differs once the file has been written to or replaced, but also where its bytes are the same: `has_same_bytes`
+    # and checksums tell which. On a disk it is the time of the last write, the inode, and the time of the last change
+    # of any kind, such as of its permissions. On gs:// it is the CRC32C and the generation, and on s3:// the ETag.
     version: tuple[Any, ...]
 
 
@@ -99,6 +100,10 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def stat(self, path: str) -> FileInfo: ...
+
+    def has_same_bytes(self, then: FileInfo, now: FileInfo) -> bool:
+        """Of two versions that differ and have the same size."""
+        return False
 
     @abc.abstractmethod
     def kind(self, path: str) -> str | None:

@@ -1,28 +1,20 @@
-"""The few requests that we make of an object store, and what becomes of one that fails."""
+"""What we ask of an object store."""
 
 import abc
-import errno
-import http
-import logging
-import random
-from asyncio import Semaphore, sleep
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import IO, Any, NamedTuple
 
-from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, R
+from seqio_vocabs.core.storage.base import FileInfo, Listing
 
 REQUESTS_AT_ONCE = 64
-# The wait doubles after each try, so a request is given up after about a minute.
-TRIES = 10
-FIRST_WAIT_SECONDS = 0.1
-
-_NUMBERS = {401: errno.EPERM, 403: errno.EACCES, 404: errno.ENOENT, 408: errno.EAGAIN, 429: errno.EAGAIN}
-_log = logging.getLogger("seqio_vocabs")
+_SECONDS_BETWEEN_CONNECTIONS = 1
 
 
-class Page(NamedTuple):
-    listing: Listing
-    next_token: str | None
+class Head(NamedTuple):
+    file: FileInfo
+    modified_at: float
 
 
 class Download(NamedTuple):
@@ -37,70 +29,81 @@ def split(path: str) -> tuple[str, str]:
     return bucket, name
 
 
-def sibling(path: str, name: str) -> str:
-    """Another object of the same bucket."""
-    return f"{path.partition('://')[0]}://{split(path)[0]}/{name}"
-
-
-def passing(path: str, cause: object) -> OSError:
-    """A fault that may be gone at the next try."""
-    said = f"{type(cause).__name__}: {cause}".rstrip(": ") if isinstance(cause, Exception) else str(cause)
-    return OSError(errno.EAGAIN, said, path)
-
-
-def refusal(path: str, status: int, message: str) -> OSError:
-    """The error for an HTTP status. Python picks its class, such as `FileNotFoundError`, by the number."""
-    if status in (412, 416):
-        return ChangedError(path)
-    phrase = next((known.phrase for known in http.HTTPStatus if known == status), "")
-    said = " ".join(message.split())[:300].rstrip(".")
-    cause = f"the store answered {status} {phrase}".rstrip() + (f" ({said})" if said not in ("", phrase) else "")
-    return OSError(errno.EAGAIN if status >= 500 else _NUMBERS.get(status, errno.EIO), cause, path)
-
-
-async def with_retries(request: Callable[[], Awaitable[R]], slots: Semaphore) -> R:
-    for tries in range(1, TRIES + 1):
-        try:
-            async with slots:
-                return await request()
-        except BlockingIOError as error:
-            if tries == TRIES:
-                raise OSError(errno.EAGAIN, f"{error.strerror}, {TRIES} times in a row", error.filename) from None
-            _log.info("Trying %s again: %s", error.filename, error.strerror)
-        # By chance, so that hosts that failed together don't come back together.
-        await sleep(FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.SystemRandom().uniform(0.75, 1.25))
-    raise AssertionError
-
-
 class Client(abc.ABC):
-    """Each method makes one try, may be repeated safely, and raises only `OSError`."""
+    """Each request may be repeated safely, and raises only `OSError`.
 
-    # gcsfs's or s3fs's file system, which has the user's credentials and settings, and the loop that requests run on.
-    system: Any
-    # Whether TensorFlow, which has no setting for an endpoint, reaches the same objects.
-    is_known_to_tensorflow = False
+    Listings, uploads, copies and deletions are calls of gcsfs's or s3fs's public methods, which retry for a while
+    themselves. Only `head` and `get` are requests of our own.
+    """
+
+    def __init__(self) -> None:
+        # gcsfs's or s3fs's file system, which has the user's credentials and settings.
+        self.system = self._connect()
+        self._connected_at, self._connecting = time.monotonic(), threading.Lock()
 
     @abc.abstractmethod
-    async def head(self, path: str) -> tuple[FileInfo, float]:
-        """Also gives the time of the last write."""
+    def _connect(self) -> Any: ...
+
+    def reconnect(self) -> None:
+        """Has the library look for credentials again, once for all the requests that were refused together."""
+        with self._connecting:
+            if time.monotonic() - self._connected_at >= _SECONDS_BETWEEN_CONNECTIONS:
+                self.system, self._connected_at = self._connect(), time.monotonic()
 
     @abc.abstractmethod
-    async def page(self, prefix: str, is_deep: bool, token: str | None, limit: int) -> Page:
-        """Objects whose paths start with `prefix`. Unless `is_deep`, those past the next slash show as folders."""
+    def head(self, path: str) -> Head:
+        """The libraries' `info` also lists, which costs ten times as much and needs a permission of its own."""
 
     @abc.abstractmethod
     async def get(self, path: str, version: tuple[Any, ...] | None = None, span: str | None = None) -> Download:
-        """The bytes as they are stored. `span` is a Range header."""
+        """The bytes as they are stored. `span` is a Range header. Many of these run side by side, on fsspec's loop.
+
+        The libraries' `cat_file` can't be tied to a version in every bucket, and doesn't tell the object's encoding.
+        """
 
     @abc.abstractmethod
-    async def put(self, path: str, data: bytes) -> None: ...
+    def list_prefix(self, prefix: str, is_deep: bool) -> Listing:
+        """Objects whose paths start with `prefix`. Unless `is_deep`, those past the next slash show as folders."""
 
     @abc.abstractmethod
-    async def upload(self, path: str, local_file: str) -> None: ...
+    def has_any(self, prefix: str) -> bool: ...
 
     @abc.abstractmethod
-    async def copy(self, file: FileInfo, destination: str) -> None:
+    def put(self, path: str, data: bytes) -> None: ...
+
+    @abc.abstractmethod
+    def upload(self, path: str, local_file: str) -> None: ...
+
+    @abc.abstractmethod
+    def copy(self, source: str, destination: str) -> None:
         """Within the store, so that the bytes don't pass through this machine."""
 
     @abc.abstractmethod
-    async def delete(self, path: str) -> None: ...
+    def delete(self, path: str) -> None: ...
+
+    @abc.abstractmethod
+    def has_checksum(self, file: FileInfo) -> bool:
+        """Whether the first value of the file's version depends on its bytes alone."""
+
+    @abc.abstractmethod
+    def has_same_bytes(self, then: FileInfo, now: FileInfo, open_now: Callable[[], IO[bytes]]) -> bool:
+        """Whether the store's checksums show that two versions of one size have the same bytes."""
+
+    @abc.abstractmethod
+    def _info(self, path: str, entry: Any) -> FileInfo:
+        """Of an entry in the library's listing."""
+
+    def _listing(self, prefix: str, entries: Iterable[dict[str, Any]]) -> Listing:
+        listing, scheme = Listing([], []), prefix.partition("://")[0]
+        for entry in entries:
+            # The libraries add the listed folder itself, or those above it.
+            if (path := f"{scheme}://{entry['name']}").startswith(prefix):
+                if entry["type"] == "file":
+                    listing.files.append(self._info(path, entry))
+                else:
+                    listing.folders.append(path)
+        return listing
+
+    def is_read_by_tensorflow(self, path: str) -> bool:
+        """Whether TensorFlow's own client can read this object."""
+        return False

@@ -1,6 +1,8 @@
 """What the rest of the package does with files, wherever they lie."""
 
+import collections
 import contextlib
+import errno
 import functools
 import os
 import shutil
@@ -15,6 +17,8 @@ from seqio_vocabs.core.text import shared_length
 
 # For more files than this, a listing is likely to take fewer requests than asking for each.
 _FEW_FILES = 8
+# The files by which transformers, TensorFlow, T5X and Orbax take a folder for a whole model.
+_MARKS = ("config.json", "saved_model.pb", "checkpoint", "_CHECKPOINT_METADATA", "commit_success.txt")
 
 
 def exists(path: str) -> bool:
@@ -53,6 +57,13 @@ def stat_all(paths: Sequence[str]) -> list[FileInfo | None]:
             listed = {file.path: file for file in buckets.list_prefix(prefix, is_deep).files}
             return list(map(listed.get, paths))
     return side_by_side(stat_one, paths, paths[0])
+
+
+def has_same_bytes(then: FileInfo, now: FileInfo) -> bool:
+    """Whether its file system shows that two versions of a file have the same bytes. If not, they still may."""
+    if then.size != now.size:
+        return False
+    return then.version == now.version or system_of(now.path).has_same_bytes(then, now)
 
 
 def modified_at(path: str) -> float:
@@ -130,11 +141,11 @@ def make_folder(path: str) -> None:
 
 
 def rename(source: str, destination: str) -> None:
-    """Replaces what is at `destination`. On a disk that is one step, also for a folder."""
+    """Replaces what is at `destination`. For a folder that may lie in a mounted bucket, use `rename_folder`."""
     system_of(source).rename(source, destination)
 
 
-def copy_in_bucket(copies: Sequence[tuple[FileInfo, str]]) -> None:
+def copy_in_bucket(copies: Sequence[tuple[str, str]]) -> None:
     """The store copies each file to the path beside it, side by side."""
     if copies:
         buckets = buckets_of(copies[0][1])
@@ -157,6 +168,9 @@ def flush_to_disk(path: str) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # Some mounts have nothing to flush.
+                raise
         finally:
             os.close(descriptor)
 
@@ -182,12 +196,13 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def move_folder(source: str, destination: str) -> None:
-    """Moves the contents of `source`: in one step if `destination` is missing or empty, else file by file."""
-    if not is_url(destination) and not list_names(destination):
-        rename(source, destination)
-        return
+    """Moves the contents of `source`, file by file. Those that mark a folder as whole come last, inner ones first."""
+    stages = collections.defaultdict(list)
     for folder, names in walk(source):
-        target = destination.removesuffix("/") + folder.removeprefix(source)
-        make_folder(target)
+        inner = folder.removeprefix(source).lstrip("/")
+        make_folder(os.path.join(destination, inner))
         for name in names:
-            rename(os.path.join(folder, name), os.path.join(target, name))
+            path = os.path.join(inner, name)
+            stages[(_MARKS.index(name), -path.count("/")) if name in _MARKS else ()].append(path)
+    for _, paths in sorted(stages.items()):
+        side_by_side(lambda path: rename(os.path.join(source, path), os.path.join(destination, path)), paths, source)

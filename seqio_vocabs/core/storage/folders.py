@@ -11,7 +11,10 @@ from typing import IO
 
 import fsspec
 
-from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, Range, Span, System, path_of
+from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, Range, Span, System, is_url, path_of
+
+# How file systems refuse to rename a folder. gcsfuse's is the first, "Too many open files".
+_NO_RENAMING = (errno.EMFILE, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV, errno.EPERM)
 
 
 def hidden_beside(path: str) -> str:
@@ -54,7 +57,7 @@ class Folders(System):
         parts = []
         for file, own in itertools.groupby(ranges, lambda range: range[0]):
             found, now = self._read_ranges_of(file.path, [(start, end) for _, start, end in own])
-            if (now.size, now.version[:2]) != (file.size, file.version[:2]):
+            if now.size != file.size or not (now.version[:2] == file.version[:2] or self.has_same_bytes(file, now)):
                 raise ChangedError(file.path)
             parts += found
         return parts
@@ -112,6 +115,10 @@ class Disk(Folders):
     def stat(self, path: str) -> FileInfo:
         return _info(path, os.stat(_plain(path)))
 
+    def has_same_bytes(self, then: FileInfo, now: FileInfo) -> bool:
+        """Both times must agree, but not the inode: a mounted bucket gives a file another whenever it likes."""
+        return then.version[::2] == now.version[::2]
+
     def kind(self, path: str) -> str | None:
         try:
             return "directory" if stat.S_ISDIR(os.stat(_plain(path)).st_mode) else "file"
@@ -151,3 +158,28 @@ class Disk(Folders):
 
     def rename(self, source: str, destination: str) -> None:
         os.replace(_plain(source), _plain(destination))
+
+
+def rename_folder(source: str, destination: str) -> bool:
+    """Renames a folder in one step. Where that can't be done it changes nothing, and returns False."""
+    if is_url(destination) or _is_on_fuse(source):
+        return False
+    try:
+        os.replace(source, destination)
+    except OSError as error:
+        if error.errno not in _NO_RENAMING:
+            raise
+        return False
+    return True
+
+
+def _is_on_fuse(path: str) -> bool:
+    """Such as a mounted bucket. If it agrees to rename a folder, it may move the files one by one, in any order."""
+    device = os.stat(path).st_dev
+    try:
+        with open("/proc/self/mountinfo", errors="replace") as mounts:
+            return any(
+                line.split()[2] == f"{os.major(device)}:{os.minor(device)}" and " - fuse" in line for line in mounts
+            )
+    except OSError:  # Only Linux has that file.
+        return False

@@ -9,6 +9,10 @@ from typing import Any
 
 import fsspec
 
+from seqio_vocabs.core.once import once
+
+_TRIES = 3
+
 
 @contextlib.contextmanager
 def _gfile() -> Iterator[Any]:
@@ -17,8 +21,25 @@ def _gfile() -> Iterator[Any]:
     try:
         yield tf.io.gfile
     except tf.errors.OpError as error:
-        codes = {tf.errors.NotFoundError: errno.ENOENT, tf.errors.PermissionDeniedError: errno.EACCES}
+        codes = {
+            tf.errors.NotFoundError: errno.ENOENT,
+            tf.errors.PermissionDeniedError: errno.EACCES,
+            tf.errors.InvalidArgumentError: errno.EINVAL,
+        }
         raise OSError(codes.get(type(error), errno.EIO), error.message) from None
+
+
+@once
+def can_read(path: str) -> bool:
+    """False only if TensorFlow is refused each time, since all the hosts of a run must get the same answer."""
+    for _ in range(_TRIES):
+        try:
+            with _gfile() as gfile:
+                return bool(gfile.stat(path))
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EINVAL):
+                raise
+    return False
 
 
 class _File(io.RawIOBase):

@@ -76,13 +76,13 @@ def in_bucket(path: str) -> bool:
 
 
 def has_checksum(file: FileInfo) -> bool:
-    """Whether the first value of the file's version is its store's checksum."""
-    return in_bucket(file.path)
+    """Whether its store keeps a checksum of the file's bytes, by which `has_same_bytes` can always tell."""
+    return bool((buckets := buckets_of(file.path)) and buckets.has_checksum(file))
 
 
 def is_read_by_tensorflow(path: str) -> bool:
-    """Whether TensorFlow's own ops, which also run in the workers of tf.data service, reach the path."""
+    """Whether TensorFlow's own ops, which also run in the workers of tf.data service, can read this file."""
     scheme = path.partition("://")[0]
     if scheme == "gs" and (buckets := buckets_of(path)):
-        return buckets.client.is_known_to_tensorflow
+        return buckets.client.is_read_by_tensorflow(path)
     return _is_tensorflows(scheme) if is_remote(path) else scheme != "memory"
