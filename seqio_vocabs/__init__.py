@@ -23,6 +23,7 @@ _WITHOUT_TENSORFLOW = {
     "objectives.lm": "LM",
     "objectives.metrics": "exact_match strip_text",
     "objectives.preference": "Preference",
+    "objectives.prompts": "Prompts",
     "objectives.text_to_text": "TextToText",
     "objectives.tokens": "Tokens",
     "tokenizer.tokenizer": "Tokenizer",

@@ -18,6 +18,7 @@ from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.objectives.prompts import Prompts
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.registering.deterministic import DeterministicDataset
@@ -37,7 +38,7 @@ from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
 from seqio_vocabs.vocabularies.training import train_sentencepiece
 
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
-for _kind in LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Tokens:
+for _kind in LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
 for _function in (encode_chat,):
     gin.external_configurable(_function, module="seqio_vocabs")
@@ -60,6 +61,7 @@ __all__ = [
     "Preference",
     "PreferenceFeatureConverter",
     "PrefixLM",
+    "Prompts",
     "PythonVocabulary",
     "SentencePieceVocabulary",
     "SpanCorruption",

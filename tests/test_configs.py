@@ -61,11 +61,10 @@ def test_each_vocabulary_suits_t5x(name):
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", _names("objectives"))
 def test_each_objective_gives_batches(name, tmp_path):
+    markers = "seqio_vocabs.load.extra_tokens=['<|im_start|>', '<|im_end|>']"
     more = {
-        "chat": [
-            "seqio_vocabs.Chat.template='chatml'",
-            "seqio_vocabs.load.extra_tokens=['<|im_start|>', '<|im_end|>']",
-        ],
+        "chat": ["seqio_vocabs.Chat.template='chatml'", markers],
+        "prompts": ["seqio_vocabs.Prompts.template='chatml'", markers],
         "text_to_text": ["seqio_vocabs.TextToText.inputs='{question}'", "seqio_vocabs.TextToText.targets='{answer}'"],
     }.get(name, [])
     data = "questions.jsonl" if more else "text.jsonl"

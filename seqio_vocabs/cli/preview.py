@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import seqio
 
 _TASK_NAME = "seqio_vocabs_preview"
-_OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference tokens"
+_OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
 _ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records"
 # Beside the vocabulary's options, the flags that only the Task made from --vocab and --data has a use for.
@@ -121,8 +121,7 @@ def _show_steps(task: Any, lengths: dict[str, int], converter: Any, args: argpar
 
 
 def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
-    from seqio_vocabs.objectives.chat.objective import Chat
-    from seqio_vocabs.objectives.preference import Preference
+    from seqio_vocabs.objectives.named import objective_of
     from seqio_vocabs.objectives.text_to_text import TextToText
     from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
 
@@ -138,9 +137,11 @@ def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
     elif args.inputs or args.targets:
         raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
     if args.chat_template:
-        if objective not in ("chat", "preference"):
-            raise DataError("--chat_template is for --objective chat or preference.", "Add that, or leave it out.")
-        objective = (Chat if objective == "chat" else Preference)(template=_template_text(args.chat_template))
+        if objective not in ("chat", "preference", "prompts"):
+            raise DataError(
+                "--chat_template is for --objective chat, preference or prompts.", "Add that, or leave it out."
+            )
+        objective = objective_of(objective, template=_template_text(args.chat_template))
     task = _TASK_NAME, {args.split: args.data}, flags.load_vocabulary(args.vocab, args)
     options = given(_ADD_TASK_OPTIONS)
     return add_ul2_mixture(*task, **options) if objective == "ul2" else add_task(*task, objective, **options)

@@ -36,10 +36,16 @@ OPTIONS: dict[str, dict[str, Option]] = {
     "PrefixLM": dict.fromkeys(("prefix", "mean_target_share"), EXAMPLES),
     "TextToText": {
         **dict.fromkeys(("inputs", "targets", "ragged", "inputs_eos", "targets_eos"), TOKENS),
+        "targets_optional": later(TOKENS),
         **dict.fromkeys(("metric_fns", "postprocess_fn"), NEITHER),
     },
     "Chat": {"field": TOKENS, "loss_on": TOKENS, **_OF_CONVERSATIONS},
     "Preference": {**dict.fromkeys(("prompt", "chosen", "rejected"), TOKENS), **_OF_CONVERSATIONS},
+    "Prompts": {
+        **dict.fromkeys(("field", "template", "tools_field", "template_options"), TOKENS),
+        "too_long": EXAMPLES,
+        **dict.fromkeys(("metric_fns", "postprocess_fn"), NEITHER),
+    },
     "Tokens": dict.fromkeys(("field", "loss_weights"), TOKENS),
     "ReadOptions": {
         **dict.fromkeys(("format", "delimiter", "quoted", "skip_bad_records"), TOKENS),

@@ -24,6 +24,8 @@ def columns_of(features: Features) -> dict[str, Column]:
 
 def encodes_plain_text(objective: Objective) -> bool:
     """Whether `encode` is one of ours that only tokenizes strings. Those have twins for a block and in the graph."""
+    if isinstance(objective, TextToText) and objective.targets_optional:
+        return False
     return any(inherits(objective, kind, "fields", "encode", "encode_batch") for kind in (Documents, TextToText))
 
 

@@ -1,4 +1,4 @@
-"""The postprocessing and the metric of text-to-text Tasks."""
+"""The postprocessing and the metric of Tasks that a model generates from."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,11 @@ def strip_text(text: Any, **_: Any) -> Any:
     if isinstance(text, np.ndarray | list):
         return [strip_text(item) for item in text]
     return (text.decode(errors="replace") if isinstance(text, bytes) else text).strip()
+
+
+def strip_reasoning(text: Any, **_: Any) -> str:
+    """`strip_text` of what follows the reasoning, in an answer that begins with some."""
+    return strip_text(text).rpartition("</think>")[2].strip()
 
 
 def exact_match(targets: Sequence[Any], predictions: Sequence[Any]) -> dict[str, float]:

@@ -15,6 +15,7 @@ OBJECTIVES = {
     "text_to_text": "text_to_text.TextToText",
     "chat": "chat.objective.Chat",
     "preference": "preference.Preference",
+    "prompts": "prompts.Prompts",
     "tokens": "tokens.Tokens",
 }
 UL2 = "ul2"

@@ -19,6 +19,7 @@ from seqio_vocabs.objectives.base import (
     key_of,
     loss_mask,
 )
+from seqio_vocabs.objectives.chat import layouts
 from seqio_vocabs.objectives.chat import objective as chat
 from seqio_vocabs.objectives.chat.encoder import Encoded, drops_bos, encode_conversations
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
@@ -49,7 +50,9 @@ class Preference(Objective):
     float_weights: bool | None = None
 
     def fields(self) -> Fields:
-        optional: Fields = {name: "optional" for name in (self.prompt, self.tools_field, chat.RECORD_OPTIONS) if name}
+        optional: Fields = {
+            name: "optional" for name in (self.prompt, self.tools_field, layouts.RECORD_OPTIONS) if name
+        }
         return {self.chosen: "any", self.rejected: "any", **optional}
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
@@ -88,7 +91,7 @@ class Preference(Objective):
             encoded = [_joined(str(prompt), record[name], tokenizer) for name in names]
         else:
             setting = record, self.tools_field, self.template_options
-            conversations = [chat.with_setting(messages, *setting) for messages in self._sides(before, answers)]
+            conversations = [layouts.with_setting(messages, *setting) for messages in self._sides(before, answers)]
             encoded = encode_conversations(tokenizer, conversations, self.template, "assistant")
         example: Example = {}
         for side, (ids, weights) in zip(SIDES, encoded, strict=True):
@@ -105,7 +108,7 @@ class Preference(Objective):
         # If one side repeats the prompt with turns before it, the other follows those too.
         prompt = next((whole[:end] for whole, end in filter(None, merged)), prompt)
         rests = [found[0][found[1] :] if found else answer for found, answer in zip(merged, answers, strict=True)]
-        return [chat.without_loss(prompt) + rest for rest in rests]
+        return [layouts.without_loss(prompt) + rest for rest in rests]
 
     def _merged(self, prompt: Messages, answer: Messages) -> tuple[Messages, int] | None:
         """The whole conversation and where the prompt ends in it, or None if the answer only follows the prompt."""
@@ -132,7 +135,7 @@ class Preference(Objective):
         shared = shared_length(*(_said(side[:-1]) for side in sides))
         if shared < at_least:
             raise BadRecordError("there is no prompt that both answers share.", "Give both one prompt.")
-        return [chat.without_loss(side[:shared]) + side[shared:] for side in sides]
+        return [layouts.without_loss(side[:shared]) + side[shared:] for side in sides]
 
 
 def _said(messages: Messages) -> list[Any]:

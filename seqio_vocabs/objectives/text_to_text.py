@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.ragged import Block, count
 from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, encode_texts, eos_of, key_of
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
-from seqio_vocabs.sources.records import Fields, look_up
+from seqio_vocabs.sources.records import Fields, Kind, from_column, look_up, to_column
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # Text, and the field that follows it.
@@ -29,6 +29,7 @@ class TextToText(Objective):
         inputs_eos: False leaves EOS off the inputs, as a decoder-only model's prompt may want.
         metric_fns: For `seqio.Evaluator`, as is `postprocess_fn`.
         targets_eos: False leaves EOS off the targets, as choices that are scored want.
+        targets_optional: A record may lack the fields of `targets`, as in a file to infer on. Its target is then empty.
     """
 
     inputs: str = "{inputs}"
@@ -38,6 +39,7 @@ class TextToText(Objective):
     metric_fns: Sequence[Callable[..., Mapping[str, Any]]] = (exact_match,)
     postprocess_fn: Callable[..., Any] | None = strip_text
     targets_eos: bool = True
+    targets_optional: bool = dataclasses.field(default=False, kw_only=True)
 
     def templates(self) -> dict[str, Template]:
         parsed = {}
@@ -62,7 +64,15 @@ class TextToText(Objective):
         names = [field for parts in self.templates().values() for _, field in parts if field]
         if not names:
             raise DataError(f"The template {self.inputs!r} names no field.", "Write one in braces, as in '{question}'.")
-        return {name: "texts" if name in (self.ragged or ()) else "value" for name in names}
+        optional = self._optional_fields()
+        return {name: "optional" if name in optional else self._kind_of(name) for name in names}
+
+    def _kind_of(self, field: str) -> Kind:
+        return "texts" if field in (self.ragged or ()) else "value"
+
+    def _optional_fields(self) -> set[str]:
+        inputs, targets = ({field for _, field in parts if field} for parts in self.templates().values())
+        return targets - inputs if self.targets_optional else set()
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
         if self.ragged is not None:
@@ -82,13 +92,30 @@ class TextToText(Objective):
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         example: Example = {}
+        optional = self._optional_fields()
+        given = {
+            name: self._as_text(name, record[name], tokenizer) for name in optional if record.get(name) is not None
+        }
+        if lacking := sorted(optional - given.keys()) if given else []:
+            raise BadRecordError(
+                f'no field "{lacking[0]}", though it has the rest of its target.', "Give it all or none."
+            )
+        record = record | given
         for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
             listed = self.list_in(template)
+            if name == "targets" and optional and not given:
+                example[name], example[f"{name}_pretokenized"] = [], [] if listed else ""
+                continue
             records = [record | {listed: item} for item in record[listed]] if listed else [record]
             texts = ["".join(text + (one[field] if field else "") for text, field in template) for one in records]
             ids = [np.array(row + [eos_of(tokenizer)] * ends, np.int32) for row in tokenizer.encode_many(texts)]
             example[name], example[f"{name}_pretokenized"] = (ids, texts) if listed else (ids[0], texts[0])
         return example
+
+    def _as_text(self, field: str, value: Any, tokenizer: Tokenizer) -> Any:
+        """An optional field's value, checked and converted as the source does it for the others."""
+        kind = self._kind_of(field)
+        return from_column(to_column(field, value, kind, tokenizer.max_document_bytes), kind)
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
         """The fast twin of `encode`."""

@@ -60,7 +60,7 @@ def add_task(
     Args:
         source: `{split: file pattern}`, where a pattern may also be a folder or a list, or any `seqio.DataSource`.
         objective: An objective, or for its defaults "lm", "span_corruption", "prefix_lm", "text_to_text", "chat",
-            "preference" or "tokens".
+            "preference", "prompts" or "tokens".
         field: The field with the text or the messages, in place of the objective's.
         format: "jsonl", "json", "text" (a document per line), "text_file" (one per file), "csv", "tsv", "parquet",
             "arrow", "tfrecord" or "array_record". By default the file's suffix says, as it does for compression.

@@ -65,6 +65,7 @@ def no_field(name: str, kind: Kind, present: Iterable[str]) -> BadRecordError:
     elif kind in ("value", "texts"):
         options = {"inputs": f"{{{first}}}"}
         hint = f"Name them in the templates, as in inputs={json.dumps(options['inputs'])}."
+        hint += " To infer on records without targets, pass TextToText(targets_optional=True)."
     elif kind == "text" and {"inputs", "targets"} <= set(present):
         hint, options = 'For these, pass objective="text_to_text".', {"objective": "text_to_text"}
     else:

@@ -95,6 +95,28 @@ def judge(name, case):
     return _fault(parts, text, messages, apply, FAMILIES[family_of(name)][1:]) or RIGHT, shown
 
 
+def prompt_faults(name):
+    """The cases whose ids with the generation prompt aren't transformers', before their last message or after it."""
+    (theirs, ours), template = tokenizers_of(family_of(name)), samples.chat_templates()[name]
+    for case in "one turn", "several turns", "thinking off", "a call, its result and the answer":
+        whole, tools, options = CASES[case]
+        whole = in_parts(whole) if name.startswith(_TAKE_PARTS) else whole
+        for messages in whole[:-1], whole:
+            messages = with_arguments_as_text(messages) if name == "deepseekv3" else messages
+            given = {"tools": tools, "add_generation_prompt": True}
+            try:
+                expected = theirs.apply_chat_template(
+                    messages, chat_template=template, return_dict=False, **given, **options
+                )
+            except (jinja2.TemplateError, TypeError):
+                continue
+            options = options | {"today": datetime.date.today().isoformat()}
+            with warnings.catch_warnings(action="ignore"):
+                ids, _ = sv.encode_chat(ours, messages, template=template, template_options=options, **given)
+            if ids.tolist() != expected:
+                yield case
+
+
 def _fault(parts, text, messages, apply, stops):
     """`parts` are without and with loss, by turns."""
     learned, turns = parts[1::2], [index for index, message in enumerate(messages) if message["role"] == "assistant"]

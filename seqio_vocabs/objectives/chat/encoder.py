@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import SentencePiece
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
+from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.markers import Markers
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, map_texts
 from seqio_vocabs.objectives.chat.sandbox import compiled
@@ -28,10 +29,11 @@ _USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
 Encoded = tuple[np.ndarray, np.ndarray]
 
 
-class Conversation(NamedTuple):
-    messages: Messages
-    tools: list[Any] | None
-    options: Mapping[str, Any]
+class Answer(NamedTuple):
+    """One of the assistant's turns as a model generates it, and the token that then stops it."""
+
+    text: str
+    stop: int | None
 
 
 class _Rendered(NamedTuple):
@@ -43,21 +45,47 @@ class _Rendered(NamedTuple):
 
 
 def encode_conversations(
-    tokenizer: Tokenizer, conversations: Sequence[Conversation], template: str | None, loss_on: str
+    tokenizer: Tokenizer,
+    conversations: Sequence[Conversation],
+    template: str | None,
+    loss_on: str,
+    prompts: bool = False,
 ) -> list[Encoded]:
+    """With `prompts`, each ends in the generation prompt."""
     if loss_on not in LOSS_ON:
         raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
     texts = choose_texts(tokenizer.spec, template)
-    conversations = [_with_checked_tools(conversation, texts[True]) for conversation in conversations]
-    by_template: dict[str, list[int]] = {}
-    for index, conversation in enumerate(conversations):
-        by_template.setdefault(texts[conversation.tools is not None], []).append(index)
+    by_encoder: dict[ChatEncoder, dict[int, _Rendered]] = {}
+    for index, given in enumerate(conversations):
+        encoder, conversation = _encoder_for(tokenizer, given, texts)
+        by_encoder.setdefault(encoder, {})[index] = encoder.render(conversation, loss_on, tokenizer, prompts)
     encoded: dict[int, Encoded] = {}
-    for text, indices in by_template.items():
-        encoder = tokenizer.tables.shared(ChatEncoder, text)
-        rendered = [encoder.render(conversations[index], loss_on, tokenizer) for index in indices]
-        encoded.update(zip(indices, encoder.encode(rendered), strict=True))
+    for encoder, rendered in by_encoder.items():
+        encoded.update(zip(rendered, encoder.encode(list(rendered.values())), strict=True))
     return [encoded[index] for index in range(len(conversations))]
+
+
+def encode_prompt(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> tuple[np.ndarray, str]:
+    """The ids and the text of a conversation with the generation prompt. No turn has to be placed for that."""
+    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
+    rendered = encoder.render(conversation, None, tokenizer, prompts=True)
+    return encoder.encode([rendered])[0][0], "".join(rendered.parts)
+
+
+def last_answer(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> Answer:
+    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
+    messages = [{key: value for key, value in message.items() if key != "weight"} for message in conversation.messages]
+    parts, spans, _ = encoder.render(conversation._replace(messages=messages), "last", tokenizer)
+    text = "".join("".join(parts)[start:end] for start, end, weight in spans if weight).rstrip()
+    stop = max((name for name in parts[1::2] if text.endswith(name)), key=len, default="")
+    return Answer(text.removesuffix(stop), encoder.markers.ids.get(stop))
+
+
+def _encoder_for(
+    tokenizer: Tokenizer, conversation: Conversation, texts: tuple[str, str]
+) -> tuple["ChatEncoder", Conversation]:
+    conversation = _with_checked_tools(conversation, texts[True])
+    return tokenizer.tables.shared(ChatEncoder, texts[conversation.tools is not None]), conversation
 
 
 def _with_checked_tools(conversation: Conversation, template: str) -> Conversation:
@@ -88,13 +116,16 @@ class ChatEncoder:
         self._is_marker = np.zeros(len(tables.spec.tokens), bool)
         self._is_marker[list(self.markers.ids.values())] = True
 
-    def render(self, conversation: Conversation, loss_on: str, tokenizer: Tokenizer) -> _Rendered:
+    def render(
+        self, conversation: Conversation, loss_on: str | None, tokenizer: Tokenizer, prompts: bool = False
+    ) -> _Rendered:
+        """Without `loss_on`, nothing has loss."""
         messages, tools, options = conversation
-        weights = _weights_of(messages, loss_on)
+        weights = _weights_of(messages, loss_on, needs_loss=not prompts) if loss_on else {}
         if not tokenizer.parses_special_tokens:
             messages = list(map(self.markers.disguised, messages))
             tools, options = map_texts([tools, options], self.markers.disguised_text)
-        setting = Setting(tools, options)
+        setting = Setting(tools, options, prompts)
         messages, noted = self._template.take(messages, setting)
         text, edges = notes.take_places(noted)
         spans = self._spans(messages, setting, text, edges, weights, loss_on == "all")
@@ -118,12 +149,12 @@ class ChatEncoder:
         program, is_even = self._template.program, set(weights.values()) <= {1}
         if program.builds_blocks and text != self._template.render(messages, setting):
             raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
-        needs_turns = not is_even or not (is_all or program.has_blocks)
+        needs_turns = bool(weights) and not (is_even and (is_all or program.has_blocks))
         # Where no turn has to be placed, only a role that the template may not know is worth a second rendering.
         if needs_turns or any(message["role"] not in _USUAL_ROLES for message in messages):
             texts = Texts(self._template, messages, setting, text)
             texts.check_printed(messages)
-        if is_all and is_even:
+        if not weights or (is_all and is_even):
             return []
         blocks = _blocks(edges) if program.has_blocks else []
         if not needs_turns:
@@ -236,7 +267,7 @@ class ChatEncoder:
         return min(shared + (is_end and shared < len(found)), len(ids))
 
 
-def _weights_of(messages: Messages, loss_on: str) -> dict[int, float]:
+def _weights_of(messages: Messages, loss_on: str, needs_loss: bool) -> dict[int, float]:
     """By index, for the assistant's messages and any other that has a weight."""
     weights = {}
     for index, message in enumerate(messages):
@@ -252,7 +283,7 @@ def _weights_of(messages: Messages, loss_on: str) -> dict[int, float]:
                 f"message {index + 1} has a weight, but only the assistant's get loss.",
                 "Remove it, or pass loss_on='all'.",
             )
-    if not weights and loss_on != "all":
+    if needs_loss and not weights and loss_on != "all":
         roles = listed(dict.fromkeys(message["role"] for message in messages))
         raise BadRecordError(
             f'no message has the role "assistant" (it has {roles}), so nothing would get loss.',

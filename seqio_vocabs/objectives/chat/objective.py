@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -11,24 +10,14 @@ import numpy as np
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.identity.describing import describe_plainly
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
-from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, Conversation, drops_bos, encode_conversations
-from seqio_vocabs.objectives.chat.messages import (
-    ASSISTANT,
-    Messages,
-    are_schemas,
-    from_json,
-    read_messages,
-    read_tools,
-    read_turns,
-)
+from seqio_vocabs.objectives.chat import layouts
+from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, drops_bos, encode_conversations
+from seqio_vocabs.objectives.chat.layouts import Conversation
+from seqio_vocabs.objectives.chat.messages import from_json
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import check_options, choose_texts
-from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, wrong_type
+from seqio_vocabs.sources.records import MISSING, Fields, look_up
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
-
-# ShareGPT's, with its system prompt; a prompt with its completion; and the tools in OpenAI's older form.
-_OTHER_FIELDS = ("conversations", "system", "prompt", "completion", "functions")
-RECORD_OPTIONS = "chat_template_kwargs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +44,7 @@ class Chat(Objective):
     float_weights: bool | None = None
 
     def fields(self) -> Fields:
-        names = self.field, *_OTHER_FIELDS * (self.field == "messages"), self.tools_field, RECORD_OPTIONS
-        return {name: "optional" for name in names if name}
+        return layouts.fields_of(self.field, self.tools_field)
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
         if self.float_weights is not None:
@@ -88,27 +76,8 @@ class Chat(Objective):
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
         """The messages, tools and options in a record. Override this for another layout."""
-        return with_setting(self._messages(record), record, self.tools_field, self.template_options)
-
-    def _messages(self, record: Mapping[str, Any]) -> Messages:
-        given = {name: value for name, value in record.items() if value is not None}
-        if self.field in given:
-            messages = read_messages(self.field, given[self.field])
-            if given.get("system") and messages[0]["role"] != "system":
-                warnings.warn('The field "system" beside "messages" is left out. Make it a message.', stacklevel=1)
-            return messages
-        if "conversations" in given:
-            messages = read_messages("conversations", given["conversations"])
-        elif "prompt" in given and "completion" in given:
-            prompt = read_turns("prompt", given["prompt"], "user")
-            messages = prompt if self.loss_on == "all" else without_loss(prompt)
-            messages += read_turns("completion", given["completion"], ASSISTANT)
-        else:
-            cause = no_field(self.field, "any", given).cause.partition(" (")[0]
-            raise BadRecordError(f"{cause}.", 'Give it that, "conversations", or "prompt" and "completion".')
-        if given.get("system") and messages[0]["role"] != "system":
-            messages.insert(0, *read_turns("system", given["system"], "system")[:1])
-        return messages
+        messages = layouts.messages_of(record, self.field, prompt_has_loss=self.loss_on == "all")
+        return layouts.with_setting(messages, record, self.tools_field, self.template_options)
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         return self._encode([record], tokenizer)[0]
@@ -139,20 +108,6 @@ class Chat(Objective):
         }
         found = [reason for reason, applies in reasons.items() if applies]
         return f"release 0.1.0 made it, which got this template's {' and '.join(found)} wrong" if found else None
-
-
-def without_loss(prompt: Messages) -> Messages:
-    return [message | {"weight": 0} if message["role"] == ASSISTANT else message for message in prompt]
-
-
-def with_setting(messages: Messages, record: Mapping[str, Any], tools_field: str | None, options: Any) -> Conversation:
-    own = from_json(record.get(RECORD_OPTIONS)) or {}
-    if not isinstance(own, Mapping):
-        raise wrong_type(RECORD_OPTIONS, own, "an object")
-    tools = read_tools(record.get(tools_field)) if tools_field else None
-    if tools_field and not tools and (functions := read_tools(record.get("functions"))):
-        tools = [{"type": "function", "function": one} for one in functions] if are_schemas(functions) else functions
-    return Conversation(messages, tools, {**(options or {}), **own})
 
 
 def has_float_weight(messages: Any) -> bool:
@@ -195,6 +150,7 @@ def encode_chat(
     template_options: Mapping[str, Any] | None = None,
     loss_on: str = "assistant",
     parse_special_tokens: bool = False,
+    add_generation_prompt: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The int32 ids and the float32 loss weights that `Chat` gives one conversation. It runs no TensorFlow op.
 
@@ -202,9 +158,13 @@ def encode_chat(
         vocabulary: One from `load`, or a `Tokenizer`.
         messages: A list of messages, or a record such as `Chat` reads.
         parse_special_tokens: A message that spells a marker gets that token.
+        add_generation_prompt: End with what the template writes before an answer. Then none has to be there.
     """
     is_record = isinstance(messages, Mapping) and "role" not in messages
     record = {**(messages if is_record else {"messages": messages}), **({} if tools is None else {"tools": tools})}
-    conversation = Chat(template_options=check_options(template_options), loss_on=loss_on).conversation(record)
+    read = layouts.messages_of(
+        record, "messages", prompt_has_loss=loss_on == "all", needs_answer=not add_generation_prompt
+    )
+    conversation = layouts.with_setting(read, record, "tools", check_options(template_options))
     tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
-    return encode_conversations(tokenizer, [conversation], template, loss_on)[0]
+    return encode_conversations(tokenizer, [conversation], template, loss_on, add_generation_prompt)[0]

@@ -37,6 +37,8 @@ class Setting:
 
     tools: list[Any] | None
     options: Mapping[str, Any]
+    # Whether the generation prompt follows the conversation.
+    prompts: bool = False
 
     @lazy
     def key(self) -> str:
@@ -48,14 +50,12 @@ class Template:
         self.text, self.tokens = text, tokens
         self.program: Program = compiled(text)
 
-    def render(self, messages: Messages, setting: Setting, prompts: bool = False, notes_blocks: bool = False) -> str:
-        """With `prompts`, the generation prompt follows."""
-
+    def render(self, messages: Messages, setting: Setting, notes_blocks: bool = False) -> str:
         def strftime_now(format: str) -> str:
             return datetime.datetime.fromisoformat(str(setting.options.get("today", TODAY))).strftime(format)
 
         variables = {"documents": None, "strftime_now": strftime_now, **self.tokens, **setting.options}
-        variables.update(messages=messages, tools=setting.tools, add_generation_prompt=prompts)
+        variables.update(messages=messages, tools=setting.tools, add_generation_prompt=setting.prompts)
         try:
             return self.program.run(variables, notes_blocks)
         except BadRecordError:
@@ -88,6 +88,10 @@ class Template:
         elif warns and setting.tools and "tools" not in self.program.names:
             warnings.warn("The chat template has no place for tools, so the model won't see them.", stacklevel=1)
         return messages, text
+
+    def prints_text(self) -> bool:
+        """Whether it takes a content that is a text. Some templates for images take only parts."""
+        return not self._garbles[str]
 
     def _check_contents(self, messages: Messages, setting: Setting) -> None:
         kinds = {type(m.get("content")) for m in messages if m["role"] in ("user", ASSISTANT) and m.get("content")}

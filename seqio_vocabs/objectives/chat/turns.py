@@ -6,6 +6,7 @@ letter by letter. What doesn't match is refused.
 """
 
 import bisect
+import dataclasses
 import functools
 import itertools
 import json
@@ -138,7 +139,7 @@ class TurnFinder:
                 break
         sketch = [_sketched(messages[i], number) for number, i in enumerate([*before, index, *after])]
         number = None if last is None else before.index(last)
-        key = json.dumps(sketch, default=repr), len(before), number, setting.key
+        key = json.dumps(sketch, default=repr), len(before), number, setting.key, setting.prompts
         if (frame := self._frames.get(key)) is None:
             if len(self._frames) >= _REMEMBERED_FRAMES:
                 self._frames.clear()
@@ -149,7 +150,7 @@ class TurnFinder:
         self, sketch: Messages, turn: int, last: int | None, setting: Setting
     ) -> tuple[Opening | None, Ending | None]:
         def render(messages: Messages, prompts: bool) -> str:
-            return self._template.render(messages, setting, prompts)
+            return self._template.render(messages, dataclasses.replace(setting, prompts=prompts))
 
         def like(message: Message) -> Message:
             has_parts = any(isinstance(m.get("content"), list) for m in sketch if m["role"] == "user")
@@ -168,6 +169,9 @@ class TurnFinder:
         after = sketch[turn + 1 :] or [like(frames.stand_in("user", turn + 1))]
         opening = frames.opening_of(render, sketch[:turn], last, like)
         ending = ending_of(sketch[: turn + 1], after, len(sketch) == turn + 1, usual)
+        # Before a generation prompt, the last turn may end as the earlier ones do. That of gpt-oss does.
+        if setting.prompts and (followed := ending_of(sketch[: turn + 1], after, False, usual)):
+            ending = ending if followed.is_borrowed else followed
         if opening and ending:
             return opening, ending._replace(usual=usual.stop if usual else ending.stop)
         # A template that leaves calls out has printed no note for them, so their messages get a text.

@@ -1,0 +1,104 @@
+"""Conversations to generate from."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, key_of
+from seqio_vocabs.objectives.chat import layouts
+from seqio_vocabs.objectives.chat.encoder import drops_bos, encode_prompt, last_answer
+from seqio_vocabs.objectives.chat.layouts import Conversation
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, Message
+from seqio_vocabs.objectives.chat.objective import check_template, template_key
+from seqio_vocabs.objectives.chat.template import Template, choose_texts, token_variables
+from seqio_vocabs.objectives.metrics import exact_match, strip_reasoning
+from seqio_vocabs.sources.records import Fields
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+_FEATURES = ("inputs", "targets")
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompts(Objective):
+    """A conversation as a prompt to generate from. It reads the records that `Chat` reads, and a "prompt" alone.
+
+    "inputs" is the conversation before its closing answer, and the template's generation prompt. "targets" is that
+    answer, as the reference, and is empty if the conversation doesn't end in one. Neither ends in EOS.
+
+    Attributes:
+        template: As for `Chat`, like `tools_field` and `template_options`.
+        too_long: "error", "drop" or "truncate". A truncated prompt has lost its generation prompt.
+        metric_fns: For `seqio.Evaluator`, as is `postprocess_fn`, which by default drops reasoning and outer spaces.
+    """
+
+    field: str = "messages"
+    template: str | None = None
+    _: dataclasses.KW_ONLY
+    tools_field: str | None = "tools"
+    template_options: Mapping[str, Any] | None = None
+    too_long: str = "error"
+    metric_fns: Sequence[Callable[..., Mapping[str, Any]]] = (exact_match,)
+    postprocess_fn: Callable[..., Any] | None = strip_reasoning
+
+    def fields(self) -> Fields:
+        return layouts.fields_of(self.field, self.tools_field)
+
+    def features(self, tokenizer: Tokenizer) -> Features:
+        check_template(tokenizer, self.template, self.template_options)
+        return dict.fromkeys(_FEATURES, Feature())
+
+    def encoded_features(self, tokenizer: Tokenizer) -> Features:
+        text = Feature(rank=0, dtype="string", holds_ids=False)
+        return {**self.features(tokenizer), **{f"{name}_pretokenized": text for name in _FEATURES}}
+
+    def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
+        return drops_bos(tokenizer)
+
+    def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
+        key = {"objective": "prompts", "field": self.field, "tools_field": self.tools_field}
+        return key_of(self, Prompts, key | template_key(tokenizer, self.template, self.template_options), tokenizer)
+
+    def evaluation(self) -> dict[str, Any]:
+        return {"metric_fns": list(self.metric_fns), "postprocess_fn": self.postprocess_fn}
+
+    def stop_id(self, tokenizer: Tokenizer) -> int:
+        """The token with which the template ends an answer. Generation should stop at it."""
+        parts = [{"type": "text", "text": "x"}]
+        text = choose_texts(tokenizer.spec, self.template)[0]
+        content = "x" if Template(text, token_variables(tokenizer.spec)).prints_text() else parts
+        messages = [{"role": role, "content": content} for role in ("user", ASSISTANT, "user")]
+        # Some templates have no stop of their own, and the next turn's marker serves.
+        for count in 2, 3:
+            conversation = Conversation(messages[:count], None, self.template_options or {})
+            if (stop := last_answer(tokenizer, conversation, self.template).stop) is not None:
+                return stop
+        raise DataError("The chat template ends an answer with no token of its own.", "Give it one, such as EOS.")
+
+    def conversation(self, record: Mapping[str, Any]) -> Conversation:
+        """The messages, tools and options in a record. Override this for another layout."""
+        messages = layouts.messages_of(record, self.field, prompt_has_loss=True, needs_answer=False)
+        return layouts.with_setting(messages, record, self.tools_field, self.template_options)
+
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+        whole = self.conversation(record)
+        *before, last = whole.messages
+        has_answer = last["role"] == ASSISTANT
+        if has_answer and not before:
+            raise BadRecordError("the conversation has an answer and no prompt.", "Add the user's message.")
+        ids, text = encode_prompt(tokenizer, whole._replace(messages=before) if has_answer else whole, self.template)
+        reference = self._reference(whole, last, tokenizer) if has_answer else ""
+        return {
+            "inputs": ids,
+            "inputs_pretokenized": text,
+            "targets": np.array(tokenizer.encode(reference), np.int32),
+            "targets_pretokenized": reference,
+        }
+
+    def _reference(self, whole: Conversation, answer: Message, tokenizer: Tokenizer) -> str:
+        """A plain answer is its text. Only the template knows how a model writes any other, such as a call."""
+        if isinstance(answer.get("content"), str) and "tool_calls" not in answer:
+            return answer["content"]
+        return last_answer(tokenizer, whole, self.template).text
