@@ -30,11 +30,20 @@ def _vocabulary_flags(text: str) -> argparse.Namespace:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="T5X's checkpoint_STEP, or a safetensors folder")
     parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--old", metavar="VOCAB", help="the model's vocabulary (the safetensors folder's own)")
+    parser.add_argument(
+        "--old",
+        metavar="VOCAB",
+        help="the model's vocabulary or .gin file (the folder's, or config.gin)",
+    )
     parser.add_argument(
         "--old_options", type=_vocabulary_flags, default="", metavar="FLAGS", help="as in --old_options=--extra_ids=100"
     )
-    parser.add_argument("--new", metavar="VOCAB", help="the vocabulary to move to, with the options below (the old)")
+    parser.add_argument("--new", metavar="VOCAB", help="the vocabulary or .gin file to move to, with the options below")
+    parser.add_argument("--gin_file", action="append", default=[], metavar="FILE", help="the new one's; repeat it")
+    parser.add_argument(
+        "--gin_bindings", action="append", default=[], metavar="BINDING", help="for those files; or --gin.NAME=VALUE"
+    )
+    flags.add_list(parser, "gin_search_paths", "folders in which to look for Gin files")
     parser.add_argument(
         "--carry", type=_name_and_axis, action="append", default=[], metavar="NAME:AXIS", help="one more array to carry"
     )
@@ -72,27 +81,23 @@ def _count_tokens(old: "Tokenizer", new: "Tokenizer", may_drop: bool) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
+    from seqio_vocabs.cli.carry_vocabularies import new_vocabulary, old_vocabulary
     from seqio_vocabs.editing.checkpoints.carrying import carry_checkpoint, kind_of
     from seqio_vocabs.editing.checkpoints.t5x import T5XCheckpoint
 
-    if kind_of(args.checkpoint) is T5XCheckpoint and not args.old:
-        raise VocabularyError("A T5X checkpoint doesn't say what its vocabulary is.", "Name it with --old.")
-    old = flags.load_tokenizer(args.old or args.checkpoint, args.old_options)
-    if args.new:
-        new = flags.load_tokenizer(args.new, args)
-    else:
-        # The new options come on top of the old ones, so that the old sentinels aren't lost.
-        kept = {name: value for name, value in vars(args.old_options).items() if name != "embedding_size"}
-        options = kept | {name: value for name, value in vars(args).items() if value is not None or name not in kept}
-        options["extra_tokens"] = [*(kept["extra_tokens"] or ()), *(args.extra_tokens or ())]
-        new = flags.load_tokenizer(args.old or args.checkpoint, argparse.Namespace(**options))
+    is_t5x = kind_of(args.checkpoint) is T5XCheckpoint
+    chosen = old_vocabulary(args, is_t5x)
+    old, new = chosen.tokenizer, new_vocabulary(args, chosen).tokenizer
     if new == old and new.embedding_size == old.embedding_size:
         raise VocabularyError("The new vocabulary is the old one.", "Pass --new, or options such as --t5_start_tokens.")
-    _check_sentinels(old, args)
+    if not chosen.maker:  # Gin files say all that there is to say.
+        _check_sentinels(old, args)
     counts = _count_tokens(old, new, args.drop_tokens)
     carried = carry_checkpoint(args.checkpoint, args.output, old, new, dict(args.carry), args.leave)
 
     rows = [(name, str(list(before)), str(list(after))) for name, (before, after) in carried.arrays.items()]
     terminal.print_table([("changed array", "before", "after"), *rows])
     print(f"\nUnchanged arrays: {carried.unchanged:,}.", counts, *map(terminal.visible, carried.notes), sep="\n")
+    if is_t5x and not chosen.maker and old.embedding_size > old.vocab_size:
+        print(f"Rows from {old.vocab_size:,} on are padding, if --old and --old_options are as in the run's Gin files.")
     print(f"Wrote {terminal.visible(carried.folder)}, for {new.vocab_size:,} ids in {new.embedding_size:,} rows.")

@@ -68,6 +68,11 @@ def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
     return given | ({"special_tokens": dict(args.special_tokens)} if args.special_tokens else {})
 
 
+def as_arguments(options: Mapping[str, Any]) -> argparse.Namespace:
+    """The reverse of `vocabulary_options`."""
+    return argparse.Namespace(**dict.fromkeys(_VOCABULARY_OPTIONS.split()) | dict(options))
+
+
 def _only_first_exists(first: str, second: str) -> bool:
     from seqio_vocabs.core import storage
 

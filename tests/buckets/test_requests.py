@@ -23,11 +23,11 @@ UNSTABLE = {"amz-sdk-invocation-id", "x-amz-date", "user-agent"}
 
 
 def sent(bucket, act):
-    """Each request's method, path, and its parameters and headers."""
+    """Each request's method, path, and its parameters and headers. gcsfs's `info` also lists, which may come late."""
     bucket.proxy.reset()
     act()
     found = []
-    for request in bucket.proxy.requests:
+    for request in (request for request in bucket.proxy.requests if not request.is_listing):
         url, headers = urlsplit(request.url), {name.lower(): value for name, value in request.headers.items()}
         headers["authorization"] = headers["authorization"].partition("SignedHeaders")[0]
         kept = {name: value for name, value in headers.items() if name not in UNSTABLE}

@@ -16,7 +16,9 @@ def test_it_trains_as_from_a_disk(bucket, cli):
         forget_registrations()
         Path("tasks.gin").write_text(tasks)
         flags = "--gin_file=tasks.gin", f"--output_cache_dir={cache}", "--pipeline_options=--runner=FnApiRunner"
-        assert cli("cache", *flags)[0] == 0
+        assert cli("cache", *flags, "--min_shards=3")[0] == 0
+        forget_registrations()
+        assert cli("cache", *flags, "--overwrite")[0] == 0
         return train(name, 20, f"--seqio_additional_cache_dirs={cache}")
 
     Path("spy.py").write_text(SPY)
@@ -27,3 +29,8 @@ def test_it_trains_as_from_a_disk(bucket, cli):
     losses = run("remote", remote, f"{bucket.url}/cache")
     assert losses == pytest.approx(run("local", TASKS, "cache"), rel=1e-5) and losses[20] < losses[10]
     assert batches("remote") == batches("local")
+    # The run's config.gin names the tokenizer in the bucket, and the options of llama.gin.
+    command = "carry", "remote/checkpoint_20", "--extra_tokens=<kelp>", "--output", f"{bucket.url}/carried"
+    assert "t5_start_tokens=True" in cli(*command, "--old_options=--extra_ids=100")[2]
+    status, output, messages = cli(*command)
+    assert status == 0 and "1 new, 0 dropped" in output, messages

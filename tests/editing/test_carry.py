@@ -158,6 +158,7 @@ def _as_roberta(model):
         (lambda model: shutil.copytree(model, model.parent / "out"), "exists already"),
         (lambda model: (model.parent / "out").symlink_to(model), "would change the checkpoint"),
         (_quantize, "before it is quantized"),
+        (lambda model: (model / "adapter_config.json").write_text("{}"), "holds a PEFT adapter"),
         (_as_roberta, "counts its positions from pad_token_id"),
     ],
 )

@@ -28,6 +28,7 @@ class Carried(NamedTuple):
 def kind_of(folder: str) -> type[Checkpoint]:
     if not storage.is_folder(folder):
         raise VocabularyError(f"{folder}: no such folder.", "Name the checkpoint's folder.")
+    safetensors.refuse_adapter(folder)
     if safetensors.weight_files(folder):
         return safetensors.SafetensorsFolder
     if t5x.is_checkpoint(folder):

@@ -11,10 +11,11 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 _KNOWN = re.compile(
     r"""(^|\.) (
         token_embedder | logits_dense | embed_tokens | tok_embeddings | word_embeddings | wte | shared | embed_in
-        | embed_out | lm_head | predictions | vocab_projector | final_logits_bias
+        | embed_tokens_per_layer | embed_out | lm_head | predictions | vocab_projector | final_logits_bias
     ) (\.|$)""",
     re.VERBOSE,
 )
+_SURELY_OVER_IDS = re.compile(r"(^|\.)(token_embedder|logits_dense|embed_tokens\w*|word_embeddings|wte|lm_head)(\.|$)")
 
 
 def choose_axes(
@@ -27,6 +28,11 @@ def choose_axes(
     axes, doubtful = {}, []
     for name, shape in shapes.items():
         fitting = [axis for axis, size in enumerate(shape) if size in sizes]
+        if name in left and len(fitting) == 1 and _SURELY_OVER_IDS.search(name):
+            raise VocabularyError(
+                f"{name} has an entry for each id, so the model wouldn't fit the new vocabulary without it.",
+                f"Take --leave {name} out.",
+            )
         if name in named:
             axes[name] = _named_axis(name, shape, named[name], old)
         elif name not in left and len(fitting) == 1 and _KNOWN.search(name):

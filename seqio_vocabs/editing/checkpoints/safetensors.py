@@ -14,10 +14,10 @@ import ml_dtypes
 import numpy as np
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.errors import VocabularyError
+from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape, write_json
-from seqio_vocabs.editing.checkpoints.model_config import carry_config
+from seqio_vocabs.editing.checkpoints.model_config import carry_config, with_defaults
 from seqio_vocabs.editing.checkpoints.tokenizer_files import CONFIG, write_tokenizer
 from seqio_vocabs.formats.files import CONFIG_FILES, MAIN_FILES, parse_json
 
@@ -32,6 +32,15 @@ _HOLDS_NO_IDS = re.compile(r".*\.(md|py)|LICEN[CS]E.*|NOTICE.*|\.gitattributes|\
 
 def weight_files(folder: str) -> list[str]:
     return [name for name in storage.list_names(folder) if name.endswith(".safetensors")]
+
+
+def refuse_adapter(folder: str) -> None:
+    """Its embedding, if it has one, fits no model until the base model has been carried too."""
+    if {"adapter_config.json", "adapter_model.safetensors"}.intersection(storage.list_names(folder)):
+        raise UnsupportedError(
+            f"{folder} holds a PEFT adapter, which needs a base model with the old vocabulary.",
+            "Merge it into that model with PEFT's merge_and_unload(), save that to a new folder, and carry that.",
+        )
 
 
 class SafetensorsFolder(Checkpoint):
@@ -58,8 +67,12 @@ class SafetensorsFolder(Checkpoint):
 
     def write(self, output: str, change: Change) -> list[str]:
         names, notes = storage.list_names(self.folder), []
+        rows = {name: shape[change.axes[name]] for name, shape in self.shapes().items() if name in change.axes}
+        if "config.json" not in names:
+            notes.append("Only weights and a tokenizer were written: transformers also needs a config.json that fits.")
         for name in (name for name in _MODEL_CONFIGS if name in names):
-            config, changed = carry_config(self._json(name), change, name)
+            config = with_defaults(self._json(name), change, rows) if name == "config.json" else self._json(name)
+            config, changed = carry_config(config, change, rows, name)
             write_json(output, name, config)
             notes += [f"{name}: {', '.join(changed)}."] if changed else []
         written = {name: self._write_weights(name, output, change) for name in self._headers}

@@ -11,6 +11,7 @@ import warnings
 from typing import Any
 
 from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.spec import Slot, Spec
 from seqio_vocabs.editing.checkpoints.base import Change, write_json
 from seqio_vocabs.tokenizer import saving
@@ -36,6 +37,8 @@ def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change
             )
     with warnings.catch_warnings(action="ignore"):  # They name the hidden folder, and come back as notes.
         notes += saving.save(spec, change.new.parsing(True).encode, output, overwrite=False)
+    if not storage.is_file(os.path.join(output, "tokenizer.json")):
+        raise UnsupportedError(notes[-1], "Carry the arrays one by one with carry_embedding.")
     written = json.loads(storage.read_bytes(os.path.join(output, CONFIG)))
     config = _class_defaults(spec) | written | {key: old_config[key] for key in _SETTINGS if key in old_config}
     # Qwen's config.json has an id for BOS, and its tokenizer no such token.
