@@ -8,6 +8,10 @@ import re
 import uuid
 from urllib.parse import quote
 
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
 
 def environment(ports):
     """Made-up keys, and the proxies as endpoints."""
@@ -34,9 +38,13 @@ class Bucket:
             self._send("PUT", f"/{self.name}")
 
     def _send(self, method, url, body=None, headers=()):
-        signed = {"Authorization": "AWS4-HMAC-SHA256 Credential=made-up/20200101/us-east-1/s3/aws4_request"}
+        headers = {"Content-Type": "application/octet-stream"} | dict(headers)
+        if self.scheme == "s3":
+            request = AWSRequest(method, f"http://127.0.0.1:{self._port}{url}", headers, body)
+            S3SigV4Auth(Credentials("made-up", "made-up"), "s3", "us-east-1").add_auth(request)
+            headers = dict(request.headers)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
-            connection.request(method, url, body, signed | {"Content-Type": "application/octet-stream"} | dict(headers))
+            connection.request(method, url, body, headers)
             response = connection.getresponse()
             assert response.status < 300, (method, url, response.status)
             return response.read()
@@ -61,11 +69,11 @@ class Bucket:
     def put_in_parts(self, name, data, part_bytes):
         """On S3, where that gives the object another ETag."""
         upload = re.search("<UploadId>(.*?)<", self._send("POST", f"{self._object(name)}?uploads").decode())[1]
-        url, parts = f"{self._object(name)}?uploadId={quote(upload)}", ""
+        url, parts = f"{self._object(name)}?uploadId={quote(upload, '')}", ""
         for number, start in enumerate(range(0, len(data), part_bytes), 1):
             self._send("PUT", f"{url}&partNumber={number}", part := data[start : start + part_bytes])
             parts += f'<Part><PartNumber>{number}</PartNumber><ETag>"{hashlib.md5(part).hexdigest()}"</ETag></Part>'
-        self._send("POST", url, f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>")
+        self._send("POST", url, f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode())
         return f"{self.url}/{name}"
 
     def get(self, name):
@@ -78,7 +86,7 @@ class Bucket:
         if self.scheme == "gs":
             page = json.loads(self._send("GET", f"/storage/v1/b/{self.name}/o?prefix={quote(prefix)}"))
             return [item["name"] for item in page["items"]]
-        return re.findall("<Key>(.*?)</Key>", self._send("GET", f"/{self.name}?prefix={quote(prefix)}").decode())
+        return re.findall("<Key>(.*?)</Key>", self._send("GET", f"/{self.name}?prefix={quote(prefix, '')}").decode())
 
     def contents(self, folder):
         return {name.removeprefix(f"{folder}/"): self.get(name) for name in self.names(f"{folder}/")}

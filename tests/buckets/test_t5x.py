@@ -31,6 +31,6 @@ def test_it_trains_as_from_a_disk(bucket, cli):
     assert batches("remote") == batches("local")
     # The run's config.gin names the tokenizer in the bucket, and the options of llama.gin.
     command = "carry", "remote/checkpoint_20", "--extra_tokens=<kelp>", "--output", f"{bucket.url}/carried"
-    assert "t5_start_tokens=True" in cli(*command, "--old_options=--extra_ids=100")[2]
+    assert "t5_start_tokens=True" in cli(*command, "--old_options=--extra_ids=98")[2]
     status, output, messages = cli(*command)
     assert status == 0 and "1 new, 0 dropped" in output, messages
