@@ -80,7 +80,8 @@ class Pieces:
                     failure = error
                 before, known = known, [versions.check_unchanged(*file) for file in files]
                 was_written = any(a.version[:1] != b.version[:1] for a, b in zip(before, known, strict=True))
-                if is_last_try or not (was_written or (failure and known != before)):
+                could_not_read = bool(files and failure and isinstance(failure.__context__, OSError))
+                if is_last_try or not (was_written or could_not_read):
                     break
                 # It has the same bytes again, but it may have been half written, or unmounted, while it was read.
                 blocks = itertools.islice(self._read(parts), given, None)

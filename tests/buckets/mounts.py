@@ -79,7 +79,8 @@ def serve(backing, folder):
         def getattr(self, path, handle=None):
             found = os.stat(path)
             times = dict.fromkeys(("st_atime", "st_mtime", "st_ctime"), found.st_mtime_ns)
-            return times | {"st_ino": first_inode + found.st_ino, "st_mode": found.st_mode, "st_size": found.st_size}
+            kept = {name: getattr(found, name) for name in ("st_mode", "st_size", "st_nlink")}
+            return times | kept | {"st_ino": first_inode + found.st_ino}
 
         def readdir(self, path, handle):
             return [".", "..", *os.listdir(path)]
