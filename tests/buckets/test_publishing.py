@@ -48,9 +48,10 @@ def give_up(backoff, error):
 
 
 @pytest.mark.filterwarnings("ignore:Can't remove")
-@pytest.mark.parametrize("fault", [500, UNANSWERED])
-def test_after_an_outage_at_any_request_the_next_run_finishes(bucket, old_and_new, monkeypatch, fault):
+@pytest.mark.parametrize("fault", [403, UNANSWERED])
+def test_after_an_outage_at_any_request_the_next_run_finishes(bucket, settings, old_and_new, monkeypatch, fault):
     old, new = old_and_new
+    settings("s3", config_kwargs={"retries": {"total_max_attempts": 1}})
     monkeypatch.setattr(failures.Backoff, "seconds_after", give_up)
     for failing in itertools.count():
         folder = bucket.put_all(f"{failing}/t", old)

@@ -6,11 +6,12 @@ import multiprocessing
 import os
 import random
 import sys
+import time
 
 import pytest
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.storage import ahead
+from seqio_vocabs.core.storage import ahead, buckets
 from tests.buckets.proxy import CUT, DROPPED, UNANSWERED
 
 pytestmark = pytest.mark.buckets
@@ -67,6 +68,15 @@ def test_throttling_is_waited_out_for_minutes_with_one_warning(bucket, waits, ca
     bucket.proxy.reset(lambda *_: status)
     with pytest.raises(OSError, match=rf"answered {status}.*, for 6\d\d seconds"):
         ask(path)
+
+
+def test_retries_end_once_no_one_waits_for_them(bucket, waits, monkeypatch):
+    """As after Ctrl-C, which would otherwise take effect only when the throttling ends."""
+    monkeypatch.setattr(buckets, "sleep", lambda seconds: (waits.append(seconds), time.sleep(0.05)))
+    bucket.proxy.reset(lambda request, number: 403 if "refused" in request.url else 503)
+    with pytest.raises(PermissionError):
+        storage.stat_all([f"{bucket.url}/refused", f"{bucket.url}/throttled"])
+    assert sum(waits) < 300
 
 
 @pytest.mark.parametrize("name", ["a b+c%20#?&=.txt", "größe/潮.txt"])

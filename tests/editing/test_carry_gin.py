@@ -102,7 +102,7 @@ def test_a_tokenizer_that_has_moved(carry):
 def test_a_config_runs_no_code(carry):
     Path("run/config.gin").write_text("import os\nVOCABULARY = @os.mkdir()\nos.mkdir.path = 'made'")
     assert "@os.mkdir, which isn't run" in error_of(carry("--extra_tokens=<tide>")) and not Path("made").exists()
-    Path("old.gin").write_text(CONFIG)
+    Path("old.gin").write_text(CONFIG, "utf-8-sig", newline="\r\n")
     assert_rows_follow_their_tokens(carry("--extra_tokens=<tide>", "--old=old.gin"))
 
 

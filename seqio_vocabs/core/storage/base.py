@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import errno
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CALLS_AT_ONCE = 32
+_callers = contextvars.ContextVar[tuple[threading.Event, ...]]("callers", default=())
 _ADVICE = {
     errno.EPROTONOSUPPORT: "Install it, or copy the files to a disk.",
     errno.ENOENT: "Check the path, and that its bucket exists.",
@@ -90,9 +92,18 @@ def side_by_side(function: Callable[[T], R], items: Iterable[T], near: str) -> l
     items = list(items)
     if local_path(near) is not None or len(items) < 2:
         return list(map(function, items))
-    context = contextvars.copy_context()
+    context, has_ended = contextvars.copy_context(), threading.Event()
+    context.run(_callers.set, (*_callers.get(), has_ended))
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+        try:
+            return list(pool.map(lambda item: context.copy().run(function, item), items))
+        finally:
+            has_ended.set()
+
+
+def is_abandoned() -> bool:
+    """Whether this runs in a `side_by_side` that has failed or was interrupted, and only waits for its threads."""
+    return any(has_ended.is_set() for has_ended in _callers.get())
 
 
 class System(abc.ABC):

@@ -4,6 +4,7 @@ import abc
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import IO, Any, NamedTuple
 
 from seqio_vocabs.core.storage.base import FileInfo, Listing
@@ -44,6 +45,10 @@ class Client(abc.ABC):
     @abc.abstractmethod
     def _connect(self) -> Any: ...
 
+    @abc.abstractmethod
+    def _translating_errors(self, path: str) -> AbstractContextManager[None]:
+        """Turns the library's errors into those of `failures.py`."""
+
     def reconnect(self) -> None:
         """Has the library look for credentials again, once for all the requests that were refused together."""
         with self._connecting:
@@ -68,18 +73,22 @@ class Client(abc.ABC):
     @abc.abstractmethod
     def has_any(self, prefix: str) -> bool: ...
 
-    @abc.abstractmethod
-    def put(self, path: str, data: bytes) -> None: ...
+    def put(self, path: str, data: bytes) -> None:
+        with self._translating_errors(path):
+            self.system.pipe_file(path, data)
 
-    @abc.abstractmethod
-    def upload(self, path: str, local_file: str) -> None: ...
+    def upload(self, path: str, local_file: str) -> None:
+        with self._translating_errors(path):
+            self.system.put_file(local_file, path)
 
-    @abc.abstractmethod
     def copy(self, source: str, destination: str) -> None:
         """Within the store, so that the bytes don't pass through this machine."""
+        with self._translating_errors(destination):
+            self.system.cp_file(source, destination)
 
-    @abc.abstractmethod
-    def delete(self, path: str) -> None: ...
+    def delete(self, path: str) -> None:
+        with self._translating_errors(path):
+            self.system.rm_file(path)
 
     @abc.abstractmethod
     def has_checksum(self, file: FileInfo) -> bool:

@@ -7,7 +7,7 @@ import math
 import random
 import time
 
-from seqio_vocabs.core.storage.base import ChangedError
+from seqio_vocabs.core.storage.base import ChangedError, is_abandoned
 
 FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 20
@@ -78,7 +78,7 @@ class Backoff:
         self._tries += 1
         # The libraries retry too, so more time may have passed than we have waited. A long upload gets a few tries.
         passed = max(self._waited, time.monotonic() - self._start)
-        if passed >= error.patience_seconds and self._tries >= 3:
+        if (passed >= error.patience_seconds and self._tries >= 3) or is_abandoned():
             raise OSError(error.errno, f"{error.strerror}, for {passed:.0f} seconds", error.filename) from None
         _log.info("Trying %s again: %s", error.filename, error.strerror)
         if isinstance(error, ThrottledError) or passed > 3:

@@ -57,6 +57,9 @@ def _errors(path: str) -> Iterator[None]:
     token = _current_path.set(path)
     try:
         yield
+    except KeyError as error:
+        if error.args != ("md5Hash",):  # After an upload gcsfs compares the object's MD5, which not every store gives.
+            raise
     except aiohttp.ClientConnectorCertificateError as error:
         raise OSError(errno.EIO, str(error), path) from None
     except (google.auth.exceptions.RefreshError, gcsfs.retry.HttpError, gcsfs.retry.NonRetryableError) as error:
@@ -101,6 +104,9 @@ class GcsClient(Client):
         self._opening_session = asyncio.Lock()
         # Not the loop's own threads, which a request needs to look up its host.
         self._threads = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+
+    def _translating_errors(self, path: str) -> contextlib.AbstractContextManager[None]:
+        return _errors(path)
 
     def _connect(self) -> Any:
         token = os.environ.get("GOOGLE_AUTH_TOKEN_FOR_TESTING")
@@ -164,22 +170,6 @@ class GcsClient(Client):
         with _errors(prefix):
             return bool(self.system.ls(bucket, prefix=start, max_results=1))
 
-    def put(self, path: str, data: bytes) -> None:
-        with _errors(path), _where_md5_is_known():
-            self.system.pipe_file(path, data)
-
-    def upload(self, path: str, local_file: str) -> None:
-        with _errors(path), _where_md5_is_known():
-            self.system.put_file(local_file, path)
-
-    def copy(self, source: str, destination: str) -> None:
-        with _errors(destination):
-            self.system.cp_file(source, destination)
-
-    def delete(self, path: str) -> None:
-        with _errors(path):
-            self.system.rm_file(path)
-
     def has_checksum(self, file: FileInfo) -> bool:
         return file.version[0] != file.version[1]
 
@@ -200,16 +190,6 @@ class GcsClient(Client):
             return False
         is_federated = isinstance(self.system.credentials.credentials, google.auth.external_account.Credentials)
         return not (self.system.requester_pays or is_federated) or gfile.can_read(path)
-
-
-@contextlib.contextmanager
-def _where_md5_is_known() -> Iterator[None]:
-    """After an upload gcsfs compares the object's MD5, which not every store gives."""
-    try:
-        yield
-    except KeyError as error:
-        if error.args != ("md5Hash",):
-            raise
 
 
 def _message(body: bytes) -> str:

@@ -58,6 +58,9 @@ def _errors(path: str) -> Iterator[None]:
 
 
 class S3Client(Client):
+    def _translating_errors(self, path: str) -> contextlib.AbstractContextManager[None]:
+        return _errors(path)
+
     def _connect(self) -> Any:
         system = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False, version_aware=False)
         # botocore retries each request of a listing or an upload. s3fs would multiply those tries.
@@ -110,22 +113,6 @@ class S3Client(Client):
         bucket, start = split(prefix)
         with _errors(prefix):
             return bool(self.system.find(bucket, prefix=start, max_items=1))
-
-    def put(self, path: str, data: bytes) -> None:
-        with _errors(path):
-            self.system.pipe_file(path, data)
-
-    def upload(self, path: str, local_file: str) -> None:
-        with _errors(path):
-            self.system.put_file(local_file, path)
-
-    def copy(self, source: str, destination: str) -> None:
-        with _errors(destination):
-            self.system.cp_file(source, destination)
-
-    def delete(self, path: str) -> None:
-        with _errors(path):
-            self.system.rm_file(path)
 
     def has_checksum(self, file: FileInfo) -> bool:
         """The ETag is the MD5 only of an object that came in one part, and isn't encrypted with its owner's key."""
