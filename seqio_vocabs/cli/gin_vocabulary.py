@@ -119,7 +119,7 @@ class _Config:
                 f"{self.name} makes its vocabulary with @{name}, which isn't run here.",
                 "Name the tokenizer's file, and give its options as flags.",
             )
-        scopes, arguments = scope.split("/") if scope else [], {}
+        scopes, arguments = scope.split("/") if scope else [], dict[str, Any]()
         for depth in range(len(scopes) + 1):
             arguments |= self.bindings.get(("/".join(scopes[:depth]), name), {})
         options = self.evaluate(arguments, scope)
