@@ -24,6 +24,7 @@ setup(
         "gin-config>=0.5",
         "google-crc32c",
         "huggingface_hub",
+        "pyyaml",
         "importlib_resources",  # TFDS imports it without requiring it.
         "jinja2>=3.1.6",
         "ml_dtypes",

@@ -13,16 +13,18 @@ TABLE = "| Template |"
 
 
 def main() -> None:
-    lines = [f"{TABLE} Right | Refused | Wrong | transformers fails |", "|---|---|---|---|---|"]
+    lines = [f"{TABLE} Right | Refused | Wrong | Loses a turn | transformers fails |", "|---|---|---|---|---|---|"]
     total: collections.Counter[str] = collections.Counter()
 
     def add_line(name: str, counts: collections.Counter[str]) -> None:
-        cells = [f"{counts[x]:,}" for x in (sweep.RIGHT, sweep.REFUSED, "wrong", sweep.NOT_RENDERED)]
+        cells = [
+            f"{counts[x]:,}" for x in (sweep.RIGHT, sweep.REFUSED, "wrong", sweep.LOSES_A_TURN, sweep.NOT_RENDERED)
+        ]
         lines.append(f"| {' | '.join([name, *cells])} |")
 
     for name in samples.chat_templates():
         verdicts = (sweep.judge(name, case)[0] for case in CASES)
-        known = sweep.RIGHT, sweep.REFUSED, sweep.NOT_RENDERED
+        known = sweep.RIGHT, sweep.REFUSED, sweep.LOSES_A_TURN, sweep.NOT_RENDERED
         counts = collections.Counter(verdict if verdict in known else "wrong" for verdict in verdicts)
         add_line(name, counts)
         total += counts

@@ -13,7 +13,7 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding, named
 from seqio_vocabs.recipes.finding import Contents, contents_of, doubts_about_release
 from seqio_vocabs.recipes.shaping import Shaping
-from seqio_vocabs.sources.selection import KEPT, ORIGIN
+from seqio_vocabs.sources.selection import KEPT, ORIGIN, later_json
 from seqio_vocabs.sources.source import Source, Tally
 from seqio_vocabs.store import examples, tokenizer
 from seqio_vocabs.store.manifest import Manifest
@@ -91,7 +91,7 @@ class FromRecipe(Cacheable):
         return dict(self.source.columns), self.recipe.allow_id_zero, repr(self._features)
 
     def doubts(self, manifest: Manifest) -> list[str]:
-        return doubts_about_release(self.recipe, manifest)
+        return doubts_about_release(self.recipe.objective, self.recipe.tokenizer, manifest, self.source)
 
     def for_readers(self, folder: str) -> dict[str, Any]:
         recipe = self.recipe
@@ -138,10 +138,14 @@ class FromRecipe(Cacheable):
         if filled := [block[name][0] for name in self._features if name.endswith("_pretokenized")]:
             return sum(sum(map(len, texts)) for texts in filled)
         kinds = self.source.selection.fields
-        return sum(
+        in_columns = sum(
             sum(map(_text_in_json if kinds[name] in ("any", "optional") else len, flat[0]))
             for name, flat in columns.items()
             if name != ORIGIN and not name.startswith(KEPT)
+        )
+        # Alpaca's records have all their text in later fields.
+        return in_columns or sum(
+            len(later_json(origin)) for origin in (columns[ORIGIN][0] if ORIGIN in columns else ())
         )
 
 

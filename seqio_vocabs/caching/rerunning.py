@@ -25,8 +25,8 @@ def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: b
     contents = task.contents()
     has_steps = any(name.startswith("preprocess") for name in contents.settings)
     has_code = any(name.endswith(".code") for name in (*contents.settings, *contents.source_code))
-    # Release 0.1.0 shared the records out among the shards in another way.
-    if not (has_steps or has_code) or manifest.format_version == 1:
+    # Release 0.2.0 read some conversations otherwise. Release 0.1.0 shared the records out in another way.
+    if manifest.format_version == 1 or not (has_steps or has_code or task.doubts(manifest)):
         return []
     problems, results = _compare(folder, manifest, task, thorough)
     if problems and results != _compare(folder, manifest, task, thorough)[1]:

@@ -70,6 +70,9 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
     shards = [receipt.shard for receipt in receipts]
     indexed = [IndexedShard(r.shard.name, r.shard.examples, r.shard.bytes, r.index_sha256) for r in receipts]
     own = Split(plan.task.source.names(name), files, shards, summaries, totals, split.first_records)
+    for kind, (origin, words) in (item for receipt in receipts for item in receipt.remarks.items()):
+        if kind not in own.remarks:
+            own.remarks[kind] = plan.task.source.with_place(os.fsencode(origin), words)
     return own, SplitIndex(column_names(features), indexed)
 
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -78,9 +79,8 @@ class Worker:
             for file in tally.touched:
                 if receipt.shard != first.shard or storage.stat(file.path).size != file.size:
                     raise changed_during_job(file.path, self._plan.task.name)
-        receipt.totals |= {"skipped_records": len(tally.skipped)} | (
-            {"dropped_records": tally.dropped} if tally.dropped else {}
-        )
+        receipt.totals |= tally.counts()
+        receipt.remarks = {kind: [os.fsdecode(origin), words] for kind, (origin, words) in tally.first_remarks.items()}
         receipt.split_key, receipt.source_checksums = planned.key, source_checksums
         receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
         with writing(self._staging.path("receipts", name)):

@@ -7,13 +7,15 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.cli import rows, terminal
+from seqio_vocabs.cli import record_report, rows, terminal
 from seqio_vocabs.converters.classes import Converter
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.objectives.encoding import encodes_in_graph
 from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import mask_of
 from seqio_vocabs.registering import rates
 from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.sources import remarks
 from seqio_vocabs.stream import counting
 from seqio_vocabs.stream.encoding import engine_of
 
@@ -50,6 +52,10 @@ class BatchReport:
         self._rows = converter(examples, lengths)
 
     def print_batches(self, count: int, batch_size: int) -> None:
+        for recipe in (task.recipe for task in self._own_tasks()):
+            # The others only tokenize a text, and leave nothing of it out.
+            if not encodes_in_graph(recipe.objective, recipe.tokenizer):
+                record_report.print_records(recipe, self._split, self._limit)
         for number, batch in enumerate(self._rows.batch(batch_size).take(count).as_numpy_iterator(), 1):
             print(f"Batch {number}")
             rows.print_shapes(batch)
@@ -84,9 +90,11 @@ class BatchReport:
             if best < filled:
                 print(f"With packing='best_fit' they would fill {best:,}, and save {1 - best / filled:.1%}.")
 
+    def _own_tasks(self) -> list[BatchedTask]:
+        return [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
+
     def _print_losses(self) -> None:
-        tasks = [task for task in seqio.get_subtasks(self._task) if isinstance(task, BatchedTask)]
-        if not tasks:
+        if not (tasks := self._own_tasks()):
             return
         engines = " and ".join(sorted({engine_of(task.recipe) for task in tasks}))
         print(f"\nText is tokenized by the {engines} engine.", end="")
@@ -97,8 +105,12 @@ class BatchReport:
         )
         # The Tasks of a Mixture may read the same files.
         skipped = len({place for task in tasks for place in task.recipe.source.tally.skipped})
+        skipped = max(skipped, *(own["skipped_records"] for own in counts))
         more = f", {records:,} records and {dropped:,} examples dropped" if records or dropped else ""
         print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped{more}.")
+        for task, own in zip(tasks, counts, strict=True):
+            if left_out := remarks.counts_in(own):
+                print(terminal.visible(f"{task.name}: {remarks.in_words(left_out)}"))
 
     def _print_shares(self) -> None:
         split, lengths = self._split, self._lengths

@@ -5,11 +5,17 @@ import contextlib
 import gc
 import importlib
 import logging
+import warnings
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.registration import register_tasks, registering_flags
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.sources import remarks
+
+if TYPE_CHECKING:
+    from seqio_vocabs.store.manifest import Manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,6 +91,19 @@ def _run_job(args: argparse.Namespace) -> None:
         if outcome.manifest:
             heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
             terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
+            _print_remarks(outcome.manifest)
+
+
+def _print_remarks(manifest: "Manifest") -> None:
+    """What the workers left out of the records. They may have run on other machines, so their warnings come here."""
+    said: dict[str, str] = {}
+    for name, split in manifest.splits.items():
+        said = split.remarks | said
+        dropped = {"dropped_records": count} if (count := split.totals.get("dropped_records")) else {}
+        if counts := dropped | remarks.counts_in(split.totals):
+            print(terminal.visible(f"  {name}: {remarks.in_words(counts)}"))
+    for words in said.values():
+        warnings.warn(terminal.visible(words), stacklevel=1)
 
 
 def _given(values: list[str] | None) -> list[str]:

@@ -30,7 +30,11 @@ def print_row(title: str, row: Mapping[str, np.ndarray], features: Mapping[str, 
         else:
             continue
         print(terminal.styled(f"\n{title}, {name}", "1"))
-        _print_wrapped(_tokens(features[feature].vocabulary, row[name].tolist(), weights.tolist()))
+        print_tokens(features[feature].vocabulary, row[name].tolist(), weights.tolist())
+
+
+def print_tokens(vocabulary: Any, ids: list[int], weights: list[float]) -> None:
+    _print_wrapped(_tokens(vocabulary, ids, weights))
 
 
 def _tokens(vocabulary: Any, ids: list[int], weights: list[float]) -> Iterator[tuple[str, str]]:

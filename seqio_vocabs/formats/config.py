@@ -20,7 +20,7 @@ _TEMPLATE_FILE = re.compile(r"additional_chat_templates/(.+)\.jinja")
 _MODEL_ALONE = "copy the .model file to a folder of its own"
 
 
-def apply(spec: Spec, files: TokenizerFiles) -> Spec:
+def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> Spec:
     model_config, tokenizer_config = files.json("config.json"), files.json("tokenizer_config.json")
     rows = model_config.get("vocab_size") or (model_config.get("text_config") or {}).get("vocab_size")
     named, templates = _named_tokens(files, tokenizer_config), _chat_templates(files, tokenizer_config)
@@ -37,7 +37,9 @@ def apply(spec: Spec, files: TokenizerFiles) -> Spec:
             _warn(files, "turns add_prefix_space off, which doesn't count beside a model that has a dummy prefix")
     if spec.library == "sentencepiece" and not saved.is_saved(files):
         return _apply_to_model(spec, files, named, tokenizer_config, model_config)
-    # An encoding, tekken.json and a saved folder carry their own tokens and roles.
+    if spec.library == "tiktoken" and not saved.is_saved(files):
+        return _apply_to_ranks(spec, files, named, tokenizer_config, model_config, has_users_tokens)
+    # A saved folder carries its own tokens and roles.
     if spec.library != "tokenizers":
         return spec
     spec = spec.with_added(_missing_tokens(spec, files, tokenizer_config))
@@ -87,14 +89,66 @@ def _apply_to_model(
     special = (_special_ids(grown, named, roles) & new_ids) | (set(roles) - set(spec.roles))
     grown = _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
 
-    changes = [f"add {new[0].content!r}"] if new else []
-    moves = zip(Roles._fields, spec.roles, roles, strict=True)
-    changes += [f"name {grown.tokens[id or 0]!r} as {role}_token" for role, old, id in moves if id != old]
+    changes = _changes(spec, grown, new)
     reason = (
-        f"release 0.1.0 ignored the config files beside {files.name}, which {' and '.join(changes)} "
-        f"(for its ids, {_MODEL_ALONE})"
+        f"release 0.1.0 ignored the config files beside {files.name}, which {changes} (for its ids, {_MODEL_ALONE})"
     )
     return dataclasses.replace(grown, read_otherwise=reason if changes else None)
+
+
+def _apply_to_ranks(
+    spec: Spec,
+    files: TokenizerFiles,
+    named: dict[str, Any],
+    config: dict[str, Any],
+    model_config: dict[str, Any],
+    has_users_tokens: bool,
+) -> Spec:
+    """Gives a rank file or tekken.json the config's tokens and roles. tiktoken has no added tokens but special ones."""
+    added = {token.id: token for token in spec.added}
+    listed = _listed_tokens(files, config).values()
+    new = [token for token in listed if token.content and spec.find(token.content) != token.id]
+    # An encoding's reserved token may get another name, but no rank may, and no token that the user named.
+    taken = {*spec.model.vocab.values(), *(added if has_users_tokens else ())}
+    renamed = {token.id for token in new}
+    if moved := [t for t in new if t.id in taken or spec.find(t.content) not in (None, *renamed - taken)]:
+        _warn(
+            files, f"gives {moved[0].content!r} another id than the tokenizer does, so its tokens and roles don't count"
+        )
+        return spec
+    if stripping := [token for token in new if token.lstrip or token.rstrip or token.single_word]:
+        raise UnsupportedError(
+            f"The config beside {files.path} adds {stripping[0].content!r} with lstrip, rstrip or single_word, which "
+            "tiktoken lacks.",
+            f"Load the model's tokenizer.json, or copy {files.name} to a folder of its own.",
+        )
+    is_normalized = bool(spec.normalizers)
+    grown = (
+        spec.with_added(AddedToken(token.id, token.content, normalized=is_normalized) for token in new) if new else spec
+    )
+    special, roles = {token.content: token.id for token in grown.added}, spec.roles
+    for role in Roles._fields:
+        if not (token := named.get(f"{role}_token")):
+            id = _configured_id(model_config, role)
+            roles = roles._replace(**{role: id}) if id in renamed else roles
+        elif _spelling(token) in special:
+            roles = roles._replace(**{role: special[_spelling(token)]})
+        else:
+            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that doesn't count")
+    changes = _changes(spec, grown := dataclasses.replace(grown, roles=roles), new)
+    reason = (
+        f"releases up to 0.2.0 ignored the config files beside {files.name}, which {changes} "
+        "(for their ids, copy that file to a folder of its own)"
+    )
+    return dataclasses.replace(grown, read_otherwise=reason if changes else None)
+
+
+def _changes(spec: Spec, grown: Spec, new: list[AddedToken]) -> str:
+    changes = [f"add {new[0].content!r}"] if new else []
+    moves = zip(Roles._fields, spec.roles, grown.roles, strict=True)
+    return " and ".join(
+        changes + [f"name {grown.tokens[id or 0]!r} as {role}_token" for role, old, id in moves if id != old]
+    )
 
 
 def _warn(files: TokenizerFiles, fault: str) -> None:

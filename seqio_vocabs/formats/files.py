@@ -6,6 +6,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, MutableMapping
@@ -30,6 +31,8 @@ CONFIG_FILES = (
 # Holds a model's other chat templates, each as NAME.jinja. In `contents` their keys start with this folder.
 TEMPLATES_FOLDER = "additional_chat_templates"
 MAX_FILE_BYTES = 256 << 20
+# Its name, and a version of either byte order.
+GGUF = re.compile(rb"GGUF(.\0\0\0|\0\0\0.)", re.DOTALL)
 
 _FROM_THE_HUB = (*MAIN_FILES, *CONFIG_FILES, "merges.txt", f"{TEMPLATES_FOLDER}/*.jinja")
 _pickle_contents = contextvars.ContextVar("pickle_contents", default=False)
@@ -168,7 +171,17 @@ def _main_file(folder: str, source: str, preferred: tuple[str, ...]) -> str:
             raise VocabularyError(f"{source} holds several tokenizers ({', '.join(found)}).", "Name one of the files.")
         if found:
             return os.path.join(folder, found[0])
+    if models := [name for name in names if name.lower().endswith(".gguf")]:
+        raise gguf_error(os.path.join(folder, models[0]))
     raise VocabularyError(f"{source} holds no tokenizer (none of {', '.join(MAIN_FILES)}).", "Name the file itself.")
+
+
+def gguf_error(path: str) -> VocabularyError:
+    return VocabularyError(
+        f"{path} is a GGUF model, whose copy of the tokenizer leaves out the rules that the ids depend on.",
+        "Pass the hub name of the model that it was made from, which its model card gives as base_model, or that "
+        "model's tokenizer.json.",
+    )
 
 
 def _read(location: str, path: str) -> TokenizerFiles:
@@ -217,6 +230,9 @@ def _present(folder: str, names: tuple[str, ...]) -> list[str]:
 
 def _read_bytes(path: str) -> bytes:
     if storage.stat(path).size > MAX_FILE_BYTES:
+        with storage.open_file(path) as stream:
+            if GGUF.match(stream.read(8)):
+                raise gguf_error(path)
         raise VocabularyError(
             f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.", "Check the path."
         )

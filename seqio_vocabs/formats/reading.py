@@ -9,7 +9,7 @@ from seqio_vocabs.core.errors import Error, VocabularyError
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.formats import config, huggingface, saved, sentencepiece, tekken, tiktoken, vocab_files
-from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.formats.files import GGUF, TokenizerFiles, gguf_error
 
 Format = Literal["tokenizer.json", "vocab.json", "vocab.txt", "sentencepiece", "tiktoken", "tekken"]
 
@@ -28,6 +28,8 @@ def detect(files: TokenizerFiles) -> Format:
     head = files.main[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
     if not files.main.strip():
         raise VocabularyError(f"{files.path} is empty.", "Download it again.")
+    if GGUF.match(head):
+        raise gguf_error(files.path)
     if head.startswith(b"version https://git-lfs"):
         raise VocabularyError(f"{files.path} is a Git LFS pointer, not the tokenizer.", "Run `git lfs pull`.")
     if re.match(rb"<(!doctype|html|head|\?xml)", head, re.IGNORECASE):
@@ -63,7 +65,7 @@ def read_spec(files: TokenizerFiles, encoding: tiktoken.Encoding | None = None) 
     kind = detect(files)
     try:
         spec = tiktoken.read(files, encoding) if kind == "tiktoken" else _READERS[kind](files)
-        return saved.restore(config.apply(spec, files), files)
+        return saved.restore(config.apply(spec, files, bool(encoding and encoding.has_users_tokens)), files)
     except Error:
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:

@@ -24,6 +24,8 @@ class Encoding:
     pad: str | None = None
     nfc: bool = False
     embedding_size: int | None = None
+    # Whether the user gave the special tokens. Then a config changes none of them.
+    has_users_tokens: bool = False
 
 
 def _numbered(first: int, *names: str) -> tuple[tuple[str, int], ...]:
@@ -98,7 +100,7 @@ def choose_encoding(name: str | None, pattern: str | None, special_tokens: Mappi
             raise VocabularyError(
                 "special_tokens maps each spelling to its id.", "Pass a dict, such as {'<|endoftext|>': 50256}."
             )
-        encoding = dataclasses.replace(encoding, special_tokens=tuple(special_tokens.items()))
+        encoding = dataclasses.replace(encoding, special_tokens=tuple(special_tokens.items()), has_users_tokens=True)
     return dataclasses.replace(encoding, pattern=pattern or encoding.pattern)
 
 

@@ -32,6 +32,7 @@ _OF_CONVERSATIONS = {
 # By the name of the class that has them. A subclass has those of its bases too.
 OPTIONS: dict[str, dict[str, Option]] = {
     "Documents": {"field": TOKENS},
+    "LM": {"end_token": later(TOKENS)},
     "SpanCorruption": dict.fromkeys(("noise_density", "mean_noise_span_length", "prefix", "shrink_to_fit"), EXAMPLES),
     "PrefixLM": dict.fromkeys(("prefix", "mean_target_share"), EXAMPLES),
     "TextToText": {
@@ -46,7 +47,10 @@ OPTIONS: dict[str, dict[str, Option]] = {
         "too_long": EXAMPLES,
         **dict.fromkeys(("metric_fns", "postprocess_fn"), NEITHER),
     },
-    "Tokens": dict.fromkeys(("field", "loss_weights"), TOKENS),
+    "Tokens": {
+        **dict.fromkeys(("field", "loss_weights"), TOKENS),
+        **dict.fromkeys(("labels", "attention_mask"), later(TOKENS)),
+    },
     "ReadOptions": {
         **dict.fromkeys(("format", "delimiter", "quoted", "skip_bad_records"), TOKENS),
         "holdout": later(TOKENS),

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Flat
+from seqio_vocabs.identity.comparing import without_defaults
 from seqio_vocabs.identity.describing import (
     Description,
     describe,
@@ -116,6 +117,10 @@ class Objective(abc.ABC):
         """`metric_fns` and `postprocess_fn` for the `seqio.Task`."""
         return {}
 
+    def _later_fields(self) -> tuple[str, ...]:
+        """Optional fields that `encode` gets too. Stored cache keys hold `fields`, so releases add theirs here."""
+        return ()
+
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
         """Whether `encode` leaves the BOS out because it is id 0, so that the converter must put it back."""
         return False
@@ -137,7 +142,10 @@ def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: To
 def describe_shaping(objective: Objective) -> Description:
     """Describes all of an objective's options, and any code of the user's that makes examples of the cached tokens."""
     own = describe_own_attributes(objective)
-    settings = {"shaping": type(objective).__name__} | describe_options(objective) | own.facts
+    # Runs of release 0.2.0 stored a digest of these. A later option that decides the tokens is in the cache's key.
+    options = without_defaults(describe_options(objective))
+    later = describe_options(objective, ["tokens"], only_later=True)
+    settings = {"shaping": type(objective).__name__} | {n: x for n, x in options.items() if n not in later} | own.facts
     return Description(settings | describe_members(objective, *SHAPING_METHODS), own.opaque)
 
 
@@ -158,10 +166,15 @@ def eos_of(tokenizer: Tokenizer) -> int:
 
 
 def encode_texts(texts: Sequence[Any], tokenizer: Tokenizer, add_eos: bool) -> Flat:
-    ids, lengths = tokenizer.encode_flat(texts)
-    if add_eos:
-        ids = np.insert(ids, np.cumsum(lengths), eos_of(tokenizer))
-    return [ids, lengths.astype(np.int64) + add_eos]
+    return with_end(tokenizer.encode_flat(texts), eos_of(tokenizer) if add_eos else None)
+
+
+def with_end(encoded: tuple[np.ndarray, np.ndarray], end: int | None) -> Flat:
+    """Adds the id `end`, if there is one, to each text's ids."""
+    ids, lengths = encoded
+    if end is not None:
+        ids = np.insert(ids, np.cumsum(lengths), end)
+    return [ids, lengths.astype(np.int64) + (end is not None)]
 
 
 def loss_mask(dtype: str, follows: str = "targets") -> Feature:

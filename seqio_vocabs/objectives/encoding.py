@@ -10,10 +10,11 @@ from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import BadRecordError, DataError, Error, VocabularyError
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.objectives.base import Example, Feature, Features, Lengths, Objective, inherits
-from seqio_vocabs.objectives.lm import Documents
+from seqio_vocabs.objectives.lm import LM, Documents
 from seqio_vocabs.objectives.text_to_text import TextToText
-from seqio_vocabs.sources.records import from_column
-from seqio_vocabs.sources.selection import KEPT, ORIGIN
+from seqio_vocabs.sources import remarks
+from seqio_vocabs.sources.records import Fields, from_column
+from seqio_vocabs.sources.selection import KEPT, ORIGIN, later_values, without_later_values
 from seqio_vocabs.sources.source import Source, Tally
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -29,28 +30,55 @@ def encodes_plain_text(objective: Objective) -> bool:
     return any(inherits(objective, kind, "fields", "encode", "encode_batch") for kind in (Documents, TextToText))
 
 
+def encodes_in_graph(objective: Objective, tokenizer: Tokenizer) -> bool:
+    """Whether the twin in the graph serves. It parses all special tokens or none, and ends a text in EOS."""
+    if not encodes_plain_text(objective) or tokenizer.kept_markers:
+        return False
+    if isinstance(objective, TextToText):
+        return not objective.writes_markers(tokenizer)
+    return not (isinstance(objective, LM) and objective.end_token)
+
+
+def record_of(row: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
+    """What `encode` gets of a row of a source's columns."""
+    own = {name: from_column(row[name], kind) for name, kind in fields.items()}
+    return later_values(row.get(ORIGIN, b"")) | own
+
+
 def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
     """From a source's columns to the objective's and the kept fields."""
     if encodes_plain_text(objective):
         kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
-        return objective.encode_columns(block, tokenizer) | kept  # type: ignore[attr-defined]
+        with remarks.collecting() as collected:
+            columns = objective.encode_columns(block, tokenizer)  # type: ignore[attr-defined]
+        for index, found in sorted(collected.by_record.items()):
+            source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", found, tally)
+        return columns | kept
     fields, features, rows = objective.fields(), objective.encoded_features(tokenizer), ragged.rows_of(block)
-    records = [{name: from_column(row[name], kind) for name, kind in fields.items()} for row in rows]
+    records = [record_of(row, fields) for row in rows]
     try:
-        at_once = objective.encode_batch(records, tokenizer)
+        with remarks.collecting() as collected:
+            at_once = objective.encode_batch(records, tokenizer)
     except (BadRecordError, VocabularyError):
         at_once = None
     examples = []
     for index, row in enumerate(rows):
         try:
-            example = _encode(objective, records[index], tokenizer) if at_once is None else at_once[index]
+            if at_once is None:
+                with remarks.collecting() as alone:
+                    example = _encode(objective, records[index], tokenizer)
+                said = [remark for found in alone.by_record.values() for remark in found]
+            else:
+                example, said = at_once[index], list(collected.by_record.get(index, ()))
+            if said:
+                source.count_remarks(row[ORIGIN], said, tally)
             if example is None:
                 tally.dropped += 1
                 continue
             own = {name.removeprefix(KEPT): value for name, value in row.items() if name.startswith(KEPT)}
             examples.append(checked(example, features, f"{type(objective).__name__}.encode") | own)
         except BadRecordError as error:
-            source.reject(row[ORIGIN], error, tally)
+            source.reject(without_later_values(row[ORIGIN]), error, tally)
     encoded = ragged.block_of(examples, columns_of(features) | source.kept_columns)
     check_ids(encoded, features, tokenizer, f"{type(objective).__name__}.encode")
     return encoded

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives.base import (
     LOSS_MASK,
@@ -14,11 +15,11 @@ from seqio_vocabs.objectives.base import (
     Features,
     Lengths,
     Objective,
-    encode_texts,
     eos_of,
     inherits,
     key_of,
     length_of,
+    with_end,
 )
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
@@ -34,15 +35,20 @@ class Documents(Objective):
         return {self.field: "text"}
 
     def encoded_features(self, tokenizer: Tokenizer) -> Features:
-        eos_of(tokenizer)
-        return {"targets": Feature(add_eos=True)} if inherits(self, Documents, "encode") else self.features(tokenizer)
+        return self._document(tokenizer) if inherits(self, Documents, "encode") else self.features(tokenizer)
+
+    def _end_id(self, tokenizer: Tokenizer) -> int:
+        return eos_of(tokenizer)
+
+    def _document(self, tokenizer: Tokenizer) -> Features:
+        return {"targets": Feature(add_eos=self._end_id(tokenizer) == tokenizer.eos_id)}
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
-        return {"targets": np.array([*tokenizer.encode(record[self.field]), eos_of(tokenizer)], np.int32)}
+        return {"targets": np.array([*tokenizer.encode(record[self.field]), self._end_id(tokenizer)], np.int32)}
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
         """The fast twin of `encode`."""
-        return {"targets": encode_texts(block[self.field][0].tolist(), tokenizer, add_eos=True)}
+        return {"targets": with_end(tokenizer.encode_flat(block[self.field][0].tolist()), self._end_id(tokenizer))}
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         return key_of(self, Documents, {"objective": "documents", "field": self.field}, tokenizer)
@@ -62,8 +68,23 @@ class Splitting(Objective):
 
 @dataclasses.dataclass(frozen=True)
 class LM(Documents, Splitting):
-    """Language modelling: "targets" is a document and EOS. A long one is split into several examples."""
+    """Language modelling: "targets" is a document and EOS. A long one is split into several examples.
+
+    Attributes:
+        end_token: Ends each document in place of EOS, as "<|endoftext|>" does beside chats whose EOS is "<|im_end|>".
+    """
+
+    end_token: str | None = dataclasses.field(default=None, kw_only=True)
 
     def features(self, tokenizer: Tokenizer) -> Features:
-        eos_of(tokenizer)
-        return {"targets": Feature(add_eos=True)}
+        return self._document(tokenizer)
+
+    def _end_id(self, tokenizer: Tokenizer) -> int:
+        if self.end_token is None:
+            return eos_of(tokenizer)
+        if (id := tokenizer.spec.find(self.end_token)) is None:
+            raise DataError(
+                f"end_token is {self.end_token!r}, and {tokenizer} has no such token.",
+                "Check its spelling, or add it with extra_tokens.",
+            )
+        return id

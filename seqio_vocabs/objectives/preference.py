@@ -1,6 +1,7 @@
 """Pairs of a chosen and a rejected answer, as DPO and reward models take them."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -23,8 +24,13 @@ from seqio_vocabs.objectives.chat import layouts
 from seqio_vocabs.objectives.chat import objective as chat
 from seqio_vocabs.objectives.chat.encoder import Encoded, drops_bos, encode_conversations
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
+from seqio_vocabs.objectives.spelling import remark_on_spelled
 from seqio_vocabs.sources.records import Fields, look_up
+from seqio_vocabs.tokenizer.markers import SpecialTokens
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+# How hh-rlhf writes a conversation as one text.
+_SPEAKER = re.compile(r"\n\n(Human|Assistant):")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Preference(Objective):
     template. Three texts are joined as they are and end in EOS, unless a template is given.
 
     Attributes:
-        prompt: The field with the prompt. Without it, the messages with which both sides begin are the prompt.
+        prompt: The field with the prompt. Without it, what both sides begin with is the prompt.
         template: As for `Chat`, like the attributes after it.
     """
 
@@ -54,6 +60,9 @@ class Preference(Objective):
             name: "optional" for name in (self.prompt, self.tools_field, layouts.RECORD_OPTIONS) if name
         }
         return {self.chosen: "any", self.rejected: "any", **optional}
+
+    def _later_fields(self) -> tuple[str, ...]:
+        return layouts.later_fields_of_pairs(self.prompt)
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
         if self.float_weights is not None:
@@ -82,21 +91,45 @@ class Preference(Objective):
         return key_of(self, Preference, key, tokenizer)
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
-        prompt, names = record.get(self.prompt or ""), (self.chosen, self.rejected)
-        before = [] if prompt is None else read_turns(str(self.prompt), prompt, "user")
-        answers = [read_turns(name, record[name], ASSISTANT) for name in names]
-        given = zip([before, *answers], [prompt, *(record[name] for name in names)], strict=True)
-        are_texts = all(turns and turns[0].get("content") is value for turns, value in given)
-        if are_texts and not self.template:
-            encoded = [_joined(str(prompt), record[name], tokenizer) for name in names]
+        prompt, sides = self._prompt_and_sides(record)
+        system = record.get("system") or ""
+        if all(isinstance(value, str) for value in (system, prompt, *sides)) and not self.template:
+            gap = "\n\n" * bool(system and not system[-1].isspace() and not prompt[:1].isspace())
+            encoded = [_joined(system + gap + prompt, side, tokenizer) for side in sides]
         else:
+            before = [] if prompt is None else read_turns(str(self.prompt), prompt, "user")
+            wholes = [layouts.with_system(whole, record) for whole in self._sides(before, self._answers(sides))]
             setting = record, self.tools_field, self.template_options
-            conversations = [layouts.with_setting(messages, *setting) for messages in self._sides(before, answers)]
+            conversations = [layouts.with_setting(messages, *setting) for messages in wholes]
             encoded = encode_conversations(tokenizer, conversations, self.template, "assistant")
         example: Example = {}
         for side, (ids, weights) in zip(SIDES, encoded, strict=True):
             example |= {side: ids, f"{side}_{LOSS_MASK}": chat.as_mask(weights, self.float_weights)}
         return example if all(weights.any() for _, weights in encoded) else None
+
+    def _answers(self, sides: list[Any]) -> list[Messages]:
+        return [
+            read_turns(name, side, ASSISTANT) for name, side in zip((self.chosen, self.rejected), sides, strict=True)
+        ]
+
+    def _prompt_and_sides(self, record: dict[str, Any]) -> tuple[Any, list[Any]]:
+        """The prompt is None where the sides are whole conversations."""
+        prompt, sides = record.get(self.prompt or ""), [record[self.chosen], record[self.rejected]]
+        if prompt is not None or any(turn["role"] == "user" for answer in self._answers(sides) for turn in answer):
+            return prompt, sides
+        prompt = layouts.other_prompt_of_pair(record)
+        if not all(isinstance(side, str) for side in sides):
+            return prompt, sides
+        shared = sides[0][: shared_length(*sides)]
+        if prompt is not None and not (isinstance(prompt, str) and prompt in shared):
+            return prompt, sides
+        if self.template and _SPEAKER.match(shared):
+            return None, list(map(_transcript, sides))
+        # The answers may begin alike too. So the prompt ends at the last cue for one, or else with a whole word.
+        cues = [found.end() for found in _SPEAKER.finditer(shared) if found[1] == "Assistant"]
+        spaces = [found.start() for found in re.finditer(r"\s+", shared)]
+        end = len(prompt) if prompt and shared.startswith(prompt) else (cues or spaces or [len(shared)])[-1]
+        return (shared[:end], [side[end:] for side in sides]) if end else (None, sides)
 
     def _sides(self, prompt: Messages, answers: list[Messages]) -> list[Messages]:
         """Both conversations, whole. A side may follow the prompt or repeat it, as datasets differ in that."""
@@ -138,6 +171,12 @@ class Preference(Objective):
         return [layouts.without_loss(side[:shared]) + side[shared:] for side in sides]
 
 
+def _transcript(text: str) -> Messages:
+    _, *parts = _SPEAKER.split(text)
+    roles = ["user" if speaker == "Human" else ASSISTANT for speaker in parts[::2]]
+    return [{"role": role, "content": said.removeprefix(" ")} for role, said in zip(roles, parts[1::2], strict=True)]
+
+
 def _said(messages: Messages) -> list[Any]:
     """What makes two messages the same turn. Keys such as an id or a time may differ between the sides."""
     return [
@@ -148,6 +187,9 @@ def _said(messages: Messages) -> list[Any]:
 
 def _joined(prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:
     """One text, as the model will see it. A token that lies across the seam counts as the answer's."""
+    if not tokenizer.parses_special_tokens:
+        spelled = tokenizer.tables.shared(SpecialTokens).any.findall(prompt + answer)
+        remark_on_spelled(marker for marker in spelled if marker not in tokenizer.kept_markers)
     beginning, whole = tokenizer.encode_many([prompt, prompt + answer])
     ids = np.array([*whole, eos_of(tokenizer)], np.int32)
     return ids, (np.arange(len(ids)) >= shared_length(beginning, whole)).astype(np.float32)

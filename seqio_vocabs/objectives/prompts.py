@@ -8,13 +8,15 @@ import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, key_of
-from seqio_vocabs.objectives.chat import layouts
+from seqio_vocabs.objectives.chat import accounts, layouts
 from seqio_vocabs.objectives.chat.encoder import drops_bos, encode_prompt, last_answer
 from seqio_vocabs.objectives.chat.layouts import Conversation
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Message
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, Message
 from seqio_vocabs.objectives.chat.objective import check_template, template_key
+from seqio_vocabs.objectives.chat.parts import joined
 from seqio_vocabs.objectives.chat.template import Template, choose_texts, token_variables
 from seqio_vocabs.objectives.metrics import exact_match, strip_reasoning
+from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -45,6 +47,9 @@ class Prompts(Objective):
 
     def fields(self) -> Fields:
         return layouts.fields_of(self.field, self.tools_field)
+
+    def _later_fields(self) -> tuple[str, ...]:
+        return layouts.later_fields_of(self.field)
 
     def features(self, tokenizer: Tokenizer) -> Features:
         check_template(tokenizer, self.template, self.template_options)
@@ -99,6 +104,12 @@ class Prompts(Objective):
 
     def _reference(self, whole: Conversation, answer: Message, tokenizer: Tokenizer) -> str:
         """A plain answer is its text. Only the template knows how a model writes any other, such as a call."""
-        if isinstance(answer.get("content"), str) and "tool_calls" not in answer:
-            return answer["content"]
-        return last_answer(tokenizer, whole, self.template).text
+        plain = joined(answer)
+        if not isinstance(plain.get("content"), str) or "tool_calls" in plain:
+            return last_answer(tokenizer, whole, self.template).text
+        for path, text in accounts.strings_in([plain]):
+            if path[1] != "content" and text.strip():
+                kind: remarks.Kind = "left_out_reasoning" if path[1] in REASONING else "left_out_fields"
+                cause = f'the reference is an answer\'s content, so its "{path[1]:.40}" is left out.'
+                remarks.add(remarks.Remark(kind, cause, "For a metric that needs it, use keep_fields.", text, path))
+        return plain["content"]

@@ -2,16 +2,20 @@
 
 import dataclasses
 import string
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.core.ragged import Block, count
-from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, encode_texts, eos_of, key_of
+from seqio_vocabs.core.ragged import Block, Flat, count
+from seqio_vocabs.core.text import clean
+from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, encode_texts, eos_of, key_of, with_end
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
+from seqio_vocabs.objectives.spelling import remark_on_spelled
+from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.records import Fields, Kind, from_column, look_up, to_column
+from seqio_vocabs.tokenizer.markers import SpecialTokens
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # Text, and the field that follows it.
@@ -23,7 +27,8 @@ class TextToText(Objective):
     """Inputs and targets from templates over a record's fields. A long feature is truncated, and keeps its EOS.
 
     Attributes:
-        inputs: Text with `{field}` for each field's value, and `{{` or `}}` for a brace. So is `targets`.
+        inputs: Text with `{field}` for each field's value, and `{{` or `}}` for a brace. So is `targets`. A special
+            token that is written there is that token, and one in a field's value stays text.
         ragged: The fields that hold lists of strings. A template with one is filled in for each of its strings, and
             makes a feature of rank 2. By default, those that are lists in the first record.
         inputs_eos: False leaves EOS off the inputs, as a decoder-only model's prompt may want.
@@ -108,9 +113,42 @@ class TextToText(Objective):
                 continue
             records = [record | {listed: item} for item in record[listed]] if listed else [record]
             texts = ["".join(text + (one[field] if field else "") for text, field in template) for one in records]
-            ids = [np.array(row + [eos_of(tokenizer)] * ends, np.int32) for row in tokenizer.encode_many(texts)]
+            flat, lengths = self._encode_filled(template, records, texts, tokenizer, ends)
+            ids = np.split(flat, np.cumsum(lengths))[:-1]
             example[name], example[f"{name}_pretokenized"] = (ids, texts) if listed else (ids[0], texts[0])
         return example
+
+    def writes_markers(self, tokenizer: Tokenizer) -> bool:
+        """Whether a template has a special token, while those that the fields spell must stay text."""
+        texts = (text for template in self.templates().values() for text, _ in template)
+        return not tokenizer.parses_special_tokens and any(
+            map(tokenizer.tables.shared(SpecialTokens).any.search, texts)
+        )
+
+    def _encode_filled(
+        self,
+        template: Template,
+        records: Iterable[Mapping[str, Any]],
+        texts: Sequence[Any],
+        tokenizer: Tokenizer,
+        ends: bool,
+    ) -> Flat:
+        """`texts` are the template, filled in from each of `records`."""
+        if not self.writes_markers(tokenizer):
+            return encode_texts(texts, tokenizer, ends)
+        special = tokenizer.tables.shared(SpecialTokens)
+        kept, rows = special.among(tokenizer.kept_markers), []
+        written = [(special.any.split(text), field) for text, field in template]
+        for record in records:
+            row = [""]
+            for parts, field in written:
+                value = kept.split(clean(record[field], tokenizer.max_document_bytes) if field else "")
+                remark_on_spelled(marker for text in value[::2] for marker in special.any.findall(text))
+                for first, *others in parts, value:
+                    row[-1] += first
+                    row += others
+            rows.append(row)
+        return with_end(special.encode(rows, tokenizer.encode_flat), eos_of(tokenizer) if ends else None)
 
     def _as_text(self, field: str, value: Any, tokenizer: Tokenizer) -> Any:
         """An optional field's value, checked and converted as the source does it for the others."""
@@ -129,7 +167,8 @@ class TextToText(Objective):
                 texts += np.array([text.encode()], object)
                 if field:
                     texts += block[field][0] if field == listed else block[field][0][rows]
-            ids, lengths = encode_texts(texts.tolist(), tokenizer, ends)
+            records = _records_in(block, template, listed, rows)
+            ids, lengths = self._encode_filled(template, records, texts.tolist(), tokenizer, ends)
             encoded |= {name: [ids, *outer, lengths], f"{name}_pretokenized": [texts, *outer]}
         return encoded
 
@@ -140,7 +179,15 @@ class TextToText(Objective):
             "targets": self.targets,
             "inputs_eos": self.inputs_eos,
         }
+        key |= {"special tokens in the templates": True} if self.writes_markers(tokenizer) else {}
         return key_of(self, TextToText, key | ({} if self.targets_eos else {"targets_eos": False}), tokenizer)
 
     def evaluation(self) -> dict[str, Any]:
         return {"metric_fns": list(self.metric_fns), "postprocess_fn": self.postprocess_fn}
+
+
+def _records_in(block: Block, template: Template, listed: str | None, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+    """The values for each text of a template. `rows` says which record each text belongs to."""
+    for index, row in enumerate(rows.tolist()):
+        remarks.turn_to(row)
+        yield {field: block[field][0][index if field == listed else row] for _, field in template if field}

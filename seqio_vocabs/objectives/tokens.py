@@ -1,15 +1,24 @@
 """Records that hold ids already."""
 
+import contextlib
 import dataclasses
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
-from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, key_of, loss_mask
+from seqio_vocabs.identity.comparing import marked
+from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, inherits, key_of, loss_mask
 from seqio_vocabs.objectives.lm import Splitting
-from seqio_vocabs.sources.records import Fields
+from seqio_vocabs.sources import remarks
+from seqio_vocabs.sources.records import Fields, look_up
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+# The label of a token without loss, in transformers.
+_NO_LOSS = -100
+# TRL's and transformers' names for a 1 at each token that has loss.
+_MASKS = ("completion_mask", "assistant_masks")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,40 +28,108 @@ class Tokens(Splitting):
     Attributes:
         field: The list of ids.
         loss_weights: A field with a weight for each id, which becomes "loss_mask".
+        labels: Whether an id has no loss where "labels" is -100, or "completion_mask" or "assistant_masks" is 0. That
+            adds "loss_mask". By default it is so if one of the first thousand records has such an id.
+        attention_mask: Whether the ids where "attention_mask" is 0 are padding, and are left out. By default they are.
     """
 
     field: str = "input_ids"
     loss_weights: str | None = None
+    _: dataclasses.KW_ONLY
+    labels: bool | None = None
+    attention_mask: bool | None = None
 
     def fields(self) -> Fields:
         return {name: "any" for name in (self.field, self.loss_weights) if name}
 
+    def _later_fields(self) -> tuple[str, ...]:
+        names = ["labels", *_MASKS] * (self.labels is not False) + ["attention_mask"] * (
+            self.attention_mask is not False
+        )
+        return tuple(name for name in names if name not in self.fields())
+
+    def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
+        """An option is set only where it changes the tokens, so that only those caches of a release are refused."""
+        if not inherits(self, Tokens, "fields", "encode") or None not in (self.labels, self.attention_mask):
+            return self
+        found: dict[str, Any] = {}
+        for record in records:
+            own = {name: look_up(record, name) for name in self.fields()}
+            own |= {name: record.get(name) for name in self._later_fields()}
+            with contextlib.suppress(BadRecordError), remarks.collecting():
+                weights, has_loss, is_real = self._masks(own, _vector(own, self.field, "iu", "whole numbers"))
+                found |= {"labels": True} if weights[is_real & ~has_loss].any() else {}
+                found |= {} if is_real.all() else {"attention_mask": True}
+        return dataclasses.replace(self, **found) if found else self
+
+    def _fitted_to_cache(self, settings: Mapping[str, Any]) -> Self:
+        """`fitted_to` for a host that has no records, from the settings in the manifest of the Task's cache."""
+        names = [name for name in ("labels", "attention_mask") if getattr(self, name) is None]
+        found: dict[str, Any] = {name: True for name in names if str(settings.get(name)) == "True"}
+        return dataclasses.replace(self, **found) if found else self
+
     def features(self, tokenizer: Tokenizer) -> Features:
-        return {"targets": Feature(), **({LOSS_MASK: loss_mask("float32")} if self.loss_weights else {})}
+        mask = loss_mask("float32" if self.loss_weights else "int32")
+        return {"targets": Feature(), **({LOSS_MASK: mask} if self.loss_weights or self.labels else {})}
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "tokens", "field": self.field, "loss_weights": self.loss_weights}
-        return key_of(self, Tokens, key, tokenizer)
+        key = key_of(self, Tokens, key, tokenizer)
+        # The releases that stored neither option ignored those fields, so with False their caches fit.
+        ignored = (name for name in ("labels", "attention_mask") if getattr(self, name) is False)
+        return key | {name: marked(key[name], at_default=True) for name in ignored}
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         ids = _vector(record, self.field, "iu", "whole numbers")
+        weights, has_loss, is_real = self._masks(record, ids)
+        ids = ids[is_real]
         if len(outside := ids[(ids < 0) | (ids >= tokenizer.vocab_size)]):
             raise BadRecordError(
                 f'field "{self.field}" holds the id {outside[0]}, and the vocabulary has {tokenizer.vocab_size:,} ids.',
                 "Pass the vocabulary that made them. To take the loss off a token, use loss_weights.",
             )
-        example = {"targets": ids}
+        if not self.labels and weights[is_real & ~has_loss].any():
+            raise BadRecordError(
+                "its labels take the loss off some ids, and those of the first records don't.",
+                "Pass Tokens(labels=True) to obey them, or labels=False to ignore them.",
+            )
+        mask = {LOSS_MASK: (weights * has_loss)[is_real]} if self.loss_weights or self.labels else {}
+        return {"targets": ids, **mask} if len(ids) else None
+
+    def _masks(self, record: Mapping[str, Any], ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each id: its weight, whether the labels give it loss, and whether it isn't padding."""
+        weights, has_loss, is_real = np.ones(len(ids), np.int32), np.ones(len(ids), bool), np.ones(len(ids), bool)
         if self.loss_weights:
-            weights = example[LOSS_MASK] = _vector(record, self.loss_weights, "iufb", "numbers")
+            weights = _vector(record, self.loss_weights, "iufb", "numbers")
             if len(weights) != len(ids) or not (np.isfinite(weights) & (weights >= 0)).all():
                 raise BadRecordError(
                     f'field "{self.loss_weights}" isn\'t a weight of 0 or more for each of the {len(ids):,} ids.',
                     "Mend the record.",
                 )
-        return example if len(ids) else None
+        given = {name: record[name] for name in self._later_fields() if record.get(name) is not None}
+        for name in sorted(given):  # The padding comes first, since its labels don't matter.
+            option = "attention_mask" if name == "attention_mask" else "labels"
+            ignore = f"To ignore it, pass Tokens({option}=False)."
+            if (
+                name == "labels" and not self.labels and not isinstance(given[name], list | np.ndarray)
+            ):  # Such as a class.
+                cause = 'the field "labels" is no list with a label for each id, and is left out.'
+                remarks.add(remarks.Remark("left_out_fields", cause, ignore, path=(name,)))
+                continue
+            values = _vector(given, name, "iufb", "numbers")
+            if len(values) != len(ids):
+                raise BadRecordError(f'field "{name}" has {len(values):,} values for {len(ids):,} ids.', ignore)
+            if name == "attention_mask":
+                is_real = values != 0
+            elif name == "labels" and ((values != _NO_LOSS) & (values != ids) & is_real).any():
+                cause = f'field "labels" holds other values than the ids and {_NO_LOSS}, as shifted labels do.'
+                raise BadRecordError(cause, f"Give each label the place of its id. {ignore}")
+            else:
+                has_loss &= values != (_NO_LOSS if name == "labels" else 0)
+        return weights, has_loss, is_real
 
 
-def _vector(record: dict[str, Any], name: str, kinds: str, words: str) -> np.ndarray:
+def _vector(record: Mapping[str, Any], name: str, kinds: str, words: str) -> np.ndarray:
     try:
         values = np.asarray(record[name])
     except ValueError:  # Lists of several lengths.

@@ -12,13 +12,18 @@ from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.chat import releases
 from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.store.cache import CachedSplit, folder_of, is_complete
 from seqio_vocabs.store.manifest import Manifest, build_command
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
+_INSPECTED_BYTES = 4 << 20
 _log = logging.getLogger("seqio_vocabs")
 
 
@@ -59,6 +64,14 @@ def find_cache(names: Sequence[str], roots: Sequence[str]) -> tuple[str, str] | 
     return None
 
 
+def cached_settings(names: Sequence[str], roots: Sequence[str]) -> Settings:
+    """Those of the first cache with one of the names. What is wrong with a cache is reported when it is read."""
+    with contextlib.suppress(CacheError, OSError):
+        if (found := find_cache(names, roots)) and (manifest := Manifest.read(found[1])):
+            return manifest.settings
+    return {}
+
+
 def no_cache(task_name: str, roots: Sequence[str], instead: str = "Turn use_cached off, or build it") -> CacheError:
     anywhere = "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
     for root in roots:
@@ -89,12 +102,14 @@ def open_cache(recipe: Recipe, split: str, roots: Sequence[str]) -> CachedSplit:
         )
         return CachedSplit(folder, split, None, command)
     check_fit(recipe.name, contents_of(recipe), recipe.source, folder, manifest, split, command)
-    if doubts := [*doubts_about_release(recipe, manifest), *_changed_files(recipe.source, manifest, split)]:
+    doubts = doubts_about_release(recipe.objective, recipe.tokenizer, manifest, recipe.source)
+    if doubts := doubts + _changed_files(recipe.source, manifest, split):
         warnings.warn(
             f"The cache in {folder} may be out of date: {visible(doubts[0])}. "
             f"{advice_on_new_files(recipe.name, doubts)}To rebuild it: {command}",
             stacklevel=4,
         )
+    recipe.source.tally.cached[split] = manifest.splits[split].totals
     return CachedSplit(folder, split, manifest, command)
 
 
@@ -124,7 +139,7 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
             f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
             f"and is {contents.vocabulary} ({contents.fingerprint})"
         )
-        found += [contents.read_otherwise] if manifest.format_version == 1 and contents.read_otherwise else []
+        found += [contents.read_otherwise] if manifest.format_version < 3 and contents.read_otherwise else []
     if manifest.format_version == 1:
         # These give a warning instead.
         settings.pop("template_for_tools", None)
@@ -154,11 +169,35 @@ def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
     )
 
 
-def doubts_about_release(recipe: Recipe, manifest: Manifest) -> list[str]:
-    """Why an earlier release may have cached other ids or masks for this Task than it gets now."""
-    if manifest.format_version > 1 or not isinstance(recipe.objective, Chat):
+def doubts_about_release(
+    objective: Objective, tokenizer: Tokenizer, manifest: Manifest, source: Source | None = None
+) -> list[str]:
+    """Why an earlier release may have cached other ids or masks for this objective than it gives now.
+
+    The source, where there is one, can show that there is no reason for doubt.
+    """
+    version = manifest.format_version
+    if version > 2 or not isinstance(objective, Chat | Preference):
         return []
-    return list(filter(None, [recipe.objective.doubt_about_release(recipe.tokenizer)]))
+    if version == 1 and isinstance(objective, Chat) and (doubt := objective.doubt_about_release(tokenizer)):
+        return [doubt]
+    if _is_read_as_released(source, manifest):
+        return []
+    check = ". `seqio-vocabs cache --verify` compares a sample of them" * (version > 1)
+    return [f"release 0.{version}.0 made it, and its tokens are wrong if {releases.WHAT_CHANGED}{check}"]
+
+
+def _is_read_as_released(source: Source | None, manifest: Manifest) -> bool:
+    """Whether all the records are plain. Only small local files are read for that, and no step of the user's is run."""
+    size = sum(file["bytes"] for split in manifest.splits.values() for file in split.files)
+    if not isinstance(source, Files) or source.selection.preprocess or size > _INSPECTED_BYTES:
+        return False
+    if any(storage.is_remote(pattern) for patterns in source.patterns.values() for pattern in patterns):
+        return False
+    try:
+        return not any(releases.may_be_read_otherwise(record) for x in source.splits for record in source.peek(x))
+    except (DataError, OSError):
+        return False
 
 
 def _changed_files(source: Source, manifest: Manifest, split: str) -> list[str]:

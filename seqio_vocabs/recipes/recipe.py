@@ -57,7 +57,7 @@ class Recipe(Generic[SourceT, VocabularyT]):
     source: SourceT
     vocabulary: VocabularyT
     objective: Objective
-    parse_special_tokens: bool
+    parse_special_tokens: bool | tuple[str, ...]
     allow_id_zero: bool
     shuffle_buffer_size: int | None
     cache_name: str
@@ -71,6 +71,8 @@ class Recipe(Generic[SourceT, VocabularyT]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "facts_at_start" in state:  # A pickle of release 0.2.0.
             state["code_at_start"] = {1: state.pop("facts_at_start")}
+            source, later = state["source"], state["objective"]._later_fields()
+            source.selection = dataclasses.replace(source.selection, later_fields=later)
         vars(self).update(state)
 
     @property

@@ -14,10 +14,12 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.encoding import encodes_plain_text
+from seqio_vocabs.objectives.encoding import encodes_in_graph
 from seqio_vocabs.objectives.fitting import TOO_LONG
 from seqio_vocabs.objectives.named import objective_of, ul2_objectives
 from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.objectives.tokens import Tokens
+from seqio_vocabs.recipes import finding
 from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, describe_code
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.files import Patterns
@@ -45,7 +47,7 @@ def add_task(
     delimiter: str | None = None,
     quoted: bool = True,
     skip_bad_records: bool = False,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | Sequence[str] = False,
     allow_id_zero: bool = False,
     shuffle_buffer_size: int | None = None,
     cache_name: str | None = None,
@@ -66,7 +68,8 @@ def add_task(
             "arrow", "tfrecord" or "array_record". By default the file's suffix says, as it does for compression.
         delimiter: For CSV and TSV. With `quoted=False`, their quotes are plain text.
         skip_bad_records: Leave bad records out, and count them in `task.counts()`, instead of stopping.
-        parse_special_tokens: A document that spells a special token gets that token.
+        parse_special_tokens: A document that spells a special token gets that token. A list names the tokens for which
+            that holds.
         allow_id_zero: Let id 0 be a real token. Only this package's feature converters cope, and T5X doesn't.
         shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
         cache_name: Read and write the cache of this name, so that Tasks with the same tokens can share one.
@@ -88,24 +91,31 @@ def add_task(
         raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
     steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
     options = ReadOptions(format, delimiter, quoted, skip_bad_records, holdout)
-    tokenizer = vocabulary.as_tokenizer()
+    tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
+    parsed = tuple(sorted(tokenizer.kept_markers)) or tokenizer.parses_special_tokens
 
     def opened(objective: Objective) -> StreamSource:
         return open_source(name, source, selection_for(objective, tokenizer, steps, kept), options, num_input_examples)
 
     objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
+    if not has_seen_data and isinstance(objective, Tokens):
+        settings_then = finding.cached_settings([cache_name or name, name], seqio.get_global_cache_dirs())
+        objective = objective._fitted_to_cache(settings_then)
     _check_features(name, objective, tokenizer, kept)
     # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
-    if not allow_id_zero and tokenizer.uses_id_zero(parse_special_tokens and tokenizer.pad_id != 0):
+    if not allow_id_zero and tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
         raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_MEND)
-    settings = parse_special_tokens, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
+    settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
     return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start))
 
 
 def selection_for(
     objective: Objective, tokenizer: Tokenizer, steps: tuple[Step, ...] = (), kept: tuple[str, ...] = ()
 ) -> Selection:
-    return Selection(objective.fields(), steps, kept, tokenizer.max_document_bytes, not encodes_plain_text(objective))
+    in_python = not encodes_in_graph(objective, tokenizer)
+    return Selection(
+        objective.fields(), steps, kept, tokenizer.max_document_bytes, in_python, objective._later_fields()
+    )
 
 
 def open_source(

@@ -73,13 +73,17 @@ class BatchedTask(seqio.Task):
         """What this process has left out so far. All but skipped records count again in every epoch, ahead of training.
 
         "dropped_records" and "dropped_examples" are there for a Task that is set up to drop some, or has done so.
+        So are the strings that were left out, by their kind, and "spelled_markers", once there are any. For a cache
+        that has been opened, the records are counted as its job counted them.
         """
         recipe, tally = self.recipe, self.recipe.source.tally
         examples, tokens, dropped = map(operator.add, self._shape.fitting.counts(), tally.fitted)
-        counts = {"skipped_records": len(tally.skipped), "truncated_examples": examples, "truncated_tokens": tokens}
-        if tally.dropped or dropped or recipe.source.selection.preprocess or recipe.objective.too_long == "drop":
-            counts |= {"dropped_records": tally.dropped, "dropped_examples": dropped}
-        return counts
+        of_records = tally.counts()
+        counts = {"skipped_records": 0, "truncated_examples": examples, "truncated_tokens": tokens}
+        may_drop = recipe.source.selection.preprocess or recipe.objective.too_long == "drop"
+        if may_drop or dropped or "dropped_records" in of_records:
+            counts |= {"dropped_records": 0, "dropped_examples": dropped}
+        return counts | of_records
 
     def get_dataset(
         self,

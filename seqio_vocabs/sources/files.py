@@ -13,11 +13,11 @@ from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity.describing import Description, whole_options
-from seqio_vocabs.sources import holdout, readers, shares
+from seqio_vocabs.sources import holdout, readers, shares, splits
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand
 from seqio_vocabs.sources.readers import arrow, lines
-from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks
+from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks, later_json
 from seqio_vocabs.sources.source import Block, Source, Tally
 from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
 from seqio_vocabs.sources.versions import check_unchanged
@@ -36,6 +36,8 @@ _log = logging.getLogger("seqio_vocabs")
 
 
 class Files(Source):
+    _checked_splits: tuple[str, ...] = ()
+
     def __init__(self, patterns: Mapping[str, Patterns], selection: Selection, options: ReadOptions) -> None:
         Source.__init__(self, selection)
         if options.format not in (None, *readers.FORMATS):
@@ -73,13 +75,30 @@ class Files(Source):
             raise DataError(f"There is no split {split!r}, only {', '.join(self.patterns)}.", "Add it to the source.")
         with_notes = self.options.format == "text_file"
         with storage.sharing_listings():
-            files = {file.path: file for pattern in self.patterns[split] for file in expand(pattern, with_notes)}
+            found = {pattern: expand(pattern, with_notes) for pattern in self.patterns[split]}
+        files = {file.path: file for own in found.values() for file in own}
         if not files:
             raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
+        self._check_split(split, found)
         parts = storage.side_by_side(self._whole, files.values(), next(iter(files)))
         if self.options.holdout and split in (holdout.TRAIN, holdout.VALIDATION):
             return [dataclasses.replace(part, is_held_out=split == holdout.VALIDATION) for part in parts]
         return parts
+
+    def _check_split(self, split: str, found: Mapping[str, list[storage.FileInfo]]) -> None:
+        if split in self._checked_splits:
+            return
+        self._checked_splits = (*self._checked_splits, split)
+        paths = {pattern: [file.path for file in files] for pattern, files in found.items()}
+        # A holdout reads the same files on purpose, and each pair of splits is spoken of once.
+        same = (holdout.TRAIN, holdout.VALIDATION) if self.options.holdout else ()
+        others = {name: own for name, own in self.patterns.items() if name not in self._checked_splits}
+        others = {name: own for name, own in others.items() if not (split in same and name in same)}
+        splits.warn_of_shared_files(split, list(itertools.chain(*paths.values())), others)
+        # Where each file is a document, a name such as test_io.py says nothing of splits.
+        if self.options.format != "text_file":
+            for pattern, own in paths.items():
+                splits.warn_of_other_splits(holdout.TRAIN if split in same else split, pattern, own)
 
     def _whole(self, file: storage.FileInfo) -> Part:
         path, size, version = file
@@ -125,8 +144,10 @@ class Files(Source):
 
     def _is_on_side(self, row: Sequence[Any], part: Part) -> bool:
         """Whether a record belongs to the side of the holdout that is being read."""
-        share = self.options.holdout or 0
-        return part.is_held_out is None or part.is_held_out == holdout.is_held_out(row, self.selection.fields, share)
+        if part.is_held_out is None:
+            return True
+        later = later_json(row[-1]) if self.selection.later_fields else b""
+        return part.is_held_out == holdout.is_held_out(row, self.selection.fields, self.options.holdout or 0, later)
 
     def _watched_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
         """Notes in `tally` if the file was written to meanwhile. In a bucket, a read is tied to one version."""
@@ -180,15 +201,16 @@ class Files(Source):
                 with contextlib.suppress(BadRecordError):
                     yield from self.selection.run_steps(parse())
 
-    def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
-        def where() -> str:
-            """Lines are counted only for a message, which takes a read from the file's start."""
-            place, format, path = os.fsdecode(origin).split(" ", 2)
-            return readers.describe_place(path, format, int(place))
+    def place_of(self, origin: bytes) -> str:
+        place, format, path = os.fsdecode(origin).split(" ", 2)
+        return readers.describe_place(path, format, int(place))
 
+    def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
         if not self.options.skip_bad_records:
             hint = f"{error.hint} To leave such records out, set skip_bad_records."
-            raise DataError(f"{where()}: {error.cause}", hint.lstrip(), error.options) from error.__cause__
+            raise DataError(
+                f"{self.place_of(origin)}: {error.cause}", hint.lstrip(), error.options
+            ) from error.__cause__
         if len(tally.skipped) < _LOGGED_SKIPS and origin not in tally.skipped:
-            _log.warning("Skipped %s", visible(f"{where()}: {error}"))
+            _log.warning("Skipped %s", visible(f"{self.place_of(origin)}: {error}"))
         tally.skipped.add(origin)

@@ -27,10 +27,11 @@ def with_validation(patterns: Mapping[str, list[str]], share: Any) -> dict[str, 
     return {**patterns, VALIDATION: patterns[TRAIN]}
 
 
-def is_held_out(row: Sequence[Any], fields: Fields, share: float) -> bool:
-    """`row` begins with a value for each field, as `Selection` gives them."""
+def is_held_out(row: Sequence[Any], fields: Fields, share: float, later: bytes = b"") -> bool:
+    """`row` begins with a value for each field, as `Selection` gives them. `later` is the JSON of its later fields."""
     digest = hashlib.blake2b(digest_size=8)
-    for (_, kind), value in sorted(zip(fields.items(), row, strict=False)):
+    values: list[tuple[str, Any]] = [(kind, x) for (_, kind), x in sorted(zip(fields.items(), row, strict=False))]
+    for kind, value in *values, ("optional", later):
         if value and kind in ("any", "optional"):  # The order of an object's keys doesn't make it another.
             value = json.dumps(json.loads(value), sort_keys=True).encode()
         for part in filter(None, value if kind == "texts" else [value]):

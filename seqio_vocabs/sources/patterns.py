@@ -5,7 +5,7 @@ import contextlib
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
@@ -26,14 +26,7 @@ def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
         tree = _listed_tree(pattern, wild.start() if wild else None) if storage.in_bucket(pattern) else _Tree()
         if tree.is_file(pattern):
             return [tree.stat(pattern)]
-        if tree.is_folder(pattern):
-            paths, is_all = list(_match(tree, pattern, ["**"])), True
-        elif wild:
-            fixed = pattern[: pattern.rfind("/", 0, wild.start()) + 1]
-            segments = [part for segment in pattern[len(fixed) :].split("/") for part in _parted(segment)]
-            paths, is_all = list(_match(tree, fixed, segments)), segments[-1] in ("*", "**")
-        else:
-            paths, is_all = [], False
+        paths, is_all = _paths_under(tree, pattern)
         if is_all and not with_notes:
             paths = _without_notes(paths)
         files = list(map(tree.stat, sorted(set(paths))))
@@ -44,6 +37,34 @@ def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
         hint += "" if storage.is_url(pattern) else f"; a relative one starts at {os.getcwd()}"
         raise DataError(f"No file matches {pattern}.", f"Check the path{hint}.")
     return files
+
+
+def _paths_under(tree: "_Tree", pattern: str) -> tuple[list[str], bool]:
+    """What a folder or a pattern with wildcards matches, and whether all the files there are meant."""
+    if tree.is_folder(pattern):
+        return list(_match(tree, pattern, ["**"])), True
+    if not (wild := _WILD.search(pattern)):
+        return [], False
+    fixed = pattern[: pattern.rfind("/", 0, wild.start()) + 1]
+    segments = [part for segment in pattern[len(fixed) :].split("/") for part in _parted(segment)]
+    return list(_match(tree, fixed, segments)), segments[-1] in ("*", "**")
+
+
+def matching(pattern: str, paths: Sequence[str]) -> list[str]:
+    """Those of some absolute paths that a pattern matches. It asks no file system."""
+    fixed = pattern[: wild.start()] if (wild := _WILD.search(pattern)) else pattern
+    # As objects in a bucket, which `_ListedTree` takes.
+    bucket = "" if "://" in pattern else "any://bucket"
+    tree = _ListedTree(storage.FileInfo(bucket + path, 1, ()) for path in paths if path.startswith(fixed))
+    found = [bucket + pattern] if tree.is_file(bucket + pattern) else _paths_under(tree, bucket + pattern)[0]
+    return sorted({path.removeprefix(bucket) for path in found})
+
+
+def root_of(pattern: str, paths: Sequence[str]) -> str:
+    """The folder that a pattern starts from, with a slash at its end. `paths` are what it matches."""
+    folder = pattern.removesuffix("/") + "/"
+    wild = None if paths[0].startswith(folder) else _WILD.search(pattern)
+    return pattern[: pattern.rfind("/", 0, wild.start()) + 1] if wild else folder
 
 
 def _without_notes(paths: list[str]) -> list[str]:

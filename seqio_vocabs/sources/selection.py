@@ -9,7 +9,7 @@ from typing import Any
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.ragged import STRING, Column
 from seqio_vocabs.sources.kept import to_kept
-from seqio_vocabs.sources.records import MISSING, Fields, look_up, no_field, to_column, top_field
+from seqio_vocabs.sources.records import MISSING, Fields, from_column, look_up, no_field, to_column, top_field
 
 Record = dict[str, Any]
 Step = Callable[[Record], Record | Iterable[Record] | None]
@@ -17,7 +17,10 @@ Step = Callable[[Record], Record | Iterable[Record] | None]
 Row = list[Any]
 
 # The column that says where a record came from, so that an objective's error can name the file and the line.
+# The values of a selection's later fields come before that, between two of `_FENCE`. Saved iterators hold rows and
+# count blocks, so those fields can neither have columns of their own nor count toward a block's size.
 ORIGIN = "_origin"
+_FENCE = b"\0"
 # Before a kept field's name, which may also be one of the objective's, with another type.
 KEPT = "kept:"
 
@@ -30,6 +33,8 @@ class Selection:
     max_bytes: int = sys.maxsize
     # Whether the objective is run in Python, record by record.
     needs_origin: bool = False
+    # Optional fields that release 0.2.0 didn't read.
+    later_fields: tuple[str, ...] = ()
 
     @property
     def is_plain(self) -> bool:
@@ -45,7 +50,9 @@ class Selection:
     def wanted_among(self, names: Iterable[str]) -> list[str]:
         """Those of a file's columns that have to be read."""
         names = list(names)
-        wanted = {name for path in (*self.fields, *self.keep_fields) for name in (path, top_field(path))}
+        wanted = {
+            name for path in (*self.fields, *self.keep_fields, *self.later_fields) for name in (path, top_field(path))
+        }
         # With none of them, the error should list those that there are.
         return names if self.preprocess else [name for name in names if name in wanted] or names
 
@@ -72,13 +79,27 @@ class Selection:
             row.append(to_column(name, value, kind, self.max_bytes))
         if self.is_plain:
             return row
-        if set(self.fields.values()) == {"optional"} and not any(row):
+        if later := {name: record[name] for name in self.later_fields if record.get(name) is not None}:
+            origin = _FENCE + to_column('", "'.join(later), later, "any", self.max_bytes) + _FENCE + origin
+        if set(self.fields.values()) == {"optional"} and not any(row) and not later:
             raise no_field(next(iter(self.fields)), "any", record)
         for name, column in kept.items():
             if (value := look_up(record, name)) is MISSING:
                 raise BadRecordError(no_field(name, "any", record).cause, "Mend it, or take it out of keep_fields.")
             row.append(to_kept(name, value, column))
         return [*row, origin]
+
+
+def later_json(origin: bytes) -> bytes:
+    return origin.split(_FENCE, 2)[1] if origin.startswith(_FENCE) else b""
+
+
+def later_values(origin: bytes) -> Record:
+    return from_column(later_json(origin), "optional") or {}
+
+
+def without_later_values(origin: bytes) -> bytes:
+    return origin.split(_FENCE, 2)[2] if origin.startswith(_FENCE) else origin
 
 
 def _run(step: Step, record: Record) -> list[Record]:

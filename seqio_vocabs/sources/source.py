@@ -3,19 +3,24 @@
 import abc
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.core.storage import FileInfo
+from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity.describing import Description
 from seqio_vocabs.sources.kept import infer_columns
-from seqio_vocabs.sources.selection import Record, Row, Selection
+from seqio_vocabs.sources.remarks import KINDS, Remark
+from seqio_vocabs.sources.selection import Record, Row, Selection, without_later_values
 
 # How many records decide what the data's types are.
 SAMPLED_RECORDS = 1000
+_counting = threading.Lock()
 
 
 @dataclasses.dataclass
@@ -32,6 +37,23 @@ class Tally:
     records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
     # The files that were written to while a shard was read of them, if only with the same bytes.
     touched: tuple[FileInfo, ...] = ()
+    # By kind, how many remarks the objective made, and of the first one the record's origin and the words.
+    remarks: dict[str, int] = dataclasses.field(default_factory=dict)
+    first_remarks: dict[str, tuple[bytes, str]] = dataclasses.field(default_factory=dict)
+    # By split, the totals of the cache that was opened in place of the records.
+    cached: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+
+    def counts(self) -> dict[str, int]:
+        """Of the records, under the names that a manifest has them by. Those that are 0 are left out."""
+        own = {"skipped_records": len(self.skipped), "dropped_records": self.dropped, **self.remarks}
+        names = "skipped_records", "dropped_records", *KINDS
+        # A process may have read a cache and its source too, and they hold the same records.
+        counts = {n: max(own.get(n, 0), sum(totals.get(n, 0) for totals in self.cached.values())) for n in names}
+        return {name: count for name, count in counts.items() if count}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The pickles of earlier releases lack some fields."""
+        vars(self).update(vars(Tally()) | state)
 
 
 class Source(abc.ABC):
@@ -86,6 +108,24 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
         """Raises `error` with the record's place, unless bad records are skipped."""
+
+    @abc.abstractmethod
+    def place_of(self, origin: bytes) -> str:
+        """Where a record lies, for a message. Lines are counted for it, which takes a read from the file's start."""
+
+    def count_remarks(self, origin: bytes, remarks: Iterable[Remark], tally: Tally) -> None:
+        """The first of each kind in the source's own tally is a warning. Whoever keeps another tally reports that."""
+        for kind, cause, hint, *_ in remarks:
+            with _counting:
+                tally.remarks[kind] = tally.remarks.get(kind, 0) + 1
+                if kind in tally.first_remarks:
+                    continue
+                first = tally.first_remarks[kind] = without_later_values(origin), f"{cause} {hint}"
+            if tally is self.tally:
+                warnings.warn(visible(f'{self.with_place(*first)} task.counts() has all as "{kind}".'), stacklevel=1)
+
+    def with_place(self, origin: bytes, words: str) -> str:
+        return f"{self.place_of(origin) if origin else 'In a record'}: {words}"
 
     def outline(self) -> Iterator[Record]:
         """Records that show what the data is like, and that are cheap enough to get when a Task is registered."""

@@ -58,6 +58,8 @@ class Split:
     totals: dict[str, int]
     # For a source that has no files, a digest of its first records. Version 1 has none.
     first_records: str | None = None
+    # From version 3: for each kind of remark that `totals` counts, the first one, with its record's place.
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def content_digest(self) -> str | None:
         """The same for the same documents in the same order, however they are cut into shards."""

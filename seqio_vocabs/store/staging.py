@@ -41,6 +41,8 @@ class Receipt:
     # Of this shard's share of the source's blocks.
     source_checksums: list[str]
     index_sha256: str = ""
+    # By kind, the first remark on a record: its origin, and the words.
+    remarks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,9 +33,13 @@ def id_zero_error(task_name: str, vocabulary: TokenizerVocabulary) -> DataError:
     return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", mend)
 
 
+def _encodes_in_graph(recipe: TaskRecipe) -> bool:
+    return encoding.encodes_in_graph(recipe.objective, recipe.tokenizer)
+
+
 def engine_of(recipe: TaskRecipe) -> str:
     """What tokenizes a Task's stream: "compiled", "python" or "graph"."""
-    stays_in_graph = encoding.encodes_plain_text(recipe.objective) and not isinstance(recipe.source, FileSource)
+    stays_in_graph = _encodes_in_graph(recipe) and not isinstance(recipe.source, FileSource)
     return recipe.vocabulary.engine if stays_in_graph else recipe.vocabulary.engine_in_python
 
 
@@ -59,11 +63,7 @@ class Encode:
         return to_examples(self.batches(source.select(dataset), output_features))
 
     def batches(self, records: Dataset, features: Features) -> Dataset:
-        encode = (
-            self._in_graph(features)
-            if encoding.encodes_plain_text(self._recipe.objective)
-            else self._in_python(features)
-        )
+        encode = self._in_graph(features) if _encodes_in_graph(self._recipe) else self._in_python(features)
         return map_in_parallel(records, lambda batch: self.without_id_zero(encode(batch), features))
 
     def check_first_record(self, split: str) -> None:
@@ -83,7 +83,9 @@ class Encode:
             if isinstance(vocabulary, TokenizerVocabulary) and isinstance(recipe.source, FileSource):
                 vocabulary = vocabulary.on_faster_engine()
             options = (
-                {"parse_special_tokens": recipe.parse_special_tokens} if isinstance(vocabulary, Vocabulary) else {}
+                {"parse_special_tokens": bool(recipe.parse_special_tokens)}
+                if isinstance(vocabulary, Vocabulary)
+                else {}
             )
             ids = vocabulary.encode_tf(texts, **options)
             return append_eos(ids, vocabulary) if add_eos else ids

@@ -133,11 +133,13 @@ class ForeignSource(StreamSource):
         elif isinstance(spec := self._in_order(self.splits[0]).element_spec, Mapping):
             yield tf.nest.map_structure(foreign_records.stand_in, dict(spec))
 
+    def place_of(self, origin: bytes) -> str:
+        return f"Task {self._name}, the record {origin.decode(errors='replace').rpartition('#')[0]}"
+
     def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
         if not self._skips:
             hint = f"{error.hint} To leave such records out, set skip_bad_records.".lstrip()
-            where = f"Task {self._name}, the record {origin.decode(errors='replace').rpartition('#')[0]}"
-            raise DataError(f"{where}: {error.cause}", hint, error.options) from error.__cause__
+            raise DataError(f"{self.place_of(origin)}: {error.cause}", hint, error.options) from error.__cause__
         tally.skipped.add(origin)
 
     def _in_order(self, split: str) -> Dataset:

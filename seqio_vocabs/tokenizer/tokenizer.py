@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +13,13 @@ from seqio_vocabs.core.errors import LibraryError, VocabularyError
 from seqio_vocabs.core.layout import Layout, LayoutOptions, embedding_size
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
+from seqio_vocabs.core.text import clean
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer import saving
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine
 from seqio_vocabs.tokenizer.id_filter import as_list
+from seqio_vocabs.tokenizer.markers import SpecialTokens, matched_tokens
 from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin, encoding_for, files_of
 from seqio_vocabs.tokenizer.streaming import StreamDecoder, TableStream, WindowStream
 from seqio_vocabs.tokenizer.tables import Tables, shared_tables
@@ -50,6 +52,8 @@ class Tokenizer:
     extension: Extension | None = None
     # What `encode` does unless it is told. An objective gets a tokenizer with its Task's setting.
     parses_special_tokens = True
+    # Where that is False, the special tokens that a text gets all the same by spelling them.
+    kept_markers: frozenset[str] = frozenset()
     # Makes the engine that takes over where the library gives up on a text. A pickle leaves it out.
     fallback: Callable[[Tables], Engine] | None = None
     _engine: Engine | None = None
@@ -90,10 +94,19 @@ class Tokenizer:
         """The tokenizer in `files`, with this one's limit."""
         return Tokenizer(FileOrigin(files), LayoutOptions(), self.max_document_bytes)
 
-    def parsing(self, special_tokens: bool) -> Self:
-        """The same tokenizer, with another default for `parse_special_tokens`."""
+    def parsing(self, special_tokens: bool | Collection[str]) -> Self:
+        """The same tokenizer, with another default for `parse_special_tokens`. A list names the tokens to parse."""
         twin = copy.copy(self)
-        twin.parses_special_tokens = special_tokens
+        if not isinstance(special_tokens, Collection):
+            twin.parses_special_tokens, twin.kept_markers = special_tokens, frozenset()
+            return twin
+        names = frozenset([special_tokens] if isinstance(special_tokens, str) else special_tokens)
+        if unknown := sorted(map(str, names - matched_tokens(self.spec).keys())):
+            raise VocabularyError(
+                f"parse_special_tokens names {unknown[0]!r}, which is no special or added token of {self}.",
+                "Check its spelling, or add it with extra_tokens.",
+            )
+        twin.parses_special_tokens, twin.kept_markers = False, names
         return twin
 
     def running_on(self, engine: Engine) -> Self:
@@ -227,6 +240,10 @@ class Tokenizer:
 
     def encode_flat(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> Encoded:
         """The ids of all the texts in one int32 array, and how many belong to each."""
+        if parse_special_tokens is None and self.kept_markers:
+            special = self.tables.shared(SpecialTokens)
+            split = special.among(self.kept_markers).split
+            return special.encode([split(clean(text, self.max_document_bytes)) for text in texts], self.encode_flat)
         parse = self.parses_special_tokens if parse_special_tokens is None else parse_special_tokens
         try:
             return (self._engine or self.tables.fastest).encode_any(texts, parse, self.max_document_bytes)

@@ -12,9 +12,9 @@ import jinja2
 
 import seqio_vocabs as sv
 from tests import samples
-from tests.chat.conversations import CASES, in_parts, with_arguments_as_text
+from tests.chat.conversations import CASES, SEVERAL, in_parts, with_arguments_as_text
 
-RIGHT, REFUSED, NOT_RENDERED = "right", "refused", "not rendered"
+RIGHT, REFUSED, NOT_RENDERED, LOSES_A_TURN = "right", "refused", "not rendered", "loses a turn"
 # By the start of a template's name: its model's BOS, and the tokens that stop a turn, the first of them EOS.
 FAMILIES = {
     "cohere": ("<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>"),
@@ -64,7 +64,7 @@ def tokenizers_of(family):
 
 
 def judge(name, case):
-    """RIGHT, REFUSED, NOT_RENDERED, or what is wrong; and the text with its loss marked, or the reason."""
+    """One of the four verdicts, or what is wrong; and the text with its loss marked, or the reason."""
     (theirs, ours), template = tokenizers_of(family_of(name)), samples.chat_templates()[name]
     messages, tools, options = CASES[case]
     if name.startswith(_TAKE_PARTS):
@@ -72,17 +72,25 @@ def judge(name, case):
     apply = functools.partial(theirs.apply_chat_template, chat_template=template, tools=tools, **options)
     if name == "deepseekv3":
         messages = with_arguments_as_text(messages)
+    given = messages
     try:
         text = apply(messages, tokenize=False)
     except (jinja2.TemplateError, TypeError) as error:
         return NOT_RENDERED, str(error)
+    # Such a template prints a list as Python spells it, or not at all. It must get the texts themselves.
+    if case == "content in parts" and ("'type': " in text or "OUTa" not in text):
+        text = apply(messages := SEVERAL[1:], tokenize=False)
+    words = (re.findall("OUT[a-z]", str(message)) for message in messages if message["role"] == "assistant")
+    loses_a_turn = any(own and not any(word in text for word in own) for own in words)
     # transformers prints the machine's date.
     options = options | {"today": datetime.date.today().isoformat()}
     try:
         with warnings.catch_warnings(action="ignore"):
-            ids, weights = sv.encode_chat(ours, messages, tools=tools, template=template, template_options=options)
+            ids, weights = sv.encode_chat(ours, given, tools=tools, template=template, template_options=options)
     except sv.BadRecordError as error:
-        return REFUSED, str(error)
+        return LOSES_A_TURN if loses_a_turn and "say nothing" in str(error) else REFUSED, str(error)
+    if loses_a_turn:
+        return "loss on a turn of which nothing is printed", text
     has_blocks = bool(re.search(r"{%-? *generation", template))
     expected = apply(messages, return_dict=True, return_assistant_tokens_mask=has_blocks)
     runs = [[id for id, _ in run] for _, run in itertools.groupby(zip(ids, weights, strict=True), lambda x: x[1])]

@@ -132,7 +132,7 @@ _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"nam
     [
         ([{"role": "human", "content": "a"}, {"role": "gpt", "content": "b"}], "chatml", 'it has "human", "gpt"'),
         ([*_chat("a"), _CALL], "chatml", "no place for tool calls"),
-        (_chat([{"type": "text", "text": "a"}], "b"), "chatml", "content in parts"),
+        (_chat([{"type": "image"}], "b"), "chatml", "content in parts"),
         ([*_chat("a"), _CALL], "{% for turn in messages %}{{ '>' + turn.content }}{% endfor %}", "template fails"),
     ],
 )

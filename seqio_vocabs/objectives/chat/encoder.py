@@ -1,9 +1,9 @@
 """Conversations to ids and loss weights, through a chat template."""
 
 import bisect
+import contextlib
 import itertools
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +13,20 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import SentencePiece
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
+from seqio_vocabs.objectives.chat.accounts import Accountant, Piece
 from seqio_vocabs.objectives.chat.layouts import Conversation
-from seqio_vocabs.objectives.chat.markers import Markers
+from seqio_vocabs.objectives.chat.markers import Disguise, Markers
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, map_texts
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import Setting, Template, choose_texts, token_variables
 from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder, owners_of
+from seqio_vocabs.objectives.spelling import remark_on_spelled
+from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.records import listed
 from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 LOSS_ON = ("assistant", "last", "all")
-_USUAL_ROLES = ("system", "user", ASSISTANT, "tool")
 # Ids, and a weight for each.
 Encoded = tuple[np.ndarray, np.ndarray]
 
@@ -46,7 +48,7 @@ class _Rendered(NamedTuple):
 
 def encode_conversations(
     tokenizer: Tokenizer,
-    conversations: Sequence[Conversation],
+    conversations: Iterable[Conversation],
     template: str | None,
     loss_on: str,
     prompts: bool = False,
@@ -62,7 +64,7 @@ def encode_conversations(
     encoded: dict[int, Encoded] = {}
     for encoder, rendered in by_encoder.items():
         encoded.update(zip(rendered, encoder.encode(list(rendered.values())), strict=True))
-    return [encoded[index] for index in range(len(conversations))]
+    return [encoded[index] for index in range(len(encoded))]
 
 
 def encode_prompt(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> tuple[np.ndarray, str]:
@@ -96,7 +98,8 @@ def _with_checked_tools(conversation: Conversation, template: str) -> Conversati
             f"the tools are {conversation.tools!r:.60}, not a list of JSON schemas.",
             "Mend them, or pass tools_field=None.",
         )
-    warnings.warn("The field with the tools holds no JSON schemas, and is left out.", stacklevel=1)
+    cause = "the field with the tools holds no JSON schemas, and is left out."
+    remarks.add(remarks.Remark("left_out_tools", cause, "Fix them, or pass tools_field=None.", str(conversation.tools)))
     return conversation._replace(tools=None)
 
 
@@ -113,6 +116,7 @@ class ChatEncoder:
         self._template = Template(text, token_variables(tables.spec))
         self.markers = Markers(tables.spec, self._template)
         self._turns = TurnFinder(self._template, self.markers.tags)
+        self._accountant = Accountant(self._template, self.markers.tags)
         self._is_marker = np.zeros(len(tables.spec.tokens), bool)
         self._is_marker[list(self.markers.ids.values())] = True
 
@@ -120,22 +124,46 @@ class ChatEncoder:
         self, conversation: Conversation, loss_on: str | None, tokenizer: Tokenizer, prompts: bool = False
     ) -> _Rendered:
         """Without `loss_on`, nothing has loss."""
-        messages, tools, options = conversation
-        weights = _weights_of(messages, loss_on, needs_loss=not prompts) if loss_on else {}
-        if not tokenizer.parses_special_tokens:
-            messages = list(map(self.markers.disguised, messages))
-            tools, options = map_texts([tools, options], self.markers.disguised_text)
-        setting = Setting(tools, options, prompts)
-        messages, noted = self._template.take(messages, setting)
+        weights = _weights_of(conversation.messages, loss_on, needs_loss=not prompts) if loss_on else {}
+        messages, setting, noted = self._take(conversation, tokenizer, prompts)
         text, edges = notes.take_places(noted)
-        spans = self._spans(messages, setting, text, edges, weights, loss_on == "all")
+        if self._template.program.builds_blocks and text != self._template.render(messages, setting):
+            raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
+        # A prompt's ids are wanted even if an earlier answer is lost.
+        lost = self._accountant.check(messages, setting, text, {} if prompts else weights)
+        spans = self._spans(messages, setting, text, edges, weights, loss_on == "all", lost)
         if len(text) > tokenizer.max_document_bytes // 4 or not text.isascii():
             text = clean(text, tokenizer.max_document_bytes)
         parts = self.markers.split(text)
         if notes.SECRET in text:
-            spans = _moved(spans, text)
+            moved = notes.offsets_with_characters(text)
+            spans = [(moved(start), moved(end), weight) for start, end, weight in spans]
             parts = list(map(notes.with_characters, parts))
         return _Rendered(parts, spans, float(loss_on == "all"))
+
+    def _take(self, conversation: Conversation, tokenizer: Tokenizer, prompts: bool) -> tuple[Messages, Setting, str]:
+        """The conversation as the template gets it, with the markers that it spells disguised, and its text."""
+
+        def take(disguise: Disguise | None) -> tuple[Messages, Setting, str]:
+            messages, tools, options, users_options = conversation
+            if disguise:
+                messages, tools = list(map(disguise.message, messages)), map_texts(tools, disguise.text)
+                options = {n: x if n in users_options else map_texts(x, disguise.text) for n, x in options.items()}
+            setting = Setting(tools, options, prompts)
+            messages, noted = self._template.take(messages, setting)
+            return messages, setting, noted
+
+        if tokenizer.parses_special_tokens:
+            return take(None)
+        taken = take(disguise := Disguise(self.markers, tokenizer.kept_markers))
+        remark_on_spelled(disguise.spelled)
+        if any(marker in self._template.program.literals for marker in disguise.spelled):
+            # The template may look for the marker, as Qwen's does for `<tool_response>`, and then must find it.
+            with contextlib.suppress(BadRecordError):
+                if notes.with_characters(taken[2]) != (real := take(None)[2]):
+                    legible = take(Disguise(self.markers, tokenizer.kept_markers, is_legible=True))
+                    return legible if notes.with_characters(legible[2]) == real else taken
+        return taken
 
     def _spans(
         self,
@@ -145,20 +173,16 @@ class ChatEncoder:
         edges: list[notes.Place],
         weights: dict[int, float],
         is_all: bool,
+        lost: list[Piece],
     ) -> list[tuple[int, int, float]]:
         program, is_even = self._template.program, set(weights.values()) <= {1}
-        if program.builds_blocks and text != self._template.render(messages, setting):
-            raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
-        needs_turns = bool(weights) and not (is_even and (is_all or program.has_blocks))
-        # Where no turn has to be placed, only a role that the template may not know is worth a second rendering.
-        if needs_turns or any(message["role"] not in _USUAL_ROLES for message in messages):
-            texts = Texts(self._template, messages, setting, text)
-            texts.check_printed(messages)
         if not weights or (is_all and is_even):
             return []
         blocks = _blocks(edges) if program.has_blocks else []
-        if not needs_turns:
+        if is_even and program.has_blocks:
             return [(start, end, 1.0) for start, end in blocks]
+        calls = {(p.path[0], p.path[2]) for p in lost if p.path[1] == "tool_calls" and p.path[-1] == "name"}
+        texts = Texts(self._template, messages, setting, text, calls)
         found = (
             owners_of(blocks, messages, texts)
             if program.has_blocks
@@ -275,9 +299,8 @@ def _weights_of(messages: Messages, loss_on: str, needs_loss: bool) -> dict[int,
             weights[index] = message.get("weight", 1)
         elif message.get("weight") == 1:
             # Some datasets fill in the default on every message.
-            warnings.warn(
-                "Only the assistant's messages get loss, so the others' weight of 1 is left out.", stacklevel=1
-            )
+            cause = "only the assistant's messages get loss, so the others' weight of 1 is left out."
+            remarks.add(remarks.Remark("left_out_fields", cause, "To train on every turn, pass loss_on='all'."))
         elif message.get("weight"):
             raise BadRecordError(
                 f"message {index + 1} has a weight, but only the assistant's get loss.",
@@ -303,10 +326,3 @@ def _blocks(edges: Sequence[notes.Place]) -> list[tuple[int, int]]:
     if opened or not blocks:
         raise BadRecordError("the chat template writes no whole generation block for it.", "Mend either.")
     return blocks
-
-
-def _moved(spans: list[tuple[int, int, float]], text: str) -> list[tuple[int, int, float]]:
-    """The same spans once each note in `text` is the letter that it stands for."""
-    places = list(itertools.accumulate(len(part) + len(notes.SECRET) for part in text.split(notes.SECRET)[:-1]))
-    shorter = len(notes.note(notes.CHARACTER)) - 1
-    return [(*(at - shorter * bisect.bisect_right(places, at) for at in edges), weight) for *edges, weight in spans]  # type: ignore[misc]

@@ -1,44 +1,25 @@
 """Keeps a message from forging the template's markers.
 
-A marker that a message spells is disguised while the template runs. Those that are left are the template's own. They
-get secret names, and the tokenizer is given only those names, so that what a message spells is encoded as text.
+A marker that a message spells is disguised while the template runs. Those that are left are the template's own, and
+only they become tokens: see tokenizer/markers.py.
 """
 
 import contextlib
 import dataclasses
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from seqio_vocabs.core.errors import BadRecordError
-from seqio_vocabs.core.once import once_per_owner
-from seqio_vocabs.core.spec import AddedToken, SentencePiece, Spec
-from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats.sentencepiece import Piece, with_pieces
+from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.objectives.chat import notes
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Message, Messages, map_texts
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, ROLES, Message, Messages, map_texts
 from seqio_vocabs.objectives.chat.template import Setting, Template
 from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder
-from seqio_vocabs.tokenizer.engines import LibraryEngine, library_engine
+from seqio_vocabs.tokenizer.markers import alias, any_of, matched_tokens, renamed_engine
 
 # How markers are spelled. Those that the tokenizer has no token for still show where a turn ends.
 _TAG = r"<[^<>\s\"']{1,60}>|\[/?[A-Z_]{2,40}\]"
-_ROLES = ("system", "developer", "user", ASSISTANT, "tool", "ipython", "observation", "function", "model")
-
-
-def _any_of(names: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-
-
-def _matched_tokens(spec: Spec) -> dict[int, AddedToken]:
-    """The tokens that are matched whole, before the model runs."""
-    own = {id: AddedToken(id, str(spec.tokens[id])) for id in (spec.roles.bos, spec.roles.eos) if id is not None}
-    if isinstance(spec.model, SentencePiece):
-        pieces = (
-            (id, p) for id, p in enumerate(spec.model.proto.pieces) if p.type in (Piece.CONTROL, Piece.USER_DEFINED)
-        )
-        own = {id: AddedToken(id, piece.piece, special=piece.type == Piece.CONTROL) for id, piece in pieces}
-    return own | {token.id: token for token in spec.added}
 
 
 def _probes(template: Template) -> Iterator[tuple[Messages, Setting, str]]:
@@ -59,7 +40,7 @@ def _probes(template: Template) -> Iterator[tuple[Messages, Setting, str]]:
     for messages, tools in probes:
         with contextlib.suppress(BadRecordError):
             setting = Setting(tools, {})
-            taken, _ = template.take(messages, setting, warns=False)
+            taken, _ = template.take(messages, setting)
             yield taken, setting, template.render(taken, setting)
 
 
@@ -67,22 +48,21 @@ class Markers:
     def __init__(self, spec: Spec, template: Template) -> None:
         probes = list(_probes(template))
         written = "\0".join([template.program.literals, *template.tokens.values(), *(text for *_, text in probes)])
-        matched = _matched_tokens(spec)
         # A word or a run of spaces isn't a marker, though a tokenizer may have it as an added token.
         tokens = [
             token
-            for token in matched.values()
+            for token in matched_tokens(spec).values()
             if token.special
             or (token.content in written and re.search(r"[^\w\s▁]", token.content) and len(token.content) > 2)
         ]
         self.ids = {token.content: token.id for token in tokens}
-        self._any = re.compile(f"({_any_of(self.ids)})")
-        self.tags = re.compile(f"{_any_of(name for name in self.ids if name in written)}|{_TAG}")
-        self._in_answers = re.compile(f"({_any_of(self._written_in_answers(template, probes))})")
-        self._beginnings = {name[:end] for name in self.ids for end in range(1, len(name))}
-        self._first_letters = re.compile(_any_of({name[0] for name in self.ids}))
-        self._longest = max(map(len, self.ids), default=0)
-        self.engine = _renamed_engine(spec, tuple(tokens))
+        self.any = re.compile(f"({any_of(self.ids)})")
+        self.tags = re.compile(f"{any_of(name for name in self.ids if name in written)}|{_TAG}")
+        self.in_answers = re.compile(f"({any_of(self._written_in_answers(template, probes))})")
+        self.beginnings = {name[:end] for name in self.ids for end in range(1, len(name))}
+        self.first_letters = re.compile(any_of({name[0] for name in self.ids}))
+        self.longest = max(map(len, self.ids), default=0)
+        self.engine = renamed_engine(spec, tuple(tokens))
 
     def _written_in_answers(self, template: Template, probes: list[Any]) -> set[str]:
         """The markers that a model writes inside its own answer, such as `<think>`, and that frame no message."""
@@ -93,71 +73,89 @@ class Markers:
                     messages, setting, text, Texts(template, messages, setting, text)
                 )
             except BadRecordError:
-                outside.update(self._any.findall(text))
+                outside.update(self.any.findall(text))
                 continue
             # The description of tools shows how to call one, before the first turn.
             done = spans[0].start if setting.tools else 0
             for start, end, _ in spans:
-                *within, stop = self._any.findall(text, start, end) or [""]
+                *within, stop = self.any.findall(text, start, end) or [""]
                 inside.update(within)
-                outside.update(self._any.findall(text, done, start), [stop])
+                outside.update(self.any.findall(text, done, start), [stop])
                 done = end
         # These are the model's own, also where the generation prompt opens the reasoning for it.
         return (inside - outside) | {name for name in self.ids if "think" in name.lower()}
 
-    def disguised(self, message: Message) -> Message:
+    def split(self, text: str) -> list[str]:
+        """Text and the template's own markers, by turns."""
+        parts = self.any.split(text)
+        if notes.SECRET not in text:
+            return parts
+        own = parts[:1]
+        for before, marker, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
+            earlier, later = (notes.note(kind, self.ids[marker]) for kind in (notes.BEFORE_MARKER, notes.AFTER_MARKER))
+            if before.endswith(earlier) or after.startswith(later):
+                own[-1] += marker + after
+            else:
+                own += marker, after
+        return own
+
+    def alias(self, marker: str) -> str:
+        return alias(self.ids[marker])
+
+
+@dataclasses.dataclass
+class Disguise:
+    """Hides the markers that one conversation spells.
+
+    Attributes:
+        kept: The markers that are to become tokens all the same.
+        is_legible: Leave each marker whole, with a note beside it, for a template that looks for it in a message.
+        spelled: The markers that have been hidden.
+    """
+
+    markers: Markers
+    kept: Collection[str]
+    is_legible: bool = False
+    spelled: dict[str, None] = dataclasses.field(default_factory=dict)
+
+    def message(self, message: Message) -> Message:
+        is_plain = len(message) == 2 and message["role"] in ROLES and type(message.get("content")) is str
+        if is_plain and not self.markers.first_letters.search(f"role content {message['role']} {message['content']}"):
+            return message
         if message["role"] == ASSISTANT:
-            return map_texts(message, self._disguised_answer)
-        disguised = map_texts(message, self.disguised_text)
+            return map_texts(message, self._answer)
+        disguised = map_texts(message, self.text)
         # Some templates make a marker of the role.
-        if (role := message["role"]) not in _ROLES and role and f"<|{role}|>" in self.ids:
+        if (role := message["role"]) not in ROLES and role and f"<|{role}|>" in self.markers.ids:
             disguised["role"] = notes.note(notes.CHARACTER, ord(role[0])) + role[1:]
         return disguised
 
-    def _disguised_answer(self, text: str) -> str:
-        if not self._first_letters.search(text):
+    def _answer(self, text: str) -> str:
+        if not self.markers.first_letters.search(text):
             return text
-        return "".join(
-            part if index % 2 else self.disguised_text(part) for index, part in enumerate(self._in_answers.split(text))
-        )
+        parts = self.markers.in_answers.split(text)
+        return "".join(part if index % 2 else self.text(part) for index, part in enumerate(parts))
 
-    def disguised_text(self, text: str) -> str:
+    def text(self, text: str) -> str:
         """A note stands for the first letter of each marker, and of one that the next text could complete."""
-        if not self._first_letters.search(text):
+        markers = self.markers
+        if not markers.first_letters.search(text):
             return text
-        end = len(text.rstrip())
-
-        def replaced(found: re.Match[str]) -> str:
-            at = found.start()
-            is_marker = self._any.match(text, at) or (end - at < self._longest and text[at:end] in self._beginnings)
-            return notes.note(notes.CHARACTER, ord(found[0])) if is_marker else found[0]
-
-        return self._first_letters.sub(replaced, text)
-
-    def split(self, text: str) -> list[str]:
-        """Text and the template's own markers, by turns."""
-        return self._any.split(text)
-
-    def alias(self, marker: str) -> str:
-        return _alias(self.ids[marker])
-
-
-def _alias(id: int) -> str:
-    return f"<|{notes.SECRET[::-1]}:{id}|>"
-
-
-@once_per_owner
-def _renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngine:
-    renamed = {token.id: dataclasses.replace(token, content=_alias(token.id), special=True) for token in markers}
-    if isinstance(spec.model, SentencePiece):
-        # A piece leaves the space before it alone, as it does in transformers. But one of `extra_tokens` is stored
-        # with a space mark of its own, and takes that space, as it does in `encode`.
-        pieces = spec.model.proto.pieces
-        bare = [t.id for t in markers if t.id >= len(pieces) or pieces[t.id].piece != SPACE_MARK + t.content]
-        if spec.prefix_after_markers:
-            renamed |= {id: dataclasses.replace(renamed[id], prepend_scheme="always") for id in bare}
-        spec = with_pieces(spec, {id: _alias(id) for id in bare})
-    added = {token.id: token for token in spec.added} | renamed
-    engine = library_engine(dataclasses.replace(spec, added=tuple(added.values())))
-    engine.encode([], parse_special_tokens=True)
-    return engine
+        start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+        made: list[str] = []
+        done = 0
+        for at in (found.start() for found in markers.first_letters.finditer(text)):
+            marker = found[0] if (found := markers.any.match(text, at)) else ""
+            if at < done or not (marker or (end - at < markers.longest and text[at:end] in markers.beginnings)):
+                continue
+            hidden, size = notes.note(notes.CHARACTER, ord(text[at])), 1
+            if marker in self.kept:
+                hidden, size = marker, len(marker)
+            elif marker:
+                self.spelled[marker] = None
+                if self.is_legible:
+                    note = notes.note(notes.AFTER_MARKER if at == start else notes.BEFORE_MARKER, markers.ids[marker])
+                    hidden, size = marker + note if at == start else note + marker, len(marker)
+            made += text[done:at], hidden
+            done = at + size
+        return "".join([*made, text[done:]])

@@ -1,11 +1,12 @@
 """Conversations as they come, such as OpenAI's and ShareGPT's, in the one form that transformers gives templates."""
 
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.objectives.chat import switches
+from seqio_vocabs.objectives.chat.parts import with_usual_parts
 from seqio_vocabs.sources.records import wrong_type
 
 Message = dict[str, Any]
@@ -13,6 +14,7 @@ Messages = list[Message]
 
 ASSISTANT = "assistant"
 REASONING = ("reasoning_content", "thinking", "reasoning")
+ROLES = ("system", "developer", "user", ASSISTANT, "tool", "ipython", "observation", "function", "model")
 _SHAREGPT_ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model", "function_call"), ASSISTANT),
@@ -46,7 +48,17 @@ def read_messages(name: str, value: Any) -> Messages:
         messages = [dict(zip(messages, row, strict=True)) for row in zip(*messages.values(), strict=True)]
     if not isinstance(messages, list | tuple) or not messages:
         raise wrong_type(name, messages, "a list of messages")
-    read = [_read_message(message, f'message {number} of "{name}"') for number, message in enumerate(messages, 1)]
+    read = []
+    for number, given in enumerate(messages, 1):
+        if type(given) is dict and len(given) == 2 and type(given.get("content")) is str and given.get("role") in ROLES:
+            read.append(dict(given))  # Most messages are so plain.
+            continue
+        what = f'message {number} of "{name}"'
+        message = _with_role(given, what)
+        if isinstance(message.get("content"), list) and isinstance(message.get("role"), str):
+            read += [_read_message(one, what) for one in with_usual_parts(message)]
+        else:
+            read.append(_read_message(message, what))
     if any(message.get("function_call") for message in messages):
         # OpenAI's older form. Its call has become a tool's, and so must the result.
         return [message | {"role": "tool"} if message["role"] == "function" else message for message in read]
@@ -57,15 +69,25 @@ def read_turns(name: str, value: Any, role: str) -> Messages:
     """A prompt or an answer: one message, several, or a text, which stays text even if it spells JSON."""
     if isinstance(value, str):
         return [{"role": role, "content": value}]
-    return read_messages(name, [value] if isinstance(value, Mapping) and isinstance(value.get("role"), str) else value)
+    is_one = isinstance(value, Mapping) and isinstance(value.get("role") or value.get("from"), str)
+    return read_messages(name, [value] if is_one else value)
 
 
-def _read_message(given: Any, what: str) -> Message:
+def _with_role(given: Any, what: str) -> Message:
     message = {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else {}
     if "role" not in message and "from" in message:
-        message = _from_sharegpt(message, what)
-    if isinstance(call := message.pop("function_call", None), Mapping):
-        message.setdefault("tool_calls", [{"type": "function", "function": call}])
+        return _from_sharegpt(message, what)
+    if (role := message.get("role")) not in ROLES and isinstance(role, str) and role.strip().lower() in ROLES:
+        message["role"] = role.strip().lower()
+    return message
+
+
+def _read_message(message: Message, what: str) -> Message:
+    if "function_call" in message and not message.get("tool_calls"):
+        call = from_json(message["function_call"])
+        if isinstance(call, Mapping):
+            message["tool_calls"] = [{"type": "function", "function": call}]
+            del message["function_call"]
     role = message.get("role")
     reasoning = max((message[key] for key in REASONING if key in message), key=bool, default=None)
     is_result = role not in ("user", "system", ASSISTANT) and "content" in message
@@ -80,19 +102,25 @@ def _read_message(given: Any, what: str) -> Message:
         # Templates that ask only whether the key is there would take an empty list for a call.
         if not calls:
             del message["tool_calls"]
-    weight = message.get("weight", 1)
-    if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
-        raise BadRecordError(f"{what} has the weight {weight!r:.40}.", "Give it a number, 0 or more.")
+    if not switches.KEYS.isdisjoint(message):
+        message = switches.with_one_weight(message, what)
     # Templates differ in the name that they read.
-    return message if reasoning is None else {"thinking": reasoning, **message, "reasoning_content": reasoning}
+    return message if reasoning is None else _with_reasoning(message, reasoning)
+
+
+def _with_reasoning(message: Message, reasoning: Any) -> Message:
+    return {**message, "thinking": message.get("thinking") or reasoning, "reasoning_content": reasoning}
 
 
 def _from_sharegpt(turn: Message, what: str) -> Message:
     speaker, text = turn.pop("from"), turn.pop("value", None)
     if (role := _SHAREGPT_ROLES.get(str(speaker).lower())) is None:
         raise BadRecordError(f"{what} is from {speaker!r:.40}.", f"Make that one of {', '.join(_SHAREGPT_ROLES)}.")
-    if speaker != "function_call":
-        return {"role": role, **({} if text is None else {"content": text}), **turn}
+    is_call = str(speaker).lower() == "function_call"
+    if text is None or ("tool_calls" if is_call else "content") in turn:
+        return {"role": role, **turn, **({} if text in (None, turn.get("content")) else {"value": text})}
+    if not is_call:
+        return {"role": role, "content": text, **turn}
     calls = from_json(text)
     calls = [{"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])]
     return {"role": role, "tool_calls": calls, **turn}
@@ -106,12 +134,13 @@ def _with_function(call: Mapping[str, Any], change: Callable[[Any], Any]) -> Any
     return {**call, "function": change(call["function"])} if "function" in call else change(call)
 
 
-def with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
-    def changed(function: Any) -> Any:
-        return {**function, "arguments": change(function.get("arguments", {}))}
-
-    calls = [_with_function(call, changed) for call in message.get("tool_calls", ())]
+def with_functions(message: Message, change: Callable[[Any], Any]) -> Message:
+    calls = [_with_function(call, change) for call in message.get("tool_calls", ())]
     return {**message, "tool_calls": calls} if calls else message
+
+
+def with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
+    return with_functions(message, lambda function: {**function, "arguments": change(function.get("arguments", {}))})
 
 
 def _with_parsed_arguments(function: Any, what: str) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.identity.describing import describe_plainly
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
-from seqio_vocabs.objectives.chat import layouts
+from seqio_vocabs.objectives.chat import layouts, switches
 from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, drops_bos, encode_conversations
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.messages import from_json
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import check_options, choose_texts
+from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.records import MISSING, Fields, look_up
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -45,6 +46,9 @@ class Chat(Objective):
 
     def fields(self) -> Fields:
         return layouts.fields_of(self.field, self.tools_field)
+
+    def _later_fields(self) -> tuple[str, ...]:
+        return layouts.later_fields_of(self.field)
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
         if self.float_weights is not None:
@@ -87,7 +91,8 @@ class Chat(Objective):
         return self._encode(records, tokenizer) if type(self).encode is Chat.encode else None
 
     def _encode(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Example | None]:
-        encoded = encode_conversations(tokenizer, list(map(self.conversation, records)), self.template, self.loss_on)
+        conversations = map(self.conversation, remarks.each_record(records))
+        encoded = encode_conversations(tokenizer, conversations, self.template, self.loss_on)
         return [
             {"targets": ids, LOSS_MASK: as_mask(weights, self.float_weights)} if weights.any() else None
             for ids, weights in encoded
@@ -112,10 +117,11 @@ class Chat(Objective):
 
 def has_float_weight(messages: Any) -> bool:
     messages = from_json(messages) if messages is not MISSING else None
-    weights = messages.get("weight") if isinstance(messages, Mapping) else None
-    if isinstance(messages, list):
-        weights = [message.get("weight") for message in messages if isinstance(message, Mapping)]
-    return isinstance(weights, list) and any(isinstance(x, float) and not x.is_integer() for x in weights)
+    # A list of messages, one message, or an object of lists.
+    objects = (one for one in (messages if isinstance(messages, list) else [messages]) if isinstance(one, Mapping))
+    values = (one[name] for one in objects for name in switches.WEIGHTS if name in one)
+    weights = (weight for value in values for weight in (value if isinstance(value, list) else [value]))
+    return any(isinstance(weight, float) and not weight.is_integer() for weight in weights)
 
 
 def as_mask(weights: np.ndarray, are_floats: bool | None) -> np.ndarray:
@@ -149,7 +155,7 @@ def encode_chat(
     template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
     loss_on: str = "assistant",
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | Collection[str] = False,
     add_generation_prompt: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The int32 ids and the float32 loss weights that `Chat` gives one conversation. It runs no TensorFlow op.
@@ -157,7 +163,7 @@ def encode_chat(
     Args:
         vocabulary: One from `load`, or a `Tokenizer`.
         messages: A list of messages, or a record such as `Chat` reads.
-        parse_special_tokens: A message that spells a marker gets that token.
+        parse_special_tokens: A message that spells a marker gets that token. A list names the markers that do.
         add_generation_prompt: End with what the template writes before an answer. Then none has to be there.
     """
     is_record = isinstance(messages, Mapping) and "role" not in messages

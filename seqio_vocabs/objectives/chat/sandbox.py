@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 
 import jinja2
 import jinja2.ext
+import jinja2.runtime
 import jinja2.sandbox
+import jinja2.utils
 import jinja2.visitor
 from jinja2 import nodes
 
@@ -21,7 +23,9 @@ MAX_CHARACTERS = 1 << 27
 _MAX_POWER_BITS = 1 << 16
 _DICT_MEMBERS = frozenset(dir(dict))
 _PLAIN_METHODS = frozenset(("startswith", "endswith", "split", "strip", "lstrip", "rstrip", "get", "items", "lower"))
+_USUAL_TYPES = frozenset((str, dict, list, jinja2.runtime.LoopContext, jinja2.utils.Namespace))
 
+_safe_attributes: set[tuple[type, str]] = set()
 _steps_left: contextvars.ContextVar[list[int]] = contextvars.ContextVar("steps_left")
 
 
@@ -98,6 +102,14 @@ class _Environment(jinja2.sandbox.ImmutableSandboxedEnvironment):
         if type(obj) is dict and attribute not in _DICT_MEMBERS:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's answer depends only on the type and the name, and finding it takes longer than the look-up."""
+        if type(obj) not in _USUAL_TYPES:
+            return super().is_safe_attribute(obj, attr, value)
+        if (type(obj), attr) not in _safe_attributes and super().is_safe_attribute(obj, attr, value):
+            _safe_attributes.add((type(obj), attr))
+        return (type(obj), attr) in _safe_attributes
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         _step()

@@ -3,7 +3,6 @@
 import dataclasses
 import datetime
 import json
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,7 +17,9 @@ from seqio_vocabs.objectives.chat.messages import (
     ParsedArguments,
     calls_in,
     with_arguments,
+    with_functions,
 )
+from seqio_vocabs.objectives.chat.parts import joined
 from seqio_vocabs.objectives.chat.sandbox import Program, compiled
 
 CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
@@ -64,8 +65,10 @@ class Template:
             reason = notes.with_characters(notes.take_places(str(error))[0])
             raise TemplateFailedError(f"the chat template fails on it ({reason:.300}).", "Mend either.") from None
 
-    def take(self, messages: Messages, setting: Setting, warns: bool = True) -> tuple[Messages, str]:
+    def take(self, messages: Messages, setting: Setting) -> tuple[Messages, str]:
         """The conversation in a form that this template takes, and its text, with notes on any generation blocks."""
+        if any(isinstance(message.get("content"), list) for message in messages):
+            messages = [joined(m) if self._garbles_parts(m["role"]) else m for m in messages]
         self._check_contents(messages, setting)
         try:
             text = self.render(messages, setting, notes_blocks=True)
@@ -75,7 +78,7 @@ class Template:
                     text = self.render(other, setting, notes_blocks=True)
                 except TemplateFailedError:
                     continue
-                if all(call["name"] in text for call in calls_in(other)) and not _prints_python(other, text):
+                if self._prints_calls(other, setting) and not _prints_python(other, text):
                     self._check_contents(other, setting)
                     return other, text
             raise
@@ -83,11 +86,17 @@ class Template:
         if any(arguments and repr(arguments) in text for arguments in parsed):
             messages = [with_arguments(message, _as_text) for message in messages]
             text = self.render(messages, setting, notes_blocks=True)
-        if warns and not all(call["name"] in text for call in calls_in(messages)):
-            warnings.warn("The chat template leaves out tool calls, so the model won't learn them.", stacklevel=1)
-        elif warns and setting.tools and "tools" not in self.program.names:
-            warnings.warn("The chat template has no place for tools, so the model won't see them.", stacklevel=1)
         return messages, text
+
+    def _prints_calls(self, messages: Messages, setting: Setting) -> bool:
+        if not any(calls_in(messages)):
+            return True
+        note = notes.note(notes.TRACE)
+        noted = [with_functions(m, lambda function: {**function, "name": function["name"] + note}) for m in messages]
+        try:
+            return note in self.render(noted, setting)
+        except TemplateFailedError:
+            return False
 
     def prints_text(self) -> bool:
         """Whether it takes a content that is a text. Some templates for images take only parts."""
@@ -97,14 +106,37 @@ class Template:
         kinds = {type(m.get("content")) for m in messages if m["role"] in ("user", ASSISTANT) and m.get("content")}
         if self.text == CHATML and (list in kinds or setting.tools or any(calls_in(messages))):
             raise BadRecordError(
-                "ChatML has no place for tool calls, for tools or for content in parts.",
+                "ChatML has no place for tool calls, for tools or for content in parts that aren't text.",
                 "Pass a template that has. To leave tools out, pass tools_field=None.",
             )
         for kind, other in (str, list), (list, str):
             if kind in kinds and self._garbles[kind]:
                 form: dict[type, str] = {str: "a text", list: "a list of parts"}
                 hint = "Mend it." if self._garbles[other] else f"Make it {form[other]} with preprocess."
-                raise BadRecordError(f'the chat template doesn\'t print a "content" that is {form[kind]}.', hint)
+                given = form[kind] + " that aren't all text" * (kind is list)
+                raise BadRecordError(f'the chat template doesn\'t print a "content" that is {given}.', hint)
+
+    def _garbles_parts(self, role: str) -> bool:
+        if role in ("user", ASSISTANT):
+            return self._garbles[list] and not self._garbles[str]
+        return self._garbles_parts_of["system" if role in ("system", "developer") else "tool"]
+
+    @lazy
+    def _garbles_parts_of(self) -> dict[str, bool]:
+        """For the system prompt and a tool's result, whether the template prints a text, and not the same as a part."""
+        call = {"id": "abcdefghi", "type": "function", "function": {"name": "tide", "arguments": {"a": "x"}}}
+        question, answer = {"role": "user", "content": "x"}, {"role": ASSISTANT, "content": "", "tool_calls": [call]}
+
+        def prints(role: str, content: Any) -> bool:
+            own = {"role": role, "content": content, "name": "tide", "tool_call_id": call["id"]}
+            try:
+                text = self.render([own, question] if role == "system" else [question, answer, own], Setting(None, {}))
+            except BadRecordError:
+                return False
+            return "WORD0" in text and "'type': " not in text
+
+        parts = [{"type": "text", "text": "WORD0"}]
+        return {role: prints(role, "WORD0") and not prints(role, parts) for role in ("system", "tool")}
 
     @lazy
     def _garbles(self) -> dict[type, bool]:
@@ -131,13 +163,6 @@ def _as_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def _joined(message: Message) -> Message:
-    parts = message.get("content")
-    if isinstance(parts, list) and all(isinstance(p, Mapping) and isinstance(p.get("text"), str) for p in parts):
-        return {**message, "content": "".join(part["text"] for part in parts)}
-    return message
-
-
 def _other_forms(messages: Messages) -> Iterator[Messages]:
     """Forms that say the same. Templates differ in how they want no content, a call's arguments, and text in parts."""
     contents: list[Callable[[Message], Message]] = [
@@ -148,7 +173,7 @@ def _other_forms(messages: Messages) -> Iterator[Messages]:
     seen = [messages]
     for with_content in contents:
         for as_text in False, True:
-            form = [_joined(with_content(with_arguments(m, _as_text) if as_text else m)) for m in messages]
+            form = [joined(with_content(with_arguments(m, _as_text) if as_text else m)) for m in messages]
             if form not in seen:
                 seen.append(form)
                 yield form

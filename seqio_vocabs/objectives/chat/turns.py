@@ -11,8 +11,7 @@ import functools
 import itertools
 import json
 import re
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import BadRecordError
@@ -22,6 +21,7 @@ from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, Message,
 from seqio_vocabs.objectives.chat.template import Setting, Template
 
 _REMEMBERED_FRAMES = 4096
+_TAGS_AROUND = re.compile(r"(<[^<>\s]{1,60}>)?(.+?)(<[^<>\s]{1,60}>)?", re.DOTALL)
 _MEND = "Mark the assistant's turns in the template with {% generation %}, or mend the record."
 
 
@@ -48,43 +48,58 @@ def _has_text(message: Message) -> bool:
     return _map_content(message.get("content"), lambda _: "") != message.get("content")
 
 
-def _with_notes(message: Message, index: int) -> Message:
-    """The notes go inside any space around a text, which templates trim. They look at the start of the assistant's."""
+def _with_notes(message: Message, index: int, outer_tags: set[str] | None) -> Message:
+    """The notes go inside any space around a text, which templates trim. They look at the start of the assistant's.
+
+    With `outer_tags`, they also go inside the tags that another's text begins and ends with, and those are added to it.
+    """
     opens, closes = notes.note(notes.OPENS, index) * (message["role"] != ASSISTANT), notes.note(notes.CLOSES, index)
 
     def noted(text: str) -> str:
         start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+        if outer_tags is not None and opens and (found := _TAGS_AROUND.fullmatch(text, start, end)):
+            outer_tags.update(filter(None, (found[1], found[3])))
+            start, end = found.span(2)
         return f"{text[:start]}{opens}{text[start:end]}{closes}{text[end:]}"
 
     return message | {key: _map_content(message[key], noted) for key in ("content", *REASONING) if key in message}
 
 
+def _places_of_texts(template: Template, messages: Messages, setting: Setting, text: str) -> list[notes.Place]:
+    found, places = notes.take_places(
+        template.render([_with_notes(m, i, None) for i, m in enumerate(messages)], setting)
+    )
+    if found == text:
+        return places
+    # Qwen's templates ask whether a user's text begins and ends with the tags of a tool's result.
+    tags: list[set[str]] = [set() for _ in messages]
+    noted = list(map(_with_notes, messages, itertools.count(), tags))
+    found, places = notes.take_places(template.render(noted, setting))
+    if found != text:
+        raise BadRecordError("the chat template changes with the words of a message, which hides its turns.", _MEND)
+
+    def outside(place: notes.Place) -> notes.Place:
+        at, own = place.offset, tags[place.number]
+        if place.kind == notes.OPENS:
+            return place._replace(offset=at - next((len(tag) for tag in own if text.endswith(tag, 0, at)), 0))
+        return place._replace(offset=at + next((len(tag) for tag in own if text.startswith(tag, at)), 0))
+
+    return list(map(outside, places))
+
+
 class Texts:
     """Where the messages' own texts lie in that of the conversation."""
 
-    def __init__(self, template: Template, messages: Messages, setting: Setting, text: str) -> None:
-        noted = template.render(list(map(_with_notes, messages, itertools.count())), setting)
-        found, self.places = notes.take_places(noted)
-        if found != text:
-            raise BadRecordError("the chat template changes with the words of a message, which hides its turns.", _MEND)
+    def __init__(
+        self, template: Template, messages: Messages, setting: Setting, text: str, lost_calls: Collection[Any] = ()
+    ) -> None:
+        """`lost_calls` are those that the template doesn't print, each as its message's index and its own."""
+        self.places, self.lost_calls = _places_of_texts(template, messages, setting, text), lost_calls
         self.ends: dict[int, list[int]] = {}
         for place in self.places:
             if place.kind == notes.CLOSES:
                 self.ends.setdefault(place.number, []).append(place.offset)
         self._opens = [place.offset for place in self.places if place.kind == notes.OPENS] + [len(text)]
-
-    def check_printed(self, messages: Messages) -> None:
-        for index, message in enumerate(messages):
-            if index in self.ends or (role := message["role"]) == ASSISTANT or not _has_text(message):
-                continue
-            if role not in ("system", "tool"):
-                name = notes.with_characters(role)
-                raise BadRecordError(
-                    f"the chat template leaves out message {index + 1}, of the role {name!r:.40}.",
-                    "Give it a role that the template knows.",
-                )
-            # A model that has no such role was trained without these messages too.
-            warnings.warn(f"The chat template leaves out {role} messages, so the model won't see them.", stacklevel=1)
 
     def next_other(self, offset: int) -> int:
         """Where the next text begins that isn't the assistant's."""
@@ -212,8 +227,8 @@ class TurnFinder:
         if not own and "tool_calls" not in message and _has_text(message):
             raise _lost(index, "the template doesn't print its text")
         at = named = max(own, default=start)
-        for call in calls_in([message]):
-            if (found := text.find(call["name"], named, limit)) >= 0:
+        for number, call in enumerate(calls_in([message])):
+            if (index, number) not in texts.lost_calls and (found := text.find(call["name"], named, limit)) >= 0:
                 at = named = found + len(call["name"])
         if not ending.stop and "tool_calls" not in message:
             return at, ""

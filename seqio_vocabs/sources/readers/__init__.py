@@ -39,7 +39,7 @@ def format_of(file: FileInfo) -> str:
     path = file.path
     name = path.lower().removesuffix(compression_of(path) or "")
     suffix = re.sub(r"-\d+(-of-\d+)?$", "", name).rpartition(".")[2]
-    if suffix == "json" and json_array.is_array(file):
+    if suffix == "json" and json_array.is_whole(file):
         return "json"
     for format, known in FORMATS.items():
         if suffix in known.suffixes:

@@ -61,10 +61,38 @@ def _is_flat(items: list[Any]) -> bool:
     return isinstance(items[0], str | int | float)
 
 
+def _in_microseconds(kind: Any) -> Any:
+    """The same Arrow type, with each time in it no finer than Python's."""
+    import pyarrow
+    from pyarrow import types
+
+    def inner(field: Any) -> Any:
+        return field.with_type(_in_microseconds(field.type))
+
+    if getattr(kind, "unit", None) == "ns":
+        other = pyarrow.duration if types.is_duration(kind) else pyarrow.time64
+        return pyarrow.timestamp("us", kind.tz) if types.is_timestamp(kind) else other("us")
+    if types.is_struct(kind):
+        return pyarrow.struct(list(map(inner, kind)))
+    if types.is_map(kind):
+        return pyarrow.map_(inner(kind.key_field), inner(kind.item_field))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return pyarrow.large_list(inner(kind.value_field))
+    return kind
+
+
+def _as_rows(batch: Any) -> list[dict[str, Any]]:
+    try:
+        return batch.to_pylist()
+    except ValueError:  # pyarrow gives nanoseconds only as pandas' objects, and that may not be installed.
+        columns = [column.cast(_in_microseconds(column.type), safe=False) for column in batch.columns]
+        return type(batch).from_arrays(columns, batch.schema.names).to_pylist()
+
+
 def _entries(batch: Any, first_row: int) -> Iterator[Entry]:
     step = max(min(_BATCH_ROWS, len(batch) * _BATCH_BYTES // max(batch.nbytes, 1)), 1)
     for start in range(0, len(batch), step):
-        for number, record in enumerate(batch[start : start + step].to_pylist(), first_row + start + 1):
+        for number, record in enumerate(_as_rows(batch[start : start + step]), first_row + start + 1):
             yield number, functools.partial(_record, record)
 
 

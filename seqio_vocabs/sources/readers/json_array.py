@@ -1,4 +1,4 @@
-"""A JSON file that is one array of records. It is read a record at a time, so it may be of any size."""
+"""A JSON file that is one array of records, or indented objects. It is read a record at a time, at any size."""
 
 import itertools
 import json
@@ -14,11 +14,14 @@ from seqio_vocabs.sources.streams import open_text
 
 _READ_CHARACTERS = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
+_OPEN_OBJECT = re.compile(r"\{([^\r\n]*[,{\[])?[ \t]*[\r\n]+(\"|[ \t]+\S)")
 
 
-def is_array(file: FileInfo) -> bool:
+def is_whole(file: FileInfo) -> bool:
+    """Whether a file is an array, or begins with an object that goes on in the next line. Else it is JSON Lines."""
     with open_text(file, (0, 0)) as stream:
-        return stream.read(4096).lstrip().startswith("[")
+        start = stream.read(4096).lstrip()
+    return start.startswith("[") or bool(_OPEN_OBJECT.match(start))
 
 
 class _Scanner:
@@ -65,13 +68,14 @@ class _Scanner:
 def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
     with open_text(part.file) as stream:
         scanner = _Scanner(stream)
-        if not scanner.take("["):
-            raise DataError(f"{part.path} isn't a JSON array.", "For an object on each line, pass format='jsonl'.")
+        is_array = scanner.take("[")
+        if not is_array and scanner.peek() != "{":
+            raise DataError(f"{part.path} isn't a JSON array or object.", "Check the file, or pass its format.")
         for number in itertools.count(1):
-            if scanner.take("]"):
+            if scanner.take("]") if is_array else not scanner.peek():
                 break
             try:
-                if number > 1 and not scanner.take(","):
+                if is_array and number > 1 and not scanner.take(","):
                     raise json.JSONDecodeError("Expecting ',' or ']'", "", 0)
                 record = scanner.value()
             except (ValueError, RecursionError) as error:

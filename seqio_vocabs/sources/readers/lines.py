@@ -97,6 +97,9 @@ def parse_json(line: bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         reason = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        if text.strip() in ("{", "["):
+            hint = "For JSON that is indented over several lines, pass format='json'."
+            raise BadRecordError(f"not JSON ({reason}).", hint, {"format": "json"}) from None
         raise BadRecordError(f"not JSON ({reason}).", "Write one whole JSON object on each line.") from None
 
 

@@ -63,7 +63,8 @@ def _find_header(head: list[str], part: Part, selection: Selection, options: Rea
     def fits(header: _Header) -> bool:
         if selection.preprocess:  # Nobody knows which fields the steps need.
             return header.above == first.above and len(header.names) > 1
-        return selection.required.keys() <= set(header.names) and not selection.fields.keys().isdisjoint(header.names)
+        names = set(header.names)
+        return selection.required.keys() <= names and not names.isdisjoint([*selection.fields, *selection.later_fields])
 
     if fits(first):
         return first
