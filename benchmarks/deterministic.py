@@ -21,6 +21,7 @@ _LENGTHS = {"targets": _LENGTH}
 _GRAIN_BINS = 256
 # The large cache is one shard of short documents under a thousand names.
 _SHARD_DOCUMENTS, _SHARDS = 100_000, 1000
+_STAGE_STEP = 20_000
 
 
 def _task(sample, name, path, run):
@@ -110,9 +111,18 @@ def make_up_large_cache(sample, path, run):
     (folder / COMPLETED).write_bytes(manifest.stamp())
 
 
-def open_large_cache(sample, path, run):
+def _stages(kind):
+    """No change; a longer length early in the first epoch; or that and a thousand changes of rates."""
+    longer = [sv.Stage(_STAGE_STEP, lengths={"targets": 2 * _LENGTH})] * (kind != "none")
+    rates = [sv.Stage(100 * n + 50, rates={"large": 50 + n % 7, "whole": 1}) for n in range(1000 * (kind == "rates"))]
+    return sorted(longer + rates, key=lambda stage: stage.step)
+
+
+def open_large_cache(kind, run):
     """The seconds to open it and read a step, the most that a far step takes, and the memory beyond mapped files."""
-    task, used = _task(sample, "large", path, run), [harness.gigabytes("RssAnon")]
+    os.environ["SEQIO_VOCABS_SCRATCH"] = str(run.folder / "scratch")
+    os.chdir(run.folder / "cache")
+    used = [harness.gigabytes("RssAnon")]
 
     def watch():
         while not time.sleep(0.02):
@@ -120,15 +130,49 @@ def open_large_cache(sample, path, run):
 
     threading.Thread(target=watch, daemon=True).start()
     with harness.timed() as opening:
-        rows = _rows(task)
-        rows.batch(0, tasks.ROWS)
+        rows = sv.open_dataset("large", _LENGTHS, batch_size=tasks.ROWS, stages=_stages(kind))
+        rows.batch(0 if kind == "none" else _STAGE_STEP)
     assert rows.counts()["large"]["examples"] == _SHARD_DOCUMENTS * _SHARDS
     steps = []
-    for step in random.Random(0).sample(range(10**7), 20):
+    for step in random.Random(0).sample(range(10**7), 20 * (kind == "none")):
         with harness.timed() as seconds:
-            rows.batch(step, tasks.ROWS)
+            rows.batch(step)
         steps.append(seconds["wall"])
-    return opening["wall"], max(steps), max(used) - used[0]
+    return opening["wall"], max(steps, default=0), max(used) - used[0]
+
+
+def _first_batch(function, *arguments):
+    """Seconds from the start of a new Python, and its peak GB."""
+    start = time.time()
+    end, gigabytes = harness.in_process(function, *arguments, _LENGTH, tasks.ROWS)
+    return {"seconds": end - start, "GB": gigabytes}
+
+
+def first_batches(sample, corpus, run):
+    os.environ["SEQIO_VOCABS_SCRATCH"] = str(run.folder / "scratch")
+    folder = run.folder / "cache" / "whole"
+    _first_batch(reader.first_batch, folder)  # Compiles the kernels.
+    ours = harness.median_of(run.repeats, lambda: _first_batch(reader.first_batch, folder))
+    registered = _first_batch(reader.first_registered_batch, folder, corpus.jsonl, sample.path)
+    for figure in ours:
+        label = f"A new process's first batch, `open_dataset`: {figure}"
+        yield Row(label, ours[figure], "`DeterministicDataset`", registered[figure])
+
+
+def large_cache(sample, run):
+    rng, text = random.Random(0), "".join(corpora.read(run.corpora[0].jsonl)[:1000])
+    short = [text[(at := rng.randrange(len(text))) : at + rng.randint(20, 600)] for _ in range(_SHARD_DOCUMENTS)]
+    harness.forked(make_up_large_cache, sample, corpora.write(run.folder / "short.jsonl", short), run)
+    kinds = "none", "none", "length", "length", "rates", "rates"
+    first, again, longer, longer_again, _, rates_again = (harness.forked(open_large_cache, x, run) for x in kinds)
+    label, layout = f"{_SHARD_DOCUMENTS * _SHARDS // 10**6} million made-up documents", "ours, the first layout"
+    yield Row(f"{label}: seconds to open again", again[0], layout, first[0])
+    yield Row(f"{label}: GB beyond mapped files", again[2], layout, first[2])
+    yield Row(f"{label}: seconds for the slowest of 20 far steps", again[1])
+    yield Row("With a change of length: seconds to open first", longer[0], layout, first[0])
+    yield Row("With a change of length: GB to open first", longer[2], layout, first[2])
+    yield Row("With a change of length: seconds to open again", longer_again[0])
+    yield Row("With 1,000 changes of rates too: seconds to open again", rates_again[0])
 
 
 def measure(run):
@@ -149,13 +193,5 @@ def measure(run):
     best, sequential = (f"{harness.forked(stream_padding, sample, corpus, x):.2%}" for x in ("best_fit", "sequential"))
     yield Row('A stream\'s padding with `"best_fit"`', best, 'ours with `"sequential"`', sequential)
     yield Row("A worker's peak GB", harness.in_process(reader.peak_gigabytes, run.folder / "rows.pickle", tasks.ROWS))
-
-    rng, text = random.Random(0), "".join(corpora.read(run.corpora[0].jsonl)[:1000])
-    short = [text[(at := rng.randrange(len(text))) : at + rng.randint(20, 600)] for _ in range(_SHARD_DOCUMENTS)]
-    arguments = sample, corpora.write(run.folder / "short.jsonl", short), run
-    harness.forked(make_up_large_cache, *arguments)
-    first, again = (harness.forked(open_large_cache, *arguments) for _ in range(2))
-    label = f"{_SHARD_DOCUMENTS * _SHARDS // 10**6} million made-up documents"
-    yield Row(f"{label}: seconds to open again", again[0], "ours, the first time", first[0])
-    yield Row(f"{label}: GB beyond mapped files", again[2], "ours, the first time", first[2])
-    yield Row(f"{label}: seconds for the slowest of 20 far steps", again[1])
+    yield from first_batches(sample, corpus, run)
+    yield from large_cache(sample, run)

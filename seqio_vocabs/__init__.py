@@ -15,6 +15,8 @@ __version__ = "0.1.0"
 _WITHOUT_TENSORFLOW = {
     "core.errors": "BadRecordError CacheError DataError Error UnsupportedError VocabularyError",
     "trainers.maxtext": "as_maxtext",
+    "deterministic.opening": "open_dataset",
+    "deterministic.stage": "Stage",
     "editing.embeddings": "carry_embedding",
     "editing.extending": "extend",
     "objectives.base": "Feature Objective",

@@ -1,5 +1,7 @@
 """The public names. Beside them, only `seqio_vocabs.testing`, `.tasks` and `.configs` are kept stable."""
 
+import sys
+
 import gin
 
 from seqio_vocabs import preprocessors
@@ -10,6 +12,8 @@ from seqio_vocabs.converters.classes import (
     PreferenceFeatureConverter,
 )
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
+from seqio_vocabs.deterministic import opening
+from seqio_vocabs.deterministic.stage import Stage
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
 from seqio_vocabs.objectives.base import Feature, Objective
@@ -38,10 +42,13 @@ from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
 from seqio_vocabs.vocabularies.training import train_sentencepiece
 
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
-for _kind in LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
+for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
 for _function in (encode_chat,):
     gin.external_configurable(_function, module="seqio_vocabs")
+open_dataset = gin.external_configurable(opening.open_dataset, module="seqio_vocabs")
+# Once Gin is there, the package's own name for it takes the bindings too.
+vars(sys.modules["seqio_vocabs"])["open_dataset"] = open_dataset
 
 __all__ = [
     "LM",
@@ -65,6 +72,7 @@ __all__ = [
     "PythonVocabulary",
     "SentencePieceVocabulary",
     "SpanCorruption",
+    "Stage",
     "TextToText",
     "TiktokenVocabulary",
     "Tokenizer",
@@ -88,6 +96,7 @@ __all__ = [
     "load",
     "name_of",
     "note_t5x_start",
+    "open_dataset",
     "preprocessors",
     "start_of",
     "strip_text",

@@ -1,5 +1,6 @@
-"""An edit of a user's code shows in its facts, however the code is written, and nothing else does."""
+"""An edit of a user's code shows in its description, however the code is written, and nothing else does."""
 
+import dataclasses
 import importlib
 import sys
 
@@ -7,9 +8,9 @@ import pytest
 
 import seqio_vocabs as sv
 from seqio_vocabs.identity.describing import describe
-from tests.data.helpers import demo, forget_registrations
+from tests.data.helpers import demo, forget_registrations, run_python
 
-HEAD = "import dataclasses, functools, jinja2, logging, re, string, types\nimport seqio_vocabs as sv\n"
+HEAD = "import dataclasses, functools, jinja2, logging, re, regex, string, textwrap, types\nimport seqio_vocabs as sv\n"
 STEPS = {
     "a global": "P = 'WORD'\ndef step(r): return P",
     "a helper's method": "class F:\n  def f(self): return 'WORD'\nH = F()\ndef step(r): return H.f()",
@@ -22,6 +23,18 @@ STEPS = {
     "a package": "import my_package.prompts\ndef step(r): return my_package.prompts.PROMPT",
     "an import inside": "def step(r):\n  from my_package.prompts import PROMPT\n  return PROMPT",
     "a decorator": "def d(f):\n  @functools.wraps(f)\n  def w(r): return 'WORD'\n  return w\n@d\ndef step(r): return r",
+    "a pattern's method": "F = re.compile('WORD').sub\ndef step(r): return F('', r)",
+    "a string's method": "F = 'WORD: {}'.format\ndef step(r): return F(r)",
+    "a table's method": "F = {'a': 'WORD'}.get\ndef step(r): return F(r)",
+    "a method as the step": "step = 'WORD: {text}'.format_map",
+    "regex": "T = regex.compile('WORD')\ndef step(r): return T.sub('', r)",
+    "a wrapper": "T = textwrap.TextWrapper(initial_indent='WORD')\ndef step(r): return T.fill(r)",
+    "a dict's order": "T = dict.fromkeys('ab' if 'WORD' < 'o' else 'ba')\ndef step(r): return list(T)",
+    "a default factory": "@dataclasses.dataclass\nclass C:\n  p: list = dataclasses.field(default_factory=lambda: "
+    "['WORD'])\ndef step(r): return C().p",
+    "a helper 12 calls deep": "def f0(): return 'WORD'\n"
+    + "".join(f"def f{n + 1}(): return f{n}()\n" for n in range(12))
+    + "def step(r): return f12()",
     "a fingerprint": "import time\nNOW = time.time()\ndef step(r): return NOW\nstep.fingerprint = 'WORD'",
 }
 OBJECTIVES = {
@@ -58,6 +71,28 @@ def load(tmp_path, monkeypatch):
 def test_a_step(load, text):
     old, same, new = (describe({"step": load(text, word).step}).facts for word in ("old", "old", "new"))
     assert old == same != new
+
+
+def test_docstrings_and_comments_dont_count(load):
+    text = "class K:\n  'WORD'\n  def f(self): return 1  # WORD\ndef step(r):\n  '''WORD'''\n  return K().f()"
+    assert describe({"step": load(text, "old").step}) == describe({"step": load(text, "new").step})
+
+
+def test_an_unchanged_step_is_the_same_in_another_process(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from os import environ\n"
+        "TABLE = {word: len(word) for word in {f'word {n}' for n in range(30)}}\n"
+        "def step(r): return TABLE.get(environ.get('HOME'))\n"
+    )
+    code = "import mine; from seqio_vocabs.identity.describing import describe; print(describe({'s': mine.step}).facts)"
+    assert len({run_python("-c", code, cwd=tmp_path, env={"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
+
+
+def test_what_python_3_13_adds_to_a_dataclass_doesnt_count(load):
+    text = "@dataclasses.dataclass\nclass C:\n  p: str = 'a'\n  def __call__(self, r): return self.p\nstep = C()"
+    before = describe({"step": (module := load(text, "")).step})
+    module.C.__replace__, module.C.__static_attributes__, module.C.__firstlineno__ = dataclasses.replace, (), 3
+    assert describe({"step": module.step}) == before
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)

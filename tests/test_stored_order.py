@@ -1,14 +1,13 @@
 """stored_cache/v2 has manifests of version 2 and indexes of version 1. Beside them lie the deterministic order, its
 state, T5X's record and saved iterators, each of version 1.
 
-All must hold forever: `write` made them, and must not run again.
+All must hold forever: `write` made them with release 0.2.0, and must not run again.
 """
 
 import hashlib
 import itertools
 import json
 import pickle
-import shutil
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.trainers import t5x
+from seqio_vocabs.trainers import t5x_start
 from tests import test_stored_cache
 from tests.data.helpers import build_caches
 from tests.deterministic.corpus import all_segments
@@ -75,17 +74,15 @@ def facts_of(rows):
     return {"origins": origins, "batches": digest(rows.batch(step, 4) for step in (0, 1, 5, 99, 10**9))}
 
 
-def t5x_iterator(folder, step):
-    return t5x._Iterator(dataset("mixture"), 4, seqio.ShardInfo(0, 1), str(folder), step)
-
-
 def write():
+    from seqio_vocabs.pipeline import t5x
+
     register()
     build_caches("v2", "--min_shards=2")
     seqio.set_global_cache_dirs(["v2"])
     samples = {name: facts_of(dataset(name)) for name in DATASETS}
     samples["state"] = dataset("mixture").batches(4, start_step=5).get_state()
-    t5x_iterator("v2/runs", None).starts_at(100, writes=True)
+    t5x._Iterator(dataset("mixture"), 4, seqio.ShardInfo(0, 1), "v2/runs", None).starts_at(100, writes=True)
     Path("v2/runs/spans.pickle").write_bytes(pickle.dumps(dataset("spans")))
     for name in STREAMS:
         digest(itertools.islice(iterator := stream(name), 9))
@@ -113,12 +110,12 @@ def test_the_order(samples, name):
     assert facts_of(dataset(name)) == samples[name]
 
 
-def test_a_pickle_a_state_and_t5xs_record(samples, tmp_path):
+def test_a_pickle_a_state_and_t5xs_record(samples):
     assert facts_of(pickle.loads(Path("v2/runs/spans.pickle").read_bytes())) == samples["spans"]
     batches, expected = dataset("mixture").batches(4), digest([dataset("mixture").batch(5, 4)])
     batches.set_state(samples["state"])
-    shutil.copy(f"v2/runs/{t5x.FILE_NAME}", tmp_path)
-    assert digest([next(batches)]) == digest([next(t5x_iterator(tmp_path, 105))]) == expected
+    resumed = t5x_start.begin(dataset("mixture")._run, t5x_start.Checkpoint("v2/runs", 105, is_own=True))
+    assert digest([next(batches)]) == digest([resumed.rows.batch(105)]) == expected
 
 
 @pytest.mark.slow_after_first

@@ -61,9 +61,9 @@ MODELS = {
 }
 
 
-def _losses(model_dir):
+def _losses(model_dir, tag="loss"):
     events = itertools.chain(*map(tf.compat.v1.train.summary_iterator, map(str, model_dir.glob("train/events*"))))
-    return {e.step: float(tf.make_ndarray(v.tensor)) for e in events for v in e.summary.value if v.tag == "loss"}
+    return {e.step: float(tf.make_ndarray(v.tensor)) for e in events for v in e.summary.value if v.tag == tag}
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -1,4 +1,4 @@
-"""Real T5X on a deterministic Mixture: killed, resumed, resumed on two hosts, and fine-tuned."""
+"""Real T5X on a deterministic Mixture: killed, resumed, on two hosts, fine-tuned, changed halfway and forked."""
 
 import collections
 import importlib.util
@@ -10,8 +10,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import seqio_vocabs as sv
 from tests import test_t5x, texts
 from tests.data.helpers import DEMO_MODEL, run_python
 
@@ -65,7 +67,7 @@ def spied(self, take=Batches.__next__):
             os.kill(os.getpid(), signal.SIGKILL)
         time.sleep(0.1)
     with open(os.environ["LOG"], "a") as log:
-        print(json.dumps([step, self._shard_info.index, batch["decoder_target_tokens"].tolist()]), file=log)
+        print(json.dumps([step, self._shard_info[0], batch["decoder_target_tokens"].tolist()]), file=log)
     return batch
 
 Batches.__next__ = spied
@@ -140,4 +142,118 @@ def test_a_mixture_is_killed_resumed_and_fine_tuned(cli, tmp_path, monkeypatch):
     start = f"--gin.INITIAL_CHECKPOINT_PATH='{tmp_path}/whole/checkpoint_40'"
     for steps in 60, 70:
         assert max(train("tuned", steps, start, run="finetune")) == steps
-    assert batches("tuned").items() >= {step: whole[step] for step in range(30)}.items() and max(batches("tuned")) < 35
+    # It is the same data, so it goes on at the checkpoint's place.
+    assert min(tuned := batches("tuned")) == 40 and not [x for x in range(40, 70) if tuned[x] == whole[x - 40]]
+
+
+# Each id stands once in the three corpora, so a batch shows which tokens it has.
+FIRST_ID, TOKENS = 3000, {"a": 3000, "b": 9000, "c": 9000}
+NUMBERED = f"""
+include 'seqio_vocabs/configs/vocabularies/llama.gin'
+include 'seqio_vocabs/configs/mixture.gin'
+TOKENIZER = {DEMO_MODEL!r}
+seqio_vocabs.load.extra_ids = 24000
+MIXTURE_NAME = 'mine'
+TASKS = [(@a/seqio_vocabs.add_task(), 3), (@b/seqio_vocabs.add_task(), 1)]
+seqio_vocabs.add_task.objective = 'tokens'
+a/seqio_vocabs.add_task.name = 'a'
+a/seqio_vocabs.add_task.source = {{'train': 'a.jsonl', 'validation': 'held_a.jsonl'}}
+b/seqio_vocabs.add_task.name = 'b'
+b/seqio_vocabs.add_task.source = {{'train': 'b.jsonl', 'validation': 'held_b.jsonl'}}
+"""
+LONGER = """
+BATCH_SIZE = 8
+TASK_FEATURE_LENGTHS = {'targets': 48}
+longer/seqio_vocabs.Stage.step = 30
+longer/seqio_vocabs.Stage.batch_size = 8
+longer/seqio_vocabs.Stage.lengths = {'targets': 48}
+corpus/seqio_vocabs.Stage.step = 35
+corpus/seqio_vocabs.Stage.rates = {'a': 2, 'b': 1, 'cache/c': 1}
+skip/seqio_vocabs.Stage.step = 44
+skip/seqio_vocabs.Stage.skip_steps = 3
+STAGES = [@longer/seqio_vocabs.Stage(), @corpus/seqio_vocabs.Stage(), @skip/seqio_vocabs.Stage()]
+seqio_vocabs.DeterministicDataset.stages = %STAGES
+"""
+COOLER = """
+cool/seqio_vocabs.Stage.step = 40
+cool/seqio_vocabs.Stage.rates = {'b': 1, 'c': 3}
+STAGES = [@longer/seqio_vocabs.Stage(), @corpus/seqio_vocabs.Stage(), @cool/seqio_vocabs.Stage()]
+"""
+
+
+def ids_by_task(batches):
+    """Each Task's ids, in the order in which they came."""
+    ids = np.concatenate([np.ravel(batch) for batch in batches]) - FIRST_ID
+    ends = np.cumsum(list(TOKENS.values()))
+    return {
+        name: ids[(end - count <= ids) & (ids < end)] for (name, count), end in zip(TOKENS.items(), ends, strict=True)
+    }
+
+
+def assert_once_in_each_epoch(batches):
+    for name, ids in ids_by_task(batches).items():
+        for start in range(0, len(ids), TOKENS[name]):
+            assert len(set(epoch := ids[start : start + TOKENS[name]])) == len(epoch)
+
+
+def test_a_run_goes_on_through_stages_and_a_fork_cools_down(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, first = np.random.default_rng(0), FIRST_ID
+    for name, count in TOKENS.items():
+        cuts = np.sort(rng.choice(np.arange(1, count), count // 25, replace=False))
+        records = [{"input_ids": own.tolist()} for own in np.split(np.arange(first, first + count), cuts)]
+        texts.write_jsonl(tmp_path / f"{name}.jsonl", records)
+        texts.write_jsonl(tmp_path / f"held_{name}.jsonl", records[:9])
+        first += count
+    for name, text in {"tasks.gin": NUMBERED, "longer.gin": LONGER, "cooler.gin": COOLER, "spy.py": SPY}.items():
+        Path(name).write_text(text)
+    caching = "cache", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"
+    assert cli(*caching, "--gin_file=tasks.gin")[0] == 0
+    # Every token has loss after a BOS, so that every token is a target.
+    flags = "--gin.seqio_vocabs.DecoderFeatureConverter.start='bos'", "--gin.utils.SaveCheckpointConfig.period=10"
+    flags += ("--gin.train_script.train.train_eval_dataset_cfg=@train_eval/utils.DatasetConfig()",)
+    flags += ("--gin.train_script.train.eval_steps=2",)
+
+    env = os.environ | {"LOG": "run.log", "KILL_AT": "27"}
+    killed = subprocess.run([sys.executable, *command("run", 30, *flags)], env=env, capture_output=True, text=True)
+    assert killed.returncode == -9, killed.stderr[-3000:]
+    train("run", 30, *flags)
+
+    corpus = (
+        "--vocab",
+        DEMO_MODEL,
+        "--extra_ids=24000",
+        "--t5_start_tokens",
+        "--data=c.jsonl",
+        "--objective=tokens",
+        "--name=c",
+    )
+    assert cli(*caching, *corpus)[0] == 0
+    flags += ("--gin_file=longer.gin",)
+    code = f"from {__name__} import on_two_hosts; on_two_hosts({command('run', 50, *flags)})"
+    run_python("-c", code, isolated=True, timeout=900)
+    train("run", 60, *flags)
+    got = {step: rows for step, rows in batches("run").items() if not 30 <= step < 50 and step < 60}
+    got |= {step: rows for step, rows in batches("two").items() if step < 50}
+    assert [np.shape(got[step]) for step in range(60)] == [(4, 32)] * 30 + [(8, 48)] * 30
+
+    # What was skipped is what a run without the skip has at those steps.
+    stages = [sv.Stage(30, batch_size=8, lengths={"targets": 48}), sv.Stage(35, rates={"a": 2, "b": 1, "cache/c": 1})]
+    options = {"start": "bos", "batch_size": 4, "stages": stages}
+    unskipped = sv.open_dataset({"cache/a": 3, "cache/b": 1}, {"targets": 32}, **options)
+    skipped = [unskipped.batch(step)["decoder_target_tokens"] for step in range(44, 47)]
+    in_order = [got[step] for step in range(60)]
+    assert_once_in_each_epoch([*in_order[:44], *skipped, *in_order[44:]])
+    assert len(ids_by_task(in_order)["a"]) > 2 * TOKENS["a"]
+    assert not len(ids_by_task(in_order[:35])["c"]) and len(ids_by_task(in_order)["c"])
+    tokens = test_t5x._losses(Path("run"), "data/tokens/b")
+    assert tokens[60] == pytest.approx(len(ids_by_task(in_order)["b"]), rel=0.1)
+    status, output, _ = cli("preview", "--model_dir=run", "--step=55")
+    assert status == 0 and "b.jsonl" in output
+
+    start = f"--gin.INITIAL_CHECKPOINT_PATH='{tmp_path}/run/checkpoint_40'"
+    train("fork", 50, *flags, "--gin_file=cooler.gin", start, run="finetune")
+    cooled = [batches("fork")[step] for step in range(40, 50)]
+    assert_once_in_each_epoch([*in_order[:40], *cooled])
+    counts = {name: len(ids) for name, ids in ids_by_task(cooled).items()}
+    assert counts["a"] == 0 and counts["c"] / counts["b"] == pytest.approx(3, rel=0.15)

@@ -38,7 +38,9 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cache
     """One Task for each cache. A Mixture's name stands for its Tasks."""
     known = {name: seqio.TaskRegistry.get(name) for name in seqio.TaskRegistry.names()}
     if not known:
-        raise CacheError("No Task is registered.", "Pass --gin_file or --module_import.")
+        raise CacheError(
+            "No Task is registered.", "Pass --vocab, --data and --name, or --gin_file, or --module_import."
+        )
     members = {name: [name] for name in known}
     for name in seqio.MixtureRegistry.names():
         for task in (mixed := seqio.MixtureRegistry.get(name).tasks):

@@ -71,11 +71,11 @@ class BatchReport:
             learned += sum(int(np.count_nonzero(x)) for name, x in batch.items() if name.endswith("loss_weights"))
         print(f"{'The first' if count == self._limit else 'All'} {count:,} examples fill {filled:,} rows.")
         self._print_best_fit(filled)
-        columns = dict(zip(format.rooms, self._sizes.T, strict=True))
+        columns = dict(zip(format.capacity, self._sizes.T, strict=True))
         if format.is_joined or any(mask_of(name) in self._task.output_features for name in format.decoders):
             tokens = sum(int(columns[name].sum()) for name in format.decoders)
             print(f"{learned / max(tokens, 1):.1%} of the decoder's {tokens:,} tokens have loss.")
-        for name, length in format.rooms.items():
+        for name, length in format.capacity.items():
             _print_lengths("inputs and targets" if format.is_joined else name, columns[name], length, filled)
         self._print_losses()
         if isinstance(self._task, seqio.Mixture):
@@ -83,7 +83,7 @@ class BatchReport:
 
     def _print_best_fit(self, filled: int) -> None:
         if self._format.packing == "sequential":
-            rooms = np.array(list(self._format.rooms.values()))
+            rooms = np.array(list(self._format.capacity.values()))
             best = (
                 len(plans.best_fit(self._sizes, rooms, plans.window_rows(rooms), self._format.max_segments or 0)[1]) - 1
             )
@@ -114,7 +114,7 @@ class BatchReport:
 
     def _print_shares(self) -> None:
         split, lengths = self._split, self._lengths
-        shares = rates.example_shares(self._task, split, lambda task: counting.measure(task, split, lengths))
+        shares = rates.example_shares(self._task, split, lengths)
         tokens = {task: x * counting.mean_length(task, split, lengths, self._limit) for task, x in shares.items()}
         total = sum(tokens.values())
         print()

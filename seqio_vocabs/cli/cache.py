@@ -5,12 +5,12 @@ import contextlib
 import gc
 import importlib
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from seqio_vocabs.cli import flags, terminal
-from seqio_vocabs.cli.registration import register_tasks, registering_flags
+from seqio_vocabs.cli import flags, registration, terminal
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources import remarks
 
@@ -31,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tfds_data_dir", metavar="DIR", help="overrides that of every TFDS source")
     flags.add_list(parser, "pipeline_options", "Beam's options, such as --runner=DataflowRunner (this machine's cores)")
     flags.add_switch(parser, "alsologtostderr", "show Beam's log")
-    flags.add_task_options(parser)
+    parser.add_argument("--name", "--task", "--task_name", help="of the cache that --vocab and --data make")
+    parser.add_argument("--split", default="train", help="the split that --data is (train)")
+    registration.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
 def _check(args: argparse.Namespace) -> None:
     if not args.output_cache_dir:
         raise CacheError("--output_cache_dir is empty.", "Name a folder.")
+    _name_of(args)
     if args.verify and args.overwrite:
         raise CacheError("--verify writes nothing, so it can't --overwrite.", "Pass one of them.")
     if 0 < args.max_shards < (args.min_shards or 0):
@@ -67,10 +70,12 @@ def _run_job(args: argparse.Namespace) -> None:
     tfds_data_dir = storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None
     if tfds_data_dir:
         seqio.set_tfds_data_dir_override(tfds_data_dir)
-    register_tasks(args)
+    registration.register_tasks(args)
+    # The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
+    task = registration.task_from_flags(args, _name_of(args), allow_id_zero=True)
     request = Request(
         output_cache_dir=args.output_cache_dir,
-        tasks=_given(args.tasks),
+        tasks=[re.escape(task.name)] if task else _given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
         tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
         overwrite=bool(args.overwrite),
@@ -78,7 +83,7 @@ def _run_job(args: argparse.Namespace) -> None:
         min_shards=args.min_shards,
         max_shards=args.max_shards if args.max_shards > 0 else None,
         tfds_data_dir=tfds_data_dir,
-        flags=registering_flags(args),
+        flags=registration.registering_flags(args),
     )
     if args.verify:  # It needs no Beam.
         outcomes = verify(request)
@@ -104,6 +109,21 @@ def _print_remarks(manifest: "Manifest") -> None:
             print(terminal.visible(f"  {name}: {remarks.in_words(counts)}"))
     for words in said.values():
         warnings.warn(terminal.visible(words), stacklevel=1)
+
+
+def _name_of(args: argparse.Namespace) -> str:
+    """The name of the Task that --vocab and --data make. The commands that errors suggest give it as --tasks."""
+    names = list(dict.fromkeys(_given([args.name, *(args.tasks or ())])))
+    if not (args.vocab or args.data):
+        if args.name:
+            raise CacheError("--name goes with --vocab and --data.", "To choose among registered Tasks, pass --tasks.")
+        return ""
+    if len(names) != 1 or not re.fullmatch(r"\w[\w.:]*", names[0]):
+        raise CacheError(
+            "The cache that --vocab and --data make needs one name, of letters, digits, '_' and '.'.",
+            "Pass it as in --name web.",
+        )
+    return names[0]
 
 
 def _given(values: list[str] | None) -> list[str]:

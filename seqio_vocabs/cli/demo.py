@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
     from seqio_vocabs.caching import job
     from seqio_vocabs.caching.request import Request
     from seqio_vocabs.cli.batch_report import BatchReport
+    from seqio_vocabs.cli.dataset_report import print_step
     from seqio_vocabs.cli.rows import PADDING
-    from seqio_vocabs.cli.step_report import print_step
     from seqio_vocabs.converters.classes import EncDecFeatureConverter
     from seqio_vocabs.registering.deterministic import DeterministicDataset
     from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
@@ -44,11 +44,11 @@ def run(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         list(job.build(Request(folder, [task.name]), job.run_one_by_one))
         seqio.add_global_cache_dirs([folder])
-        dataset = DeterministicDataset(task, lengths, converter)
-        dataset.batch(0, 2)
+        dataset = DeterministicDataset(task, lengths, converter, batch_size=2, order_version=2)
+        dataset.batch(0)
         start = time.perf_counter()
-        dataset.batch(_FAR_STEP, 2)
+        dataset.batch(_FAR_STEP)
         seconds = time.perf_counter() - start
-        print(f"From its cache, the deterministic dataset gives any step.\n\nStep {_FAR_STEP:,}")
-        print_step(dataset, _FAR_STEP, 2, task.output_features)
+        print("From its cache, the deterministic dataset gives any step.\n")
+        print_step(dataset, _FAR_STEP, task.output_features["targets"].vocabulary)
     print(f"The jump from step 0 to step {_FAR_STEP:,} took {1000 * seconds:.1f} ms.")

@@ -105,13 +105,20 @@ def as_flags(options: Mapping[str, Any], args: argparse.Namespace) -> str:
     """The keyword arguments that an error advises, as this command's flags. A Task from Gin takes no such flag."""
     if getattr(args, "gin_file", None) or getattr(args, "module_import", None):
         return ""
+    return shlex.join(as_words({name: value for name, value in options.items() if name in args}))
+
+
+def as_words(options: Mapping[str, Any]) -> list[str]:
+    """Options as the flags that give them."""
     words = []
     for name, value in options.items():
-        if name in SWITCHES and name in args:
+        if name in SWITCHES:
             words.append(f"--{'no' * (not value)}{name}")
-        elif name in args:
+        elif isinstance(value, Mapping):
+            words += (word for token, id in value.items() for word in (f"--{name}", f"{token}={id}"))
+        else:
             words += f"--{name}", ",".join(value) if isinstance(value, list) else str(value)
-    return shlex.join(words)
+    return words
 
 
 def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:

@@ -1,17 +1,19 @@
-"""Show what a vocabulary is, and how it tokenizes a text."""
+"""Show what a vocabulary or a cache is, and how it tokenizes a text."""
 
 import argparse
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags, summary, terminal
+from seqio_vocabs.core.errors import DataError
 
 if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("vocab", metavar="VOCAB", help=flags.VOCAB_HELP)
+    parser.add_argument("vocab", metavar="VOCAB", help=f"{flags.VOCAB_HELP}; or a cache's folder")
     # Not nargs="?", with which argparse refuses a text that comes after a flag.
     parser.add_argument("text", metavar="TEXT", help="a text to show as tokens (optional)").required = False
     flags.add_switch(parser, "json", "print JSON")
@@ -21,9 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from seqio_vocabs.graph.plan.support import choose_engine
 
-    tokenizer = flags.load_tokenizer(args.vocab, args)
+    cache, tokenizer = _open(args)
+    if cache and not args.json:
+        _print_cache(cache)
+    if tokenizer is None:
+        if args.json:
+            terminal.print_json({"cache": cache})
+        return
     engine = choose_engine(tokenizer.tables, args.engine or "auto", args.vocab)
-    facts = _facts(tokenizer, engine)
+    facts: dict[str, Any] = _facts(tokenizer, engine) | ({"cache": cache} if cache else {})
     if args.text is not None:
         ids = tokenizer.encode(os.fsencode(args.text))
         tokens = [tokenizer.id_to_token(id) for id in ids]
@@ -51,6 +59,55 @@ def run(args: argparse.Namespace) -> None:
         summary.print_tokens(tokenizer, facts["ids"])
         if facts["decoded"] != args.text:
             print(f"It decodes to other text: {terminal.visible(facts['decoded'])}")
+
+
+def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer | None"]:
+    """What the cache holds, if the folder is one, and the tokenizer, unless a cache has no copy of it."""
+    from seqio_vocabs.core import storage
+    from seqio_vocabs.store.cache import is_complete
+
+    folder = storage.absolute(args.vocab)
+    if not (storage.is_url(folder) or os.path.isdir(folder)) or not _can_tell(lambda: is_complete(folder)):
+        return None, flags.load_tokenizer(args.vocab, args)
+    from seqio_vocabs.deterministic import folders
+
+    if ignored := list(flags.vocabulary_options(args).keys() - {"engine"}):
+        raise DataError(f"--{ignored[0]} doesn't go with a cache, whose vocabulary is fixed.", "Leave it out.")
+    manifest = folders.read_manifest(folder)
+    cache = {
+        "name": manifest.task,
+        "vocabulary": manifest.vocabulary,
+        "objective": (manifest.objective or {}).get("name") or manifest.settings.get("objective"),
+        "settings": manifest.settings,
+        "splits": {
+            name: {"shards": len(own.shards), "files": len(own.files), **own.totals}
+            for name, own in manifest.splits.items()
+        },
+    }
+    has_copy = manifest.tokenizer_checksums()
+    return cache, folders.tokenizer_of(folder, manifest).loaded if has_copy or args.text is not None else None
+
+
+def _can_tell(is_cache: Callable[[], bool]) -> bool:
+    try:
+        return is_cache()
+    except OSError:  # Loading it as a tokenizer reports that.
+        return False
+
+
+def _print_cache(cache: dict[str, Any]) -> None:
+    terminal.print_table(
+        [
+            ("cache", cache["name"]),
+            ("vocabulary", cache["vocabulary"]),
+            ("objective", cache["objective"] or "hand-written"),
+        ]
+    )
+    print()
+    names = list(dict.fromkeys(name for own in cache["splits"].values() for name in own))
+    rows = ((split, *(own.get(name, 0) for name in names)) for split, own in cache["splits"].items())
+    terminal.print_table([("split", *(name.replace("_", " ") for name in names)), *rows])
+    print()
 
 
 def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
 from seqio_vocabs.core.errors import Error, recover
 
-# Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status.
+# Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status. It may say with
+# `needs_tensorflow(args)` that some of its uses need none.
 COMMANDS = ("demo", "preview", "inspect", "compare", "check", "export", "cache", "extend", "carry", "train")
 _WITHOUT_TENSORFLOW = ("inspect", "carry")
 
@@ -24,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in COMMANDS:
         module = importlib.import_module(f"seqio_vocabs.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, needs_tensorflow=getattr(module, "needs_tensorflow", lambda args: True))
         module.add_arguments(command)
     return parser
 
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A token may be in any script, and the terminal in ASCII.
     set_environment()
     mendable: tuple[type[Exception], ...] = (Error, OSError)
-    if args.command not in _WITHOUT_TENSORFLOW:
+    if args.command not in _WITHOUT_TENSORFLOW and args.needs_tensorflow(args):
         import_tensorflow()
         mendable += (sys.modules["tensorflow"].errors.OpError,)
 

@@ -1,23 +1,32 @@
-"""Show the batches that a model would get, with their lengths, padding and losses."""
+"""Show the batches that a model would get, from files, a registered Task, a cache or a T5X run."""
 
 import argparse
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqio_vocabs.cli import flags
-from seqio_vocabs.cli.registration import register_tasks
+from seqio_vocabs.cli import flags, registration
 from seqio_vocabs.core.errors import DataError
 
 if TYPE_CHECKING:
     import seqio
 
+    from seqio_vocabs.deterministic.dataset import RowSource
+
 _TASK_NAME = "seqio_vocabs_preview"
-_OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
-_ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records"
-# Beside the vocabulary's options, the flags that only the Task made from --vocab and --data has a use for.
-_TASK_OPTIONS = f"objective inputs targets chat_template {_ADD_TASK_OPTIONS}"
+# The flags that say what a T5X run's record knows already.
+_SETTINGS = (
+    "lengths",
+    "batch_size",
+    "seed",
+    "packing",
+    "shuffle",
+    "pack",
+    "decoder_only",
+    "order_version",
+    "data",
+    "task",
+    "objective",
+)
 
 
 def _lengths(text: str) -> dict[str, int]:
@@ -32,8 +41,8 @@ def _step(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--vocab", help=f"{flags.VOCAB_HELP}; it goes with --data")
-    parser.add_argument("--objective", choices=_OBJECTIVES.split())
+    parser.add_argument("caches", nargs="*", metavar="CACHE", help="a cache's folder, or several to mix by size")
+    parser.add_argument("--model_dir", metavar="DIR", help="that of a T5X run, whose settings are then taken")
     parser.add_argument("--task", "--mixture_or_task_name", help="a registered Task or Mixture (Gin's)")
     parser.add_argument("--split", default="train")
     parser.add_argument("--lengths", type=_lengths, metavar="inputs=N,targets=N", help="(Gin's, or 128 each)")
@@ -42,30 +51,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--examples", type=flags.positive, default=5000, metavar="N", help="how many to measure (5000)")
     parser.add_argument("--seed", type=int, help="(0)")
     parser.add_argument("--step", type=_step, metavar="N", help="show this step of the deterministic dataset")
-    parser.add_argument("--packing", choices=("sequential", "best_fit", "concat"), help="(Gin's, or sequential)")
+    parser.add_argument("--steps", type=flags.positive, metavar="N", help="say how many epochs a run of N steps takes")
+    parser.add_argument(
+        "--order_version", type=int, choices=(1, 2), help="of a Task's deterministic dataset (Gin's, or 1)"
+    )
+    parser.add_argument(
+        "--packing", choices=("sequential", "best_fit", "concat"), help="(Gin's, or sequential; for a cache, best_fit)"
+    )
     flags.add_switch(parser, "shuffle", "shuffle, as in training")
     flags.add_switch(parser, "pack", "pack several examples into a row (the default)")
     flags.add_switch(parser, "decoder_only", "put the inputs before the targets, in one sequence")
     flags.add_list(parser, "cache_dirs", "read the Task's cache, which lies in one of these")
-    group = parser.add_argument_group("the Task made from --vocab and --data")
-    group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
-    group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text")
-    group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, Jinja or its file")
-    flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
-    flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
-    flags.add_data_options(parser, required=False)
-    flags.add_vocabulary_options(parser)
-    flags.add_task_options(parser)
+    registration.add_options(parser)
+
+
+def needs_tensorflow(args: argparse.Namespace) -> bool:
+    return not (args.caches or args.model_dir) or registration.registers_tasks(args)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.caches and args.model_dir:
+        raise DataError("A T5X run knows its own caches.", "Pass either a cache's folder or --model_dir.")
+    if args.model_dir:
+        _show_dataset(*_of_run(args), args)
+        return
+    if args.caches:
+        _show_dataset(*_of_caches(args), args)
+        return
     import seqio
 
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.registering.gin_tasks import macro
 
-    from_gin = register_tasks(args)
-    task = _from_flags(args) if args.vocab or args.data else _registered(args.task or from_gin, args)
+    from_gin = registration.register_tasks(args)
+    if (args.vocab or args.data) and args.task:
+        raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
+    task = registration.task_from_flags(args, _TASK_NAME) or _registered(args.task or from_gin, args)
     if args.split not in task.splits:
         raise DataError(
             f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."
@@ -77,13 +98,74 @@ def run(args: argparse.Namespace) -> None:
     lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
     converter = _converter(task, args)
-    if args.step is not None:
-        _show_steps(task, lengths, converter, args)
+    if args.step is not None or args.steps:
+        vocabulary = task.output_features.get("targets", task.output_features.get("chosen")).vocabulary
+        _show_dataset(_of_task(task, lengths, converter, args), vocabulary, args)
         return
     options = {"use_cached": bool(args.cache_dirs), "shuffle": bool(args.shuffle), "seed": args.seed or 0}
     report = BatchReport(task, lengths, args.split, args.examples, converter, **options)
     report.print_batches(args.batches, args.batch_size or 2)
     report.print_statistics()
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
+def _show_dataset(dataset: "RowSource", vocabulary: Any, args: argparse.Namespace) -> None:
+    from seqio_vocabs.cli import dataset_report
+
+    if args.step is not None or not args.steps:
+        first = dataset._run.first_step if args.step is None else args.step
+        for step in range(first, first + args.batches):
+            dataset_report.print_step(dataset, step, vocabulary)
+    if args.steps:
+        dataset_report.print_progress(dataset, args.steps)
+    elif args.step is None:
+        dataset_report.print_counts(dataset)
+
+
+def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
+    from seqio_vocabs.core import storage
+    from seqio_vocabs.deterministic import folders
+    from seqio_vocabs.deterministic.opening import open_dataset
+
+    if ignored := [*_given(args, "task", "data", "order_version", "cache_dirs"), *registration.data_options(args)]:
+        raise DataError(f"--{ignored[0]} doesn't go with a cache's folder.", "Leave it out.")
+    if args.steps and not args.batch_size:
+        raise DataError("A run's epochs depend on the size of the global batch.", "Pass the run's as --batch_size.")
+    tokenizer = flags.load_tokenizer(args.vocab, args) if args.vocab else None
+    first = folders.open_folder(storage.absolute(args.caches[0]), args.split, args.objective, tokenizer)[0]
+    defaults = {name: n for name, n in _DEFAULT_LENGTHS.items() if name == "targets" or name in first.features}
+    options: Any = _given(args, "seed", "shuffle", "packing", "objective", "decoder_only") | (
+        {"packing": None} if args.pack is False else {}
+    )
+    settings: Any = {"split": args.split, "batch_size": args.batch_size or 2, "tokenizer": tokenizer}
+    return open_dataset(args.caches, defaults | (args.lengths or {}), **options, **settings), first.tokenizer.loaded
+
+
+def _of_run(args: argparse.Namespace) -> tuple["RowSource", Any]:
+    from seqio_vocabs.trainers import t5x_record
+
+    if ignored := list(_given(args, *_SETTINGS)):
+        raise DataError(
+            f"--{ignored[0]} doesn't go with --model_dir, since the run's record has the settings.", "Leave it out."
+        )
+    recipes: dict[str, Any] = {}
+    if registration.registers_tasks(args):
+        import seqio
+
+        registration.register_tasks(args)
+        tasks = map(seqio.TaskRegistry.get, seqio.TaskRegistry.names())
+        recipes = {task.name: task.recipe for task in tasks if hasattr(task, "recipe")}
+    tokenizer = (
+        flags.load_tokenizer(args.vocab, args) if args.vocab else next((x.tokenizer for x in recipes.values()), None)
+    )
+    if args.step is None and not args.steps:
+        raise DataError("--model_dir needs a step.", "Pass --step N to see a batch, or --steps N to see the epochs.")
+    step = args.steps - 1 if args.step is None else args.step
+    dataset = t5x_record.reopen(args.model_dir, step, tokenizer, {name: x.objective for name, x in recipes.items()})
+    return dataset, dataset._run.tasks[0].tokenizer.loaded
 
 
 def _converter(task: Any, args: argparse.Namespace) -> Any:
@@ -98,62 +180,19 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
     elif "inputs" in task.output_features and not args.decoder_only:
         kind = classes.EncDecFeatureConverter
     packing = args.packing or gin.get_bindings(kind).get("packing")
-    if args.step is not None and args.pack is not False and not packing:
+    if (args.step is not None or args.steps) and args.pack is not False and not packing:
         raise DataError("A step's rows depend on the packing.", "Pass the run's, such as --packing best_fit.")
     return kind(pack=args.pack is not False, pad_id=PADDING, packing=packing or "sequential")
 
 
-def _show_steps(task: Any, lengths: dict[str, int], converter: Any, args: argparse.Namespace) -> None:
-    import gin
-
-    from seqio_vocabs.cli.step_report import print_step
+def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.Namespace) -> "RowSource":
     from seqio_vocabs.registering.deterministic import DeterministicDataset
     from seqio_vocabs.registering.gin_tasks import macro
 
     if not (size := args.batch_size or macro("BATCH_SIZE")):
         raise DataError("A step's rows depend on the size of the global batch.", "Pass the run's as --batch_size.")
-    given = {name: value for name in ("seed", "shuffle") if (value := getattr(args, name)) is not None}
-    settings = {"seed": 0, **gin.get_bindings(DeterministicDataset), **given, "split": args.split, "batch_size": size}
-    dataset = DeterministicDataset(task, lengths, converter, **settings)
-    for step in range(args.step, args.step + args.batches):
-        print(f"Step {step:,}, with the seed {settings['seed']} and the lengths {lengths}")
-        print_step(dataset, step, size, task.output_features)
-
-
-def _from_flags(args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
-    from seqio_vocabs.objectives.named import objective_of
-    from seqio_vocabs.objectives.text_to_text import TextToText
-    from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
-
-    def given(names: str) -> dict[str, Any]:
-        """What isn't given is left to Gin's bindings, and then to the defaults."""
-        return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
-
-    if not (args.vocab and args.data) or args.task:
-        raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
-    objective: Any = args.objective or "lm"
-    if objective == "text_to_text":
-        objective = TextToText(**given("inputs targets"))
-    elif args.inputs or args.targets:
-        raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
-    if args.chat_template:
-        if objective not in ("chat", "preference", "prompts"):
-            raise DataError(
-                "--chat_template is for --objective chat, preference or prompts.", "Add that, or leave it out."
-            )
-        objective = objective_of(objective, template=_template_text(args.chat_template))
-    task = _TASK_NAME, {args.split: args.data}, flags.load_vocabulary(args.vocab, args)
-    options = given(_ADD_TASK_OPTIONS)
-    return add_ul2_mixture(*task, **options) if objective == "ul2" else add_task(*task, objective, **options)
-
-
-def _template_text(template: str) -> str:
-    if template == "chatml" or not os.path.isfile(template):
-        return template
-    try:
-        return Path(template).read_text("utf-8-sig")
-    except UnicodeError:
-        raise DataError(f"{template} isn't valid UTF-8.", "Save it as UTF-8.") from None
+    options = _given(args, "seed", "shuffle", "order_version")
+    return DeterministicDataset(task, lengths, converter, split=args.split, batch_size=size, **options)
 
 
 def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
@@ -161,11 +200,10 @@ def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seq
 
     names = sorted([*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()])
     if not names:
-        raise DataError("No Task is registered.", "Pass --vocab and --data, a --gin_file or a --module_import.")
+        raise DataError(
+            "No Task is registered.", "Pass --vocab and --data, a cache's folder, a --gin_file or a --module_import."
+        )
     if name not in names and (name or len(names) > 1):
         problem = f"No Task is named {name!r}" if name else "Several Tasks are registered"
         raise DataError(f"{problem}.", f"Pass one of {', '.join(names[:20])} as --task.")
-    given = [option for option in _TASK_OPTIONS.split() if getattr(args, option) is not None]
-    if ignored := [*flags.vocabulary_options(args), *given]:
-        raise DataError(f"--{ignored[0]} goes with --vocab and --data.", "For a registered Task, set it in Gin.")
     return seqio.get_mixture_or_task(name or names[0])

@@ -1,11 +1,40 @@
-"""Registers the Tasks that `--module_import` and the Gin flags name."""
+"""Registers the Tasks that a command's flags describe: by `--vocab` and `--data`, by Gin, or by `--module_import`."""
 
 import argparse
 import importlib
 import os
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from seqio_vocabs.cli import flags
 from seqio_vocabs.core.errors import DataError, recover
+
+if TYPE_CHECKING:
+    import seqio
+
+_OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
+_ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records holdout"
+_OBJECTIVE_OPTIONS = "inputs targets chat_template"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the Task made from --vocab and --data")
+    group.add_argument("--vocab", help=flags.VOCAB_HELP)
+    group.add_argument("--objective", choices=_OBJECTIVES.split(), help="(lm)")
+    group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
+    group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text")
+    group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, Jinja or its file")
+    group.add_argument("--holdout", type=float, metavar="SHARE", help='of the records, for the split "validation"')
+    flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
+    flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
+    flags.add_data_options(parser, required=False)
+    flags.add_vocabulary_options(parser)
+    flags.add_task_options(parser)
+
+
+def registers_tasks(args: argparse.Namespace) -> bool:
+    return bool(args.module_import or args.gin_file or args.gin_bindings)
 
 
 def register_tasks(args: argparse.Namespace) -> str | None:
@@ -26,7 +55,64 @@ def register_tasks(args: argparse.Namespace) -> str | None:
     return register_from_gin(args.gin_file, args.gin_bindings, args.gin_search_paths or ())
 
 
+def _given(args: argparse.Namespace, names: str) -> dict[str, Any]:
+    """What isn't given is left to Gin's bindings, and then to the defaults."""
+    return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
+
+
+def data_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of the flags on how to read and encode --data that were given."""
+    return _given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS}")
+
+
+def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "seqio.Task | seqio.Mixture | None":
+    """Registers the Task that --vocab and --data describe, with these defaults for `add_task`. None without them."""
+    from seqio_vocabs.objectives.named import UL2, objective_of
+    from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
+
+    if not (args.vocab or args.data):
+        if ignored := [*flags.vocabulary_options(args), *_given(args, "objective"), *data_options(args)]:
+            raise DataError(f"--{ignored[0]} goes with --vocab and --data.", "For a registered Task, set it in Gin.")
+        return None
+    if not (args.vocab and args.data):
+        raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
+    objective, settings = args.objective or "lm", _given(args, "inputs targets")
+    if settings and objective != "text_to_text":
+        raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
+    if args.chat_template:
+        if objective not in ("chat", "preference", "prompts"):
+            raise DataError(
+                "--chat_template is for --objective chat, preference or prompts.", "Add that, or leave it out."
+            )
+        settings["template"] = _template_text(args.chat_template)
+    # A holdout is taken out of the train split, whichever of the two is asked for.
+    task = name, {"train" if args.holdout else args.split: args.data}, flags.load_vocabulary(args.vocab, args)
+    options = defaults | _given(args, _ADD_TASK_OPTIONS)
+    return (
+        add_ul2_mixture(*task, **options)
+        if objective == UL2
+        else add_task(*task, objective_of(objective, **settings), **options)
+    )
+
+
+def _template_text(template: str) -> str:
+    if template == "chatml" or not os.path.isfile(template):
+        return template
+    try:
+        return Path(template).read_text("utf-8-sig")
+    except UnicodeError:
+        raise DataError(f"{template} isn't valid UTF-8.", "Save it as UTF-8.") from None
+
+
 def registering_flags(args: argparse.Namespace) -> list[str]:
     """The same flags again, for a command that an error suggests."""
     names = "module_import", "gin_file", "gin_search_paths", "gin_bindings"
-    return [word for name in names for value in getattr(args, name) or () for word in (f"--{name}", value)]
+    words = [word for name in names for value in getattr(args, name) or () for word in (f"--{name}", value)]
+    if args.data:
+        options = _given(args, "vocab objective") | data_options(args) | flags.vocabulary_options(args)
+        words += [
+            *flags.as_words(options | ({} if args.split == "train" else {"split": args.split})),
+            "--data",
+            *args.data,
+        ]
+    return words

@@ -165,9 +165,9 @@ def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
 
 def _pack(batches: Dataset, format: RowFormat, examples: Dataset) -> Dataset:
     if format.packing == "concat":
-        return pack_by_cutting(batches, "targets", format.rooms["targets"], FIRST + "targets", format.max_segments)
+        return pack_by_cutting(batches, "targets", format.capacity["targets"], FIRST + "targets", format.max_segments)
     if format.packing == "sequential" and not format.max_segments:
-        return pack_in_order(batches, format.rooms)
+        return pack_in_order(batches, format.capacity)
     # Examples with a column that may be large are batched a few at a time, which mustn't change the rows.
     is_regrouped = format.packing == "best_fit" and not has_batches(examples)
     return pack_by_plan(batches, format, EXAMPLES_PER_BATCH if is_regrouped else 1)

@@ -1,4 +1,4 @@
-"""Lays packed examples out in rows, as a model takes them. It is the twin of packing/features.py."""
+"""Lays packed examples out in rows, as a model takes them. packing/features.py is the NumPy version."""
 
 import tensorflow as tf
 
@@ -37,7 +37,7 @@ class _Grid:
 def model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> Batch:
     features = {}
     if "inputs" in examples:
-        grid = _Grid(examples["inputs"], bounds, format.rooms["inputs"])
+        grid = _Grid(examples["inputs"], bounds, format.capacity["inputs"])
         features["encoder_input_tokens"] = grid.of(examples["inputs"].values, format.pad_id)
         if format.packing:
             features |= {"encoder_segment_ids": grid.segment_ids(), "encoder_positions": grid.positions()}
@@ -47,7 +47,7 @@ def model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> 
 
 
 def _decoder_features(examples: Examples, name: str, bounds: tf.Tensor, format: RowFormat) -> Batch:
-    grid, features = _Grid(examples[name], bounds, format.rooms[name]), {}
+    grid, features = _Grid(examples[name], bounds, format.capacity[name]), {}
     targets = grid.of(examples[name].values, format.pad_id)
     shifted = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=format.bos_id)
     weights = grid.of(examples[mask_of(name)].values) if mask_of(name) in examples else grid.mask()
@@ -55,7 +55,7 @@ def _decoder_features(examples: Examples, name: str, bounds: tf.Tensor, format: 
         segments = features["decoder_segment_ids"] = grid.segment_ids()
         features["decoder_positions"] = grid.positions()
         shifted = tf.where(tf.equal(segments, tf.pad(segments[:, :-1], [[0, 0], [1, 0]])), shifted, format.bos_id)
-    places = features["decoder_positions"] if format.packing else tf.range(format.rooms[name])
+    places = features["decoder_positions"] if format.packing else tf.range(format.capacity[name])
     if FIRST + name in examples:
         # Plus one, to tell a first input from the padding.
         firsts = grid.per_example(examples[FIRST + name].values + 1)

@@ -53,20 +53,20 @@ def pack_by_plan(batches: Dataset, format: RowFormat, examples_at_once: int) -> 
 
     A window ends only after a multiple of `examples_at_once`, so that smaller batches give the same rows.
     """
-    lengths, max_segments = format.rooms, format.max_segments or 0
-    rooms = np.array(list(lengths.values()), np.int64)
-    window = plans.window_rows(rooms)
+    lengths, max_segments = format.capacity, format.max_segments or 0
+    capacity = np.array(list(lengths.values()), np.int64)
+    window = plans.window_rows(capacity)
 
     def plan(sizes: np.ndarray, is_last: np.ndarray) -> list[np.ndarray]:
         filled, used = np.flatnonzero(sizes.any(1)), len(sizes)
-        windows = int((sizes.sum(0) // (window * rooms)).max())
+        windows = int((sizes.sum(0) // (window * capacity)).max())
         if not (is_last or (windows and not len(sizes) % examples_at_once)):
             return [np.zeros(0, np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32)]
         if format.packing == "best_fit":
             # What has come is one window. At the end of the data, a window of its own would be too small to fill rows.
-            order, bounds = plans.best_fit(sizes[filled], rooms, 0 if windows < 4 else 2 * window, max_segments)
+            order, bounds = plans.best_fit(sizes[filled], capacity, 0 if windows < 4 else 2 * window, max_segments)
         else:
-            bounds = plans.sequential(sizes[filled], rooms, max_segments)
+            bounds = plans.sequential(sizes[filled], capacity, max_segments)
             if not is_last:  # The last row stays open.
                 bounds, used = bounds[:-1], filled[bounds[-2]]
             order = np.arange(bounds[-1])

@@ -17,7 +17,8 @@ _locks: dict[Hashable, Any] = {}
 os.register_at_fork(after_in_child=_locks.clear)
 
 
-def _fill(values: dict[Any, T], key: Hashable, compute: Callable[[], T]) -> T:
+def fill(values: dict[Any, T], key: Hashable, compute: Callable[[], T]) -> T:
+    """Returns `values[key]`, which one thread computes if it is missing."""
     if key not in values:
         name = id(values), key
         with _locks.setdefault(name, threading.RLock()):
@@ -35,7 +36,7 @@ def once(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def cached(*args: P.args, **kwargs: P.kwargs) -> T:
-        return _fill(values, (args, *kwargs.items()), lambda: function(*args, **kwargs))
+        return fill(values, (args, *kwargs.items()), lambda: function(*args, **kwargs))
 
     return cached
 
@@ -46,7 +47,7 @@ def once_per_owner(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def cached(*args: P.args, **kwargs: P.kwargs) -> T:
         values = vars(args[0]).setdefault("_computed", {})
-        return _fill(values, (function, args[1:], *kwargs.items()), lambda: function(*args, **kwargs))
+        return fill(values, (function, args[1:], *kwargs.items()), lambda: function(*args, **kwargs))
 
     return cached
 
@@ -65,4 +66,4 @@ class lazy(Generic[T]):  # noqa: N801
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is None:
             return self
-        return _fill(vars(instance), self._compute.__name__, lambda: self._compute(instance))
+        return fill(vars(instance), self._compute.__name__, lambda: self._compute(instance))

@@ -1,1 +1,12 @@
-"""Rows by their number: a global shuffle that is a pure function of the caches, the settings and the seed."""
+"""Rows by their number, as a pure function of the caches, the settings, the stages and the seed. No TensorFlow.
+
+From the top down:
+
+    opening, dataset, batches    what users call
+    state, released              what is stored of a run, and comparing it
+    timeline, schedule           which Task each row comes from, across the stages
+    run, stage                   a run's settings
+    legs, epochs, layout         one Task's rows, and which examples they hold
+    task, examples, shaped       one Task's examples
+    spans, data                  parts of documents; the cache
+"""

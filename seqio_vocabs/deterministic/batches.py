@@ -2,46 +2,66 @@
 
 import collections
 import json
+import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, Protocol, Self
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import comparing
+from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.packing.features import Rows
 
-STATE_VERSION = 1
-# Several small batches are read at once, since each read has a fixed cost.
-_TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE = 1 << 19, 1 << 18
 _READS_AHEAD, _REMOTE_READS_AHEAD = 2, 6
 
 
+class Steps(Protocol):
+    """What the iterator needs of its dataset."""
+
+    def count_steps(self, batch_size: int | None = None) -> int | None: ...
+    def read_steps(
+        self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None
+    ) -> list[Rows]: ...
+    def _steps_at_once(self, first: int, batch_size: int | None, shard_info: Any) -> int: ...
+    def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]: ...
+    def _resumed(self, state: Mapping[str, Any], batch_size: int | None) -> "Steps": ...
+
+
 class Batches:
-    def __init__(self, rows: Any, batch_size: int, shard_info: Any, step: int, tokens: int, is_remote: bool) -> None:
-        """`tokens` is the size of this host's part of a batch."""
-        self._rows, self._batch_size, self._shard_info = rows, int(batch_size), shard_info
-        self._steps_at_once = min(max((_REMOTE_TOKENS_AT_ONCE if is_remote else _TOKENS_AT_ONCE) // tokens, 1), 256)
+    """Gives one host's part of each global batch, and reads ahead on threads.
+
+    Attributes:
+        step: That of the next batch.
+    """
+
+    def __init__(self, rows: Steps, batch_size: int | None, shard_info: Any, step: int, is_remote: bool) -> None:
+        self._rows, self._batch_size, self._shard_info = rows, batch_size, shard_info
         self._ahead = _REMOTE_READS_AHEAD if is_remote else _READS_AHEAD
-        self._pool = ThreadPoolExecutor(self._ahead, "seqio_vocabs")
+        self._start(step)
+
+    def _start(self, step: int) -> None:
+        self._process, self._pool = os.getpid(), ThreadPoolExecutor(self._ahead, "seqio_vocabs")
         self._reads: collections.deque[Future[list[Rows]]] = collections.deque()
         self._go_to(step)
 
     def _go_to(self, step: int) -> None:
-        if not isinstance(step, int | np.integer) or step < 0:
-            raise DataError(f"There is no step {step!r}.", "Pass a whole number, 0 or more.")
+        step = whole_number("The step", step, 0)
         for read in self._reads:
             read.cancel()
         self._reads.clear()
         self._ready: collections.deque[Rows] = collections.deque()
         # The first read is of one step, which then comes at once.
-        self.step, self._asked, self._growing = int(step), int(step), 1
+        self.step, self._asked, self._growing = step, step, 1
+
+    def _follow_fork(self) -> None:
+        """A forked child has none of its parent's threads, and would wait for their reads forever."""
+        if self._process != os.getpid():
+            self._start(self.step)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Rows:
+        self._follow_fork()
         if not self._ready:
             self._ask(1)
             if not self._reads:
@@ -56,32 +76,36 @@ class Batches:
         return self._ready.popleft()
 
     def _ask(self, reads: int) -> None:
-        end = self._rows.count_steps(self._batch_size)
+        settings, end = (self._batch_size, self._shard_info), self._rows.count_steps(self._batch_size)
         while len(self._reads) < reads and (end is None or self._asked < end):
-            count = self._growing if end is None else min(self._growing, end - self._asked)
-            self._reads.append(
-                self._pool.submit(self._rows.read_steps, self._asked, count, self._batch_size, self._shard_info)
-            )
-            self._asked, self._growing = self._asked + count, min(4 * self._growing, self._steps_at_once)
+            count = min(self._growing, self._rows._steps_at_once(self._asked, *settings))
+            count = count if end is None else min(count, end - self._asked)
+            self._reads.append(self._pool.submit(self._rows.read_steps, self._asked, count, *settings))
+            self._asked, self._growing = self._asked + count, 4 * count
 
     def get_state(self) -> dict[str, Any]:
-        """The next step, and digests of what has decided the batches. It is the same on every host, and fits JSON."""
-        facts = self._rows.facts_at(self.step, self._batch_size)
-        return {"format_version": STATE_VERSION, "step": self.step, "digest": comparing.as_json(facts)}
+        """Returns the next step, and the settings that have decided the batches before it.
+
+        The state fits JSON, and is the same on every host.
+        """
+        return self._rows._state_at(self.step, self._batch_size)
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
+        """Goes on from a state that `get_state` returned, on any number of hosts, and in the order that it names.
+
+        The dataset may have gained stages that lie at or after the state's step.
+
+        Raises:
+            DataError: Another change would make an earlier batch differ. The message names the Stage to add instead.
+        """
         saved = json.loads(state) if isinstance(state, str | bytes) else state
-        if not isinstance(saved, Mapping) or not {"format_version", "step", "digest"} <= saved.keys():
+        if not isinstance(saved, Mapping) or not {"format_version", "step"} <= saved.keys():
             raise DataError(f"{state!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
-        if saved["format_version"] > STATE_VERSION:
-            raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade this one.")
-        now = comparing.as_json(self._rows.facts_at(saved["step"], self._batch_size))
-        if clauses := comparing.differences(saved["digest"], now):
-            raise DataError(
-                f"The saved state is of other data or settings: {comparing.listed(clauses)}.",
-                "Put back what changed or, to go on with other batches, pass start_step.",
-            )
+        self._rows = self._rows._resumed(saved, self._batch_size)
+        self._follow_fork()
         self._go_to(saved["step"])
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        """Stops reading ahead."""
+        if self._process == os.getpid():
+            self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,86 +1,82 @@
 """Rows by their number, and batches by their step."""
 
 import dataclasses
-import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.once import lazy, once_per_owner
+from seqio_vocabs.deterministic import advice, released, state
 from seqio_vocabs.deterministic.batches import Batches
-from seqio_vocabs.deterministic.epochs import Epochs
-from seqio_vocabs.deterministic.layout import ORDER_VERSION
-from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
+from seqio_vocabs.deterministic.epochs import Reader
+from seqio_vocabs.deterministic.released import Order
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Phase, Run
+from seqio_vocabs.deterministic.schedule import MAX_ROWS
+from seqio_vocabs.deterministic.stage import whole_number
+from seqio_vocabs.deterministic.timeline import Stretch, Timeline
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.features import Rows
 
-RATES = "the rates, by the row at which they begin,"
-_SCHEDULED_ROWS = 4096
+# Version 1 holds digests, and version 2 the settings themselves.
+STATE_VERSION = 2
+# Several small batches are read at once, since each read has a fixed cost.
+_TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18, 256
 
 
 class Origin(NamedTuple):
+    """Where one part of a row came from.
+
+    Attributes:
+        document: Its number in the Task's cache, which keeps the source's order.
+        start: With `end`, which of the document's tokens these are.
+    """
+
     task: str
-    # Its number in the cache, which keeps the source's order, and which of its tokens these are.
     document: int
     start: int
     end: int
     epoch: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Order:
-    """All that decides the rows. It holds no data, so it pickles small."""
-
-    tasks: Sequence[Epochs]
-    # From each of these rows on, the Tasks' shares of the rows.
-    changes: Sequence[tuple[int, Sequence[Fraction]]]
-    num_epochs: int | None
-    # What a saved state is compared by.
-    facts: Mapping[str, Any]
-    # The size of the batches that the changes or the blocks were laid out for.
-    batch_size: int | None
-
-
 class RowSource:
-    """`DeterministicDataset` without its constructor, which needs SeqIO. A pickle of one opens as this."""
+    """A run's rows and batches. Each is a pure function of the caches, the settings, the stages and the seed.
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
+    `open_dataset` returns one, and `DeterministicDataset` is one. It pickles small, and its pickle opens without
+    TensorFlow. `rows[i]` is a row as a dict of NumPy arrays, and `len(rows)` their number, if that is finite.
+    """
+
+    def __init__(self, run: Run | Order) -> None:
+        self._run = run.as_run() if isinstance(run, Order) else run
+        self._timeline = Timeline(self._run)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowSource, (self._order,)
+        return RowSource, (self._run,)
 
     def __repr__(self) -> str:
-        """Grain compares this with that of its saved state."""
-        return f"DeterministicDataset({comparing.digest(self._order.facts)})"
+        """Grain compares this with that of its saved state, so it differs for any two datasets whose rows do."""
+        run = self._run
+        settings = run.released or state.identity(state.flattened(self._description(None)))
+        text = released.Repr(f"DeterministicDataset({comparing.digest(settings)})")
+        text.run = run
+        return text
 
-    @lazy
-    def _limits(self) -> list[int]:
-        tasks, changes, epochs = self._order.tasks, self._order.changes, self._order.num_epochs
-        used = [any(rates[index] for _, rates in changes) for index in range(len(tasks))]
-        return [
-            MAX_ROWS if epochs is None else task.first_row(epochs) * is_used
-            for task, is_used in zip(tasks, used, strict=True)
-        ]
-
-    @lazy
-    def _schedule(self) -> Any:
-        schedule = Schedule(self._order.changes, self._limits)
-        return functools.lru_cache(8)(lambda part: schedule.find(part * _SCHEDULED_ROWS, (part + 1) * _SCHEDULED_ROWS))
+    @property
+    def task_names(self) -> list[str]:
+        """The run's Tasks: those that it starts with, sorted, and then those that each stage adds."""
+        return [task.name for task in self._run.tasks]
 
     @property
     def num_rows(self) -> int | None:
-        """None if it is endless."""
-        return None if self._order.num_epochs is None else sum(self._limits)
+        """The number of rows, or None if the dataset is endless."""
+        return self._timeline.num_rows
 
     def __len__(self) -> int:
         if self.num_rows is None:
-            raise TypeError("An endless DeterministicDataset has no length. Pass num_epochs, or use its batches().")
+            raise TypeError("An endless dataset has no length. Pass steps or num_epochs, or use its batches().")
         return self.num_rows
 
     def __bool__(self) -> bool:
@@ -98,121 +94,272 @@ class RowSource:
 
     def __getitems__(self, indices: Sequence[int]) -> list[Rows]:
         """PyTorch's `DataLoader` calls this with a whole batch."""
-        rows = self._read(np.array(list(map(self._checked, indices)), np.int64))
-        return [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+        numbers = np.array(list(map(self._checked, indices)), np.int64)
+        found: dict[int, Rows] = {}
+        for stretch, own in self._timeline.by_stretch(numbers):
+            rows = self._read(stretch, numbers[own])
+            found |= {at: {name: x[place] for name, x in rows.items()} for place, at in enumerate(own.tolist())}
+        return [found[at] for at in range(len(numbers))]
 
-    def _find(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's Task, and its number among that Task's rows."""
-        tasks, own = np.zeros_like(numbers), numbers.copy()
-        parts, places = np.divmod(numbers, _SCHEDULED_ROWS)
-        for part in np.unique(parts).tolist() if len(self._order.tasks) > 1 else ():
-            is_in = parts == part
-            tasks[is_in], own[is_in] = (found[places[is_in]] for found in self._schedule(part))
-        return tasks, own
+    # Grain's name for it.
+    _getitems = __getitems__
 
-    def _read(self, numbers: np.ndarray) -> Rows:
-        tasks, own = self._find(numbers)
+    def _read(self, stretch: Stretch, numbers: np.ndarray, host: range | None = None) -> Rows:
+        """Rows of one phase. `host` is the places in each batch that the reader takes, if it reads by steps."""
+        timeline, run = self._timeline, self._run
+        tasks, own = timeline.find(stretch, numbers)
+        is_own = np.ones(len(numbers), bool)
+        if host and timeline.sorts_batches(stretch):
+            places = timeline.usual_places(stretch, own)
+            is_own = (host.start <= places) & (places < host.stop)
+        # Order version 1 gives every host rows of all of a Mixture's open blocks.
+        is_spread = run.order_version == 1 and len(stretch.schedule.active) > 1
+        blocks = (stretch.phase.batch_size or 0) if is_spread else len(host or ())
 
         def read(task: int) -> list[tuple[np.ndarray, Rows]]:
-            places = np.flatnonzero(tasks == task)
-            return [(places[some], rows) for some, rows in self._order.tasks[task].read(own[places])]
+            places, parts = np.flatnonzero(tasks == task), []
+            token_bytes = run.tasks[0].tokenizer.token_bytes if run.tags else None
+            for some, epochs, epoch, within in stretch.leg(task).find(own[places]):
+                rows = epochs.read(within, epoch, Reader(is_own[places[some]], blocks) if host else None, token_bytes)
+                parts.append(
+                    (places[some], rows | {"task_index": np.full(len(some), task, np.int32)} if run.tags else rows)
+                )
+            return parts
 
-        near = self._order.tasks[0].examples.documents.cache.folder
-        parts = [part for found in storage.side_by_side(read, np.unique(tasks).tolist(), near) for part in found]
+        def read_anew_if_replaced(task: int) -> list[tuple[np.ndarray, Rows]]:
+            return run.tasks[task].data.reading(lambda: read(task))
+
+        found = storage.side_by_side(read_anew_if_replaced, np.unique(tasks).tolist(), self._folder)
+        parts = [part for own_parts in found for part in own_parts]
         rows = parts[0][1]
         if len(parts) > 1:
             order = np.argsort(np.concatenate([places for places, _ in parts]))
             rows = {name: np.concatenate([part[name] for _, part in parts])[order] for name in rows}
-        return {
-            name: x.astype(self._weights, copy=False) if name.endswith("loss_weights") else x
-            for name, x in rows.items()
-        }
+        weights = self._model_features(rows, "decoder_loss_weights")
+        return rows | {name: rows[name].astype(self._weights_type, copy=False) for name in weights}
+
+    @property
+    def _folder(self) -> str:
+        return self._run.tasks[0].data.cache.folder
 
     @lazy
-    def _weights(self) -> type:
-        features = (feature for task in self._order.tasks for feature in task.examples.features.values())
-        return np.float32 if any(x.follows and x.dtype == "float32" for x in features) else np.int32
+    def _format(self) -> Any:
+        return self._run.tasks[0].format(self._run.rows, self._run.start.lengths)
 
-    def count_steps(self, batch_size: int) -> int | None:
-        return None if self.num_rows is None else -(-self.num_rows // batch_size)
+    def _model_features(self, rows: Rows, ending: str) -> list[str]:
+        """The names with that ending, but not those of fields that are only passed on."""
+        return [name for name in rows if name.endswith(ending) and name not in self._format.passthrough]
 
-    def batch(self, step: int, batch_size: int, shard_info: Any = None) -> Rows:
-        """This host's part of the global batch, which is the rows from `step * batch_size` on.
+    @lazy
+    def _weights_type(self) -> type:
+        """The same in every batch, since a trainer compiles for one."""
+        masks = ((task, name, x) for task in self._run.tasks for name, x in task.features.items() if x.follows)
+        types = {kind for task, name, x in masks for kind in (x.dtype, task.data.columns.get(name, x).dtype)}
+        return np.float32 if "float32" in types else np.int32
 
-        A finite dataset's last batch is filled up with rows that have no loss.
+    def _batch_size(self, phase: Phase, given: int | None) -> int:
+        if given is None and phase.batch_size is None:
+            raise DataError(
+                "The dataset has no batch size.", "Pass that of the global batch, here or when you make it."
+            )
+        size = whole_number("The batch size", phase.batch_size if given is None else given, 1)
+        if phase.batch_size not in (None, size):
+            since = f" from step {phase.step} on" * (phase is not self._run.phases[0])
+            raise DataError(
+                f"The dataset was made for batches of {phase.batch_size}{since}, not {size}.",
+                "Leave batch_size out of this call, and each step gets its own.",
+            )
+        return size
+
+    def _locate(self, step: int, batch_size: int | None, may_be_end: bool = False) -> tuple[int, int, int]:
+        """The number of a step's phase, its first row and its batch size."""
+        run, end = self._run, self.count_steps(batch_size)
+        number = run.phase_at(operator.index(step))
+        phase = run.phases[number]
+        size = self._batch_size(phase, batch_size)
+        row = phase.first_row + (int(step) - phase.step) * size
+        if step < run.first_step or row + size > MAX_ROWS or (end is not None and step >= end + may_be_end):
+            raise IndexError(f"There is no step {step}: the dataset has {'no end' if end is None else end}.")
+        return number, row, size
+
+    def count_steps(self, batch_size: int | None = None) -> int | None:
+        """Returns the number of steps, or None if the dataset is endless."""
+        run, rows = self._run, self.num_rows
+        if rows is None:
+            return None
+        last = run.phases[max(int(run.first_rows.searchsorted(rows)) - 1, 0)]
+        return last.step + -(-(rows - last.first_row) // (last.batch_size or self._batch_size(last, batch_size)))
+
+    def batch(self, step: int, batch_size: int | None = None, shard_info: Any = None) -> Rows:
+        """Returns one host's part of a step's global batch, and reads only that.
+
+        The last batch under `num_epochs` is filled up with rows that have no loss.
+
+        Args:
+            batch_size: That of the global batch. By default the dataset's, or that of the step's stage.
+            shard_info: `(host, number of hosts)`, or a `seqio.ShardInfo`. By default one host takes all.
+
+        Raises:
+            IndexError: A finite dataset has no such step.
         """
         return self.read_steps(step, 1, batch_size, shard_info)[0]
 
-    def read_steps(self, first: int, count: int, batch_size: int, shard_info: Any = None) -> list[Rows]:
-        """`batch` for several steps in a row, which is faster."""
-        start, size = self.check_batches(batch_size, shard_info)
-        if not 0 <= first <= first + count <= (self.count_steps(batch_size) or MAX_ROWS // batch_size):
-            raise IndexError(f"There is no step {first}: the dataset has {self.count_steps(batch_size) or 'no end'}.")
-        numbers = ragged.ranges(np.arange(first, first + count) * batch_size + start, np.full(count, size))
-        is_padding = numbers >= (self.num_rows or MAX_ROWS)
-        # Any row can stand in for padding. That of the step before lies in a block that this host has fetched.
-        rows = self._read(np.where(is_padding, np.maximum(numbers - batch_size, 0), numbers))
-        for name, values in rows.items() if is_padding.any() else ():
-            pad_id = self._order.tasks[0].examples.format.pad_id
-            values[is_padding] = b"" if values.dtype == object else pad_id if name.endswith("_tokens") else 0
-        return [{name: x[step * size : (step + 1) * size] for name, x in rows.items()} for step in range(count)]
+    def read_steps(self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None) -> list[Rows]:
+        """Returns `batch` for `count` steps in a row, which is faster than one by one."""
+        batches: list[Rows] = []
+        while len(batches) < count:
+            number, row, size = self._locate(step := first + len(batches), batch_size)
+            following = self._run.phases[number + 1 : number + 2]
+            steps = min([count - len(batches), *(phase.step - step for phase in following)])
+            self._locate(step + steps - 1, batch_size)
+            host, stretch = _places_of_host(size, shard_info), self._timeline.stretch(number)
+            self._advise(size, len(host))
+            numbers = ragged.ranges(row + np.arange(steps) * size + host.start, np.full(steps, len(host)))
+            is_padding = numbers >= (MAX_ROWS if self.num_rows is None else self.num_rows)
+            # Any row can stand in for padding. That of the step before lies in a block that this host has fetched.
+            rows = self._read(
+                stretch, np.where(is_padding, np.maximum(numbers - size, stretch.phase.first_row), numbers), host
+            )
+            for name, values in rows.items() if is_padding.any() else ():
+                is_tokens = name in self._model_features(rows, "_tokens")
+                values[is_padding] = b"" if values.dtype == object else self._format.pad_id if is_tokens else 0
+            batches += (
+                {name: x[at : at + len(host)] for name, x in rows.items()} for at in range(0, len(numbers), len(host))
+            )
+        return batches
+
+    def _advise(self, batch_size: int, host_rows: int) -> None:
+        if not vars(self).get("_has_advised"):
+            self._has_advised = True
+            advice.on_reading(self._timeline, batch_size, host_rows)
 
     def check_batches(self, batch_size: int, shard_info: Any) -> tuple[int, int]:
-        """Where a host's part of a batch begins, and its size. `shard_info` is SeqIO's, or (index, count)."""
-        host, hosts = (
-            (shard_info.index, shard_info.num_shards) if hasattr(shard_info, "num_shards") else shard_info or (0, 1)
+        """Returns where a host's part of a batch of the first step begins, and its size."""
+        host = _places_of_host(self._batch_size(self._run.phases[0], batch_size), shard_info)
+        return host.start, len(host)
+
+    def batches(self, batch_size: int | None = None, shard_info: Any = None, start_step: int = 0) -> Batches:
+        """Returns an iterator over `batch` from `start_step` on, with `get_state` and `set_state`."""
+        phase = self._run.phases[self._run.phase_at(whole_number("start_step", start_step, 0))]
+        # With stages, a state may yet lead to a step that has another size.
+        if len({phase.batch_size for phase in self._run.phases}) == 1:
+            _places_of_host(self._batch_size(phase, batch_size), shard_info)
+        size = None if batch_size is None else whole_number("The batch size", batch_size, 1)
+        return Batches(self, size, shard_info, start_step, storage.local_path(self._folder) is None)
+
+    def _steps_at_once(self, first: int, batch_size: int | None, shard_info: Any) -> int:
+        """How many steps to read together from this one on. They have one shape, so that an error comes at its step."""
+        run, tokens = self._run, _TOKENS_AT_ONCE if storage.local_path(self._folder) else _REMOTE_TOKENS_AT_ONCE
+        phase, later = run.phases[run.phase_at(first)], run.next_shape_after(first)
+        rows = max((phase.batch_size or batch_size or 1) // _host_and_hosts(shard_info)[1], 1)
+        steps = min(max(tokens // (rows * sum(phase.lengths.values())), 1), _MOST_STEPS_AT_ONCE)
+        return min(steps, later.step - first) if later else steps
+
+    @once_per_owner
+    def _description(self, batch_size: int | None) -> state.Description:
+        return state.describe(self._run, batch_size)
+
+    def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
+        if self._run.released:
+            size = self._batch_size(self._run.start, batch_size)
+            facts = released.facts_before(self._timeline, step, size)
+            return {"format_version": 1, "step": step, "digest": comparing.as_json(facts)}
+        settings = state.before(self._description(batch_size), step - self._run.first_step)
+        return {"format_version": STATE_VERSION, "step": step, "settings": comparing.as_json(settings)}
+
+    def _resumed(self, saved: Mapping[str, Any], batch_size: int | None) -> "RowSource":
+        """This dataset in the order of a saved state. Refuses a state from which it can't go on."""
+        if saved["format_version"] > STATE_VERSION:
+            raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade this one.")
+        stored = saved.get("digest" if saved["format_version"] == 1 else "settings")
+        if not isinstance(stored, Mapping):
+            raise DataError(f"{saved!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
+        otherwise = "To go on with other batches all the same, pass start_step instead of the state."
+        return self._going_on(
+            stored, whole_number("The step", saved["step"], 0), batch_size, "The saved state", otherwise
         )
-        if batch_size < 1 or not 0 <= host < hosts or batch_size % hosts:
-            raise DataError(
-                f"Host {host} of {hosts} can't get an equal part of a batch of {batch_size}.",
-                "Pass the size of the global batch, which the number of hosts must divide.",
-            )
-        if self._order.batch_size not in (None, batch_size):
-            raise DataError(
-                f"The dataset was made for batches of {self._order.batch_size}, not {batch_size}.", "Pass that."
-            )
-        return host * (batch_size // hosts), batch_size // hosts
 
-    def batches(self, batch_size: int, shard_info: Any = None, start_step: int = 0) -> Batches:
-        """An iterator over `batch`, which reads ahead and has `get_state` and `set_state`."""
-        format, folder = self._order.tasks[0].examples.format, self._order.tasks[0].examples.documents.cache.folder
-        tokens = self.check_batches(batch_size, shard_info)[1] * sum(format.rooms.values())
-        return Batches(self, batch_size, shard_info, start_step, tokens, storage.local_path(folder) is None)
-
-    def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
-        """All that has decided the batches before `step`. Rates that change later may still be changed."""
-        changes = [
-            [row, comparing.digest(list(map(str, rates)))]
-            for row, rates in self._order.changes
-            if row < max(step * batch_size, 1)
-        ]
-        return {
-            "order_version": ORDER_VERSION,
-            **self._order.facts,
-            "batch_size": batch_size,
-            RATES: changes,
-        }
+    def _going_on(self, stored: Mapping[str, Any], step: int, batch_size: int | None, *words: str) -> "RowSource":
+        """This dataset in the order that `stored` names, after checking it against that. `words` go into the error."""
+        version, run = stored["order_version"], self._run
+        if version not in ORDER_VERSIONS:
+            raise DataError(
+                f"{words[0]} is in order version {version}, from a newer seqio-vocabs.", "Upgrade this one."
+            )
+        if run.released and "stages" in stored:
+            raise DataError(
+                f"{words[0]} is newer than this dataset, which release 0.2.0 pickled.", "Make the dataset again."
+            )
+        rows = self if version == run.order_version else RowSource(dataclasses.replace(run, order_version=version))
+        if "stages" in stored:
+            state.check(stored, rows._description(batch_size), step, run.first_step, *words)
+        else:
+            released.check(stored, rows._timeline, step, batch_size or run.phases[0].batch_size or 0, *words)
+        return rows
 
     def origins(self, index: int) -> list[Origin]:
-        """The Task and the documents in row `index`, in their order."""
-        (task,), (number,) = self._find(np.array([self._checked(index)]))
-        own = self._order.tasks[task]
-        return [Origin(own.examples.task_name, *part) for part in own.origins(number)]
+        """Returns where each part of row `index` came from, in their order."""
+        return self._origins(np.array([self._checked(index)]))[0]
+
+    def _origins(self, numbers: np.ndarray) -> list[list[Origin]]:
+        """For rows of one phase."""
+        found: list[list[Origin]] = [[] for _ in numbers]
+        stretch, _ = next(self._timeline.by_stretch(numbers))
+        tasks, own = self._timeline.find(stretch, numbers)
+        for task in np.unique(tasks).tolist():
+            places, name = np.flatnonzero(tasks == task), self._run.tasks[task].name
+            for some, epochs, epoch, within in stretch.leg(task).find(own[places]):
+                for place, parts in zip(places[some].tolist(), epochs.origins(within, epoch), strict=True):
+                    found[place] = [Origin(name, *part, epoch) for part in parts]
+        return found
+
+    def origins_at(self, step: int, batch_size: int | None = None) -> list[list[Origin]]:
+        """Returns `origins` for each row of a step's global batch. A row that only fills the last batch up has none."""
+        _, first, size = self._locate(step, batch_size)
+        found = self._origins(np.arange(first, min(first + size, self.num_rows or MAX_ROWS)))
+        return found + [[] for _ in range(size - len(found))]
 
     def document(self, origin: Origin) -> dict[str, Any]:
-        """The whole document as its cache holds it, with its kept fields."""
-        examples = next(task.examples for task in self._order.tasks if task.examples.task_name == origin.task)
-        return ragged.rows_of(examples.documents.read(np.array([origin.document])))[0]
+        """Returns the whole document as its cache holds it, with its kept fields."""
+        data = self._run.tasks[self.task_names.index(origin.task)].data
+        return ragged.rows_of(data.reading(lambda: data.documents.read(np.array([origin.document]))))[0]
+
+    def source_file(self, origin: Origin) -> str | None:
+        """Returns the file that the document was read from, or None where the cache doesn't know it."""
+        return self._run.tasks[self.task_names.index(origin.task)].data.file_of(origin.document)
+
+    def progress(self, step: int, batch_size: int | None = None) -> dict[str, dict[str, float]]:
+        """Returns `{task: {"tokens": ..., "epochs": ...}}` before that step, without reading any data.
+
+        So for a run's number of steps, it says how many epochs of each Task the run will take. "tokens" are those in
+        the Task's rows so far, without padding. "epochs" also counts what was skipped, or given up by a restart.
+        """
+        _, row, _ = self._locate(step, batch_size, may_be_end=True)
+        # What a stage does at this very step comes after.
+        return self._timeline.progress(
+            min(row, self.num_rows or MAX_ROWS), self._run.phase_at(step - 1) if row else None
+        )
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """By Task, what its first epoch holds and what it leaves out."""
-        return dict(self._count_each())
+        """Returns, by Task, an epoch's rows, examples and tokens, and what it leaves out, at its first lengths."""
+        counts, names = {}, ("truncated_examples", "truncated_tokens", "dropped_examples")
+        for number, task in enumerate(self._run.tasks):
+            phase = next(phase for phase in self._run.phases if number < phase.task_count)
+            epochs = self._timeline.epochs(number, phase)
+            layout, lost = epochs.layout(0), dict(zip(names, epochs.examples.counts(), strict=True))
+            counts[task.name] = {"rows": layout.rows, "examples": layout.examples, "tokens": layout.tokens, **lost}
+        return counts
 
-    def _count_each(self) -> Iterator[tuple[str, dict[str, int]]]:
-        for task in self._order.tasks:
-            layout, names = task.layout(0), ("truncated_examples", "truncated_tokens", "dropped_examples")
-            lost = dict(zip(names, task.examples.counts(), strict=True))
-            yield (
-                task.examples.task_name,
-                {"rows": layout.rows, "examples": layout.examples, "tokens": layout.tokens, **lost},
-            )
+
+def _host_and_hosts(shard_info: Any) -> tuple[int, int]:
+    return (shard_info.index, shard_info.num_shards) if hasattr(shard_info, "num_shards") else shard_info or (0, 1)
+
+
+def _places_of_host(batch_size: int, shard_info: Any) -> range:
+    host, hosts = _host_and_hosts(shard_info)
+    if not 0 <= host < hosts or batch_size % hosts:
+        raise DataError(
+            f"Host {host} of {hosts} can't get an equal part of a batch of {batch_size}.",
+            "Pass the size of the global batch, which the number of hosts must divide.",
+        )
+    return range(host * (batch_size // hosts), (host + 1) * (batch_size // hosts))

@@ -1,116 +1,189 @@
-"""One Task's rows, epoch after epoch."""
+"""One Task's rows under one set of settings, epoch after epoch. A place is a row's position in its epoch's order."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic.examples import Examples
-from seqio_vocabs.deterministic.layout import Layout, Settings
+from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
+from seqio_vocabs.deterministic.spans import Parts
 from seqio_vocabs.packing import plans
-from seqio_vocabs.packing.features import Rows, rows_of
+from seqio_vocabs.packing.features import Rows, Segments, count_target_bytes, rows_of
 
 # Under a shuffle by blocks: a block's size, and how many of best fit's windows it holds.
 _BLOCK_TOKENS = 1 << 20
 _WINDOWS_PER_BLOCK = 8
 _FEWEST_WINDOW_ROWS = 16
+_ROWS_AT_ONCE = 1 << 16
+_REMEMBERED_PLACES = 64
+
+
+class Reader(NamedTuple):
+    """Under a shuffle by blocks, what is known of whoever asks for some rows.
+
+    Attributes:
+        is_own: For each row, whether the reader will ask for most of that row's block.
+        blocks: How many blocks it has open at a time.
+    """
+
+    is_own: np.ndarray
+    blocks: int
 
 
 class Epochs:
-    """`lanes` is None for a shuffle of everything, 0 for none, and otherwise how many blocks are read by turns."""
+    def __init__(self, examples: Examples, open_blocks: int | None, order_version: int = 1) -> None:
+        """`open_blocks` is None for a shuffle of everything, 0 for none, and else how many blocks take turns."""
+        self.examples, self.open_blocks, self._order_version = examples, open_blocks, order_version
+        self._capacity = tuple(examples.format.capacity.values())
+        # By epoch and place, the tokens before that place.
+        self._tokens_before: dict[tuple[int, int], int] = {}
+        # By a place's turn among the open blocks, the last place that was read by its number.
+        self._last_read: dict[int, int] = {}
 
-    def __init__(self, examples: Examples, lanes: int | None) -> None:
-        self.examples, self._lanes = examples, lanes
-        self._rooms = tuple(examples.format.rooms.values())
+    def layout(self, epoch: int) -> Layout:
+        return self._layout(epoch % self.examples.draws)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Epochs, (self.examples, self._lanes)
-
-    @lazy
-    def layout(self) -> Any:
-        """By the draw."""
-        return once(self._lay_out)
-
-    def _lay_out(self, draw: int) -> Layout:
-        examples, rows = self.examples, plans.window_rows(np.array(self._rooms))
-        if self._lanes:
-            guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self._lanes
-            rows = min(
-                max(min(guess, _BLOCK_TOKENS) // sum(self._rooms) // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows
-            )
-        settings = Settings(examples.format.packing, self._rooms, examples.mixes, rows)
-        layout = Layout(examples.facts(draw), lambda: examples.sizes(draw), settings, examples.is_large)
-        if not layout.rows:
-            raise DataError(f"Task {examples.task_name} has no example at these lengths.", "Raise them.")
+    @once_per_owner
+    def _layout(self, draw: int) -> Layout:
+        examples, rows = self.examples, plans.window_rows(np.array(self._capacity))
+        if self.open_blocks:
+            guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self.open_blocks
+            per_block = min(guess, _BLOCK_TOKENS) // sum(self._capacity)
+            rows = min(max(per_block // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows)
+        format = examples.format
+        settings = LayoutSettings(format.packing, self._capacity, examples.mixes, rows, format.max_segments or 0)
+        layout = Layout(examples.sizes_key(draw), lambda: examples.sizes(draw), settings, examples.data.is_large)
+        if not layout.rows and not examples.part:
+            hint = "Exclude fewer of its documents, or give it the rate 0." if len(examples.excluded) else "Raise them."
+            raise DataError(f"Task {examples.task_name} has no example at the lengths {dict(examples.lengths)}.", hint)
         return layout
 
-    def first_row(self, epoch: int) -> int:
-        cycles, rest = divmod(epoch, self.examples.draws)
-        rows = [self.layout(draw).rows for draw in range(self.examples.draws if cycles else rest)]
-        return cycles * sum(rows) + sum(rows[:rest])
+    def over(self, examples: Examples) -> "Epochs":
+        """Other examples, in the same kind of order."""
+        return self if examples is self.examples else Epochs(examples, self.open_blocks, self._order_version)
 
-    def _by_epoch(self, numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each epoch that has some of these rows, which of them those are, and where they lie in its layout."""
+    def remainder_of(self, old: "Epochs", epoch: int, place: int) -> "Epochs":
+        """Rows like these, of what `old` hasn't given before that place of an epoch."""
+
+        def given() -> Iterator[Parts]:
+            # In the layout's order, the arrays are read from front to back.
+            rows = np.sort(np.concatenate([np.zeros(0, np.int64), *old._rows_between(0, place, epoch)]))
+            for first in range(0, len(rows), _ROWS_AT_ONCE):
+                yield old.examples.given(*old._slots(rows[first : first + _ROWS_AT_ONCE], epoch), epoch)
+
+        key = [int(old.examples.key), old.open_blocks, old.examples.mixes, old._order_version, epoch, place]
+        return self.over(self.examples.remainder_of(old.examples, epoch, key, given))
+
+    def sum_before(self, epoch: int, what: str) -> int:
+        """The "rows" or the "tokens" of all the epochs before this one."""
+        cycles, rest = divmod(epoch, self.examples.draws)
+        each = [getattr(self.layout(draw), what) for draw in range(self.examples.draws if cycles else rest)]
+        return cycles * sum(each) + sum(each[:rest])
+
+    def find(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The epoch and the place of each of these rows, which are counted from the start of epoch 0."""
         firsts, draws = [0], self.examples.draws
         while len(firsts) <= draws and firsts[-1] <= numbers.max():
             firsts.append(firsts[-1] + self.layout(len(firsts) - 1).rows)
         cycles, rest = np.divmod(numbers, firsts[-1])
         within = np.searchsorted(firsts, rest, "right") - 1
-        epochs, places = cycles * draws + within, rest - np.array(firsts)[within]
-        for epoch in np.unique(epochs).tolist():
-            own = np.flatnonzero(epochs == epoch)
-            yield epoch, own, places[own]
+        return cycles * draws + within, rest - np.array(firsts)[within]
 
     def _key(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.examples.key), purpose, epoch)
 
+    def count_blocks(self, epoch: int) -> tuple[int, int, int]:
+        """Under a shuffle by blocks: how many there are, the rows that each has at least, and the rows left over."""
+        rows, open_blocks = self.layout(epoch).rows, self.open_blocks or 1
+        blocks = open_blocks * max(-(-rows * sum(self._capacity) // (open_blocks * _BLOCK_TOKENS)), 1)
+        return blocks, rows // blocks, rows % blocks
+
     def _shuffled(self, places: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The layout's rows at these places of an epoch. Under a shuffle by blocks, also the blocks that hold them."""
-        count, key = self.layout(epoch % self.examples.draws).rows, self._key("rows", epoch)
-        if not self._lanes:
-            return hashing.shuffled_all(key, places, count) if self._lanes is None else places, None
-        # Row n of the order comes from lane n % lanes, which goes through one block after another.
-        rounds = -(-count * sum(self._rooms) // (self._lanes * _BLOCK_TOKENS))
-        size = count // (self._lanes * rounds)
-        if not size:
+        """The layout's rows at these places. Under a shuffle by blocks, also where each one's block lies."""
+        count, key = self.layout(epoch).rows, self._key("rows", epoch)
+        if self.open_blocks == 0:
+            return places, None
+        blocks, size, left = self.count_blocks(epoch)
+        if not self.open_blocks or not size:
             return hashing.shuffled_all(key, places, count), None
-        # The rows that fill no block lie at the end, and are read one by one.
-        blocks, is_left = self._lanes * rounds, places >= self._lanes * rounds * size
-        turn, lane = np.divmod(np.where(is_left, 0, places), self._lanes)
-        firsts = hashing.shuffled_all(key, turn // size * self._lanes + lane, blocks) * size
-        rows = hashing.shuffled_in_groups(
-            self._key("blocks", epoch), firsts + turn % size, np.arange(blocks + 1) * size
-        )
-        return np.where(is_left, places, rows), np.unique(firsts[~is_left])[:, None] + [0, size]
+        # The places take turns at the open blocks. When those are used up, others are opened.
+        is_left = places >= blocks * size
+        visit, turn = np.divmod(np.where(is_left, 0, places), self.open_blocks)
+        own, within = hashing.shuffled_all(key, visit // size * self.open_blocks + turn, blocks), visit % size
+        starts = np.arange(blocks + 1) * size
+        if self._order_version > 1 and left:
+            # Blocks from all over have one row more, and the epoch ends with a random row of each of those.
+            starts += np.arange(blocks + 1) * left // blocks
+            larger = hashing.shuffled_all(self._key("last rows", epoch), places[is_left] - blocks * size, left)
+            own[is_left], within[is_left] = -(-(larger + 1) * blocks // left) - 1, size
+        rows = hashing.shuffled_in_groups(self._key("blocks", epoch), starts[own] + within, starts)
+        # Version 1 ends each epoch with the rows that fill no block, in the source's order.
+        rows = np.where(is_left, places, rows) if self._order_version == 1 else rows
+        return rows, np.where(is_left[:, None], -1, starts[own[:, None] + [0, 1]])
 
-    def _slots(self, rows: np.ndarray, epoch: int) -> Any:
-        return self.layout(epoch % self.examples.draws).slots(rows, self._key("slots", epoch))
+    def _rows_between(self, first: int, end: int, epoch: int) -> Iterator[np.ndarray]:
+        for start in range(first, end, 16 * _ROWS_AT_ONCE):
+            yield self._shuffled(np.arange(start, min(start + 16 * _ROWS_AT_ONCE, end)), epoch)[0]
 
-    def _documents_in(self, first: int, end: int, epoch: int) -> np.ndarray:
-        return np.unique(self.examples.parts(self._slots(np.arange(first, end), epoch)[0], epoch).documents)
+    def _slots(self, rows: np.ndarray, epoch: int) -> tuple[np.ndarray, Segments]:
+        return self.layout(epoch).slots(rows, self._key("slots", epoch))
 
-    def read(self, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, Rows]]:
-        """Some of the rows at a time, with their places among `numbers`."""
-        for epoch, own, places in self._by_epoch(numbers):
-            rows, blocks = self._shuffled(places, epoch)
-            if blocks is not None and len(blocks):
-                draw = epoch % self.examples.draws
-                self.examples.documents.hold(
-                    {(draw, a, b): functools.partial(self._documents_in, a, b, epoch) for a, b in blocks.tolist()}
-                )
-            examples, segments = self._slots(rows, epoch)
-            yield own, rows_of(self.examples.read(examples, epoch), segments, self.examples.format)
+    def tokens_before(self, place: int, epoch: int) -> int:
+        """The tokens in an epoch's rows before that place. It counts on from the nearest place that it knows."""
+        layout = self.layout(epoch)
+        known = {at: tokens for (own, at), tokens in list(self._tokens_before.items()) if own == epoch}
+        known |= {0: 0, layout.rows: layout.tokens}
+        near = min(known, key=lambda at: abs(at - place))
+        between = sum(map(layout.count_tokens, self._rows_between(min(near, place), max(near, place), epoch)))
+        tokens = known[near] + (between if place > near else -between)
+        self._tokens_before = dict(list(self._tokens_before.items())[-_REMEMBERED_PLACES:]) | {(epoch, place): tokens}
+        return tokens
 
-    def origins(self, number: int) -> list[tuple[int, int, int, int]]:
-        """Of each part of a row: the document, the start and the end among its tokens, and the epoch."""
-        epoch, _, places = next(self._by_epoch(np.array([number])))
-        examples, segments = self._slots(self._shuffled(places, epoch)[0], epoch)
-        _, documents, starts, lengths = self.examples.parts(examples, epoch)
-        ends = starts + lengths
-        if segments.starts is not None:
-            starts, ends = starts + segments.starts, np.minimum(starts + segments.ends, ends)
-        return [(*part, epoch) for part in zip(documents.tolist(), starts.tolist(), ends.tolist(), strict=True)]
+    def read(self, places: np.ndarray, epoch: int, reader: Reader | None, token_bytes: np.ndarray | None) -> Rows:
+        """The rows at these places. With `token_bytes`, they have "target_bytes" too."""
+        rows, blocks = self._shuffled(places, epoch)
+        if blocks is not None:
+            self._hold(blocks, epoch, reader or self._guess_reader(places))
+        numbers, segments = self._slots(rows, epoch)
+        block, segments = self.examples.read(numbers, segments, epoch)
+        found = rows_of(block, segments, self.examples.format)
+        if token_bytes is not None:
+            begins = self.examples.begins_text(numbers, epoch)
+            found["target_bytes"] = count_target_bytes(
+                found, block, segments, self.examples.format, token_bytes, begins
+            )
+        return found
+
+    def _guess_reader(self, places: np.ndarray) -> Reader:
+        """A reader of single rows is taken to want a whole block once it has asked for two of its rows in turn."""
+        open_blocks, is_own = self.open_blocks or 1, []
+        for place in places.tolist():
+            is_own.append(self._last_read.get(place % open_blocks) == place - open_blocks)
+            self._last_read[place % open_blocks] = place
+        return Reader(np.array(is_own), open_blocks)
+
+    def _hold(self, blocks: np.ndarray, epoch: int, reader: Reader) -> None:
+        """Fetches the reader's own blocks whole. Any other row is fetched by itself."""
+
+        def documents_in(first: int, end: int) -> np.ndarray:
+            return np.unique(self.examples.origins(*self._slots(np.arange(first, end), epoch), epoch).units)
+
+        own = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
+        name = id(self), epoch % self.examples.draws
+        wanted: dict[Hashable, Any] = {
+            (*name, *block): functools.partial(documents_in, *block) for block in sorted(own)
+        }
+        self.examples.documents.hold(wanted, reader.blocks)
+
+    def origins(self, places: np.ndarray, epoch: int) -> list[list[tuple[int, int, int]]]:
+        """Of each part of each of these rows: its document, and its start and end among that document's tokens."""
+        numbers, segments = self._slots(self._shuffled(places, epoch)[0], epoch)
+        bounds, documents, starts, lengths = self.examples.origins(numbers, segments, epoch)
+        parts = list(zip(documents.tolist(), starts.tolist(), (starts + lengths).tolist(), strict=True))
+        return [parts[first:end] for first, end in itertools.pairwise(bounds[segments.bounds].tolist())]

@@ -1,77 +1,158 @@
-"""A Task's examples by their numbers: their lengths beforehand, from the index, and their tokens in any epoch."""
+"""A Task's examples by their numbers: their sizes beforehand, from the index, and their tokens in any epoch."""
 
 import abc
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from seqio_vocabs.core import hashing, ragged
-from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.core.ragged import Block
-from seqio_vocabs.deterministic.layout import Layout, Settings
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
+from seqio_vocabs.deterministic.spans import Parts, Spans
+from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.objectives import blocks, fitting
-from seqio_vocabs.objectives.base import LOSS_MASK, Feature
+from seqio_vocabs.objectives.base import LOSS_MASK, Features
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
+from seqio_vocabs.packing.features import Segments
 from seqio_vocabs.packing.format import RowFormat
-from seqio_vocabs.store import index, scratch
+from seqio_vocabs.store import index, masks, scratch
 from seqio_vocabs.store.documents import LARGE, Documents
 
 # Where chance decides an example's size, a layout holds for one draw only. The epochs take turns at this many.
 DRAWS = 8
+NO_DOCUMENTS = np.zeros(0, np.int64)
 
 
-class Parts(NamedTuple):
-    """Example i is made of the parts from `bounds[i]` up to `bounds[i + 1]`, each some tokens of a document."""
-
-    bounds: np.ndarray
-    documents: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Examples(abc.ABC):
+    """The examples of one Task at one set of lengths.
+
+    Attributes:
+        digest: Of all that decides the examples of a whole epoch, beside the key.
+        key: The Task's seed.
+        mixes: Whether examples from all over the data share a row, or neighbours do.
+        excluded: The numbers of documents to leave out, sorted.
+        part: For examples that are made of only a part of an epoch, a digest of which part, and its spans.
+    """
+
     task_name: str
-    documents: Documents
-    features: Mapping[str, Feature]
+    data: CachedData
+    features: Features
     lengths: Mapping[str, Any]
     format: RowFormat
     too_long: str
-    # A digest of all that decides the examples, beside the key.
     digest: str
     key: np.uint64
     mixes: bool
+    _: dataclasses.KW_ONLY
+    excluded: np.ndarray = dataclasses.field(default_factory=lambda: NO_DOCUMENTS)
+    part: tuple[str, Spans] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if documents := state.pop("documents", None):  # A pickle of release 0.2.0.
+            state |= {"data": CachedData(documents.cache, documents), "excluded": NO_DOCUMENTS}
+            del vars(state["data"])["documents"]
+        vars(self).update(state)
+
     @property
-    def is_large(self) -> bool:
-        return self.documents.count >= LARGE
+    def documents(self) -> Documents:
+        return self.data.documents
 
     @property
     def draws(self) -> int:
+        """After how many epochs the examples' sizes repeat."""
         return 1
 
-    def facts(self, draw: int) -> Any:
+    @lazy
+    def selection(self) -> str | None:
+        """A digest of which tokens these examples are made of, or None for all."""
+        return self.part[0] if self.part else digest(self.excluded.tobytes()) if len(self.excluded) else None
+
+    def sizes_key(self, draw: int) -> Any:
         """All that decides `sizes(draw)`."""
-        return self.digest
+        return [self.digest, self.selection, *([int(self.key), draw] if self.draws > 1 else ())]
 
     @abc.abstractmethod
     def sizes(self, draw: int) -> np.ndarray:
-        """[examples, rooms]."""
+        """[examples, features]: how much of a row each example takes."""
 
     @abc.abstractmethod
-    def parts(self, numbers: np.ndarray, epoch: int) -> Parts: ...
+    def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
+        """The tokens that these examples are made of."""
 
     @abc.abstractmethod
-    def read(self, numbers: np.ndarray, epoch: int) -> Block: ...
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        """These examples, and where they lie in their rows."""
 
     def counts(self) -> list[int]:
         """Truncated examples, truncated tokens and dropped examples, in the first epoch."""
         return [0, 0, 0]
+
+    def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
+        """Whether each example's targets begin where a text does, and not in the middle of one."""
+        return np.zeros(len(numbers), bool)
+
+    def _first_targets(self, parts: Parts, epoch: int) -> np.ndarray:
+        """Under "concat", where in its unit each example's first target lies. A token before that is only an input."""
+        raise NotImplementedError
+
+    def given(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
+        """`parts`, but only of what lies in these rows, since "concat" cuts examples."""
+        parts = self.parts(numbers, epoch)
+        if segments.starts is None or segments.ends is None:
+            return parts
+        firsts = self._first_targets(parts, epoch)
+        starts = np.where(segments.starts > 0, firsts + segments.starts, parts.starts)
+        return Parts.one_each(parts.units, starts, firsts + segments.ends - starts)
+
+    def origins(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
+        """`given`, in terms of documents."""
+        return self.given(numbers, segments, epoch)
+
+    def _unit_lengths(self, draw: int) -> np.ndarray:
+        return self.documents.lengths("targets")
+
+    def _units_of(self, documents: np.ndarray, draw: int) -> np.ndarray:
+        return documents
+
+    @once_per_owner
+    def _spans(self, draw: int) -> Spans:
+        """The tokens that an epoch of these examples consists of."""
+        if self.part:
+            return self.part[1]
+        whole = Spans({"lengths": self._unit_lengths(draw)})
+        if not len(self.excluded):
+            return whole
+        return Spans(self._kept(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw)))
+
+    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int) -> scratch.Arrays:
+        return spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
+
+    def remainder_of(self, old: "Examples", epoch: int, key: Any, given: Callable[[], Iterable[Parts]]) -> Self:
+        """Examples like these, of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
+        draw = epoch % old.draws
+        name = digest([old.sizes_key(draw), key, self.selection])
+        spans = self._kept(["remainder", name], lambda: old._without(old._spans(draw), given(), self.excluded, draw))
+        return dataclasses.replace(self, part=(name, Spans(spans)))
+
+    def sample(self) -> tuple[Self, float]:
+        """Examples like these, of few enough documents to lay them out quickly, and how many times more there are."""
+        spans = self._spans(0)
+        if (count := len(spans.lengths)) <= LARGE:
+            return self, 1
+        numbers = np.sort(hashing.shuffled_all(hashing.key_of("sample"), np.arange(LARGE), count))
+        part = digest(["sample", self.selection]), Spans(spans.only(numbers))
+        return dataclasses.replace(self, part=part), count / LARGE
+
+    def _kept(self, key: Any, compute: Callable[[], scratch.Arrays]) -> scratch.Arrays:
+        return scratch.kept(key, compute, self.data.is_large)
 
     def _key_of(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.key), purpose, epoch)
@@ -80,106 +161,195 @@ class Examples(abc.ABC):
         return self.documents.arrays[index.first_column(name)]
 
     def _with_passthrough(self, block: Block, documents: np.ndarray) -> Block:
-        columns = {name: self.documents.columns[name] for name in self.format.passthrough if name not in block}
+        columns = {name: self.data.columns[name] for name in self.format.passthrough if name not in block}
         return block | self.documents.read(documents, columns) if columns else block
 
-    def _whole(self, documents: np.ndarray) -> Parts:
-        names = [
-            name for name, x in self.documents.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)
+    def _read_parts(self, documents: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Block:
+        """Some of each document's targets, with their loss weights. Of a long one, little more than that is read."""
+        block = {"targets": [self.documents.read_targets(documents, starts, lengths), lengths]}
+        if LOSS_MASK in self.data.columns:
+            block[LOSS_MASK] = [masks.read(self.documents, documents, starts, lengths), lengths]
+        return self._with_passthrough(block, documents)
+
+
+class OnePerUnit(Examples):
+    """Each unit is one example. Only "concat" cuts one, and so leaves a part of it for the remainder of an epoch."""
+
+    @abc.abstractmethod
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        """[units, features]: how much of a row each whole unit takes."""
+
+    @abc.abstractmethod
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        """Under "concat", the length of each unit's "targets" once they are fitted."""
+
+    def _chosen(self, draw: int) -> Spans:
+        """The span of each example."""
+        return self._spans(draw)
+
+    def _skipped(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        """1 for each unit whose first token is only an input, and else 0."""
+        return self._target_counts(units, draw).astype(np.int32) - self._unit_sizes(units, draw)[:, 0]
+
+    def sizes(self, draw: int) -> np.ndarray:
+        spans = self._chosen(draw)
+        if self.format.packing != "concat" or not self.part:
+            return self._unit_sizes(spans.units, draw)
+        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, draw)).astype(np.int32)
+        return np.maximum(ends - np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, draw)), 0)[
+            :, None
         ]
+
+    def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
+        return self._chosen(epoch % self.draws).at(numbers)
+
+    def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
+        return np.ones(len(numbers), bool)
+
+    def _first_targets(self, parts: Parts, epoch: int) -> np.ndarray:
+        return np.maximum(parts.starts, self._skipped(parts.units, epoch % self.draws))
+
+    def _in_whole_units(self, parts: Parts, segments: Segments, epoch: int) -> Segments:
+        """The segments as they lie in whole units, where these examples may be only parts of them."""
+        if segments.starts is None or segments.ends is None or not self.part:
+            return segments
+        before = np.maximum(parts.starts - self._skipped(parts.units, epoch % self.draws), 0)
+        return Segments(segments.bounds, segments.starts + before, segments.ends + before)
+
+    def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
+        return units
+
+    def origins(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
+        given = self.given(numbers, segments, epoch)
+        documents = self._documents_of(given.units, epoch % self.draws)
+        if segments.starts is not None:
+            return given._replace(units=documents)
+        names = [name for name, x in self.data.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
         lengths = sum((self.documents.lengths(name)[documents].astype(np.int64) for name in names), 0 * documents)
-        return Parts(np.arange(len(documents) + 1), documents, np.zeros_like(documents), lengths)
+        return Parts.one_each(documents, np.zeros_like(documents), lengths)
 
 
-class Whole(Examples):
+class Whole(OnePerUnit):
     """Each document is an example, cut to its lengths, unless it is dropped."""
 
-    @lazy
-    def _kept(self) -> scratch.Arrays:
-        return scratch.kept(["kept", self.digest], self._find_kept, self.is_large)
+    def _unit_lengths(self, draw: int) -> np.ndarray:
+        # Without "concat" a document is given whole or not at all, and so counts as one token.
+        is_cut = self.format.packing == "concat"
+        return self.documents.lengths("targets") if is_cut else np.ones(self.data.count, np.uint32)
 
-    def _find_kept(self) -> scratch.Arrays:
+    @lazy
+    def _fitted(self) -> scratch.Arrays:
+        return self._kept(["fitted", self.sizes_key(0)], self._find_fitted)
+
+    def _find_fitted(self) -> scratch.Arrays:
+        """The spans of the documents that aren't dropped, and the counts of what is lost."""
         limits = {name: limit[0] for name, limit in fitting.limits_of(self.features, self.lengths).items() if limit}
-        lost = np.zeros(self.documents.count, np.int64)
+        spans = self._spans(0)
+        lost = np.zeros(len(spans.lengths), np.int64)
         for name, limit in limits.items():
             if not self.features[name].follows and self.features[name].rank == 1:
-                lost += np.maximum(self.documents.lengths(name), limit) - limit
+                lost += np.maximum(self.documents.lengths(name)[spans.units], limit) - limit
         if self.too_long == "error" and lost.any():
             raise fitting.too_long_error(self.task_name, self.lengths)
         is_kept = lost == 0 if self.too_long == "drop" else np.ones(len(lost), bool)
         for name in fitting.masks_in(self.features):
-            is_kept &= (lost == 0) | (self._first_ids(name) < limits.get(name, np.inf))
+            is_kept &= (lost == 0) | (self._first_ids(name)[spans.units] < limits.get(name, np.inf))
         counts = np.count_nonzero(lost[is_kept]), lost[is_kept].sum(), np.count_nonzero(~is_kept)
-        return {"documents": np.flatnonzero(is_kept), "counts": np.array(counts)}
+        return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(counts)}
+
+    def _chosen(self, draw: int) -> Spans:
+        return Spans(self._fitted)
 
     def counts(self) -> list[int]:
-        return self._kept["counts"].tolist()
+        return self._fitted["counts"].tolist()
 
-    def sizes(self, draw: int) -> np.ndarray:
-        kept, own = self._kept["documents"], self.format.lengths
-        lengths = {name: np.minimum(self.documents.lengths(name)[kept], limit) for name, limit in own.items()}
-        return self.format.sizes(lengths, {name: self._first_ids(name)[kept] for name in own})
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return np.minimum(self.documents.lengths("targets")[units], self.format.lengths["targets"])
 
-    def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        return self._whole(self._kept["documents"][numbers])
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        own = self.format.lengths
+        lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in own.items()}
+        return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in own})
 
-    def read(self, numbers: np.ndarray, epoch: int) -> Block:
-        columns = {name: self.documents.columns[name] for name in (*self.features, *self.format.passthrough)}
-        block = self.documents.read(self._kept["documents"][numbers], columns)
-        return fitting.fit(block, self.features, self.lengths, "truncate", self.task_name).block
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        parts = self.parts(numbers, epoch)
+        columns = {name: self.data.columns[name] for name in (*self.features, *self.format.passthrough)}
+        block = fitting.fit(
+            self.documents.read(parts.units, columns), self.features, self.lengths, "truncate", self.task_name
+        ).block
+        return block, self._in_whole_units(parts, segments, epoch)
 
 
-@dataclasses.dataclass(frozen=True)
+class Joined(OnePerUnit):
+    """For "concat": each document is an example however long it is, so that only the ends of rows cut it."""
+
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return self.documents.lengths("targets")[units]
+
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        first_ids = {"targets": self._first_ids("targets")[units]}
+        return self.format.sizes({"targets": self._target_counts(units, draw)}, first_ids)
+
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        _, documents, starts, lengths = self.given(numbers, segments, epoch)
+        # A part that goes on from another row has the token before it as its first input.
+        goes_on = starts > 0
+        return self._read_parts(documents, starts - goes_on, lengths + goes_on), Segments(
+            segments.bounds, goes_on=goes_on
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Pieces(Examples):
-    """A long document is split into several examples."""
+    """A long document is split into several examples, each of at most `size` tokens."""
 
     size: int
 
     @lazy
-    def _firsts(self) -> np.ndarray:
-        """The number of each document's first piece."""
+    def _firsts(self) -> scratch.Arrays:
+        """The number of each span's first piece."""
 
         def count() -> scratch.Arrays:
-            return {"firsts": ragged.offsets((self.documents.lengths("targets") + (self.size - 1)) // self.size)}
+            return {"firsts": ragged.offsets((self._spans(0).lengths + (self.size - 1)) // self.size)}
 
-        return scratch.kept(["pieces", self.documents.digest, self.size], count, self.is_large)["firsts"]
+        return self._kept(["pieces", self.data.key, self.selection, self.size], count)
 
     def _piece_lengths(self) -> np.ndarray:
-        own, firsts = self.documents.lengths("targets"), self._firsts
+        own, firsts = self._spans(0).lengths, self._firsts["firsts"]
         lengths = np.full(firsts[-1], self.size, np.int32)
         lengths[firsts[1:][own > 0] - 1] = (own[own > 0] - 1) % self.size + 1
         return lengths
 
     def sizes(self, draw: int) -> np.ndarray:
-        lengths, first_ids = self._piece_lengths(), {}
+        spans, lengths, first_ids = self._spans(0), self._piece_lengths(), {}
         if self.format.bos_id:
-            is_filled = self.documents.lengths("targets") > 0
+            # The index has only the first id of each document.
+            is_known = (spans.lengths > 0) & (spans.starts == 0)
             first_ids["targets"] = np.full(len(lengths), -1, np.int32)
-            first_ids["targets"][self._firsts[:-1][is_filled]] = self._first_ids("targets")[is_filled]
+            first_ids["targets"][self._firsts["firsts"][:-1][is_known]] = self._first_ids("targets")[spans.units][
+                is_known
+            ]
         return self.format.sizes({"targets": lengths}, first_ids)
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        documents = self._firsts.searchsorted(numbers, "right") - 1
-        starts = (numbers - self._firsts[documents]) * self.size
-        lengths = np.minimum(self.documents.lengths("targets")[documents] - starts, self.size)
-        return Parts(np.arange(len(numbers) + 1), documents, starts, lengths)
+        firsts = self._firsts["firsts"]
+        spans = firsts.searchsorted(numbers, "right") - 1
+        _, documents, starts, lengths = self._spans(0).at(spans)
+        before = (numbers - firsts[spans]) * self.size
+        return Parts.one_each(documents, starts + before, np.minimum(lengths - before, self.size))
 
-    def read(self, numbers: np.ndarray, epoch: int) -> Block:
-        _, documents, starts, lengths = self.parts(numbers, epoch)
-        if LOSS_MASK not in self.documents.columns:
-            block = {"targets": [self.documents.read_targets(documents, starts, lengths), lengths]}
-        else:
-            whole = self.documents.read(
-                documents, {name: self.documents.columns[name] for name in ("targets", LOSS_MASK)}
-            )
-            block = {
-                n: [ragged.slices(x, ragged.offsets(own)[:-1] + starts, lengths), lengths]
-                for n, (x, own) in whole.items()
-            }
-        return self._with_passthrough(block, documents)
+    def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
+        return self.parts(numbers, epoch).starts == 0
+
+    def _first_targets(self, parts: Parts, epoch: int) -> np.ndarray:
+        first_ids = np.where(parts.starts == 0, self._first_ids("targets")[parts.units].astype(np.int64), -1)
+        return parts.starts + self.format.skips_first(first_ids, parts.lengths)
+
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        return self._read_parts(*self.parts(numbers, epoch)[1:]), segments
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Prefixes(Pieces):
     """Each piece is cut at a random place into inputs and targets."""
 
@@ -189,24 +359,24 @@ class Prefixes(Pieces):
     def draws(self) -> int:
         return DRAWS if self.format.packing and not self.format.is_joined else 1
 
-    def facts(self, draw: int) -> Any:
-        return [self.digest, int(self.key), draw] if self.draws > 1 else self.digest
-
     def _keys(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return hashing.mixed(self._key_of("pivots", epoch % DRAWS if self.draws > 1 else epoch), numbers)
 
     def sizes(self, draw: int) -> np.ndarray:
         lengths = self._piece_lengths()
-        return self.format.sizes(
-            blocks.split_lengths(self.plan, lengths, self._keys(np.arange(len(lengths)), draw)), {}
-        )
+        keys = self._keys(np.arange(len(lengths)), draw)
+        return self.format.sizes(blocks.split_lengths(self.plan, lengths, keys), {})
 
-    def read(self, numbers: np.ndarray, epoch: int) -> Block:
-        block = super().read(numbers, epoch)
-        return block | blocks.split(self.plan, *block["targets"], self._keys(numbers, epoch))  # type: ignore[call-arg]
+    def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
+        return np.zeros(len(numbers), bool)
+
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        block, _ = super().read(numbers, segments, epoch)
+        ids, lengths = block["targets"]
+        return block | blocks.split(self.plan, ids, lengths, self._keys(numbers, epoch)), segments
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Windows(Examples):
     """Documents are joined and cut into windows, which get new noise in each epoch."""
 
@@ -215,25 +385,24 @@ class Windows(Examples):
     @lazy
     def _layout(self) -> Layout:
         def sizes() -> np.ndarray:
-            return self.documents.lengths("targets").astype(np.int32)[:, None]
+            return self._spans(0).lengths.astype(np.int32)[:, None]
 
-        return Layout(
-            self.documents.digest, sizes, Settings("concat", (self.plan.window,), self.mixes, 0), self.is_large
-        )
+        settings = LayoutSettings("concat", (self.plan.window,), self.mixes)
+        return Layout([self.data.key, self.selection], sizes, settings, self.data.is_large)
 
     def sizes(self, draw: int) -> np.ndarray:
         lengths = blocks.cut(np.array([self._layout.tokens]), self.plan.window)[2]
         return self.format.sizes(blocks.corrupted_lengths(self.plan, lengths), {})
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        documents, (bounds, starts, ends) = self._layout.slots(numbers, self._key_of("windows", epoch))
-        return Parts(bounds, documents, starts, ends - starts)  # type: ignore[arg-type, operator]
+        spans, (bounds, starts, ends, _) = self._layout.slots(numbers, self._key_of("windows", epoch))
+        assert starts is not None and ends is not None
+        whole = self._spans(0).at(spans)
+        return Parts(bounds, whole.units, whole.starts + starts, ends - starts)
 
-    def read(self, numbers: np.ndarray, epoch: int) -> Block:
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         bounds, documents, starts, lengths = self.parts(numbers, epoch)
-        ids, keys = (
-            self.documents.read_targets(documents, starts, lengths),
-            hashing.mixed(self._key_of("noise", epoch), numbers),
-        )
+        ids = self.documents.read_targets(documents, starts, lengths)
+        keys = hashing.mixed(self._key_of("noise", epoch), numbers)
         block = blocks.corrupt(self.plan, ids, np.diff(ragged.offsets(lengths)[bounds]), keys)
-        return self._with_passthrough(block, documents[bounds[:-1]])
+        return self._with_passthrough(block, documents[bounds[:-1]]), segments

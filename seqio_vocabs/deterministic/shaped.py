@@ -1,109 +1,182 @@
-"""The examples of an objective that has its own `shape`, and which kind of examples an objective has."""
+"""The examples of an objective that has its own `shape`."""
 
+import contextlib
 import dataclasses
+import os
+import uuid
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import tqdm
 
-from seqio_vocabs.core import ragged
+from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.once import lazy, once
+from seqio_vocabs.core.once import fill, lazy
 from seqio_vocabs.core.ragged import Block
-from seqio_vocabs.deterministic.examples import DRAWS, Examples, Parts, Pieces, Prefixes, Whole, Windows
-from seqio_vocabs.objectives import blocks, encoding, fitting
-from seqio_vocabs.objectives.base import Objective, inherits
-from seqio_vocabs.objectives.denoising import PrefixPlan, SpanCorruption, SpanPlan
-from seqio_vocabs.store import scratch
-from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+from seqio_vocabs.deterministic.examples import DRAWS, OnePerUnit
+from seqio_vocabs.objectives import encoding, fitting
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.packing.features import Segments
+from seqio_vocabs.store import examples, parsing, scratch
+
+if TYPE_CHECKING:
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 _TRIES = 8
 _SAMPLED_DOCUMENTS = 256
 _DOCUMENTS_AT_ONCE = 256
+# The examples of a document that makes this many are kept on the disk, since reading one would otherwise make them all.
+_MANY_EXAMPLES = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Shaped(Examples):
-    """Those of a user's `shape`. Nothing tells their sizes but running it, so it is run over all the data once."""
+class _Draw(NamedTuple):
+    """What `shape` made of one document."""
+
+    block: Block
+    sizes: np.ndarray
+    # Truncated examples, truncated tokens and dropped examples.
+    counts: tuple[int, int, int]
+    is_random: bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shaped(OnePerUnit):
+    """Nothing tells the sizes of these examples but running `shape`, so it is run over all the data once."""
 
     objective: Objective
-    tokenizer: Tokenizer
+    tokenizer: "Tokenizer"
 
-    def _shape(self, block: Block, document: int, epoch: int, attempt: int = 0) -> tuple[Block, np.ndarray, Any]:
-        """One document's examples, what a layout needs to know of them, and the counts of what was cut."""
-        rngs = encoding.generators([int(self.key), epoch, attempt, document], 0)
-        shaped = encoding.shape_block(self.objective, self.tokenizer, block, self.lengths, rngs)
+    def _shape(self, block: Block, document: int, epoch: int, attempt: int = 0) -> _Draw:
+        rng = next(encoding.generators([int(self.key), epoch, attempt, document], 0))
+        before = _state_of(rng)
+        shaped = encoding.shape_block(self.objective, self.tokenizer, block, self.lengths, iter([rng]))
         shaped, _, counts = fitting.fit(shaped, self.features, self.lengths, self.too_long, self.task_name)
         flat = {name: shaped[name] for name in self.format.lengths}
         firsts = {name: np.append(ids, -1)[ragged.offsets(own)[:-1]] for name, (ids, own) in flat.items()}
-        return shaped, self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts), counts
+        sizes = self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts)
+        return _Draw(shaped, sizes, counts, _state_of(rng) != before)
 
-    def _each(self, documents: np.ndarray) -> Any:
+    def _each(self, documents: np.ndarray) -> Iterator[tuple[int, Block]]:
         for first in range(0, len(documents), _DOCUMENTS_AT_ONCE):
             block = self.documents.read(own := documents[first : first + _DOCUMENTS_AT_ONCE])
             for document, row in zip(own.tolist(), ragged.rows_of(block), strict=True):
-                yield document, ragged.block_of([row], self.documents.columns)
+                yield document, ragged.block_of([row], self.data.columns)
 
     def _is_alike(self, sizes: np.ndarray, others: np.ndarray) -> bool:
         return np.array_equal(sizes, others) if self.format.packing else len(sizes) == len(others)
 
     @lazy
     def draws(self) -> int:
-        sample = np.unique(np.linspace(0, self.documents.count - 1, _SAMPLED_DOCUMENTS).astype(np.int64))
-        pairs = (
-            (self._shape(block, document, epoch)[1] for epoch in range(2)) for document, block in self._each(sample)
-        )
+        return fill(self.data.computed, ("draws", self.digest, self.key), self._count_draws)
+
+    def _count_draws(self) -> int:
+        sample = np.unique(np.linspace(0, self.data.count - 1, _SAMPLED_DOCUMENTS).astype(np.int64))
+        pairs = ((self._shape(block, at, epoch).sizes for epoch in range(2)) for at, block in self._each(sample))
         return 1 if all(self._is_alike(*pair) for pair in pairs) else DRAWS
 
-    def facts(self, draw: int) -> Any:
-        return [self.digest, int(self.key), draw]
+    def sizes_key(self, draw: int) -> Any:
+        return [self.digest, self.selection, int(self.key), draw]
 
-    @lazy
-    def _measured(self) -> Any:
-        def measure(draw: int) -> scratch.Arrays:
-            everything = self._each(np.arange(self.documents.count))
-            bar = tqdm.tqdm(
-                everything, f"Measuring {self.task_name}", self.documents.count, leave=False, delay=2, unit="doc"
-            )
-            sizes, counts = [], np.zeros(3, np.int64)
+    def sample(self) -> tuple[Self, float]:
+        return self, 1
+
+    def _measured(self, draw: int) -> scratch.Arrays:
+        key = "measured", self.digest, int(self.key), draw
+        return fill(self.data.computed, key, lambda: self._kept(key, lambda: self._measure(draw)))
+
+    def _file(self, draw: int) -> str:
+        return scratch.path_for(["examples", self.digest, int(self.key), draw])
+
+    def _measure(self, draw: int) -> scratch.Arrays:
+        """Each example's "sizes", "targets" and place in the file, and each document's first example."""
+        everything = self._each(np.arange(self.data.count))
+        bar = tqdm.tqdm(everything, f"Measuring {self.task_name}", self.data.count, leave=False, delay=2, unit="doc")
+        sizes, targets, stored, is_random, counts = [], [], [], [], np.zeros(3, np.int64)
+        with contextlib.ExitStack() as stack:
+            file: IO[bytes] | None = None
             for document, block in bar:
-                _, own, lost = self._shape(block, document, draw)
-                sizes.append(own)
-                counts += lost
-            firsts = ragged.offsets(np.array(list(map(len, sizes))))
-            return {"sizes": np.concatenate(sizes), "firsts": firsts, "counts": counts}
-
-        return once(lambda draw: scratch.kept(["measured", self.facts(draw)], lambda: measure(draw), self.is_large))
+                made = self._shape(block, document, draw)
+                stored.append(np.zeros(len(made.sizes), np.int64))
+                if len(made.sizes) >= _MANY_EXAMPLES:
+                    with contextlib.suppress(OSError):  # The file only saves time.
+                        file = file or stack.enter_context(_writing(self._file(draw)))
+                        records = examples.serialize(made.block)
+                        stored[-1] += np.array(list(map(len, records))) + tfrecord.FRAME_BYTES
+                        file.write(tfrecord.frame(records))
+                sizes.append(made.sizes)
+                targets.append(made.block[self.format.decoders[0]][1])
+                is_random.append(made.is_random)
+                counts += made.counts
+        return {
+            "sizes": np.concatenate(sizes),
+            "targets": np.concatenate(targets).astype(np.uint32),
+            "offsets": ragged.offsets(np.concatenate(stored)),
+            "firsts": ragged.offsets(np.array(list(map(len, sizes)))),
+            "is_random": np.array(is_random),
+            "counts": counts,
+        }
 
     def counts(self) -> list[int]:
         return self._measured(0)["counts"].tolist()
 
-    def sizes(self, draw: int) -> np.ndarray:
-        return self._measured(draw)["sizes"]
+    def _unit_lengths(self, draw: int) -> np.ndarray:
+        return np.maximum(self._measured(draw)["targets"], 1)
 
-    def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        return self._whole(self._measured(epoch % self.draws)["firsts"].searchsorted(numbers, "right") - 1)
+    def _units_of(self, documents: np.ndarray, draw: int) -> np.ndarray:
+        firsts = self._measured(draw)["firsts"]
+        return ragged.ranges(firsts[documents], firsts[documents + 1] - firsts[documents])
 
-    def read(self, numbers: np.ndarray, epoch: int) -> Block:
-        measured, documents = self._measured(epoch % self.draws), self.parts(numbers, epoch).documents
-        firsts, shaped = measured["firsts"], {}
-        for document, block in self._each(np.unique(documents)):
-            shaped[document] = self._drawn(
-                block, document, epoch, measured["sizes"][firsts[document] : firsts[document + 1]]
-            )
-        places = zip(documents.tolist(), (numbers - firsts[documents])[:, None], strict=True)
-        return ragged.concatenate([ragged.take_rows(shaped[document], place) for document, place in places])
+    def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
+        return self._measured(draw)["firsts"].searchsorted(units, "right") - 1
+
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return self._measured(draw)["sizes"][units]
+
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return self._measured(draw)["targets"][units]
+
+    def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
+        units, draw = self.parts(numbers, epoch).units, epoch % self.draws
+        return self._measured(draw)["firsts"][self._documents_of(units, draw)] == units
+
+    def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
+        parts, measured = self.parts(numbers, epoch), self._measured(draw := epoch % self.draws)
+        documents, firsts = self._documents_of(parts.units, draw), measured["firsts"]
+        found = self._read_stored(parts.units[(epoch == draw) | ~measured["is_random"][documents]], draw)
+        is_wanted = ~np.isin(parts.units, list(found))
+        for document, block in self._each(np.unique(documents[is_wanted])):
+            made = self._drawn(block, document, epoch, measured["sizes"][firsts[document] : firsts[document + 1]])
+            for unit in parts.units[is_wanted & (documents == document)].tolist():
+                found[unit] = ragged.take_rows(made, np.array([unit - firsts[document]]))
+        block = ragged.concatenate([found[unit] for unit in parts.units.tolist()])
+        return block, self._in_whole_units(parts, segments, epoch)
+
+    def _read_stored(self, units: np.ndarray, draw: int) -> dict[int, Block]:
+        """Those of the examples that are in the file. If that is gone or damaged, they are made again."""
+        offsets = self._measured(draw)["offsets"]
+        units = units[offsets[units] < offsets[units + 1]]
+        if not len(units):
+            return {}
+        columns = encoding.shaped_columns(self.objective, self.tokenizer, self.data.columns)
+        try:
+            file = storage.stat(self._file(draw))
+            records = storage.read_ranges([(file, offsets[unit], offsets[unit + 1]) for unit in units.tolist()])
+            splits = ragged.offsets(offsets[units + 1] - offsets[units])
+            block = parsing.parse(np.frombuffer(b"".join(records), np.uint8), splits[:-1], splits[1:], columns)
+        except (OSError, parsing.DamagedRecordError):
+            return {}
+        return {unit: ragged.take_rows(block, np.array([place])) for place, unit in enumerate(units.tolist())}
 
     def _drawn(self, block: Block, document: int, epoch: int, sizes: np.ndarray) -> Block:
         """A new draw that fits the document's slots or, failing that, the draw that they were made for."""
         for attempt in range(_TRIES if epoch >= self.draws else 0):
-            shaped, own, _ = self._shape(block, document, epoch, attempt)
-            if self._is_alike(own, sizes):
-                return shaped
-        shaped, own, _ = self._shape(block, document, epoch % self.draws)
-        name = type(self.objective).__name__
-        if not np.array_equal(own, sizes):
+            made = self._shape(block, document, epoch, attempt)
+            if self._is_alike(made.sizes, sizes):
+                return made.block
+        made, name = self._shape(block, document, epoch % self.draws), type(self.objective).__name__
+        if not np.array_equal(made.sizes, sizes):
             raise DataError(
                 f"{name}.shape gave other examples for the same `rng`.", "Take all its randomness from that."
             )
@@ -111,21 +184,15 @@ class Shaped(Examples):
             warnings.warn(
                 f"{name}.shape draws its examples' sizes, so some repeat every {self.draws} epochs.", stacklevel=1
             )
-        return shaped
+        return made.block
 
 
-def examples_for(objective: Objective, tokenizer: Tokenizer, *common: Any) -> Examples:
-    """`common` are the fields of `Examples`."""
-    if not blocks.has_plan(objective):
-        if not any(inherits(objective, kind, "shape_batch") for kind in (Objective, SpanCorruption)):
-            raise DataError(
-                f"{type(objective).__name__}.shape_batch may join documents, so no row could be made by itself.",
-                "Override shape instead, and join them with packing='concat'.",
-            )
-        return Shaped(*common, objective, tokenizer)  # type: ignore[call-arg]
-    plan = blocks.plan_of(objective, tokenizer, common[3])
-    if isinstance(plan, SpanPlan):
-        return Windows(*common, plan)  # type: ignore[call-arg]
-    if isinstance(plan, PrefixPlan):
-        return Prefixes(*common, plan.piece, plan)  # type: ignore[call-arg]
-    return Whole(*common) if plan is None else Pieces(*common, plan)  # type: ignore[call-arg]
+def _state_of(rng: np.random.Generator) -> Any:
+    return rng.bit_generator.state, getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
+
+
+@contextlib.contextmanager
+def _writing(path: str) -> Iterator[IO[bytes]]:
+    storage.make_folder(os.path.dirname(path))
+    with storage.writing_whole(path, f"{path}.{uuid.uuid4().hex}") as file:
+        yield file

@@ -87,7 +87,8 @@ def describe_options(
     thing: Any, decides: Collection[declared.Decides] = ("tokens", "examples"), only_later: bool = False
 ) -> Settings:
     """Describes those of its declared options that decide one of these things."""
-    settings, options = {}, declared.options_of(type(thing))
+    settings: Settings = {}
+    options = declared.options_of(type(thing))
     for name, value in declared.values_of(thing, decides).items():
         if options[name].is_later:
             settings |= _counted_unless_default(describe_plainly({name: value}), thing, name)
@@ -109,7 +110,8 @@ def whole_options(thing: Any) -> Settings:
 
 def describe_own_attributes(thing: Any) -> Description:
     """Describes the attributes that a user's subclass adds to the declared options."""
-    walk, options, settings = _walk(), declared.options_of(type(thing)), {}
+    settings: Settings = {}
+    walk, options = _walk(), declared.options_of(type(thing))
     for name, value in vars(thing).items():
         if name not in options and name not in ("metric_fns", "postprocess_fn"):
             settings |= _counted_unless_default(walk.given({name: value}), thing, name)

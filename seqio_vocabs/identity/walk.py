@@ -235,7 +235,7 @@ class Walk:
         pairs = list(entries or ()) if isinstance(value, collections.OrderedDict) else dict(entries or ())
         yield from self.each(path, {"(contents)": [arguments, list(elements or ()), pairs]}, depth)
         has_names = isinstance(state, dict) and all(isinstance(name, str) and name.isidentifier() for name in state)
-        yield from self.each(path, state if has_names else {"state": state}, depth)
+        yield from self.each(path, dict(state or {}) if has_names else {"state": state}, depth)
 
     def _closed(self, path: str, value: Any) -> tuple[str, Any]:
         if self._is_inside_library_object:
@@ -345,7 +345,8 @@ def _content_of(value: Any) -> Any:
         return {"pattern": value.pattern, "flags": value.flags}
     if isinstance(value, string.Template | types.SimpleNamespace | argparse.Namespace):
         return vars(value)
-    if isinstance(value, getattr(sys.modules.get("jinja2"), "Template", ())):  # It neither pickles nor keeps its text.
+    if (jinja2 := sys.modules.get("jinja2")) and isinstance(value, jinja2.Template):
+        # It neither pickles nor keeps its text.
         return digest(code.constants_of(value.root_render_func.__code__))
     if isinstance(value, enum.Enum):
         return {value.name: value.value}

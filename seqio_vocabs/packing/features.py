@@ -20,6 +20,8 @@ class Segments(NamedTuple):
     # Under "concat", the part of each example that lies in its row.
     starts: np.ndarray | None = None
     ends: np.ndarray | None = None
+    # Or whether each example goes on from another row, and begins with the token before it, which is only an input.
+    goes_on: np.ndarray | None = None
 
 
 def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
@@ -38,7 +40,7 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
             rows["encoder_segment_ids"], rows["encoder_positions"] = numbers
             _number(lengths, segments.bounds, *numbers)
     for name in format.decoders:
-        own = _decoder_rows(block[name], block.get(mask_of(name)), prefixes, segments, format, format.rooms[name])
+        own = _decoder_rows(block[name], block.get(mask_of(name)), prefixes, segments, format, format.capacity[name])
         rows |= {prefix_of(name) + key: value for key, value in own.items()}
     for name in format.passthrough:
         if len(block[name]) > 1 and len(set(block[name][1].tolist())) > 1:
@@ -47,13 +49,43 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
     return rows
 
 
+def count_target_bytes(
+    rows: Rows, block: Block, segments: Segments, format: RowFormat, token_bytes: np.ndarray, begins_text: np.ndarray
+) -> np.ndarray:
+    """The UTF-8 bytes of the tokens that have loss, in each of the `rows` that were made of `block`.
+
+    Args:
+        token_bytes: [2, vocab_size]: each token's bytes inside a text, and at its start.
+        begins_text: For each example, whether its targets begin where a text does.
+    """
+    # A token that has fewer bytes at the start of a text gets an id past the vocabulary's, by which it is found in its
+    # row.
+    marked = {}
+    for name in format.decoders:
+        ids, lengths = block[name]
+        firsts = ragged.offsets(lengths)[:-1][begins_text & (lengths > 0)]
+        if len(firsts := firsts[token_bytes[0, ids[firsts]] != token_bytes[1, ids[firsts]]]):
+            marked[name] = [ids.copy(), lengths]
+            marked[name][0][firsts] += token_bytes.shape[1]
+    rows, total = (
+        rows_of(block | marked, segments, format) if marked else rows,
+        np.zeros(len(segments.bounds) - 1, np.int32),
+    )
+    for prefix in map(prefix_of, format.decoders):
+        sizes = token_bytes.take(rows[f"{prefix}decoder_target_tokens"], mode="clip")
+        total += (sizes * (rows[f"{prefix}decoder_loss_weights"] != 0)).sum(1, dtype=np.int32)
+    return total
+
+
 def _decoder_rows(
     targets: Flat, mask: Flat | None, prefixes: np.ndarray | None, segments: Segments, format: RowFormat, width: int
 ) -> Rows:
     ids, lengths = targets
     starts = ragged.offsets(lengths)[:-1]
     firsts = ids[np.minimum(starts, len(ids) - 1)] if len(ids) else np.zeros(len(starts), np.int32)
-    skipped = format.skips_first(firsts, lengths).astype(np.int64)
+    skipped = (format.skips_first(firsts, lengths) | (segments.goes_on is not None and segments.goes_on)).astype(
+        np.int64
+    )
     lengths, offsets = lengths - skipped, skipped
     if segments.starts is not None and segments.ends is not None:
         lengths, offsets = (

@@ -66,12 +66,13 @@ class RowFormat:
             )
 
     @property
-    def rooms(self) -> dict[str, int]:
+    def capacity(self) -> dict[str, int]:
+        """How many tokens a row holds, of each of the model's sequences."""
         return {"targets": sum(self.lengths.values())} if self.is_joined else dict(self.lengths)
 
     @property
     def decoders(self) -> list[str]:
-        return [name for name in self.rooms if name != "inputs"]
+        return [name for name in self.capacity if name != "inputs"]
 
     def skips_first(self, first_ids: Any, lengths: Any) -> Any:
         """Whether each example's first token is only an input: always under "first_token", and where it is the BOS.
@@ -83,12 +84,12 @@ class RowFormat:
         return (lengths > 1) & (first_ids == self.bos_id) if self.bos_id else lengths < 0
 
     def sizes(self, lengths: Mapping[str, np.ndarray], first_ids: Mapping[str, np.ndarray]) -> np.ndarray:
-        """[examples, rooms]: the room that examples take. Where their first ids aren't known, at most that."""
+        """[examples, sequences]: how much of a row each takes. Where its first id isn't known, at most that."""
         if self.is_joined:
             first_ids = {"targets": first_ids["inputs"]} if "inputs" in first_ids else {}
             lengths = {"targets": lengths["inputs"] + lengths["targets"]}
-        sizes = np.empty((len(lengths[self.decoders[0]]), len(self.rooms)), np.int32)
-        for column, name in enumerate(self.rooms):
+        sizes = np.empty((len(lengths[self.decoders[0]]), len(self.capacity)), np.int32)
+        for column, name in enumerate(self.capacity):
             sizes[:, column] = lengths[name]
             if name in self.decoders and (self.bos_id or self.start != "bos"):
                 sizes[:, column] -= self.skips_first(first_ids.get(name, -1), sizes[:, column])

@@ -1,6 +1,6 @@
 """Decides which examples share a row, from their sizes alone.
 
-`sizes` is [examples, features], and `rooms` has a row's length for each feature. A plan is an order of the examples,
+`sizes` is [examples, features], and `capacity` has a row's length for each feature. A plan is an order of the examples,
 and where in it each row begins and the last one ends. `max_segments` is the most examples in a row, or 0 for no limit.
 A deterministic dataset's rows depend on these, so no result here may ever change.
 """
@@ -14,22 +14,22 @@ from seqio_vocabs.core.hashing import order as random_order
 _TRIES = 64
 
 
-def window_rows(rooms: np.ndarray) -> int:
+def window_rows(capacity: np.ndarray) -> int:
     """How many rows' worth of examples best fit chooses among. Each window ends in one row that isn't full."""
-    return min(512, max(128, (2 << 20) // int(np.sum(rooms))))
+    return min(512, max(128, (2 << 20) // int(np.sum(capacity))))
 
 
 @compiled
-def sequential(sizes: np.ndarray, rooms: np.ndarray, max_segments: int) -> np.ndarray:
+def sequential(sizes: np.ndarray, capacity: np.ndarray, max_segments: int) -> np.ndarray:
     """SeqIO's way: a row closes when the next example doesn't fit. Only the bounds, since the order stays."""
-    bounds, rows, used = np.zeros(len(sizes) + 1, np.int64), 0, rooms + 1
+    bounds, rows, used = np.zeros(len(sizes) + 1, np.int64), 0, capacity + 1
     for example in range(len(sizes)):
         fits = not max_segments or example - bounds[max(rows - 1, 0)] < max_segments
-        for feature in range(len(rooms)):
-            fits &= used[feature] + sizes[example, feature] <= rooms[feature]
+        for feature in range(len(capacity)):
+            fits &= used[feature] + sizes[example, feature] <= capacity[feature]
         if not fits:
             bounds[rows], rows, used[:] = example, rows + 1, 0
-        for feature in range(len(rooms)):
+        for feature in range(len(capacity)):
             used[feature] += sizes[example, feature]
     bounds[rows] = len(sizes)
     return bounds[: rows + 1].copy()
@@ -64,7 +64,7 @@ def _fits(size: np.ndarray, left: np.ndarray) -> bool:
 
 @compiled
 def _fill_window(
-    sizes: np.ndarray, rooms: np.ndarray, key: np.uint64, max_segments: int
+    sizes: np.ndarray, capacity: np.ndarray, key: np.uint64, max_segments: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row takes the longest example that is left, and then again the longest that fits.
 
@@ -73,16 +73,16 @@ def _fill_window(
     """
     count, totals = len(sizes), sizes.astype(np.int64).sum(0)
     # The feature that needs the most rows leads.
-    main = np.argmax(totals // rooms)
+    main = np.argmax(totals // capacity)
     negated = -sizes[:, main].astype(np.int64)
     by_size = np.argsort(negated, kind="mergesort")
     negated, free, last = negated[by_size], np.arange(count + 1), count - 1
     taken, bounds, rows, done = np.empty(count, np.int64), np.zeros(count + 1, np.int64), 0, 0
     while done < count:
-        left, place, tries = rooms.copy(), _next_free(free, 0), 0
+        left, place, tries = capacity.copy(), _next_free(free, 0), 0
         end = done + max_segments if max_segments else count
         # Room is kept for two long examples that fill the row up.
-        shortest = min((count - done) * rooms[main] // max(totals[main], 1), max_segments - 1) - 2
+        shortest = min((count - done) * capacity[main] // max(totals[main], 1), max_segments - 1) - 2
         while place < count and tries < _TRIES and done < end:
             chosen = place
             if shortest > 0 and done > bounds[rows]:
@@ -91,7 +91,7 @@ def _fill_window(
                 chosen, shortest = last, shortest - 1
             if _fits(sizes[by_size[chosen]], left) or done == bounds[rows]:
                 taken[done], done, free[chosen] = by_size[chosen], done + 1, chosen + 1
-                for feature in range(len(rooms)):
+                for feature in range(len(capacity)):
                     left[feature] -= sizes[by_size[chosen], feature]
                 totals[main] += negated[chosen]
                 place, tries = max(place, np.searchsorted(negated, -left[main])), 0
@@ -112,20 +112,20 @@ def _fill_window(
 
 @compiled
 def best_fit(
-    sizes: np.ndarray, rooms: np.ndarray, rows_per_window: int, max_segments: int
+    sizes: np.ndarray, capacity: np.ndarray, rows_per_window: int, max_segments: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fills rows from one window of examples after another. With `rows_per_window` 0, all are one window."""
     order, bounds = np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
     first, rows = 0, 0
     while first < len(sizes):
-        end, used, is_full = first, np.zeros(len(rooms), np.int64), False
+        end, used, is_full = first, np.zeros(len(capacity), np.int64), False
         while end < len(sizes) and not is_full:
-            for feature in range(len(rooms)):
+            for feature in range(len(capacity)):
                 used[feature] += sizes[end, feature]
                 # Half a row is left for the gaps, which would otherwise open another row.
-                is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * rooms[feature]
+                is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * capacity[feature]
             end += 1
-        own, ends = _fill_window(sizes[first:end], rooms, np.uint64(first + used.sum()), max_segments)
+        own, ends = _fill_window(sizes[first:end], capacity, np.uint64(first + used.sum()), max_segments)
         order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + own, first + ends
         first, rows = end, rows + len(ends)
     return order, bounds[: rows + 1].copy()

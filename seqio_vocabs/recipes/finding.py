@@ -133,18 +133,14 @@ def check_fit(
 
 def differences(contents: Contents, source: Source, manifest: Manifest, splits: Sequence[str]) -> list[str]:
     """Says in what a cache differs from the one that the Task would make now."""
-    found, (settings, source_code) = [], map(dict, contents.described[manifest.description_version])
+    found, (settings, source_code) = [], contents.described[manifest.description_version]
     if manifest.fingerprint != contents.fingerprint:
         found.append(
             f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
             f"and is {contents.vocabulary} ({contents.fingerprint})"
         )
         found += [contents.read_otherwise] if manifest.format_version < 3 and contents.read_otherwise else []
-    if manifest.format_version == 1:
-        # These give a warning instead.
-        settings.pop("template_for_tools", None)
-        settings.pop("legacy", None)
-    found += comparing.differences(manifest.settings, settings)
+    found += comparing.differences(manifest.settings, as_that_release_had(settings, manifest))
     if manifest.source_code is not None:
         found += comparing.differences(manifest.source_code, source_code)
     for split in splits:
@@ -154,6 +150,12 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
         elif not any(name in names for name in manifest.splits[split].source):
             found.append(f"the source of {split!r} was {manifest.splits[split].source[0]} and is {names[0]}")
     return found
+
+
+def as_that_release_had(settings: Settings, manifest: Manifest) -> Settings:
+    """Without the settings that the cache's release didn't know. They give a warning instead."""
+    unknown = ("template_for_tools", "legacy") if manifest.format_version == 1 else ()
+    return {name: value for name, value in settings.items() if name not in unknown}
 
 
 def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:

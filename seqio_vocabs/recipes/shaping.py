@@ -8,12 +8,12 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.identity import declared, describing
 from seqio_vocabs.identity.comparing import Settings, as_json
 from seqio_vocabs.objectives import blocks
-from seqio_vocabs.objectives.base import SHAPING_METHODS, Feature, Features, Lengths, Objective, inherits
+from seqio_vocabs.objectives.base import Feature, Features, Lengths, Objective, inherits
 from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM, Splitting
 
 Kind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
-_KINDS: dict[Kind, type[Objective]] = {
+_KINDS: dict[Kind, Any] = {
     "span corruption": SpanCorruption,
     "prefix LM": PrefixLM,
     "split documents": Splitting,
@@ -62,7 +62,7 @@ class Shaping:
         """An objective of ours that shapes in the same way."""
         if self.kind in ("span corruption", "prefix LM"):
             return _KINDS[self.kind](**self.options)
-        return LM() if self.kind == "split documents" else None
+        return LM("text") if self.kind == "split documents" else None
 
     def plan(self, tokenizer: Any, lengths: Lengths) -> blocks.Plan:
         return blocks.plan_of(objective, tokenizer, lengths) if (objective := self._built_in()) else None
@@ -82,10 +82,6 @@ class Shaping:
             )
 
     def settings(self) -> Settings:
-        """All that decides the examples, beside the cached tokens and the lengths."""
-        objective = self.objective or self._built_in()
-        settings = describing.describe_options(objective, ["examples"]) if objective else {}
-        if self.objective:
-            settings |= describing.describe_own_attributes(objective).facts
-            settings |= describing.describe_members(objective, *SHAPING_METHODS)
+        """All that decides the examples, beside the cached tokens, the lengths, and any code of the user's."""
+        settings = describing.describe_options(objective, ["examples"]) if (objective := self._built_in()) else {}
         return settings | {"the objective": self.name if self.objective else self.kind, "too_long": self.too_long}

@@ -1,6 +1,7 @@
 """A `seqio.Mixture` that stays in batches, mixes conversations with plain text, and weighs by examples or tokens."""
 
 import dataclasses
+import math
 import numbers
 import secrets
 from collections.abc import Mapping, Sequence
@@ -15,11 +16,11 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.objectives.base import LOSS_MASK
+from seqio_vocabs.recipes.rates import UNITS, Budget, Size, check_rates, within_budget
 from seqio_vocabs.registering import rates
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.pieces import BLOCKS_PER_BATCH
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_batches, resumable, to_batches, to_examples
-from seqio_vocabs.stream.counting import measure
 from seqio_vocabs.stream.mixing import FEW_TASKS, Mixer
 from seqio_vocabs.stream.numpy_stream import NumpyStream, can_stream
 from seqio_vocabs.stream.reading import Read
@@ -27,14 +28,29 @@ from seqio_vocabs.stream.saved_iterators import Mark, mark
 
 
 @gin.configurable(module="seqio_vocabs")
-def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = "examples") -> "BatchedMixture":
+def add_mixture(
+    name: str,
+    tasks: Any,
+    *,
+    temperature: float = 1.0,
+    unit: str = "examples",
+    token_budget: float | None = None,
+    max_epochs: float | None = None,
+) -> "BatchedMixture":
     """Registers and returns a `seqio.Mixture`. Registering the same Mixture again returns the first.
 
     Args:
         tasks: `{Task or name: rate}`, or a list of such pairs. Or a list of Tasks or names, whose rates are their sizes
             raised to 1 / `temperature`. A Mixture may stand for a Task.
         unit: With "tokens", rates are shares of the tokens, and sizes are counted in tokens.
+        token_budget: The tokens that the whole run takes. It goes with `max_epochs`.
+        max_epochs: How often a Task may repeat in that budget. The rate of one that would repeat more often is lowered,
+            and the others share out what it gives up, as in UniMax (Chung et al., 2023).
+
+    Raises:
+        DataError: An argument is wrong, or another Mixture or a Task has this name.
     """
+    budget = _budget(name, token_budget, max_epochs)
     listed = (
         list(tasks.items()) if isinstance(tasks, Mapping) else list(tasks) if isinstance(tasks, list | tuple) else []
     )
@@ -43,7 +59,7 @@ def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = 
         raise DataError(
             f"Mixture {name}: tasks is {tasks!r:.200}.", "Pass {Task or name: rate}, or a list of Tasks or names."
         )
-    if unit not in rates.UNITS or not isinstance(temperature, numbers.Real) or not float(temperature) > 0:
+    if unit not in UNITS or not isinstance(temperature, numbers.Real) or not float(temperature) > 0:
         raise DataError(
             f"Mixture {name}: unit is {unit!r} and temperature {temperature!r}.",
             "Pass 'examples' or 'tokens', and a number above 0.",
@@ -52,7 +68,7 @@ def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = 
     if len(given) < len(pairs):
         raise DataError(f"Mixture {name} names a Task twice.", "Name each once.")
     if pairs[0][1] is not None:
-        rates.check_rates(name, {member.name: rate for member, rate in given.items()})
+        check_rates(f"Mixture {name}", {member.name: rate for member, rate in given.items()})
         if temperature != 1:
             raise DataError(
                 f"Mixture {name} has both rates and a temperature, which is for sizes.", "Pass one of them."
@@ -60,11 +76,24 @@ def add_mixture(name: str, tasks: Any, *, temperature: float = 1.0, unit: str = 
     if name in seqio.TaskRegistry.names():
         raise DataError(f"A Task named {name} is already registered.", "Choose another name for the Mixture.")
     if name not in seqio.MixtureRegistry.names():
-        seqio.MixtureRegistry.add_provider(name, BatchedMixture(name, given, temperature, unit))
+        seqio.MixtureRegistry.add_provider(name, BatchedMixture(name, given, temperature, unit, budget))
     mixture = seqio.MixtureRegistry.get(name)
-    if getattr(mixture, "settings", None) != (given, temperature, unit):
+    if getattr(mixture, "settings", None) != (given, temperature, unit, budget):
         raise DataError(f"Another Mixture named {name} is already registered.", "Choose another name.")
     return mixture
+
+
+def _budget(name: str, token_budget: Any, max_epochs: Any) -> Budget | None:
+    if token_budget is None and max_epochs is None:
+        return None
+    if not all(
+        isinstance(number, numbers.Real) and 0 < float(number) < math.inf for number in (token_budget, max_epochs)
+    ):
+        raise DataError(
+            f"Mixture {name}: token_budget is {token_budget!r} and max_epochs {max_epochs!r}.",
+            "Pass both as numbers above 0, or neither.",
+        )
+    return Budget(float(token_budget), float(max_epochs))
 
 
 def _member(mixture_name: str, member: Any) -> Any:
@@ -80,9 +109,16 @@ def _member(mixture_name: str, member: Any) -> Any:
 class BatchedMixture(seqio.Mixture):
     """What `add_mixture` returns."""
 
-    def __init__(self, name: str, members: Mapping[Any, float | None], temperature: float, unit: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        members: Mapping[Any, float | None],
+        temperature: float,
+        unit: str,
+        budget: Budget | None = None,
+    ) -> None:
         # SeqIO's constructor would refuse a Task with a loss mask beside one without.
-        self.settings, self.unit = (dict(members), temperature, unit), unit
+        self.settings, self.unit, self.budget = (dict(members), temperature, unit, budget), unit, budget
         self._name, self._source_info = name, None
         self._task_map = {member.name: member for member in members}
         self._tasks = [member for member in members if isinstance(member, seqio.Task)]
@@ -106,7 +142,7 @@ class BatchedMixture(seqio.Mixture):
     @lazy
     def given_rates(self) -> dict[str, float]:
         """In the Mixture's unit. Sizes are taken when they are first needed, by when the caches' folders are known."""
-        members, temperature, unit = self.settings
+        members, temperature, unit, _ = self.settings
         if None not in members.values():
             return {member.name: rate for member, rate in members.items()}
         with storage.sharing_listings():
@@ -118,10 +154,15 @@ class BatchedMixture(seqio.Mixture):
     @lazy
     def _task_to_rate(self) -> dict[str, float]:
         """SeqIO's rates are in examples. Those of tokens are converted by the lengths of whole documents."""
-        if self.unit == "examples":
+        if self.unit == "examples" and not self.budget:
             return self.given_rates
-        sizes = {name: [rates.size_of(member, unit) for unit in rates.UNITS] for name, member in self._task_map.items()}
-        return {name: rate * sizes[name][0] / max(sizes[name][1], 1) for name, rate in self.given_rates.items()}
+        sizes = {
+            name: Size(*(rates.size_of(member, unit) for unit in UNITS)) for name, member in self._task_map.items()
+        }
+        own = self.given_rates
+        if self.unit == "tokens":
+            own = {name: rate * sizes[name].examples / max(sizes[name].tokens, 1) for name, rate in own.items()}
+        return within_budget(own, sizes, self.budget) if self.budget else own
 
     @property
     def output_features(self) -> Mapping[str, seqio.Feature]:
@@ -212,7 +253,7 @@ class BatchedMixture(seqio.Mixture):
 
     def example_shares(self, split: str, lengths: Mapping[str, Any] | None) -> dict[Any, float]:
         """Each Task's share of the examples that are read at these lengths."""
-        return rates.example_shares(self, split, lambda task: measure(task, split, lengths))
+        return rates.example_shares(self, split, lengths)
 
     def _columns(self, found: list[dict[str, Column]], tasks: Any, asked: Sequence[str]) -> dict[str, Column]:
         kept = [
@@ -248,7 +289,7 @@ def _columns_of(dataset: Dataset) -> dict[str, Column]:
 
 
 def _conformed(dataset: Dataset, columns: Mapping[str, Column]) -> Dataset:
-    """The twin of `mixing.conform`, for single examples."""
+    """Does for single examples what `mixing.conform` does for batches."""
 
     def conform(example: Batch) -> Batch:
         if LOSS_MASK in columns and LOSS_MASK not in example:

@@ -1,28 +1,16 @@
-"""From a Mixture's rates, in examples or in tokens, to each Task's share of the examples."""
+"""A `seqio.Mixture`'s rates as plain values, and the sizes that they may be taken from."""
 
-import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import seqio
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.stream.counting import Size, measure
-
-UNITS = ("examples", "tokens")
-
-
-def name_of(member: Any) -> str:
-    return member if isinstance(member, str) else member.name
+from seqio_vocabs.recipes.rates import Rates
+from seqio_vocabs.stream.counting import measure
 
 
-def check_rates(mixture_name: str, rates: Mapping[str, Any]) -> None:
-    is_number = [isinstance(rate, numbers.Real) and 0 <= float(rate) < float("inf") for rate in rates.values()]
-    if not all(is_number) or not any(rates.values()):
-        raise DataError(f"Mixture {mixture_name} has the rates {rates}.", "Pass numbers, 0 or more, and not all 0.")
-
-
-def size_of(member: Any, unit: str) -> int:
+def size_of(member: seqio.Task | seqio.Mixture, unit: str) -> int:
     """A Task's records or their tokens, in "train" if it has that. A Mixture's size is that of its Tasks."""
     total = 0
     for task in seqio.get_subtasks(member):
@@ -36,41 +24,22 @@ def size_of(member: Any, unit: str) -> int:
     return total
 
 
-def example_shares(
-    mixture: seqio.Mixture, split: str, size: Callable[[Any], Size], rates: Mapping[Any, float] | None = None
-) -> dict[Any, float]:
-    """By Task, adding up to 1. `rates` stand in for the Mixture's own. Tasks that lack the split get no share."""
+def rates_of(mixture: seqio.Mixture, split: str, instead: Mapping[str, float] | None = None) -> Rates:
+    """The rates of those of its members that have the split. `instead` stands in for the Mixture's own."""
     members = mixture._task_map
-    if rates is None:
-        own = {name: rate(members[name]) if callable(rate) else rate for name, rate in _given_rates(mixture).items()}
-    else:
-        check_rates(mixture.name, own := {name_of(member): rate for member, rate in rates.items()})
-        if own.keys() != members.keys():
-            raise DataError(
-                f"New rates name {', '.join(own)}.", f"Give one for each of {', '.join(members)}; it may be 0."
-            )
-    shares: dict[Any, float] = {}
-    for name, rate in own.items():
-        if not rate or split not in members[name].splits:
-            continue
-        rate = float(rate)
-        is_task = isinstance(members[name], seqio.Task)
-        inner = {members[name]: 1.0} if is_task else example_shares(members[name], split, size)
-        if getattr(mixture, "unit", None) == "tokens":
-            if not (
-                mean := sum(share * size(task).tokens / max(size(task).examples, 1) for task, share in inner.items())
-            ):
-                raise DataError(
-                    f"{name} has no tokens, so it can't get its share of them.", "Check its data and the lengths."
-                )
-            rate /= mean
-        for task, share in inner.items():
-            shares[task] = shares.get(task, 0) + rate * share
-    if not shares:
+    given = instead or getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
+    own = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
+    used = {name: float(rate) for name, rate in own.items() if rate and split in members[name].splits}
+    if not used:
         raise DataError(f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another.")
-    total = sum(shares.values())
-    return {task: share / total for task, share in shares.items()}
+    inner = {name: rates_of(members[name], split) for name in used if isinstance(members[name], seqio.Mixture)}
+    # A budget is about the training data, and rates that are given instead are taken as they are.
+    budget = getattr(mixture, "budget", None) if split == "train" and not instead else None
+    return Rates(used, getattr(mixture, "unit", "examples"), inner, budget)
 
 
-def _given_rates(mixture: seqio.Mixture) -> Mapping[str, Any]:
-    return getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
+def example_shares(mixture: seqio.Mixture, split: str, lengths: Mapping[str, Any] | None) -> dict[seqio.Task, float]:
+    """Each Task's share of the examples that a stream reads at these lengths."""
+    tasks = {task.name: task for task in mixture.tasks}
+    shares = rates_of(mixture, split).example_shares(lambda name: measure(tasks[name], split, lengths))
+    return {tasks[name]: share for name, share in shares.items()}

@@ -25,7 +25,7 @@ from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.files import Patterns
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection, Step
-from seqio_vocabs.stream.encoding import ID_ZERO_MEND
+from seqio_vocabs.stream.encoding import ID_ZERO_FIX
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
 from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
@@ -104,7 +104,7 @@ def add_task(
     _check_features(name, objective, tokenizer, kept)
     # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
     if not allow_id_zero and tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
-        raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_MEND)
+        raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_FIX)
     settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
     return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start))
 

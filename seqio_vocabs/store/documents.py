@@ -1,10 +1,10 @@
 """A cached split's documents by their numbers, through its index."""
 
-import collections
 import dataclasses
+import functools
 import hashlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.store import index, parsing, scratch
 from seqio_vocabs.store.cache import CachedSplit, content_problem
+from seqio_vocabs.store.held import HeldBlocks, Run
 from seqio_vocabs.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex
 from seqio_vocabs.store.manifest import COMPLETED, Manifest
 from seqio_vocabs.store.parsing import checksum
@@ -46,7 +47,11 @@ def open_documents(cache: CachedSplit) -> "Documents | None":
 class Documents:
     """It pickles as the cache's place and a digest."""
 
-    def __init__(self, cache: CachedSplit, found: Index) -> None:
+    # Where the index files lie, if not in the cache.
+    _index_folder: str | None = None
+
+    def __init__(self, cache: CachedSplit, found: Index, index_folder: str | None = None) -> None:
+        self._index_folder = index_folder
         self.cache = dataclasses.replace(cache, manifest=None)
         self._stamp, self.digest = found.stamp, _digest_of(found, cache.split)
         self.columns = cache.columns()
@@ -72,7 +77,7 @@ class Documents:
         arrays = {name: np.empty(self.count, np.uint32) for name in self._index.columns}
         arrays["offset"], tables = np.empty(self.count, np.int64), []
         hint = f"Build the index again: {self.cache.command.removesuffix(' --overwrite')}"
-        files = index.read_files(self.cache.folder, self._index, hint)
+        files = index.read_files(self._index_folder or self.cache.folder, self._index, hint)
         for first, end, (columns, stretches) in zip(self.firsts, self.firsts[1:], files, strict=False):
             for name, values in (columns | {"offset": ragged.offsets(columns[SIZE])[:-1]}).items():
                 arrays[name][first:end] = values
@@ -128,6 +133,20 @@ class Documents:
             raise self._damaged(numbers[damaged])
         return ids
 
+    def read_bytes(self, numbers: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[bytes]:
+        """The bytes from `low` to `high` of each record, checked. The records are long ones, which have stretches."""
+        arrays, firsts = self.arrays, low // STRETCH_BYTES
+        starts, ends = (
+            firsts * STRETCH_BYTES,
+            np.minimum(-(-high // STRETCH_BYTES) * STRETCH_BYTES, arrays[SIZE][numbers]),
+        )
+        data, at = self._fetch(numbers, starts, ends)
+        tables = arrays["first_stretch"][arrays["long"].searchsorted(numbers)] + firsts
+        for number, start, size, table in zip(numbers, at, ends - starts, tables, strict=True):
+            if not _has_checksums(data[start : start + size], arrays["stretches"], table):
+                raise self._damaged(number)
+        return [data[start:end].tobytes() for start, end in zip(at + low - starts, at + high - starts, strict=True)]
+
     def _damaged(self, number: int) -> CacheError:
         shard = self.firsts.searchsorted(number, "right") - 1
         return self.cache.error(f"{self._files[shard].path} is damaged, in record {number - self.firsts[shard] + 1:,}")
@@ -139,13 +158,13 @@ class Documents:
     def _fetch(self, numbers: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bytes from `low` to `high` of each record, and where they lie in the result."""
         runs, run_of, starts = _joined(*self._ranges(numbers, low, high), gap=0)
-        parts = [self._held.find(*run) for run in runs] if self._held.blocks else [None] * len(runs)
+        parts = [self._held.find(*run) for run in runs] if self._held else [None] * len(runs)
         fetched = iter(self._read_runs([run for run, part in zip(runs, parts, strict=True) if part is None]))
         data = b"".join([next(fetched) if part is None else part for part in parts])
         places = ragged.offsets(np.array([end - start for _, start, end in runs], np.int64))
         return np.frombuffer(data, np.uint8), places[run_of] + starts
 
-    def _read_runs(self, runs: list[list[int]]) -> list[bytes]:
+    def _read_runs(self, runs: Sequence[Run]) -> list[bytes]:
         files = self._files
         for _ in range(_READ_TRIES):
             try:
@@ -189,52 +208,19 @@ class Documents:
         return {shard.name: shard.sha256 for shard in manifest.splits[self.cache.split].shards} if manifest else {}
 
     @lazy
-    def _held(self) -> "_Held":
-        return _Held()
+    def _held(self) -> HeldBlocks:
+        return HeldBlocks()
 
-    def hold(self, blocks: Mapping[Any, Any]) -> None:
+    def hold(self, blocks: Mapping[Hashable, Callable[[], np.ndarray]], open_blocks: int) -> None:
         """Fetches whole blocks in few requests, for the reads that follow. Each is a function that lists documents."""
-        with self._held.lock:
-            wanted = {}
-            for key, list_documents in blocks.items():
-                if key not in self._held.blocks:
-                    numbers = list_documents()
-                    sizes = self.arrays[SIZE][numbers].astype(np.int64)
-                    wanted[key] = _joined(*self._ranges(numbers, np.zeros_like(sizes), sizes), gap=_GAP_BYTES)[0]
-            fetched = iter(self._read_runs([run for runs in wanted.values() for run in runs]))
-            self._held.keep(
-                list(blocks), {key: [(*run, next(fetched)) for run in runs] for key, runs in wanted.items()}
-            )
 
+        def runs_of(list_documents: Callable[[], np.ndarray]) -> list[Any]:
+            sizes = self.arrays[SIZE][numbers := list_documents()].astype(np.int64)
+            return _joined(*self._ranges(numbers, np.zeros_like(sizes), sizes), gap=_GAP_BYTES)[0]
 
-class _Held:
-    """The bytes of the blocks that are being read."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.blocks: collections.OrderedDict[Any, list[tuple[Any, ...]]] = collections.OrderedDict()
-        self._by_shard: dict[int, list[tuple[Any, ...]]] = {}
-        self._room = 0
-
-    def keep(self, used: list[Any], new: Mapping[Any, list[tuple[Any, ...]]]) -> None:
-        self.blocks.update(new)
-        for key in used:
-            self.blocks.move_to_end(key)
-        # Threads that read ahead may be at the next blocks while others still need the last.
-        self._room = max(self._room, 2 * len(used), 16)
-        while len(self.blocks) > self._room:
-            self.blocks.popitem(last=False)
-        if new:
-            by_shard = collections.defaultdict(list)
-            for shard, *run in (run for runs in self.blocks.values() for run in runs):
-                by_shard[shard].append(tuple(run))
-            self._by_shard = by_shard
-
-    def find(self, shard: int, start: int, end: int) -> memoryview | None:
-        for low, high, data in self._by_shard.get(shard, ()):
-            if low <= start and end <= high:
-                return memoryview(data)[start - low : end - low]
-        return None
+        self._held.hold(
+            {name: functools.partial(runs_of, own) for name, own in blocks.items()}, open_blocks, self._read_runs
+        )
 
 
 def _digest_of(found: Index, split: str) -> str:
@@ -278,6 +264,15 @@ def _byte_ranges(
 
 
 @compiled
+def _has_checksums(data: np.ndarray, stretches: np.ndarray, first: int) -> bool:
+    """Whether `data` is the stretches from `first` on."""
+    for stretch in range((len(data) + STRETCH_BYTES - 1) // STRETCH_BYTES):
+        if checksum(data[stretch * STRETCH_BYTES : (stretch + 1) * STRETCH_BYTES]) != stretches[first + stretch, 0]:
+            return False
+    return True
+
+
+@compiled
 def _decode(
     data: np.ndarray,
     at: np.ndarray,
@@ -299,12 +294,8 @@ def _decode(
         else:
             first = tables[piece] + low[piece] // STRETCH_BYTES
             skipped -= np.int64(stretches[first, 1])
-            for stretch in range((len(own) + STRETCH_BYTES - 1) // STRETCH_BYTES):
-                if (
-                    checksum(own[stretch * STRETCH_BYTES : (stretch + 1) * STRETCH_BYTES])
-                    != stretches[first + stretch, 0]
-                ):
-                    return ids, piece
+            if not _has_checksums(own, stretches, first):
+                return ids, piece
         place = max(targets_at[piece] - low[piece], 0)
         while skipped > 0 and place < len(own):
             skipped, place = skipped - (own[place] < 0x80), place + 1

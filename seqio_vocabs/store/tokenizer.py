@@ -89,11 +89,19 @@ class CachedTokenizer:
         self.fingerprint, self._name, self._summary, self._source = fingerprint, name, summary, source
 
     @classmethod
-    def of(cls, tokenizer: "Tokenizer", name: str, texts: Iterable[str] = ()) -> Self:
-        return cls(summarize(tokenizer, texts), tokenizer.fingerprint, name, tokenizer)
+    def of(cls, tokenizer: "Tokenizer", manifest: Any) -> Self:
+        """Stands in for a tokenizer that is at hand. `manifest` is its cache's, if that has one."""
+        summary = summarize(tokenizer) | {"sha256": (getattr(manifest, "tokenizer", None) or {}).get("sha256")}
+        return cls(summary, tokenizer.fingerprint, manifest.vocabulary if manifest else "a vocabulary", tokenizer)
 
-    def with_source(self, source: "str | Tokenizer") -> Self:
-        return type(self)(self._summary, self.fingerprint, self._name, source)
+    @property
+    def has_copy(self) -> bool:
+        return bool(self._summary.get("sha256"))
+
+    def light(self, folder: str, text: str) -> Self:
+        """The same, without the tokenizer but with the ids of `text`, for the cache in `folder`."""
+        encoded = {text: self.encode(text, True)} if text else {}
+        return type(self)({**self._summary, "encoded": encoded}, self.fingerprint, self._name, folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedTokenizer, (self._summary, self.fingerprint, self._name, self._source)
@@ -149,7 +157,7 @@ class CachedTokenizer:
 
     def _archive(self, folder: str) -> zipfile.ZipFile:
         path, hint = os.path.join(folder, FILE_NAME), "Pass the tokenizer that it was made with, as tokenizer=."
-        if not self._summary.get("sha256"):
+        if not self.has_copy:
             raise CacheError(f"The cache in {folder} has no copy of its tokenizer, which this needs.", hint)
         try:
             data = storage.read_bytes(path)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import seqio
@@ -10,23 +10,21 @@ import tensorflow as tf
 import tqdm
 
 from seqio_vocabs.core import ragged
-from seqio_vocabs.deterministic.shaped import examples_for
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
+from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.objectives import blocks
 from seqio_vocabs.objectives.encoding import encode_block
 from seqio_vocabs.packing.format import RowFormat
 from seqio_vocabs.recipes import finding
+from seqio_vocabs.recipes.rates import Size
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.store.documents import open_documents
+from seqio_vocabs.store.tokenizer import CachedTokenizer
 from seqio_vocabs.stream.cached import cache_pieces
 from seqio_vocabs.stream.numpy_stream import NumpyStream, can_stream
 from seqio_vocabs.stream.reading import Read, TaskRecipe
-
-
-class Size(NamedTuple):
-    examples: int
-    tokens: int
-
 
 _counted: weakref.WeakKeyDictionary[Any, dict[str, Size]] = weakref.WeakKeyDictionary()
 
@@ -80,7 +78,7 @@ def _sizes(task: Any, split: str, lengths: Mapping[str, Any] | None) -> Iterable
         own = recipe.objective.features if lengths else recipe.objective.encoded_features
         features = own(recipe.tokenizer)
         names = [name for name, feature in features.items() if feature.holds_ids]
-        if is_cached and (size := _from_index(recipe, split, lengths, features, names)):
+        if is_cached and (size := _from_index(recipe, split, lengths, names)):
             return [size]
     if recipe and not lengths:
         return _encoded_sizes(recipe, split, names, is_cached)
@@ -105,10 +103,8 @@ def _encoded_sizes(recipe: TaskRecipe, split: str, names: list[str], is_cached: 
     return (Size(ragged.count(block), sum(len(block[name][0]) for name in names)) for block in encoded)
 
 
-def _from_index(
-    recipe: TaskRecipe, split: str, lengths: Mapping[str, Any] | None, features: Any, names: list[str]
-) -> Size | None:
-    documents = open_documents(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()))
+def _from_index(recipe: TaskRecipe, split: str, lengths: Mapping[str, Any] | None, names: list[str]) -> Size | None:
+    documents = open_documents(cache := finding.open_cache(recipe, split, seqio.get_global_cache_dirs()))
     if documents is None or any(documents.columns.get(name, ("int32", 1)) != ("int32", 1) for name in names):
         return None
     if not lengths:
@@ -116,7 +112,9 @@ def _from_index(
     if not blocks.has_plan(recipe.objective) or not all(isinstance(lengths.get(name), int) for name in names):
         return None
     format = RowFormat({name: lengths[name] for name in names}, packing=None)
-    digest = comparing.digest([documents.digest, recipe.identity().examples.facts, repr(sorted(lengths.items()))])
-    common = recipe.name, documents, features, lengths, format, recipe.objective.too_long, digest, np.uint64(0), False
-    sizes = examples_for(recipe.objective, recipe.tokenizer, *common).sizes(0)
+    tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
+    task = OpenTask.of(
+        recipe.name, CachedData(cache, documents), recipe.objective, tokenizer, recipe.parse_special_tokens
+    )
+    sizes = task.examples(format, lengths, 0, False, 1, NO_DOCUMENTS).sizes(0)
     return Size(len(sizes), int(sizes.sum(dtype=np.int64)))

@@ -1,4 +1,4 @@
-"""Span corruption and prefix language modelling, on batches of documents' ids: objectives/denoising.py's twins."""
+"""Span corruption and prefix language modelling, on batches of ids. objectives/denoising.py is the NumPy version."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A Task's step from records to tokens. The objectives that only tokenize strings run in the graph, as twins."""
+"""A Task's step from records to tokens. The objectives that only tokenize strings run as TensorFlow ops."""
 
 from collections.abc import Callable, Mapping
 
@@ -21,7 +21,7 @@ from seqio_vocabs.stream.tokens import append_eos
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-ID_ZERO_MEND = (
+ID_ZERO_FIX = (
     "SeqIO and T5X take id 0 for padding, and would silently drop it. Give the vocabulary t5_start_tokens=True or, "
     "outside T5X and with the feature converters of seqio_vocabs, pass allow_id_zero=True."
 )
@@ -29,8 +29,8 @@ ID_ZERO_MEND = (
 
 def id_zero_error(task_name: str, vocabulary: TokenizerVocabulary) -> DataError:
     is_padding = vocabulary.pad_id == 0 and vocabulary.eos_id != 0
-    mend = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else ID_ZERO_MEND
-    return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", mend)
+    fix = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else ID_ZERO_FIX
+    return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", fix)
 
 
 def _encodes_in_graph(recipe: TaskRecipe) -> bool:

@@ -15,7 +15,7 @@ from seqio_vocabs.stream.tokens import slices
 
 
 class Fitting:
-    """The twin of objectives/fitting.py."""
+    """Cuts examples to the lengths, as objectives/fitting.py does in NumPy."""
 
     def __init__(self, task_name: str, objective: Objective, keeps_unweighted: bool) -> None:
         # Stream version 1 keeps an example that truncation has left without loss.

@@ -233,7 +233,8 @@ def _code_of(source: seqio.DataSource, path: str) -> dict[str, Any]:
     code: dict[str, Any] = {path: type(source)}
     if not isinstance(source, seqio.TfdsDataSource):  # It has a version, and fills in its own state as it is used.
         # SeqIO's next version may give its sources more attributes, so of those only the declared ones count.
-        of_seqio = {name for kind in filter(_is_seqios, type(source).__mro__) for name in names_in(kind.__init__)}
+        bases = filter(_is_seqios, type(source).__mro__)
+        of_seqio = {name for kind in bases for name in names_in(vars(kind).get("__init__"))}
         for name, value in vars(source).items():
             is_users = not _is_seqios(type(source)) and name not in of_seqio
             if is_users or name in SEQIO_SOURCE_ATTRIBUTES:

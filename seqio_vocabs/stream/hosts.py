@@ -18,12 +18,12 @@ def paths_and_turns(paths: Mapping[str, Turn]) -> Dataset:
 
 
 def pick(records: Dataset, turn: tf.Tensor) -> Dataset:
-    """The twin of `Turn.pick`."""
-    seat, seats, offset = tf.unstack(turn)
+    """Keeps this host's records, as `Turn.pick` does in NumPy."""
+    slot, slots, offset = tf.unstack(turn)
 
     def flags(step: tf.Tensor) -> tf.Tensor:
         places = offset + step * _FLAGS_PER_STEP + tf.range(_FLAGS_PER_STEP, dtype=tf.int64)
-        return tf.equal(places % seats, (seat + rotation(places // seats, seats)) % seats)
+        return tf.equal(places % slots, (slot + rotation(places // slots, slots)) % slots)
 
     # tf.data doesn't run a function that only returns its argument, so each record costs next to nothing.
     flagged = Dataset.zip(records, map_batches(Dataset.counter(), flags).unbatch())

@@ -1,4 +1,4 @@
-"""A Task's step from cached tokens to examples. The released objectives run in the graph, as twins."""
+"""A Task's step from cached tokens to examples. The released objectives run as TensorFlow ops."""
 
 from collections.abc import Mapping
 from typing import Any

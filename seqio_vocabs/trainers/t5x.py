@@ -1,115 +1,218 @@
 """A deterministic dataset as T5X's training data. configs/t5x/deterministic.gin binds the two functions here.
 
-T5X asks for its data before it restores a checkpoint, so the place comes from the last one in the model's folder.
-A small file beside the checkpoints says at which step the data began, and what it was.
+T5X asks for its data, and looks at the first batch, before it restores a checkpoint. So this finds out beforehand which
+checkpoint that will be, and checks the step once T5X has said it.
 """
 
+import copy
 import importlib
+import inspect
 import json
 import os
+import re
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import gin
-import seqio
+import numpy as np
 from clu.data import dataset_iterator
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.deterministic.dataset import RATES
-from seqio_vocabs.deterministic.schedule import MAX_ROWS
+from seqio_vocabs.deterministic import advice, state
+from seqio_vocabs.deterministic.batches import Batches
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Phase
 from seqio_vocabs.identity import comparing
-from seqio_vocabs.registering.deterministic import DeterministicDataset
+from seqio_vocabs.registering.deterministic import DeterministicDataset, run_of
+from seqio_vocabs.trainers import t5x_record, t5x_start
+from seqio_vocabs.trainers.t5x_start import Beginning, Checkpoint
 
-FILE_NAME = "seqio_vocabs_data.json"
-FORMAT_VERSION = 1
-
+# How often the Tasks' progress is written, where T5X's own periods aren't known.
+_USUAL_PERIOD = 1000
 # By the model's folder, the data that waits to hear at which step T5X starts.
 _waiting: dict[str, "_Iterator"] = {}
 
 
 class _Iterator(dataset_iterator.DatasetIterator):
-    def __init__(
-        self, rows: DeterministicDataset, batch_size: int, shard: seqio.ShardInfo, model_dir: str, step: int | None
-    ) -> None:
-        """`step` is that of the last checkpoint in `model_dir`."""
-        self._rows, self._size, self._shard, self._model_dir = rows, batch_size, shard, model_dir
-        self._path = os.path.join(model_dir, FILE_NAME)
-        self._facts = comparing.as_json(rows.facts_at(MAX_ROWS, batch_size))
-        is_resumed = step is not None and storage.exists(self._path)
-        self._first_step = self._check_record(int(step or 0)) if is_resumed else None
-        self._start = int(step or 0) - self._first_step if self._first_step is not None else 0
+    def __init__(self, beginning: Beginning, shard: tuple[int, int], model_dir: str) -> None:
+        self._beginning, self._shard, self._model_dir = beginning, shard, model_dir
+        self._writer: Any = None
+        self._period = _USUAL_PERIOD
+        self._batches: Batches
         self.reset()
 
-    def _check_record(self, step: int) -> int:
-        record = json.loads(storage.read_bytes(self._path))
-        if record["format_version"] > FORMAT_VERSION:
-            raise DataError(f"{self._path} was written by a newer seqio-vocabs.", "Upgrade this one.")
-        rows = max((step - record["first_step"]) * self._size, 1)
-        then, now = (
-            facts | {RATES: [x for x in facts[RATES] if x[0] < rows]} for facts in (record["facts"], self._facts)
+    def starts_at(self, step: int, summary_writer: Any, writes: bool) -> None:
+        """Hears T5X's real first step, which a checkpoint that T5X converts doesn't show beforehand."""
+        if step != (expected := self._beginning).step:
+            taken = self._batches.step - expected.step
+            now = t5x_start.anew(expected.rows._run, step, [])
+            first_batches = (state.before(own.starts[-1].settings, 1) for own in (expected, now))
+            if not expected.is_new_data or next(first_batches) != next(first_batches):
+                raise DataError(
+                    f"T5X starts at step {step}, and the checkpoint that it was to restore is of step {expected.step}.",
+                    f"Remove any later checkpoints from {self._model_dir}. If the step is reset on purpose, bind "
+                    "seqio_vocabs.get_t5x_dataset.continue_data = False, and give no Stage a step before those two.",
+                )
+            self._batches.close()
+            self._beginning, self._batches = now, now.rows.batches(None, self._shard, step + taken)
+        run = self._beginning.rows._run
+        last = (
+            _train_setting("total_steps")
+            if not _train_setting("relative_steps")
+            else step + _train_setting("relative_steps")
         )
-        if clauses := comparing.differences(then, now):
-            raise DataError(
-                f"The run in {self._model_dir} was on other data or settings: {comparing.listed(clauses)}.",
-                f"Put back what changed or, to start the new data from its beginning, remove {self._path}.",
+        if (later := run.next_shape_after(step)) and last and later.step < last:
+            raise _new_shape_error(later)
+        if run.first_step and any(change.is_rate_change for change in run.changes):
+            warnings.warn(
+                f"rate_changes counts steps from the start of the data, which was T5X's step {run.first_step}, so each "
+                "change comes that much later. A Stage acts at T5X's own step.",
+                stacklevel=1,
             )
-        return record["first_step"]
-
-    def starts_at(self, step: int, writes: bool) -> None:
-        if self._first_step not in (None, step - self._start):
-            raise DataError(
-                f"T5X starts at step {step}, and not at that of the last checkpoint in {self._model_dir}.",
-                "Remove the later checkpoints, or choose another MODEL_DIR.",
-            )
+        self._writer, self._period = (
+            summary_writer,
+            _train_setting("stats_period") or _train_setting("eval_period") or _USUAL_PERIOD,
+        )
         if writes:
-            record = {"format_version": FORMAT_VERSION, "first_step": step - self._start, "facts": self._facts}
-            storage.write_bytes(self._path, json.dumps(record, indent=1).encode())
+            t5x_record.write(self._model_dir, self._beginning.starts)
 
     def __next__(self) -> Any:
+        rows, step = self._beginning.rows, self._batches.step
         # T5X looks at one batch before it knows its step.
-        if self._batches.step > self._start and _waiting.get(self._model_dir) is self:
+        if step > self._beginning.step and _waiting.get(self._model_dir) is self:
             raise DataError(
                 "Nothing has said at which step T5X started, so the run couldn't be resumed.",
                 "Keep train.summarize_config_fn as deterministic.gin binds it.",
             )
-        return next(self._batches)
+        if (later := rows._run.next_shape_after(self._beginning.step)) and step >= later.step:
+            raise _new_shape_error(later)
+        batch = next(self._batches)
+        if self._writer and not (step + 1) % self._period:
+            progress = rows.progress(step + 1).items()
+            self._writer.write_scalars(
+                step + 1, {f"data/{kind}/{task}": x for task, own in progress for kind, x in own.items()}
+            )
+        return batch
 
     def reset(self) -> None:
-        self._batches = self._rows.batches(self._size, self._shard, self._start)
+        self._batches = self._beginning.rows.batches(None, self._shard, self._beginning.step)
 
     @property
     def element_spec(self) -> Any:
-        batch = self._rows.batch(self._start, self._size, self._shard)
+        batch = self._beginning.rows.batch(self._beginning.step, None, self._shard)
         return {name: dataset_iterator.ArraySpec(x.dtype, x.shape) for name, x in batch.items()}
 
     def save(self, filename: Any) -> None:
-        """The step says it all."""
+        """Nothing to save: the position follows from the checkpoint's step."""
 
     def restore(self, filename: Any) -> None:
-        """The step says it all."""
+        """Nothing to restore: the position follows from the checkpoint's step."""
+
+
+def _new_shape_error(phase: Phase) -> DataError:
+    return DataError(
+        f"A Stage gives the batches another shape at step {phase.step}, and T5X compiles its step for one shape.",
+        f"Train up to there with TRAIN_STEPS = {phase.step}. Then start again with more steps, BATCH_SIZE = "
+        f"{phase.batch_size} and TASK_FEATURE_LENGTHS = {dict(phase.lengths)}.",
+    )
 
 
 @gin.configurable(module="seqio_vocabs")
 def get_t5x_dataset(
-    cfg: Any, shard_id: int, num_shards: int, feature_converter_cls: Callable[..., Any], model_dir: str = gin.REQUIRED
+    cfg: Any,
+    shard_id: int,
+    num_shards: int,
+    feature_converter_cls: Callable[..., Any],
+    model_dir: str = gin.REQUIRED,
+    continue_data: bool | None = None,
+    first_step: int | None = None,
 ) -> dataset_iterator.DatasetIterator:
-    """For `train.get_dataset_fn`. Bind other options on `DeterministicDataset`, such as its `rate_changes`."""
+    """T5X's `train.get_dataset_fn`. Bind the dataset's other options, such as `stages`, on `DeterministicDataset`.
+
+    Args:
+        cfg: With the next three, what T5X passes.
+        model_dir: T5X's MODEL_DIR, where the record of the data lies.
+        continue_data: For a run that restores a checkpoint of another folder, whether its data goes on at that
+            checkpoint's place, or starts from its beginning. By default it goes on if it is the same data.
+        first_step: T5X's step at which the data has its first batch, whatever the record says. Bind the present step to
+            restart the data, or an earlier one for a run whose record is lost.
+
+    Raises:
+        DataError: The checkpoint was trained on other data or settings, or the hosts have different data.
+    """
     if cfg.module:
         importlib.import_module(cfg.module)
-    bound = gin.get_bindings(DeterministicDataset)
-    settings = {"split": cfg.split, "seed": cfg.seed or 0, "shuffle": cfg.shuffle, "batch_size": cfg.batch_size}
-    converter = feature_converter_cls(pack=cfg.pack)
-    rows = DeterministicDataset(cfg.mixture_or_task_name, cfg.task_feature_lengths, converter, **settings | bound)
-    step = importlib.import_module("t5x.checkpoints").latest_step(model_dir) if storage.exists(model_dir) else None
-    iterator = _Iterator(rows, cfg.batch_size, seqio.ShardInfo(shard_id, num_shards), model_dir, step)
-    _waiting[model_dir] = iterator
+    parameters = inspect.signature(DeterministicDataset.__init__).parameters.values()
+    options: Any = {x.name: x.default for x in parameters if x.kind is x.KEYWORD_ONLY} | {
+        "order_version": ORDER_VERSIONS[-1]
+    }
+    options |= {"split": cfg.split, "seed": cfg.seed or 0, "shuffle": cfg.shuffle, "batch_size": cfg.batch_size}
+    options |= gin.get_bindings(DeterministicDataset)
+    run = run_of(cfg.mixture_or_task_name, cfg.task_feature_lengths, feature_converter_cls(pack=cfg.pack), **options)
+    beginning = t5x_start.begin(run, _checkpoint_to_restore(model_dir), continue_data, first_step)
+    _compare_hosts(beginning)
+    run = beginning.rows._run
+    if (size := run.phases[run.phase_at(beginning.step)].batch_size) != cfg.batch_size:
+        raise DataError(
+            f"At step {beginning.step} the dataset has batches of {size}, and T5X has the batch size {cfg.batch_size}.",
+            f"Set BATCH_SIZE = {size}.",
+        )
+    advice.on_opening(beginning.rows._timeline)
+    iterator = _waiting[model_dir] = _Iterator(beginning, (shard_id, num_shards), model_dir)
     return iterator
 
 
 @gin.configurable(module="seqio_vocabs")
 def note_t5x_start(model_dir: str, summary_writer: Any, step: int) -> None:
-    """For `train.summarize_config_fn`, the one hook that hears the first step. It writes T5X's own summary too."""
+    """T5X's `train.summarize_config_fn`, the one hook that hears the first step. It writes T5X's own summary too."""
     if iterator := _waiting.pop(model_dir, None):
-        iterator.starts_at(step, writes=importlib.import_module("jax").process_index() == 0)
+        iterator.starts_at(step, summary_writer, writes=importlib.import_module("jax").process_index() == 0)
     importlib.import_module("t5x.gin_utils").summarize_gin_config(model_dir, summary_writer, step)
+
+
+def _train_setting(name: str) -> Any:
+    """What Gin binds an argument of T5X's `train` to, or None."""
+    try:
+        bindings = gin.get_bindings(sys.modules["__main__"].train, resolve_references=False, inherit_scopes=False)
+    except (AttributeError, ValueError):  # T5X was started in another way.
+        return None
+    return copy.deepcopy(bindings.get(name))  # That is how Gin evaluates a reference.
+
+
+def _checkpoint_to_restore(model_dir: str) -> Checkpoint | None:
+    """As T5X chooses it: the last in the model's folder, or else the one that the run is set to start from."""
+    all_steps = importlib.import_module("t5x.checkpoints").all_steps
+    if storage.exists(model_dir) and (steps := all_steps(model_dir)):
+        return Checkpoint(model_dir, max(steps), True, min(steps))
+    restore = getattr(_train_setting("checkpoint_cfg"), "restore", None)
+    if not restore or not restore.path or not isinstance(restore.path, str):
+        return None
+    if restore.mode == "latest":
+        steps = all_steps(restore.path) if storage.exists(restore.path) else []
+        return Checkpoint(restore.path, max(steps), False) if steps else None
+    found = re.fullmatch(r"(.*?)/?\bcheckpoint_(\d+)(/checkpoint)?/*", restore.path)
+    return Checkpoint(found[1] or os.curdir, int(found[2]), False) if found else None
+
+
+def _compare_hosts(beginning: Beginning) -> None:
+    """Stops every host if one has other data than the first, as when it can't read the first cache folder."""
+    if importlib.import_module("jax").process_count() == 1:
+        return
+    together = importlib.import_module("jax.experimental.multihost_utils")
+    start = beginning.starts[-1]
+    own = {"the step": beginning.step, "the data's first step": start.first_step, **state.flattened(start.settings)}
+    digests = together.process_allgather(np.frombuffer(comparing.digest(state.identity(own)).encode(), np.uint8))
+    if not (others := np.flatnonzero((digests != digests[0]).any(1)).tolist()):
+        return
+    text = json.dumps([own, [task.data.cache.folder for task in beginning.rows._run.tasks[:3]]]).encode()
+    size = int(together.process_allgather(np.int32(len(text))).max())
+    texts = together.process_allgather(np.frombuffer(text.ljust(size), np.uint8))
+    (first, first_folders), (other, folders) = (json.loads(texts[host].tobytes()) for host in (0, others[0]))
+    if clauses := comparing.differences(first, other):
+        raise DataError(
+            f"Host {others[0]} has other data than host 0: {comparing.listed(clauses)}. Host 0 reads "
+            f"{', '.join(first_folders)}, and host {others[0]} reads {', '.join(folders)}.",
+            "Give every host the same Gin files, and access to the same cache folders.",
+        )

@@ -12,7 +12,10 @@ import seqio_vocabs as sv
 from seqio_vocabs.core import storage
 from tests.deterministic.corpus import BOTH, LM, all_segments, document_ids
 
-pytestmark = [pytest.mark.usefixtures("cached"), pytest.mark.filterwarnings("ignore:At the lengths")]
+pytestmark = [
+    pytest.mark.usefixtures("cached"),
+    pytest.mark.filterwarnings("ignore:At the lengths", "ignore:Under order version 1"),
+]
 
 
 def dataset(name="lm", lengths=LM, **options):
@@ -65,7 +68,7 @@ def test_an_iterator_resumes_from_its_state_on_other_hosts():
     [
         ({"seed": 1}, 12, "seed was 0"),
         ({"lengths": {"targets": 64}}, 12, "lengths"),
-        ({"name": "tokens"}, 12, "the data"),
+        ({"name": "tokens"}, 12, "rates was {.lm.: 1.0} and is {.tokens.: 1.0}"),
         ({"shuffle": False}, 12, "shuffle"),
         ({}, 6, "batch_size was 12"),
     ],

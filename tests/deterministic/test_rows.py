@@ -11,7 +11,10 @@ import seqio_vocabs as sv
 from tests.data.helpers import EOS, demo, listed
 from tests.deterministic.corpus import BOTH, LM, MARKERS, PER_TOPIC, TOPICS, all_segments, document_ids, segments
 
-pytestmark = [pytest.mark.usefixtures("cached"), pytest.mark.filterwarnings("ignore:At the lengths")]
+pytestmark = [
+    pytest.mark.usefixtures("cached"),
+    pytest.mark.filterwarnings("ignore:At the lengths", "ignore:Under order version 1"),
+]
 
 
 def epochs(task, lengths, converter, count=2, **options):

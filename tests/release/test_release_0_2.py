@@ -10,7 +10,7 @@ import pytest
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.trainers import t5x
+from seqio_vocabs.trainers import t5x_start
 from tests.release import cases_0_2 as cases
 
 pytestmark = [pytest.mark.xdist_group("release_0_2"), pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -30,16 +30,18 @@ def registered(folder, monkeypatch):
     cases.register()
 
 
-def check_dataset(name, tmp_path):
+def check_dataset(name):
     rows = cases.dataset(name)
     assert cases.batches_of(rows) == SAMPLES["batches"][name]
     # Grain's loader compares this with the text in its state.
     assert not SAMPLES["reprs"][name] != repr(rows)  # noqa: SIM202
     batches = rows.batches(4)
     batches.set_state(SAMPLES["states"][name])
-    shutil.copytree(f"t5x/{name}", tmp_path, dirs_exist_ok=True)
-    resumed = t5x._Iterator(rows, 4, seqio.ShardInfo(0, 1), str(tmp_path), cases.FIRST_STEP + cases.SAVED_AT)
-    assert cases.digest([next(batches)]) == cases.digest([next(resumed)]) == cases.digest([rows.batch(5, 4)])
+    # Under T5X a run asks for order version 2, and the record says to go on in version 1.
+    checkpoint = t5x_start.Checkpoint(f"t5x/{name}", cases.FIRST_STEP + cases.SAVED_AT, is_own=True)
+    resumed = t5x_start.begin(cases.dataset(name, batch_size=4, order_version=2)._run, checkpoint).rows
+    found = next(batches), resumed.batch(checkpoint.step), rows.batch(cases.SAVED_AT, 4)
+    assert len({cases.digest([batch]) for batch in found}) == 1
 
 
 def check_stream(name):
@@ -48,8 +50,8 @@ def check_stream(name):
 
 
 @pytest.mark.parametrize("name", cases.DATASETS)
-def test_a_datasets_rows_state_and_t5x_record(name, tmp_path):
-    check_dataset(name, tmp_path)
+def test_a_datasets_rows_state_and_t5x_record(name):
+    check_dataset(name)
 
 
 @pytest.mark.parametrize("name", cases.DATASETS)

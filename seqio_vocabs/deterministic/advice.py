@@ -1,0 +1,132 @@
+"""Warns where a deterministic dataset loses data, departs from its rates, or costs more than it needs to."""
+
+import itertools
+import math
+import warnings
+
+import numpy as np
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.deterministic.examples import Pieces
+from seqio_vocabs.deterministic.timeline import Timeline
+
+# A departure of more than this share counts as one that a run could measure.
+_MEASURABLE = 0.01
+_FEW_ROWS = 4
+_VERSION_2 = "order_version=2 fixes this for a new run, and gives other rows."
+# From here to the user's call of `open_dataset`.
+_STACK_LEVEL = 5
+
+
+def on_opening(timeline: Timeline) -> None:
+    """Lays out what the first step needs, so that an error in it shows now."""
+    run = timeline.run
+    for number in range(run.phases[0].task_count):
+        timeline.epochs(number, run.phases[0]).layout(0)
+    _warn_of_losses(timeline)
+    if run.num_epochs and len(timeline.stretch(0).schedule.active) > 1:
+        _warn_of_finite_mixture(timeline)
+    if run.order_version == 1:
+        for problem in filter(None, [_error_of_rate_changes(timeline), *_errors_of_tasks(timeline)]):
+            warnings.warn(f"{problem} {_VERSION_2}", stacklevel=_STACK_LEVEL - 1)
+
+
+def _warn_of_losses(timeline: Timeline) -> None:
+    run, seen = timeline.run, set()
+    numbers = {task.name: number for number, task in enumerate(run.tasks)}
+    for phase in run.phases:
+        for name in phase.rates.task_names():
+            if (key := (name, *phase.lengths.items())) not in seen:
+                seen.add(key)
+                counts = timeline.epochs(numbers[name], phase).examples.counts()
+                kinds = zip(("truncated_examples", "truncated_tokens", "dropped_examples"), counts, strict=True)
+                if lost := {kind: count for kind, count in kinds if count}:
+                    message = f"At the lengths {dict(phase.lengths)}, each epoch of Task {name} has {lost}."
+                    warnings.warn(message, stacklevel=_STACK_LEVEL)
+
+
+def _warn_of_finite_mixture(timeline: Timeline) -> None:
+    schedule, names = timeline.stretch(0).schedule, [task.name for task in timeline.run.tasks]
+    asked = np.array(schedule.shares, float) / float(sum(schedule.shares))
+    got = schedule.done_before(schedule.rows) / schedule.rows
+    if (np.abs(got - asked) > 5 * _MEASURABLE * asked + _FEW_ROWS / schedule.rows).any():
+        shown = [", ".join(f"{names[task]} {own[task]:.1%}" for task in schedule.active[:10]) for own in (got, asked)]
+        warnings.warn(
+            f"num_epochs gives every row of every Task, so their shares of the rows are {shown[0]}, where the rates "
+            f"ask for {shown[1]}, and the last rows are all of the largest. To keep the rates to the end, pass steps "
+            "instead.",
+            stacklevel=_STACK_LEVEL,
+        )
+
+
+def _error_of_rate_changes(timeline: Timeline) -> str | None:
+    """Version 1 drops each Task's rounding error at each of the `rate_changes`, and those add up."""
+    run = timeline.run
+    changes = list(itertools.takewhile(lambda phase: phase.forgets_errors, run.phases[1:]))
+    if len(changes) < _FEW_ROWS:
+        return None
+    due = np.zeros(len(run.tasks))
+    for number, following in enumerate(changes):
+        stretch = timeline.stretch(number)
+        shares = np.array(stretch.schedule.shares, float)
+        due += shares / shares.sum() * (following.first_row - stretch.phase.first_row)
+    got = timeline.stretch(len(changes)).schedule.done_before(0)
+    errors = np.abs(got - due) / (_FEW_ROWS + _MEASURABLE * due)
+    if errors[task := int(errors.argmax())] <= 1:
+        return None
+    return (
+        f"Order version 1 rounds anew at each of the rate_changes. So up to step {changes[-1].step}, Task "
+        f"{run.tasks[task].name} gets {got[task]:,} rows where its rates ask for {due[task]:,.0f}."
+    )
+
+
+def _errors_of_tasks(timeline: Timeline) -> list[str]:
+    """Each kind of error in the first Task that has it."""
+    found: dict[str, str] = {}
+    for task in timeline.stretch(0).schedule.active:
+        epochs = timeline.epochs(task, timeline.run.phases[0])
+        examples, layout = epochs.examples, epochs.layout(0)
+        _, size, left = epochs.count_blocks(0)
+        if epochs.open_blocks and size and left > _MEASURABLE * layout.rows:
+            found.setdefault(
+                "blocks",
+                f"Under order version 1, every epoch of Task {examples.task_name} ends with the same {left:,} of its "
+                f"{layout.rows:,} rows, in the source's order.",
+            )
+        cuts = layout.examples - examples.data.count
+        if isinstance(examples, Pieces) and examples.format.packing == "concat" and cuts > _MEASURABLE * layout.rows:
+            found.setdefault(
+                "concat",
+                f"Under order version 1, 'concat' cuts the long documents of Task {examples.task_name} at the length "
+                f"as well as at the rows' ends, which makes about {cuts:,} more segments in each epoch.",
+            )
+    return list(found.values())
+
+
+def on_reading(timeline: Timeline, batch_size: int, host_rows: int) -> None:
+    """For a dataset's first batch, when the number of hosts is known."""
+    run, stretch = timeline.run, timeline.stretch(0)
+    if (
+        run.shuffle == "blocks"
+        and run.order_version == 1
+        and host_rows < batch_size
+        and len(stretch.schedule.active) > 1
+    ):
+        warnings.warn(
+            "Under order version 1, each host of a Mixture that is shuffled by blocks fetches nearly all the data, "
+            f"and not its share. {_VERSION_2}",
+            stacklevel=1,
+        )
+    remote = [task for task in stretch.schedule.active if storage.is_remote(run.tasks[task].data.cache.folder)]
+    if run.shuffle is True and remote:
+        per_row, total = 0.0, sum(stretch.schedule.shares)
+        for task in remote:
+            layout = timeline.epochs(task, stretch.phase).layout(0)
+            parts = max(layout.examples, run.tasks[task].data.count)
+            per_row += float(stretch.schedule.shares[task] / total) * parts / layout.rows
+        warnings.warn(
+            f"A full shuffle fetches each document from the bucket by itself, which takes about "
+            f"{math.ceil(per_row * batch_size):,} requests for each step, over all hosts. shuffle='blocks' takes far "
+            "fewer.",
+            stacklevel=1,
+        )

@@ -1,0 +1,119 @@
+"""One split of a cache, known by its documents and not by its files."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.identity import comparing
+from seqio_vocabs.store import index, scratch
+from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.store.documents import LARGE, Documents, open_documents
+from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex
+from seqio_vocabs.store.manifest import Manifest
+from seqio_vocabs.store.parsing import DamagedRecordError
+
+T = TypeVar("T")
+
+
+class CachedData:
+    """It pickles small, and goes on if the same documents have been cached again in other shards.
+
+    Attributes:
+        tokens: Those of all the documents, or 0 for a cache without a manifest.
+        identity: What a saved state is compared by.
+        key: What anything that is computed from the documents is kept under.
+    """
+
+    def __init__(self, cache: CachedSplit, documents: Documents | None = None) -> None:
+        documents = vars(self)["documents"] = documents or _open(cache)
+        own = cache.manifest.splits[cache.split] if cache.manifest else None
+        content, self.tokens = (own.content_digest(), own.totals["tokens"]) if own else (None, 0)
+        tokens = f", {self.tokens:,} tokens" if own else ""
+        self.cache = dataclasses.replace(cache, folder=storage.absolute(cache.folder), manifest=None)
+        self.count, self.columns = documents.count, documents.columns
+        self.identity = comparing.labelled(f"{self.count:,} documents{tokens}", documents.digest, content)
+        self.key = content or documents.digest
+        self.is_large = self.count >= LARGE
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("documents", "manifest", "computed")}
+
+    @lazy
+    def computed(self) -> dict[Hashable, Any]:
+        """For what has been computed from the documents in this process, and that several phases share."""
+        return {}
+
+    @lazy
+    def manifest(self) -> Manifest | None:
+        return Manifest.read(self.cache.folder)
+
+    @lazy
+    def documents(self) -> Documents:
+        return self._opened_again()
+
+    def _opened_again(self) -> Documents:
+        manifest = Manifest.read(self.cache.folder)
+        if not storage.exists(self.cache.folder):
+            raise CacheError(f"There is no cache in {self.cache.folder}.", "Put it there, or open the dataset anew.")
+        if manifest and self.cache.split not in manifest.splits:
+            raise self.cache.replaced()
+        now = CachedData(dataclasses.replace(self.cache, manifest=manifest))
+        if not comparing.is_same(self.identity, now.identity):
+            raise self.cache.replaced()
+        return now.documents
+
+    def reading(self, read: Callable[[], T]) -> T:
+        """Returns `read()`. If the cache is replaced by one of the same documents meanwhile, it reads that one."""
+        documents = self.documents
+        try:
+            return read()
+        except CacheError:
+            with contextlib.suppress(CacheError, OSError):
+                vars(self)["documents"] = self._opened_again()
+            if self.documents.digest == documents.digest:
+                raise
+        return read()
+
+    def file_of(self, document: int) -> str | None:
+        """The source file that a document came from, where the cache knows it."""
+        return self.manifest.splits[self.cache.split].file_of(document) if self.manifest else None
+
+
+def _open(cache: CachedSplit) -> Documents:
+    if documents := open_documents(cache):
+        return documents
+    hint = f"Add one, without tokenizing again: {cache.command.removesuffix(' --overwrite')}"
+    if cache.manifest is None:
+        raise CacheError(f"The cache in {cache.folder} has no index.", hint)
+    stamp = cache.manifest.stamp().decode()
+    folder = scratch.path_for(["index files", stamp, cache.split])
+    if (found := Index.read(folder)) is None:
+        warnings.warn(
+            f"The cache in {cache.folder} has no index, so each machine reads all of it once to make its own. {hint}",
+            stacklevel=1,
+        )
+        found = Index(stamp, {cache.split: _index_in(folder, cache, cache.manifest)})
+        found.write(folder)
+    return Documents(cache, found, folder)
+
+
+def _index_in(folder: str, cache: CachedSplit, manifest: Manifest) -> SplitIndex:
+    storage.make_folder(folder)
+    features, shards = cache.features(), []
+    for shard in manifest.splits[cache.split].shards:
+        try:
+            data, count = index.of_shard(cache.path(shard.name), features)
+        except (DamagedRecordError, FileNotFoundError):
+            raise cache.error(f"{cache.path(shard.name)} is missing or damaged") from None
+        if count != shard.examples:
+            raise cache.error(f"{cache.path(shard.name)} is short or altered")
+        storage.write_bytes(os.path.join(folder, index.name_for(shard.name)), data)
+        shards.append(IndexedShard(shard.name, count, shard.bytes, hashlib.sha256(data).hexdigest()))
+    return SplitIndex(index.column_names(features), shards)

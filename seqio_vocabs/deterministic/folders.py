@@ -1,0 +1,168 @@
+"""Opens a cache by its folder alone, as a Task."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError, Error
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.identity import comparing, declared, describing
+from seqio_vocabs.objectives import named
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.recipes import finding
+from seqio_vocabs.recipes.shaping import Shaping
+from seqio_vocabs.store.cache import CachedSplit, is_complete, stamp_problem
+from seqio_vocabs.store.manifest import Manifest, build_command
+from seqio_vocabs.store.tokenizer import CachedTokenizer
+
+# The settings in a manifest that aren't its objective's.
+_OF_THE_SOURCE = (*declared.OPTIONS["ReadOptions"], "parse_special_tokens", "keep_fields", "preprocess")
+
+
+def read_manifest(folder: str) -> Manifest:
+    """Returns the manifest of a complete cache, or says what the folder is instead."""
+    try:
+        if not is_complete(folder):
+            inside = [name for name in storage.list_names(folder)[:100] if is_complete(os.path.join(folder, name))]
+            hint = (
+                f"Pass one cache's own folder, such as {os.path.join(folder, inside[0])}."
+                if inside
+                else "Check the path, or build one with `seqio-vocabs cache`."
+            )
+            raise CacheError(f"There is no complete cache in {folder}.", hint)
+        manifest = Manifest.read(folder)
+    except OSError as error:
+        raise CacheError(f"Can't read {folder}: {storage.reason(error)}.", storage.advice(error)) from None
+    if manifest is None:
+        raise CacheError(
+            f"The cache in {folder} has no manifest, as one from SeqIO's own job has none, so nothing says what it "
+            "holds.",
+            "Build it with `seqio-vocabs cache`, or read it through its Task with DeterministicDataset.",
+        )
+    return manifest
+
+
+def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTokenizer:
+    """The cache's tokenizer. `given` is a vocabulary, a `Tokenizer` or a name to load, and is checked against it."""
+    if given is None:
+        if manifest.tokenizer is None:
+            raise CacheError(
+                f"The cache in {folder} doesn't say which special tokens it has, since an earlier release or a "
+                f"hand-written Task made it. Its vocabulary was {manifest.vocabulary}.",
+                "Pass that as tokenizer=, as in tokenizer=Tokenizer.load(...).",
+            )
+        return CachedTokenizer(manifest.tokenizer, manifest.fingerprint, manifest.vocabulary, folder)
+    from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+    tokenizer = given.as_tokenizer() if hasattr(given, "as_tokenizer") else Tokenizer.load(given)
+    if tokenizer.fingerprint != manifest.fingerprint:
+        raise CacheError(
+            f"The cache in {folder} was made with {manifest.vocabulary}, and the tokenizer is {given}, whose ids "
+            "differ.",
+            "Pass the one that it was made with, with the same options." + " Or pass none." * bool(manifest.tokenizer),
+        )
+    return CachedTokenizer.of(tokenizer, manifest)
+
+
+def open_split(folder: str, split: str) -> tuple[CachedSplit, Manifest]:
+    manifest = read_manifest(folder)
+    root = folder.removesuffix(os.path.join(*manifest.task.split(":"))).rstrip("/") or "/"
+    cache = CachedSplit(folder, split, manifest, build_command(manifest.task, root, manifest.flags, overwrite=True))
+    if split not in manifest.splits:
+        raise CacheError(f"The cache in {folder} has no split {split!r}.", f"Pass one of {', '.join(manifest.splits)}.")
+    if problem := stamp_problem(folder, manifest):
+        raise cache.error(problem)
+    return cache, manifest
+
+
+def open_folder(folder: str, split: str, objective: Objective | str | None, given_tokenizer: Any) -> list[OpenTask]:
+    """The cache in `folder` as a Task, or as the seven of UL2."""
+    cache, manifest = open_split(folder, split)
+    if "objective" not in manifest.settings and not manifest.objective and objective is None:
+        raise CacheError(
+            f"The cache in {folder} was made by a hand-written Task, whose later steps run only in tf.data.",
+            "Register the data with add_task, and cache that.",
+        )
+    tokenizer, data = tokenizer_of(folder, manifest, given_tokenizer), CachedData(cache)
+    parses = bool(manifest.settings.get("parse_special_tokens"))
+    stored = manifest.objective or {}
+    objective = objective or stored.get("mixture")
+    if objective == named.UL2:
+        objectives = named.ul2_objectives(manifest.task, manifest.settings.get("field", "text"))
+    elif stored and objective in (None, _name_of(stored["name"])):
+        shaping = Shaping.from_json(stored)
+        shaping.check()
+        return [OpenTask(manifest.task, data, shaping, tokenizer, shaping.settings())]
+    else:
+        objectives = {manifest.task: _objective_for(folder, manifest, objective, tokenizer)}
+    for own in objectives.values():
+        if clauses := _differences(manifest, own, tokenizer):
+            raise CacheError(
+                f"The cache in {folder} doesn't hold the tokens of {type(own).__name__}: {comparing.listed(clauses)}.",
+                "Leave the objective out, pass one that shares the cache's tokens, or cache the data for this one.",
+            )
+        if manifest.objective is None:
+            for doubt in finding.doubts_about_release(own, tokenizer.loaded.parsing(parses), manifest)[:1]:
+                warnings.warn(
+                    f"The cache in {folder} may be out of date: {doubt}. To rebuild it: {cache.command}", stacklevel=1
+                )
+    return [OpenTask.of(name, data, own, tokenizer, parses) for name, own in objectives.items()]
+
+
+def _name_of(class_name: str) -> str | None:
+    return next((name for name, path in named.OBJECTIVES.items() if path.endswith(f".{class_name}")), None)
+
+
+def _objective_for(
+    folder: str, manifest: Manifest, given: Objective | str | None, tokenizer: CachedTokenizer
+) -> Objective:
+    """The objective that was asked for, with what it leaves open filled in from the cache."""
+    settings = manifest.settings
+    if given is None or given == settings.get("objective"):
+        fitting = (own for own in _guesses(settings) if not _differences(manifest, own, tokenizer))
+        if found := next(fitting, None):
+            return found
+        raise CacheError(
+            f"The cache in {folder} is of an earlier release, and doesn't say all about its objective, "
+            f"{settings.get('objective')!r}.",
+            "Pass the one that it was made with, as objective=.",
+        )
+    objective = named.objective_of(given)
+    # Which field of the source was read is no concern of a reader's.
+    if (
+        "field" in settings
+        and "field" in declared.options_of(type(objective))
+        and declared.is_at_default(objective, "field")
+    ):
+        return dataclasses.replace(objective, field=settings["field"])  # type: ignore[type-var]
+    return objective
+
+
+def _guesses(settings: Mapping[str, Any]) -> Iterator[Objective]:
+    """The built-in objectives that a manifest of an earlier release may have been made for."""
+    name = {"documents": "lm"}.get(settings["objective"], settings["objective"])
+    if name not in named.OBJECTIVES:
+        return
+    options = declared.options_of(type(named.objective_of(name)))
+    known = {option: settings[option] for option in options if option in settings and option != "template"}
+    known |= {"ragged": ()} if "ragged" in options else {}
+    yield named.objective_of(name, **known)
+    if "template" in options:
+        yield named.objective_of(name, **known, template="chatml")
+
+
+def _differences(manifest: Manifest, objective: Objective, tokenizer: Any) -> list[str]:
+    """How the objective's tokens would differ from the cache's."""
+    stored = {name: x for name, x in manifest.settings.items() if name.partition(".")[0] not in _OF_THE_SOURCE}
+    try:
+        with describing.using_version(manifest.description_version):
+            now = objective.cache_key(tokenizer)
+    except Error as error:  # Such as a chat objective with a tokenizer that has no template.
+        return [error.cause.rstrip(".")]
+    if stored.get("objective") != now.get("objective"):
+        stored, now = ({"objective": own.get("objective")} for own in (stored, now))
+    return comparing.differences(stored, finding.as_that_release_had(now, manifest))

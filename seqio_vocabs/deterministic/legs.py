@@ -1,0 +1,91 @@
+"""One Task's rows across stages.
+
+A leg is the Task's rows from one change of its settings up to the next. It begins with what the current epoch hasn't
+given yet, laid out anew, and goes on with whole epochs.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.deterministic.epochs import Epochs
+
+
+class Place(NamedTuple):
+    """Where a Task is: before the row at `place` in that epoch of `epochs`."""
+
+    epochs: Epochs
+    epoch: int
+    place: int
+
+    @property
+    def begins_epoch(self) -> bool:
+        return not self.place and not self.epochs.examples.part
+
+
+class Leg:
+    def __init__(self, whole: Epochs, first_row: int = 0, start: Place | None = None, restarts: bool = False) -> None:
+        """Begins a leg.
+
+        Args:
+            whole: The whole epochs under the leg's settings.
+            first_row: How many rows the Task has had before.
+            start: Where the leg before has ended.
+            restarts: Whether to give up the rest of the current epoch.
+        """
+        self.whole, self.first_row = whole, first_row
+        is_inside_epoch = start is not None and not start.begins_epoch
+        # The first epoch that this leg gives whole.
+        self._epoch = start.epoch + is_inside_epoch if start else 0
+        self._unfinished = start if is_inside_epoch and not restarts else None
+
+    @lazy
+    def _remainder(self) -> Epochs | None:
+        return self.whole.remainder_of(*self._unfinished) if self._unfinished else None
+
+    @lazy
+    def _remainder_rows(self) -> int:
+        return self._remainder.layout(self._epoch - 1).rows if self._remainder else 0
+
+    def end_of(self, num_epochs: int) -> int:
+        """How many rows the Task has had once it has finished so many epochs."""
+        if num_epochs < self._epoch:
+            return self.first_row
+        whole = self.whole.sum_before(num_epochs, "rows") - self.whole.sum_before(self._epoch, "rows")
+        return self.first_row + self._remainder_rows + whole
+
+    def find(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Epochs, int, np.ndarray]]:
+        """For each epoch that has some of these rows of the Task: which of them, the epoch, and their places in it."""
+        numbers = rows - self.first_row
+        if self._remainder and len(own := np.flatnonzero(numbers < self._remainder_rows)):
+            yield own, self._remainder, self._epoch - 1, numbers[own]
+        if len(later := np.flatnonzero(numbers >= self._remainder_rows)):
+            before = self.whole.sum_before(self._epoch, "rows")
+            epochs, places = self.whole.find(numbers[later] - self._remainder_rows + before)
+            for epoch in np.unique(epochs).tolist():
+                yield later[epochs == epoch], self.whole, epoch, places[epochs == epoch]
+
+    def place_of(self, row: int) -> Place:
+        if row - self.first_row == self._remainder_rows:  # The whole epochs needn't be laid out for this.
+            return Place(self.whole, self._epoch, 0)
+        _, epochs, epoch, places = next(self.find(np.array([row])))
+        return Place(epochs, epoch, int(places[0]))
+
+    def tokens_before(self, row: int) -> int:
+        """The tokens of this leg's rows before that row of the Task."""
+        epochs, epoch, place = self.place_of(row)
+        tokens = epochs.tokens_before(place, epoch) if place else 0
+        if epochs is self._remainder:
+            return tokens
+        tokens += self._remainder.layout(self._epoch - 1).tokens if self._remainder else 0
+        if epoch > self._epoch:
+            tokens += self.whole.sum_before(epoch, "tokens") - self.whole.sum_before(self._epoch, "tokens")
+        return tokens
+
+    def epochs_before(self, row: int, at_start: float) -> float:
+        """How many epochs the Task has had before that row, by their tokens. It had `at_start` when this leg began."""
+        epochs, epoch, place = self.place_of(row)
+        share = epochs.tokens_before(place, epoch) / max(epochs.layout(epoch).tokens, 1) if place else 0.0
+        return at_start + share * (epoch + 1 - at_start) if epochs is self._remainder else epoch + share

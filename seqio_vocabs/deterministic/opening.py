@@ -1,0 +1,249 @@
+"""Opens caches by their folders, and puts a run together. Both `open_dataset` and `DeterministicDataset` end here."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic import advice, folders
+from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
+from seqio_vocabs.deterministic.stage import Stage, checked_lengths, whole_number
+from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
+from seqio_vocabs.packing.format import Model, RowSettings, check_settings
+from seqio_vocabs.recipes.rates import Rates, check_rates
+
+Folder = str | os.PathLike[str]
+
+
+def open_dataset(
+    caches: Folder | Mapping[Folder, float] | Sequence[Folder],
+    lengths: Mapping[str, int],
+    *,
+    objective: Objective | str | None = None,
+    split: str = "train",
+    seed: int = 0,
+    shuffle: bool | str = True,
+    packing: str | None = "best_fit",
+    start: str | None = None,
+    max_segments: int | None = None,
+    batch_size: int | None = None,
+    steps: int | None = None,
+    num_epochs: int | None = None,
+    stages: Sequence[Stage] = (),
+    tags: bool = False,
+    tokenizer: Any = None,
+    decoder_only: bool = False,
+) -> RowSource:
+    """Opens caches as a dataset of rows and batches, without TensorFlow, SeqIO, source files or tokenizer files.
+
+    Each batch is a pure function of the caches, these arguments and its step, and is the same on any number of hosts.
+    The defaults are right for the tokenizer's own model.
+
+    Args:
+        caches: One cache's folder, such as "cache/web"; `{folder: rate}`, in shares of the tokens; or a list of
+            folders, which are mixed by their sizes. Each Task has the name of its cache.
+        lengths: `{"targets": N}`, and `"inputs"` too for an objective that has inputs.
+        objective: By default the one that each cache was made for. Another, or its name, must share the cache's tokens.
+        shuffle: True shuffles all the data, anew in each epoch. "blocks" shuffles blocks of about a million tokens and
+            the rows inside them, which takes far fewer requests to a bucket, and needs `batch_size`.
+        packing: "best_fit" fills rows and cuts no example, "concat" cuts examples at the rows' ends, "sequential" is
+            SeqIO's way, and None gives each example a row.
+        start: "bos" or "first_token". By default a document begins with the tokenizer's BOS or, if that has none, with
+            its own first token. Rows are padded with the tokenizer's pad token or, if it has none, with its EOS.
+        max_segments: The most examples in a row.
+        batch_size: That of the global batch, which the number of hosts must divide.
+        steps: Ends the dataset after so many steps, with the rates kept to its end.
+        num_epochs: Ends it once each Task has given so many epochs, which doesn't keep the rates.
+        stages: Changes from some step on. See `Stage`.
+        tags: Adds "task_index" to each row, its Task's place in `task_names`, and "target_bytes", the UTF-8 bytes of
+            its tokens that have loss.
+        tokenizer: A vocabulary, a `Tokenizer` or a name to load, for a cache that has no copy of its own: one of an
+            earlier release, or of a `PythonVocabulary`. It is checked against the cache.
+        decoder_only: Puts the inputs before the targets in one sequence, in place of features for an encoder.
+
+    Returns:
+        The dataset. `rows[i]` is a row, `rows.batch(step)` a batch, and `rows.batches()` an iterator that can be saved.
+
+    Raises:
+        CacheError: A folder holds no cache, or one that doesn't fit the objective or the tokenizer.
+        DataError: An argument is wrong.
+    """
+    check_settings(packing or "best_fit", start or "bos", max_segments)
+    members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer))
+    if isinstance(caches, Mapping):
+        check_rates("open_dataset", caches)
+        rates = members.rates(caches, "tokens")
+    else:
+        rates = members.by_size([caches] if isinstance(caches, str | os.PathLike) else caches)
+    first = next(iter(members.tasks.values()))
+    own, features = first.tokenizer, first.features
+    model: Model = "Preference" if SIDES[0] in features else "LM"
+    if "inputs" in features:
+        model = "Decoder" if decoder_only else "EncDec"
+    if ("inputs" in features) != ("inputs" in checked_lengths("lengths", lengths)):
+        raise DataError(
+            f"The lengths are {dict(lengths)}, and Task {first.name}, as {first.shaping.name}, has "
+            f"{', '.join(features)}.",
+            "Give a length for its inputs too." if "inputs" in features else "Pass the objective that makes inputs.",
+        )
+    # The decoder of an encoder-decoder model starts with id 0 where there is no BOS, as T5's does.
+    start = start or ("first_token" if own.bos_id is None and model != "EncDec" else "bos")
+    pad_id = next(id for id in (own.pad_id, own.eos_id, 0) if id is not None)
+    settings = RowSettings(model, packing, start, own.bos_id or 0, pad_id, max_segments=max_segments)
+    options: Any = {
+        "seed": seed,
+        "shuffle": shuffle,
+        "batch_size": batch_size,
+        "steps": steps,
+        "num_epochs": num_epochs,
+    }
+    rows = RowSource(make_run(members, rates, lengths, settings, stages=stages, tags=tags, order_version=2, **options))
+    advice.on_opening(rows._timeline)
+    return rows
+
+
+class Members:
+    """Collects a run's Tasks, as its rates and its stages name them."""
+
+    def __init__(self, open_folder: Callable[[str], list[OpenTask]]) -> None:
+        """`open_folder` gives a cache's Task, or UL2's seven."""
+        self.tasks: dict[str, OpenTask] = {}
+        self._open_folder = open_folder
+        # By a cache's folder and by its name: that name, and the rates of its Tasks if it has several.
+        self._known: dict[str, tuple[str, Rates | None]] = {}
+
+    def add(self, task: OpenTask) -> None:
+        first, same = next(iter(self.tasks.values()), task), self.tasks.setdefault(task.name, task)
+        if same.data.cache.folder != task.data.cache.folder:
+            raise DataError(
+                f"The caches in {same.data.cache.folder} and {task.data.cache.folder} are both named {task.name}.",
+                "Cache one of them under another name, since a Task's name decides its order.",
+            )
+        if task.tokenizer.fingerprint != first.tokenizer.fingerprint:
+            raise DataError(
+                f"{first.name} was cached with {first.tokenizer}, and {task.name} with {task.tokenizer}, whose ids "
+                "differ.",
+                "Mix caches of one vocabulary.",
+            )
+        features = [sorted(own.features.keys() - {LOSS_MASK}) for own in (first, task)]
+        if features[0] != features[1]:
+            raise DataError(
+                f"{first.name} has {features[0]}, and {task.name} has {features[1]}.",
+                "Mix Tasks with the same features.",
+            )
+
+    def find(self, key: Any) -> tuple[str, Rates | None] | None:
+        """The name of a member that the run has had, and its own rates if it is a Mixture."""
+        if not isinstance(key, str | os.PathLike):
+            return None
+        if key in self.tasks:
+            return str(key), None
+        folder = storage.absolute(key).rstrip("/")
+        own = ((name, None) for name, task in self.tasks.items() if task.data.cache.folder == folder)
+        return self._known.get(os.fspath(key)) or self._known.get(folder) or next(own, None)
+
+    def open(self, key: Any) -> tuple[str, Rates | None]:
+        """`find`, but a new member is opened."""
+        if found := self.find(key):
+            return found
+        if not isinstance(key, str | os.PathLike):
+            raise DataError(f"{key!r:.80} names no cache.", "Pass a cache's folder, such as 'cache/web'.")
+        folder = storage.absolute(key).rstrip("/")
+        tasks = self._open_folder(folder)
+        for task in tasks:
+            self.add(task)
+        name, inner = tasks[0].name, None
+        if len(tasks) > 1:
+            name, inner = name.rpartition("_span")[0], Rates({task.name: 1.0 for task in tasks}, "examples")
+        self._known[folder] = self._known[name] = name, inner
+        return name, inner
+
+    def rates(self, given: Mapping[Any, float], unit: str) -> Rates:
+        found = [self.open(key) for key in given]
+        by_name = {name: float(rate) for (name, _), rate in zip(found, given.values(), strict=True)}
+        if len(by_name) < len(given):
+            raise DataError(f"The rates {dict(given)} name a Task twice.", "Name each once.")
+        return Rates(by_name, unit, {name: inner for name, inner in found if inner})
+
+    def by_size(self, keys: Iterable[Any]) -> Rates:
+        """Rates in proportion to the caches' tokens."""
+        keys = list(keys) if isinstance(keys, Iterable) else [keys]
+        if not keys:
+            raise DataError("No cache is given.", "Pass a cache's folder, such as 'cache/web'.")
+        if len(set(keys)) < len(keys):
+            raise DataError(f"{keys} names a cache twice.", "Name each once.")
+        rates = self.rates(dict.fromkeys(keys, 1), "tokens")
+        tasks = {name: next(rates.inner[name].task_names()) if name in rates.inner else name for name in rates.by_name}
+        return dataclasses.replace(rates, by_name={name: self.tasks[task].data.tokens for name, task in tasks.items()})
+
+    def task_names(self, key: Any, step: int) -> list[str]:
+        """The Tasks that a key of a Stage's `exclude` or `restart` stands for."""
+        if not (found := self.find(key)):
+            raise DataError(
+                f"The Stage at step {step} names {getattr(key, 'name', key)!r}, which the run doesn't have by then.",
+                f"Name one of {', '.join(self.tasks)}.",
+            )
+        return list(found[1].task_names()) if found[1] else [found[0]]
+
+
+def make_run(
+    members: Members,
+    rates: Rates,
+    lengths: Mapping[str, int],
+    rows: RowSettings,
+    *,
+    rate_changes: Mapping[int, Rates] | None = None,
+    **options: Any,
+) -> Run:
+    """Checks the options that `open_dataset` and `DeterministicDataset` share, and finds the stages' Tasks."""
+    seed, shuffle, stages = np.asarray(options["seed"]).tolist(), options["shuffle"], options["stages"]
+    if not isinstance(seed, int):
+        raise DataError(f"The seed is {seed!r}, and the order is a function of it.", "Pass a whole number.")
+    if shuffle not in (True, False, "blocks"):
+        raise DataError(f"shuffle is {shuffle!r}.", "Pass True, False or 'blocks'.")
+    if options["order_version"] not in ORDER_VERSIONS:
+        raise DataError(f"There is no order_version {options['order_version']!r}.", "Pass 1 or 2.")
+    batch_size, steps, num_epochs = (
+        None if options[name] is None else whole_number(name, options[name], 1)
+        for name in ("batch_size", "steps", "num_epochs")
+    )
+    if steps and num_epochs:
+        raise DataError("steps and num_epochs both say where the dataset ends.", "Pass one of them.")
+    stages = [stages] if isinstance(stages, Stage) else list(stages or ())
+    if wrong := [stage for stage in stages if not isinstance(stage, Stage)]:
+        raise DataError(f"stages holds {wrong[0]!r:.80}.", "Pass a list of Stage(...); in Gin, of @name/Stage().")
+    names = sorted(members.tasks)
+    start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
+    changes = [Change(step, len(names), own, is_rate_change=True) for step, own in (rate_changes or {}).items()]
+    for stage in sorted(stages, key=lambda stage: stage.step):
+        own = None if stage.rates is None else members.rates(stage.rates, rates.unit)
+        names += sorted(members.tasks.keys() - set(names))
+        restart = [name for key in stage.restart for name in members.task_names(key, stage.step)]
+        settings = stage.batch_size, stage.lengths, stage.skip_steps, _excluded(members, stage), restart
+        changes.append(Change(stage.step, len(names), own, *settings))
+    tasks = [members.tasks[name].for_workers(bool(options["tags"])) for name in names]
+    shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
+    run = Run(
+        tasks, rows, start, changes, seed, shuffle, options["order_version"], num_epochs, steps, bool(options["tags"])
+    )
+    run.check()
+    return run
+
+
+def _excluded(members: Members, stage: Stage) -> dict[str, np.ndarray]:
+    excluded: dict[str, np.ndarray] = {}
+    for key, documents in (stage.exclude or {}).items():
+        for name in members.task_names(key, stage.step):
+            excluded[name] = np.array(sorted({*documents, *excluded.get(name, ())}), np.int64)
+            if (last := excluded[name].max(initial=0)) >= (count := members.tasks[name].data.count):
+                raise DataError(
+                    f"The Stage at step {stage.step} excludes document {last} of {name}, which has {count:,}.",
+                    "Pass the numbers that `origins_at` gives.",
+                )
+    return excluded

@@ -1,0 +1,163 @@
+"""The states, T5X records and pickled datasets of release 0.2.0, which knew a run only by a few digests."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic import state
+from seqio_vocabs.deterministic.examples import Examples
+from seqio_vocabs.deterministic.run import Change, Phase, Run
+from seqio_vocabs.deterministic.timeline import ROWS, Timeline
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity.comparing import Settings, digest
+from seqio_vocabs.recipes.rates import Rates
+
+RATES = "the rates, by the row at which they begin,"
+_DATA, _SHAPING, _TASKS = "the data", "the objectives, lengths and converter", "the Tasks"
+
+
+class Order:
+    """Takes the attributes of a pickled dataset."""
+
+    tasks: list[Any]
+    changes: list[tuple[int, list[Any]]]
+    num_epochs: int | None
+    facts: Mapping[str, Any]
+    batch_size: int | None
+
+    def as_run(self) -> Run:
+        tasks: Any = [_PickledTask(epochs.examples) for epochs in self.tasks]
+        rates = [
+            Rates({task.name: share for task, share in zip(tasks, own, strict=True)}, ROWS) for _, own in self.changes
+        ]
+        steps = (row // (self.batch_size or 1) for row, _ in self.changes[1:])
+        changes = [
+            Change(step, len(tasks), own, is_rate_change=True) for step, own in zip(steps, rates[1:], strict=True)
+        ]
+        start = Phase(0, rates[0], self.batch_size, tasks[0].pickled.lengths, len(tasks))
+        rows: Any = None
+        return Run(
+            tasks,
+            rows,
+            start,
+            changes,
+            self.facts["seed"],
+            self.facts["shuffle"],
+            1,
+            self.num_epochs,
+            released=self.facts,
+        )
+
+
+class _PickledTask:
+    """Stands in for an `OpenTask`. The pickle has the Task's examples only at the lengths that it was made for."""
+
+    def __init__(self, pickled: Examples) -> None:
+        self.pickled, self.name, self.data, self.features = pickled, pickled.task_name, pickled.data, pickled.features
+
+    def format(self, *_: Any) -> Any:
+        return self.pickled.format
+
+    def examples(self, *_: Any) -> Examples:
+        return self.pickled
+
+
+def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
+    """The digests that the release had for the run before its stages.
+
+    A user's objective may have got new fields since, and a digest doesn't say which it had. So those at their defaults
+    are left out one by one, the last first.
+    """
+    if run.released:
+        yield run.released
+        return
+    tasks, lengths = run.tasks[: run.start.task_count], dict(run.start.lengths)
+    formats = [comparing.without_defaults(describing.whole_options(task.format(run.rows, lengths))) for task in tasks]
+    shapings = [task.as_released or {} for task in tasks]
+    fields = (name.partition(".")[0] for own in shapings for name in own if name not in comparing.without_defaults(own))
+    optional = list(dict.fromkeys(fields))
+    for count in range(len(optional), -1, -1):
+        each = []
+        for task, shaping, format in zip(tasks, shapings, formats, strict=True):
+            kept = comparing.without_defaults(shaping) | {
+                n: x for n, x in shaping.items() if n.partition(".")[0] in optional[:count]
+            }
+            each.append(digest([task.data.documents.digest, task.tokenizer.fingerprint, kept, lengths, format]))
+        yield {
+            _DATA: digest([task.data.documents.digest for task in tasks]),
+            _SHAPING: digest(each),
+            _TASKS: digest([task.name for task in tasks]),
+            "seed": run.seed,
+            "shuffle": run.shuffle,
+            "num_epochs": run.num_epochs if len(tasks) > 1 else None,
+        }
+
+
+def facts_before(timeline: Timeline, steps: int, batch_size: int, known: Mapping[str, Any] | None = None) -> Settings:
+    """What the release compared after so many steps of the data. Of `digests_of`, it takes those like `known`."""
+    run, changes = timeline.run, {0: timeline.run.start.rates}
+    changes |= {change.step: change.rates for change in run.changes if change.is_rate_change and change.rates}
+    rates = []
+    for step in sorted(step for step in changes if step < max(steps, 1)):
+        phase, count = dataclasses.replace(run.start, rates=changes[step]), run.start.task_count
+        # The release gave a lone Task the share 1, and one in a Mixture its rows for each example.
+        is_mixture = phase.rates.unit != ROWS and (count > 1 or (known and known[RATES][0][1] != digest(["1"])))
+        shares = timeline.shares_of(phase.rates, phase) if is_mixture else timeline.shares(phase)
+        rates.append([step * batch_size, digest(list(map(str, shares[:count])))])
+    candidates = digests_of(run)
+    first = next(candidates)
+    matching = (own for own in itertools.chain([first], candidates) if known and own[_SHAPING] == known[_SHAPING])
+    return {"order_version": 1, **next(matching, first), "batch_size": batch_size, RATES: rates}
+
+
+def check(
+    stored: Mapping[str, Any], timeline: Timeline, step: int, batch_size: int, owner: str, otherwise: str
+) -> None:
+    """`state.check` for what the release stored."""
+    run, steps = timeline.run, step - timeline.run.first_step
+    then = {**stored, RATES: [x for x in stored[RATES] if x[0] < max(steps * stored["batch_size"], 1)]}
+    now = facts_before(timeline, steps, run.start.batch_size or batch_size, stored)
+    differing = [name for name in then if then[name] != now.get(name)]
+    early = [change.step for change in run.changes if not change.is_rate_change and change.step < step and steps]
+    if not differing and not early:
+        return
+    if run.released:
+        raise DataError(f"{owner} is of other data or settings: {', '.join(differing)}.", otherwise)
+    lengths, names = dict(run.start.lengths), ", ".join(task.name for task in run.tasks[: run.start.task_count])
+    format = comparing.without_defaults(describing.whole_options(run.tasks[0].format(run.rows, lengths)))
+    # The release stored too little to say more.
+    explained = {
+        _TASKS: ("rates", f"its Tasks were others than {names}"),
+        _DATA: ("data", f"the cache of one of {names} was another"),
+        _SHAPING: ("lengths", f"the lengths, the converter or an objective were others than now, which are {format}"),
+        RATES: ("rates", f"the rates were others than {dict(run.start.rates.by_name)}, or changed at other steps"),
+    }
+    # Each of those digests holds those before it.
+    changed = dict(explained[name] for name in [name for name in explained if name in differing][:1])
+    for name in (name for name in differing if name not in explained):
+        changed[name] = comparing.differences({name: then[name]}, {name: now.get(name)})[0]
+    if not changed:
+        changed = {"stages": f"it had no Stage at step {early[0]}"}
+    state.refuse(changed, state.describe(run, batch_size), step, run.first_step, owner, otherwise)
+
+
+class Repr(str):
+    """A dataset's `repr`, which Grain compares with the one in its saved state. It also equals the release's."""
+
+    run: Run
+
+    def __eq__(self, other: object) -> bool:
+        run = self.run
+        was_possible = run.order_version == 1 and all(change.is_rate_change for change in run.changes)
+        released = (f"DeterministicDataset({digest(own)})" for own in digests_of(run))
+        return super().__eq__(other) is True or (was_possible and any(other == text for text in released))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self[:],)

@@ -1,0 +1,115 @@
+"""What an epoch consists of, and what is left of it once some of its rows have been given.
+
+A unit is what an epoch gives once: a document or, under a user's own `shape`, one of the examples that it makes.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from seqio_vocabs.core.compiling import compiled
+from seqio_vocabs.store.scratch import Arrays
+
+
+class Parts(NamedTuple):
+    """Example i is made of the parts from `bounds[i]` up to `bounds[i + 1]`, each some tokens of a unit."""
+
+    bounds: np.ndarray
+    units: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def one_each(cls, units: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Self:
+        return cls(np.arange(len(units) + 1), units, starts, lengths)
+
+
+class Spans:
+    """Runs of tokens, each inside one unit, in their order. No two of them touch.
+
+    `arrays` has their "lengths" and, unless they are all the units whole, their "units" and "starts".
+    """
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+        self.are_whole = "units" not in list(arrays)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._arrays["lengths"]
+
+    @property
+    def units(self) -> np.ndarray | slice:
+        """An index that takes each span's value from an array with a value for each unit."""
+        return slice(None) if self.are_whole else self._arrays["units"]
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.zeros(len(self.lengths), np.uint32) if self.are_whole else self._arrays["starts"]
+
+    def at(self, numbers: np.ndarray) -> Parts:
+        lengths = self.lengths[numbers].astype(np.int64)
+        if self.are_whole:
+            return Parts.one_each(numbers, np.zeros_like(lengths), lengths)
+        units, starts = (self._arrays[name][numbers].astype(np.int64) for name in ("units", "starts"))
+        return Parts.one_each(units, starts, lengths)
+
+    def only(self, numbers: np.ndarray) -> Arrays:
+        _, units, starts, lengths = self.at(numbers)
+        return {"units": units, "starts": starts.astype(np.uint32), "lengths": lengths.astype(np.uint32)}
+
+    def without(self, given: Iterable[Parts], excluded: np.ndarray, unit_lengths: np.ndarray) -> Arrays:
+        """The spans that are left without the parts that were `given`, and without the `excluded` units."""
+        is_gone = np.zeros(len(unit_lengths), bool)
+        is_gone[excluded] = True
+        # Most parts are whole units, for which a flag is enough. The others are places on one line of all the tokens.
+        starts, ends = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for _, units, own_starts, lengths in given:
+            is_whole = lengths >= unit_lengths[units]
+            is_gone[units[is_whole]] = True
+            starts.append((units << 32 | own_starts)[~is_whole])
+            ends.append(starts[-1] + lengths[~is_whole])
+        units = np.zeros(0, np.int64) if self.are_whole else self._arrays["units"]
+        spans = (
+            units,
+            self.starts,
+            self.lengths,
+            is_gone,
+            np.sort(np.concatenate(starts)),
+            np.sort(np.concatenate(ends)),
+        )
+        numbers = np.uint32 if len(unit_lengths) < 2**32 else np.int64
+        count = _subtract(*spans, np.zeros(0, numbers), np.zeros((2, 0), np.uint32))
+        left, places = np.empty(count, numbers), np.empty((2, count), np.uint32)
+        _subtract(*spans, left, places)
+        return {"units": left, "starts": places[0], "lengths": places[1]}
+
+
+@compiled
+def _subtract(
+    units: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    is_gone: np.ndarray,
+    given_starts: np.ndarray,
+    given_ends: np.ndarray,
+    left_units: np.ndarray,
+    left: np.ndarray,
+) -> int:
+    """Counts the spans that are left and, where there is room, writes their units, starts and lengths."""
+    count = given = 0
+    for span in range(len(lengths)):
+        unit = np.int64(units[span]) if len(units) else np.int64(span)
+        at = unit << 32 | np.int64(starts[span])
+        end = at + np.int64(lengths[span])
+        while at < end and not is_gone[unit]:
+            while given < len(given_ends) and given_ends[given] <= at:
+                given += 1
+            stop = min(given_starts[given], end) if given < len(given_starts) else end
+            if at < stop:
+                if len(left_units):
+                    left_units[count], left[0, count], left[1, count] = unit, at & 0xFFFFFFFF, stop - at
+                count += 1
+            at = end if stop == end else given_ends[given]
+    return count

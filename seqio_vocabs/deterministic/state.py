@@ -1,0 +1,172 @@
+"""What is stored of a run, in a state and in T5X's record, and whether a run may go on from that."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
+from seqio_vocabs.deterministic.run import Phase, Run
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity.comparing import Settings, labelled
+
+# The settings that hold until a stage changes them, and those that say what happens at a stage's own step.
+_LASTING, _EVENTS = ("batch_size", "lengths", "rates"), ("skip_steps", "exclude", "restart")
+_SHOWN_DOCUMENTS = 20
+
+# "run" has the settings of the whole run, "tasks" those of each Task, "start" those before any stage, and "stages" what
+# changes at each step. Its steps count from the start of the data.
+Description = dict[str, Any]
+
+
+def describe(run: Run, batch_size: int | None) -> Description:
+    """`batch_size` counts for a run that has none of its own."""
+    first = run.tasks[0]
+    format = describing.whole_options(first.format(run.rows, run.start.lengths))
+    whole_run: Settings = {"the vocabulary": labelled(str(first.tokenizer), first.tokenizer.fingerprint)}
+    whole_run |= {"seed": run.seed, "shuffle": run.shuffle, "num_epochs": run.num_epochs}
+    start = _lasting(run.start)
+    return {
+        "order_version": run.order_version,
+        "run": whole_run | {name: value for name, value in format.items() if name != "lengths"},
+        "tasks": [[task.name, {"the data": task.data.identity, **task.settings}] for task in run.tasks],
+        "start": start | {"batch_size": start["batch_size"] or run.phases[0].batch_size or batch_size},
+        "stages": [
+            {"step": phase.step - run.first_step, **changes}
+            for before, phase in zip([run.start, *run.phases], run.phases, strict=False)
+            if (changes := _changes(before, phase))
+        ],
+    }
+
+
+def _lasting(phase: Phase) -> Settings:
+    rates = labelled(repr(dict(phase.rates.by_name)), comparing.digest(phase.rates.normalized()))
+    return {"batch_size": phase.batch_size, "lengths": dict(phase.lengths), "rates": rates, "tasks": phase.task_count}
+
+
+def _changes(before: Phase, phase: Phase) -> Settings:
+    """What happens at a phase's first step. A stage that only says again what holds already changes nothing."""
+    old, new = _lasting(before), _lasting(phase)
+    changes = {name: value for name, value in new.items() if not comparing.is_same(old[name], value)}
+    if phase.forgets_errors and phase.first_row:
+        changes |= {"rates": new["rates"], "rate_changes": True}
+    added = {
+        name: sorted({*own.tolist()}.difference(before.excluded.get(name, NO_DOCUMENTS).tolist()))
+        for name, own in phase.excluded.items()
+        if own is not before.excluded.get(name)
+    }
+    if added := {name: own for name, own in added.items() if own}:
+        shown = repr({name: own if len(own) <= _SHOWN_DOCUMENTS else [*own[:3], ...] for name, own in added.items()})
+        changes["exclude"] = labelled(shown.replace("Ellipsis", "..."), comparing.digest(added))
+    restarted = sorted(name for name, count in phase.restarts.items() if count != before.restarts.get(name))
+    return changes | {name: x for name, x in (("skip_steps", phase.skip_steps), ("restart", restarted)) if x}
+
+
+def before(description: Mapping[str, Any], steps: int) -> Description:
+    """The part of a description that has decided the first so many steps of the data."""
+    start, stages = description["start"], [stage for stage in description["stages"] if stage["step"] < steps]
+    if stages and not stages[0]["step"]:  # It makes no difference whether the run or a stage at its start says these.
+        start = start | {name: value for name, value in stages[0].items() if name in start}
+        events = {name: value for name, value in stages[0].items() if name in _EVENTS}
+        stages = [{"step": 0, **events}] * bool(events) + stages[1:]
+    tasks = description["tasks"][: max(stage.get("tasks", 0) for stage in [start, *stages])]
+    return {**description, "start": start, "stages": stages, "tasks": tasks}
+
+
+def flattened(description: Mapping[str, Any]) -> Settings:
+    """The whole description as one dict of settings."""
+    tasks = {f"in Task {task}, {name}": value for task, own in description["tasks"] for name, value in own.items()}
+    stages = {f"at step {own['step']}, {name}": value for own in description["stages"] for name, value in own.items()}
+    return {
+        "order_version": description["order_version"],
+        **description["run"],
+        **description["start"],
+        **tasks,
+        **stages,
+    }
+
+
+def identity(settings: Settings) -> Settings:
+    """What to take a digest of: without labels, and with each value by the last of its digests, the most lasting."""
+    values = comparing.without_defaults(settings).items()
+    return {
+        name: value["digests"][-1] if isinstance(value, dict) and "digests" in value else value
+        for name, value in values
+    }
+
+
+def settings_at(description: Mapping[str, Any], steps: int) -> Settings:
+    """The batch size, lengths and rates of the batch after so many steps of the data."""
+    settings = dict(description["start"])
+    for stage in description["stages"]:
+        settings |= {name: value for name, value in stage.items() if name in settings and stage["step"] <= steps}
+    return settings
+
+
+def check(stored: Mapping[str, Any], now: Description, step: int, first_step: int, owner: str, otherwise: str) -> None:
+    """Refuses to go on at `step` if that would make any earlier batch another than it was.
+
+    Args:
+        first_step: The step at which the data began.
+        owner: What was stored, such as "The saved state".
+        otherwise: A last sentence for the error, about how to go on all the same.
+    """
+    then, past = before(stored, step - first_step), before(now, step - first_step)
+    tasks, present = dict(then["tasks"]), dict(past["tasks"])
+    # With one Task, more epochs only add rows at the end.
+    ignored = {"num_epochs": then["run"]["num_epochs"]} if len(tasks) == 1 else {}
+    clauses = comparing.differences(then["run"], past["run"] | ignored)
+    for name in (name for name in tasks if name in present):
+        clauses += [f"in Task {name}, {clause}" for clause in comparing.differences(tasks[name], present[name])]
+    if clauses:
+        hint = "Put back what changed."
+        if any(", the data " in clause for clause in clauses):
+            hint += f" To add data, cache it as a Task of its own, and give that a rate in Stage({step}, rates=...)."
+        raise DataError(f"{owner} is of other data or settings: {comparing.listed(clauses)}.", f"{hint} {otherwise}")
+    changed = _first_difference(then, past, first_step)
+    if not changed and list(tasks) != list(present):
+        changed = {"rates": f"the Tasks were {', '.join(tasks)} and are {', '.join(present)}"}
+    if changed:
+        refuse(changed, now, step, first_step, owner, otherwise)
+
+
+def _first_difference(then: Description, now: Description, first_step: int) -> dict[str, str]:
+    """By its name, a clause for each setting that differs at the first step at which any does."""
+    stages = [{stage["step"]: stage for stage in own["stages"]} for own in (then, now)]
+    settings = [dict(then["start"]), dict(now["start"])]
+    for step in sorted({0, *stages[0], *stages[1]}):
+        old, new = (own.get(step, {}) for own in stages)
+        settings = [
+            own | {name: stage[name] for name in _LASTING if name in stage}
+            for own, stage in zip(settings, (old, new), strict=True)
+        ]
+        found = {}
+        for name in *_LASTING, *_EVENTS, "rate_changes":
+            values = (
+                {name: own[name] if name in _LASTING else stage.get(name)}
+                for own, stage in zip(settings, (old, new), strict=True)
+            )
+            with contextlib.suppress(IndexError):
+                where = f"at step {step + first_step}, " if step or name not in _LASTING else ""
+                found[name] = where + comparing.differences(*values)[0]
+        if found:
+            return found
+    return {}
+
+
+def refuse(
+    changed: Mapping[str, str], now: Description, step: int, first_step: int, owner: str, otherwise: str
+) -> NoReturn:
+    """Raises the error for settings that a Stage could change. `changed` has a clause for each, by its name."""
+    wanted = settings_at(now, step - first_step)
+    for stage in before(now, step - first_step)["stages"]:
+        wanted |= {name: stage[name] for name in _EVENTS if name in stage}
+    given = (f"{name}={_as_argument(wanted[name])}" for name in changed if name in wanted)
+    hint = f"Put back what held up to step {step}, with every stage before that."
+    if arguments := ", ".join(given):
+        hint += f" To change it from there on, add Stage({step}, {arguments})."
+    raise DataError(f"{owner} is of other settings: {'; '.join(changed.values())}.", f"{hint} {otherwise}")
+
+
+def _as_argument(value: Any) -> str:
+    return value["label"] if isinstance(value, dict) and "digests" in value else repr(value)

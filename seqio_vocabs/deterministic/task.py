@@ -1,0 +1,123 @@
+"""A Task as a reader knows it: a name, a cache, and how examples are made of that."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from seqio_vocabs.core import hashing
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.examples import Examples, Joined, Pieces, Prefixes, Whole, Windows
+from seqio_vocabs.identity import comparing, declared, describing
+from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.objectives.base import Features, Objective, describe_shaping
+from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
+from seqio_vocabs.packing.format import RowFormat, RowSettings
+from seqio_vocabs.recipes.shaping import Shaping
+from seqio_vocabs.store.tokenizer import CachedTokenizer
+
+# These settings of a Task decide only the order of its stream.
+_OF_STREAMS = ("shuffle_buffer_size", "stream_version")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OpenTask:
+    """A Task whose cache has been found and checked. It holds no data, so it pickles small.
+
+    Attributes:
+        settings: All that decides its examples, beside the cached tokens and the lengths.
+        as_released: The objective's settings as release 0.2.0 described them, where they are known.
+    """
+
+    name: str
+    data: CachedData
+    shaping: Shaping
+    tokenizer: CachedTokenizer
+    settings: Settings
+    as_released: Settings | None = None
+    parse_special_tokens: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        data: CachedData,
+        objective: Objective,
+        tokenizer: Any,
+        parse_special_tokens: bool,
+        described: Mapping[int, Settings] | None = None,
+    ) -> Self:
+        """`described` is `describe_shaping(objective)` in each version, if that was taken before the objective ran."""
+        # The user's own code may ask the tokenizer for anything, and so gets the real one.
+        is_built_in = type(objective).__module__.startswith("seqio_vocabs.objectives")
+        shaping = Shaping.of(objective, tokenizer if is_built_in else tokenizer.loaded.parsing(parse_special_tokens))
+        shaping.check()
+        described = described or describing.in_each_version(lambda: describe_shaping(objective).facts)
+        released, latest = (described[version] for version in describing.VERSIONS)
+        settings = shaping.settings()
+        if shaping.objective:
+            of_tokens = {"shaping", *declared.values_of(objective, ["tokens"]), *_OF_STREAMS}
+            settings |= {path: value for path, value in latest.items() if path.partition(".")[0] not in of_tokens}
+        released = {path: value for path, value in released.items() if path not in (*_OF_STREAMS, "float_weights")}
+        return cls(name, data, shaping, tokenizer, settings, released, parse_special_tokens)
+
+    def for_workers(self, tags: bool) -> Self:
+        """Without the tokenizer itself where the rows don't need it, so that a worker needn't load it."""
+        if self.shaping.objective or (tags and not self.tokenizer.has_copy):
+            return self
+        light = self.tokenizer.light(self.data.cache.folder, self.shaping.options.get("prefix", ""))
+        return dataclasses.replace(self, tokenizer=light)
+
+    @property
+    def features(self) -> Features:
+        """The objective's. Those that come straight from the cache have its types, which the data may have decided."""
+        columns = {} if self.shaping.objective else self.data.columns
+        return {
+            name: dataclasses.replace(feature, **columns[name]._asdict()) if name in columns else feature
+            for name, feature in self.shaping.features.items()
+        }
+
+    def format(self, rows: RowSettings, lengths: Mapping[str, int]) -> RowFormat:
+        """Refuses rows or lengths that can't hold this Task's examples."""
+        features = self.features
+        kept = [name for name in rows.passthrough if name in self.data.columns]
+        format = rows.format(lengths, [*features, *kept], self.shaping.lacks_bos)
+        if wrong := [name for name in format.lengths if (features[name].dtype, features[name].rank) != ("int32", 1)]:
+            raise DataError(
+                f"Task {self.name} has {wrong[0]!r} in a form that no row holds.", "Make it int32 of rank 1."
+            )
+        return format
+
+    def examples(
+        self,
+        format: RowFormat,
+        lengths: Mapping[str, Any],
+        seed: int,
+        mixes: bool,
+        order_version: int,
+        excluded: np.ndarray,
+    ) -> Examples:
+        shaping, plan = self.shaping, self.shaping.plan(self.tokenizer, lengths)
+        is_joined = isinstance(plan, int) and format.packing == "concat" and order_version > 1
+        settings = [
+            self.data.key,
+            self.settings,
+            repr(sorted(lengths.items())),
+            describing.whole_options(format),
+            is_joined,
+        ]
+        digest, key = comparing.digest(settings), hashing.key_of(seed, self.name)
+        common: Any = self.name, self.data, self.features, lengths, format, shaping.too_long, digest, key, mixes
+        if shaping.objective:
+            from seqio_vocabs.deterministic.shaped import Shaped  # It imports the tokenizers' libraries.
+
+            own: Any = Shaped, shaping.objective, self.tokenizer.loaded.parsing(self.parse_special_tokens)
+        elif isinstance(plan, SpanPlan):
+            own = Windows, plan
+        elif isinstance(plan, PrefixPlan):
+            own = Prefixes, plan.piece, plan
+        else:
+            own = (Whole,) if plan is None else (Joined,) if is_joined else (Pieces, plan)
+        return own[0](*common, *own[1:], excluded=excluded)

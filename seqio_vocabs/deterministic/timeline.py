@@ -1,0 +1,209 @@
+"""Follows a run through its phases: which Task each row comes from, and where in its epochs each Task then is."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core import ragged
+from seqio_vocabs.core.once import lazy, once_per_owner
+from seqio_vocabs.deterministic.epochs import Epochs
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
+from seqio_vocabs.deterministic.layout import Layout
+from seqio_vocabs.deterministic.legs import Leg
+from seqio_vocabs.deterministic.run import Phase, Run
+from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
+from seqio_vocabs.recipes.rates import Rates, Size
+
+# The unit of rates that are shares of the rows already, as in a pickle of release 0.2.0.
+ROWS = "rows"
+
+
+class Stretch(NamedTuple):
+    """A phase, with where each Task is in it.
+
+    Attributes:
+        first: The row of `schedule` at which the phase begins. Those that it skips come first.
+        legs: By Task, its leg, or None until it has had a rate.
+        settings: By Task, the phase that its leg was made for.
+    """
+
+    phase: Phase
+    schedule: Schedule
+    first: int
+    legs: list[Leg | None]
+    settings: list[Phase | None]
+
+    def position(self, row: "int | np.ndarray") -> "int | np.ndarray":
+        """Where a row of the run lies in `schedule`."""
+        return self.first + self.phase.skip_steps * (self.phase.batch_size or 0) + row - self.phase.first_row
+
+    def leg(self, task: int) -> Leg:
+        leg = self.legs[task]
+        assert leg
+        return leg
+
+
+class Timeline:
+    """Each phase is worked out when it is first needed, from the one before."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self._known = run, 0
+        self._numbers = {task.name: number for number, task in enumerate(run.tasks)}
+        self._epochs: dict[tuple, Epochs] = {}
+
+    def stretch(self, number: int) -> Stretch:
+        for earlier in range(self._known, number):  # In their order, so that none has to recurse.
+            self._stretch(earlier)
+        self._known = max(self._known, number)
+        return self._stretch(number)
+
+    @once_per_owner
+    def _stretch(self, number: int) -> Stretch:
+        phase, count = self.run.phases[number], len(self.run.tasks)
+        before = self._stretch(number - 1) if number else None
+        position = int(before.position(phase.first_row)) if before else 0
+        done = before.schedule.done_before(position) if before else np.zeros(count, np.int64)
+        legs: list[Leg | None] = list(before.legs) if before else [None] * count
+        settings: list[Phase | None] = list(before.settings) if before else [None] * count
+        shares = self.shares(phase)
+        for task in (task for task, share in enumerate(shares) if share):
+            name, whole, old, old_phase = (
+                self.run.tasks[task].name,
+                self.epochs(task, phase),
+                legs[task],
+                settings[task],
+            )
+            restarts = old_phase is not None and old_phase.restarts.get(name) != phase.restarts.get(name)
+            if old is None or old.whole is not whole or restarts:
+                row = int(done[task])
+                legs[task], settings[task] = Leg(whole, row, old.place_of(row) if old else None, restarts), phase
+        epochs = self.run.num_epochs
+        limits = [MAX_ROWS if epochs is None else leg.end_of(epochs) if leg else 0 for leg in legs]
+        if before and not phase.forgets_errors and (shares, limits) == (before.schedule.shares, before.schedule.limits):
+            return Stretch(phase, before.schedule, position, legs, settings)
+        owed = before.schedule.owed_before(position) if before and not phase.forgets_errors else None
+        return Stretch(phase, Schedule(shares, done, limits, owed), 0, legs, settings)
+
+    def epochs(self, task: int, phase: Phase) -> Epochs:
+        """A Task's whole epochs under a phase's settings. Phases that agree in those get the same object."""
+        run, own = self.run, self.run.tasks[task]
+        open_blocks = phase.batch_size if run.shuffle == "blocks" else None if run.shuffle else 0
+        excluded = phase.excluded.get(own.name, NO_DOCUMENTS)
+        # The excluded documents only ever grow, so their number says which they are.
+        key = task, tuple(sorted(phase.lengths.items())), open_blocks, len(excluded)
+        if key not in self._epochs:
+            format = own.format(run.rows, phase.lengths)
+            examples = own.examples(format, phase.lengths, run.seed, open_blocks is None, run.order_version, excluded)
+            self._epochs.setdefault(key, Epochs(examples, open_blocks, run.order_version))
+        return self._epochs[key]
+
+    def shares(self, phase: Phase) -> list[Fraction]:
+        """Each Task's share of the rows."""
+        rates, names = phase.rates, [task.name for task in self.run.tasks]
+        if rates.unit == ROWS:
+            return [Fraction(rates.by_name.get(name, 0)) for name in names]
+        if len(active := set(rates.task_names())) == 1:
+            return [Fraction(name in active) for name in names]
+        return self.shares_of(rates, phase)
+
+    def shares_of(self, rates: Rates, phase: Phase) -> list[Fraction]:
+        typical = {name: self._typical(self._numbers[name], phase) for name in rates.task_names()}
+        examples = rates.example_shares(lambda name: typical[name][1])
+        # Rounded, so that a last digit that differs between two machines' `pow` can't change the order.
+        shares = {name: f"{examples[name] * own.rows / own.examples:.9e}" for name, (own, _) in typical.items()}
+        return [Fraction(shares.get(task.name, 0)) for task in self.run.tasks]
+
+    def _typical(self, task: int, phase: Phase) -> tuple[Layout, Size]:
+        """A layout with the Task's usual examples and tokens in a row, and the size of an epoch."""
+        epochs, first = self.epochs(task, phase), self.run.phases[0]
+        # After a change, a large Task's next whole epoch may be far off, so only a sample of it is laid out now.
+        is_as_at_first = task < first.task_count and epochs is self.epochs(task, first)
+        layout, times = (epochs.layout(0), 1) if is_as_at_first else self._sample(epochs)
+        return layout, Size(round(layout.examples * times), round(layout.tokens * times))
+
+    @once_per_owner
+    def _sample(self, epochs: Epochs) -> tuple[Layout, float]:
+        examples, times = epochs.examples.sample()
+        return epochs.over(examples).layout(0), times
+
+    @lazy
+    def num_rows(self) -> int | None:
+        """None if the run is endless."""
+        run = self.run
+        if run.steps is not None:
+            last = run.phases[run.phase_at(run.steps - 1)]
+            return last.first_row + (run.steps - last.step) * (last.batch_size or 0)
+        for number, end in enumerate([*run.first_rows[1:].tolist(), math.inf] if run.num_epochs else ()):
+            stretch = self.stretch(number)
+            first = stretch.phase.first_row
+            if (rows := first + max(stretch.schedule.rows - int(stretch.position(first)), 0)) < end:
+                return rows
+        return None
+
+    def by_stretch(self, rows: np.ndarray) -> Iterator[tuple[Stretch, np.ndarray]]:
+        """Each stretch that has some of these rows of the run, and which of them those are."""
+        numbers = self.run.first_rows.searchsorted(rows, "right") - 1
+        for number in np.unique(numbers).tolist():
+            yield self.stretch(number), np.flatnonzero(numbers == number)
+
+    def find(self, stretch: Stretch, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these rows of the run, its Task, and its number among that Task's rows."""
+        if not self.sorts_batches(stretch):
+            return stretch.schedule.find(np.asarray(stretch.position(rows)))
+        size = stretch.phase.batch_size or 1
+        firsts, batch = np.unique(rows - (rows - stretch.phase.first_row) % size, return_inverse=True)
+        counts = np.minimum((self.num_rows or MAX_ROWS) - firsts, size)
+        tasks, numbers = stretch.schedule.find(np.asarray(stretch.position(ragged.ranges(firsts, counts))))
+        order = np.lexsort((self.usual_places(stretch, numbers), np.repeat(firsts, counts)))
+        chosen = order[ragged.offsets(counts)[batch] + rows - firsts[batch]]
+        return tasks[chosen], numbers[chosen]
+
+    def sorts_batches(self, stretch: Stretch) -> bool:
+        """Whether each batch is sorted by `usual_places`, so that a block's rows go to the same host at every step."""
+        return self.run.shuffle == "blocks" and self.run.order_version > 1 and len(stretch.schedule.active) > 1
+
+    def usual_places(self, stretch: Stretch, numbers: np.ndarray) -> np.ndarray:
+        """For rows of a Task, the place in a batch that the rows of their block come near to.
+
+        Steps of the golden ratio spread any run of rows evenly over the batch, so sorting moves each only a little.
+        """
+        size = stretch.phase.batch_size or 1
+        step = next(step for step in range(size * 618 // 1000, 2 * size + 1) if math.gcd(step, size) == 1)
+        return numbers % size * step % size
+
+    def progress(self, row: int, number: int | None) -> dict[str, dict[str, float]]:
+        """By Task, the tokens that it has given and the epochs that it has had before a row of phase `number`.
+
+        With None for the phase, it is the run's start.
+        """
+        tokens, epochs = [0] * len(self.run.tasks), [0.0] * len(self.run.tasks)
+        # By Task, its leg so far, and the row of the Task from which that has given all its rows.
+        open_legs: dict[int, tuple[Leg, int]] = {}
+        at_start = list(epochs)
+
+        def close(task: int, end: int) -> None:
+            leg, first = open_legs[task]
+            tokens[task] += leg.tokens_before(end) - leg.tokens_before(first)
+            epochs[task] = leg.epochs_before(end, at_start[task])
+
+        last = None
+        for stretch in map(self.stretch, range(0 if number is None else number + 1)):
+            phase, is_as_before = stretch.phase, last is not None and stretch.legs == last.legs
+            last = stretch
+            if is_as_before and not phase.skip_steps:
+                continue
+            ends = stretch.schedule.done_before(stretch.first).tolist()
+            firsts = stretch.schedule.done_before(int(stretch.position(phase.first_row))).tolist()
+            for task, leg in enumerate(stretch.legs):
+                if task in open_legs:
+                    close(task, ends[task])
+                    at_start[task] = at_start[task] if leg is open_legs[task][0] else epochs[task]
+                if leg:
+                    open_legs[task] = leg, firsts[task]
+        for task, end in enumerate(last.schedule.done_before(int(last.position(row))).tolist() if last else ()):
+            if task in open_legs:
+                close(task, end)
+        return {task.name: {"tokens": tokens[n], "epochs": epochs[n]} for n, task in enumerate(self.run.tasks)}

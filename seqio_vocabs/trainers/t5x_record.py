@@ -1,0 +1,167 @@
+"""The record beside a T5X run's checkpoints of where its data began and what it was. It needs no TensorFlow.
+
+`seqio_vocabs_data.json` has the latest start of the data. Removing it restarts the data, so the earlier starts, which a
+run that is rolled back needs, lie in a second file.
+"""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic import folders, state
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.deterministic.run import Change, Phase, Run
+from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.identity import comparing
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.packing.format import RowSettings
+from seqio_vocabs.recipes.rates import Budget, Rates
+from seqio_vocabs.recipes.shaping import Shaping
+
+FILE_NAME, HISTORY_NAME = "seqio_vocabs_data.json", "seqio_vocabs_data_history.json"
+# Version 1 has `first_step`, and digests as `facts`.
+FORMAT_VERSION = 2
+
+
+class Start(NamedTuple):
+    """One start of the data. It holds for the checkpoints from `step` on, up to the next start.
+
+    Attributes:
+        first_step: T5X's step at which the data had its first batch. After a fork, that lies before `step`.
+        settings: What a later launch is compared by.
+        arguments: What opens the same dataset again, for `preview`. Version 1 has none.
+    """
+
+    step: int
+    first_step: int
+    settings: Mapping[str, Any]
+    arguments: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, run: Run, step: int) -> "Start":
+        return cls(step, run.first_step, comparing.as_json(state.describe(run, None)), _arguments_of(run))
+
+
+class Record(NamedTuple):
+    starts: list[Start]
+    # False where the latest start's own file is gone.
+    is_whole: bool
+
+    def up_to(self, step: int) -> list[Start]:
+        """The starts that may hold for the checkpoint at `step`: the last one before it, and any at it."""
+        return [*[x for x in self.starts if x.step < step][-1:], *[x for x in self.starts if x.step == step]]
+
+
+def read(model_dir: str) -> Record:
+    latest, history = (_read_file(os.path.join(model_dir, name)) for name in (FILE_NAME, HISTORY_NAME))
+    if latest:
+        history = [*(start for start in history if start.step < latest[0].step), *latest]
+    return Record(history, bool(latest))
+
+
+def _read_file(path: str) -> list[Start]:
+    if not storage.exists(path):
+        return []
+    try:
+        record = json.loads(storage.read_bytes(path))
+        if record["format_version"] == 1:
+            return [Start(record["first_step"], record["first_step"], record["facts"])]
+        if record["format_version"] <= FORMAT_VERSION:
+            return [Start(*(own[name] for name in Start._fields)) for own in record.get("starts", [record])]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(
+            f"{path} is damaged ({error!r}).",
+            "Put it back, or remove it and follow the warning that then comes.",
+        ) from None
+    raise DataError(f"{path} was written by a newer seqio-vocabs.", "Upgrade this one.")
+
+
+def write(model_dir: str, starts: list[Start]) -> None:
+    records = {HISTORY_NAME: {"starts": [start._asdict() for start in starts]}, FILE_NAME: starts[-1]._asdict()}
+    for name, record in records.items():
+        data = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1).encode()
+        storage.write_bytes(os.path.join(model_dir, name), data)
+
+
+def _arguments_of(run: Run) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray) else dataclasses.asdict(value)
+
+    tasks = [
+        {
+            "name": task.name,
+            "folder": task.data.cache.folder,
+            "split": task.data.cache.split,
+            "shaping": task.shaping.as_json(),
+        }
+        for task in run.tasks
+    ]
+    names = "rows", "start", "changes", "seed", "shuffle", "order_version", "num_epochs", "steps"
+    return json.loads(json.dumps({"tasks": tasks, **{name: getattr(run, name) for name in names}}, default=plain))
+
+
+def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, Objective]) -> RowSource:
+    """The dataset that a run had at `step`.
+
+    Args:
+        tokenizer: For a cache that has no copy of its own, or None.
+        objectives: By Task, those whose `shape` is the user's own.
+    """
+    starts = read(model_dir).starts
+    if not starts:
+        raise DataError(
+            f"{model_dir} has no {FILE_NAME}.", "Pass the MODEL_DIR of a run that includes deterministic.gin."
+        )
+    start = next((start for start in reversed(starts) if start.step <= step), starts[0])
+    if step < start.first_step:
+        raise DataError(f"The run's data began at step {start.first_step:,}.", "Pass that step, or a later one.")
+    if start.arguments is None:
+        raise DataError(
+            f"Release 0.2.0 began the data of step {step:,} in {model_dir}, and kept only digests of its settings.",
+            f"Pass its Gin files in place of --model_dir, and --step {step - start.first_step}.",
+        )
+    given = dict(start.arguments)
+    tasks = [_task_of(own, tokenizer, objectives) for own in given.pop("tasks")]
+    rows, first = given.pop("rows"), given.pop("start")
+    changes = [
+        Change(
+            **own
+            | {
+                "rates": _rates_of(own["rates"]),
+                "exclude": {name: np.array(x, np.int64) for name, x in own["exclude"].items()},
+            }
+        )
+        for own in given.pop("changes")
+    ]
+    settings = RowSettings(**rows | {"passthrough": tuple(rows["passthrough"])})
+    phase = Phase(**first | {"rates": _rates_of(first["rates"])})
+    dataset = RowSource(Run(tasks, settings, phase, changes, first_step=start.first_step, **given))
+    return dataset._going_on(start.settings, step + 1, None, f"The run in {model_dir}", "")
+
+
+def _rates_of(record: Mapping[str, Any] | None) -> Any:
+    if record is None:
+        return None
+    inner = {name: _rates_of(own) for name, own in record["inner"].items()}
+    return Rates(record["by_name"], record["unit"], inner, record["budget"] and Budget(*record["budget"]))
+
+
+def _task_of(record: Mapping[str, Any], given_tokenizer: Any, objectives: Mapping[str, Objective]) -> OpenTask:
+    name, shaping = record["name"], Shaping.from_json(record["shaping"])
+    cache, manifest = folders.open_split(record["folder"], record["split"])
+    tokenizer, data = folders.tokenizer_of(cache.folder, manifest, given_tokenizer), CachedData(cache)
+    if shaping.kind != "own shape":
+        return OpenTask(name, data, shaping, tokenizer, shaping.settings())
+    if name not in objectives:
+        raise DataError(
+            f"Task {name} makes its examples with your own {shaping.name}.shape.",
+            "Pass the --gin_file or the --module_import that registers it.",
+        )
+    return OpenTask.of(name, data, objectives[name], tokenizer, bool(manifest.settings.get("parse_special_tokens")))
