@@ -29,7 +29,6 @@ STEPS = {
     "a method as the step": "step = 'WORD: {text}'.format_map",
     "regex": "T = regex.compile('WORD')\ndef step(r): return T.sub('', r)",
     "a wrapper": "T = textwrap.TextWrapper(initial_indent='WORD')\ndef step(r): return T.fill(r)",
-    "a dict's order": "T = dict.fromkeys('ab' if 'WORD' < 'o' else 'ba')\ndef step(r): return list(T)",
     "a default factory": "@dataclasses.dataclass\nclass C:\n  p: list = dataclasses.field(default_factory=lambda: "
     "['WORD'])\ndef step(r): return C().p",
     "a helper 12 calls deep": "def f0(): return 'WORD'\n"
@@ -71,6 +70,12 @@ def load(tmp_path, monkeypatch):
 def test_a_step(load, text):
     old, same, new = (describe({"step": load(text, word).step}).facts for word in ("old", "old", "new"))
     assert old == same != new
+
+
+def test_a_reordered_dict(load):
+    text = "T = {WORD}\ndef step(r): return list(T)"
+    old, new = (describe({"step": load(text, items).step}) for items in ("'a': 1, 'b': 2", "'b': 2, 'a': 1"))
+    assert old != new
 
 
 def test_docstrings_and_comments_dont_count(load):

@@ -228,12 +228,12 @@ def test_a_tokenizers_tables_are_freed_with_its_last_vocabulary(monkeypatch, tmp
     # Another test's vocabulary would keep the tables of the same file alive.
     library = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1, "ab": 2, "freed": 3}, [("a", "b")]))
     library.save(str(tmp_path / "tokenizer.json"))
-    first, second = (sv.load(tmp_path / "tokenizer.json", extra_ids=count) for count in (0, 2))
+    first, second = (sv.load(tmp_path / "tokenizer.json") for _ in range(2))
     assert first.encode("abb") == first.encode_tf(tf.constant("abb")).numpy().tolist() == [2, 1]
-    spec = weakref.ref(first.tokenizer.spec)
+    spec = weakref.ref(first.as_tokenizer().spec)
     del first
     gc.collect()
-    assert spec() is second.tokenizer.spec
+    assert spec() is second.as_tokenizer().spec
     del second
     gc.collect()
     assert spec() is None

@@ -10,7 +10,7 @@ from seqio_vocabs.deterministic import state
 from seqio_vocabs.deterministic.examples import Examples
 from seqio_vocabs.deterministic.run import Change, Phase, Run
 from seqio_vocabs.deterministic.timeline import ROWS, Timeline
-from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.identity.comparing import Settings, digest
 from seqio_vocabs.recipes.rates import Rates
 
@@ -77,7 +77,8 @@ def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
     formats = [comparing.without_defaults(describing.whole_options(task.format(run.rows, lengths))) for task in tasks]
     shapings = [task.as_released or {} for task in tasks]
     fields = (name.partition(".")[0] for own in shapings for name in own if name not in comparing.without_defaults(own))
-    optional = list(dict.fromkeys(fields))
+    later = {name for own in declared.OPTIONS.values() for name, option in own.items() if option.is_later}
+    optional = [name for name in dict.fromkeys(fields) if name not in later]
     for count in range(len(optional), -1, -1):
         each = []
         for task, shaping, format in zip(tasks, shapings, formats, strict=True):

@@ -42,6 +42,9 @@ class PlainWalk(Walk):
     def too_deep(self, path: str, value: Any) -> tuple[str, Any]:
         return path, type(value).__name__
 
+    def is_compiled(self, kind: type) -> bool:
+        return False
+
     def is_container(self, value: Any) -> bool:
         return isinstance(value, Mapping | list | tuple | set | frozenset | np.ndarray)
 

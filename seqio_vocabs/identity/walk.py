@@ -96,7 +96,7 @@ class Walk:
             yield from self.facts(path, content, depth + 1, False)
         elif isinstance(value, types.FunctionType) or (callable(value) and hasattr(value, "__wrapped__")):
             yield from self._function(path, value, depth, is_given)
-        elif self._is_users(type(value), is_given and callable(value)):
+        elif not self.is_compiled(type(value)) and self._is_users(type(value), is_given and callable(value)):
             yield from self.users_object(path, value, depth, None)
         elif hasattr(type(value), "_numpy") and value.dtype.is_numpy_compatible:  # An eager tensor.
             yield from self.facts(path, value.numpy(), depth, True)
@@ -126,6 +126,10 @@ class Walk:
 
     def too_deep(self, path: str, value: Any) -> tuple[str, Any]:
         return self._closed(path, value)
+
+    def is_compiled(self, kind: type) -> bool:
+        """Whether a class is written in C or Rust. Its attributes show nothing, and its module's name may be any."""
+        return any(isinstance(member, types.MethodDescriptorType) for member in vars(kind).values())
 
     def is_container(self, value: Any) -> bool:
         return type(value) in _CONTAINERS
@@ -185,7 +189,7 @@ class Walk:
 
     def owner(self, path: str, value: Any, depth: int, method: str) -> Facts:
         """The object that a method is bound to."""
-        if isinstance(value, type) or self._is_users(type(value)):
+        if isinstance(value, type) or (self._is_users(type(value)) and not self.is_compiled(type(value))):
             return self.users_object(path, value, depth, {method})
         return self.facts(path, value, depth + 1, False)
 

@@ -1,4 +1,4 @@
-"""Lays examples out in rows, as a model takes them. converters/classes.py has the twin in TensorFlow."""
+"""Lays examples out in rows, as a model takes them. converters/classes.py does the same in TensorFlow."""
 
 from typing import NamedTuple
 

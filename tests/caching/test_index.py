@@ -89,7 +89,7 @@ def defined(body):
     ("old", "new", "named"),
     [
         (functools.partial(numbers, count=3), functools.partial(numbers, count=4), "count was 3 and is 4"),
-        (defined("crab"), defined("kelp"), "code was"),
+        (defined("crab"), defined("kelp"), "code has changed"),
     ],
 )
 def test_a_source_whose_function_changed_is_refused(build, cache, old, new, named):
@@ -132,6 +132,6 @@ def test_a_chat_cache_of_the_release_warns_where_it_would_now_differ(build):
     task = add_task(objective=sv.Chat(template=template))
     build()
     manifest = Path("cache/t/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 1'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 3', '"format_version": 1'))
     with pytest.warns(UserWarning, match="tools and calls.*--overwrite"):
         assert len(read(task)) == 1

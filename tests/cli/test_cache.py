@@ -207,7 +207,7 @@ def test_bad_flags(flags, message, texts, cache):
 
 
 def test_no_task(cache):
-    assert "Pass --gin_file or --module_import" in error_of(cache())
+    assert "or --gin_file, or --module_import" in error_of(cache())
 
 
 def test_without_beam_only_verify_runs(texts, build, cache, monkeypatch):

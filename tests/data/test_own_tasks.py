@@ -125,7 +125,7 @@ def test_steps_from_gin_and_an_edited_prompt(tmp_path):
     register("the ")
     build_caches(tmp_path / "cache")
     assert targets(register("the "), use_cached=True) == ids_of(["the crab"])
-    with pytest.raises(sv.CacheError, match="prefix was 'the ' and is 'a '"):
+    with pytest.raises(sv.CacheError, match="prefix has changed"):
         targets(register("a "), use_cached=True)
 
 
