@@ -13,6 +13,7 @@ from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.recipes import finding
 from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.store.cache import CachedSplit, is_complete, stamp_problem
@@ -88,7 +89,7 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
             "Register the data with add_task, and cache that.",
         )
     tokenizer, data = tokenizer_of(folder, manifest, given_tokenizer), CachedData(cache)
-    parses = bool(manifest.settings.get("parse_special_tokens"))
+    parses = manifest.settings.get("parse_special_tokens", False)
     stored = manifest.objective or {}
     objective = objective or stored.get("mixture")
     if objective == named.UL2:
@@ -132,6 +133,8 @@ def _objective_for(
             "Pass the one that it was made with, as objective=.",
         )
     objective = named.objective_of(given)
+    if isinstance(objective, Tokens):
+        objective = objective._fitted_to_cache(settings)
     # Which field of the source was read is no concern of a reader's.
     if (
         "field" in settings

@@ -1,7 +1,7 @@
 """A Task as a reader knows it: a name, a cache, and how examples are made of that."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +37,7 @@ class OpenTask:
     tokenizer: CachedTokenizer
     settings: Settings
     as_released: Settings | None = None
-    parse_special_tokens: bool = False
+    parse_special_tokens: bool | Collection[str] = False
 
     @classmethod
     def of(
@@ -46,7 +46,7 @@ class OpenTask:
         data: CachedData,
         objective: Objective,
         tokenizer: Any,
-        parse_special_tokens: bool,
+        parse_special_tokens: bool | Collection[str],
         described: Mapping[int, Settings] | None = None,
     ) -> Self:
         """`described` is `describe_shaping(objective)` in each version, if that was taken before the objective ran."""

@@ -164,4 +164,4 @@ def _task_of(record: Mapping[str, Any], given_tokenizer: Any, objectives: Mappin
             f"Task {name} makes its examples with your own {shaping.name}.shape.",
             "Pass the --gin_file or the --module_import that registers it.",
         )
-    return OpenTask.of(name, data, objectives[name], tokenizer, bool(manifest.settings.get("parse_special_tokens")))
+    return OpenTask.of(name, data, objectives[name], tokenizer, manifest.settings.get("parse_special_tokens", False))
