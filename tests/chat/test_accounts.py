@@ -144,4 +144,5 @@ def test_each_word_is_in_the_ids_or_in_the_counts(seed):
             # A word of a prompt may be in the ids of one side, or of the prompt, and be left out of the other.
             assert kind is not sv.Chat or not in_ids & counted, (name, record)
             used, left_out = used + 1, left_out + len(counted)
+    print(f"{used} records used, {refused} refused, {left_out} words left out")
     assert used > 2 * refused and left_out > 100, (used, refused, left_out)

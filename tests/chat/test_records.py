@@ -95,6 +95,14 @@ def test_reasoning_that_is_left_out_is_said(name, messages):
     encode("qwen3_training", messages)
 
 
+def test_a_template_that_goes_by_the_words_of_a_message():
+    template = "{% for m in messages if 'secret' not in m.content %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="leaves out system"):
+            sv.encode_chat(qwen(), [system("A secret."), *PLAIN], template=template, loss_on="all")
+        sv.encode_chat(qwen(), [system("Be brief."), *PLAIN], template=template, loss_on="all")
+
+
 @pytest.mark.parametrize("question", ["Tide?", "Ask tide."])
 @pytest.mark.parametrize("content", ["", None])
 def test_a_call_is_not_found_by_its_name(question, content):

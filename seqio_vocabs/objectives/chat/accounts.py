@@ -3,7 +3,7 @@
 The conversation is rendered once more, with a note at both ends of each string. A string whose notes don't come out
 was left out. Templates cut a text at tags such as `</think>`, so each piece between those has notes of its own.
 
-Conversations of one outline lose the same pieces, so that is remembered, and used if the others are all in the text.
+Conversations of one outline lose the same pieces, so that is remembered, and used where the text agrees with it.
 """
 
 import json
@@ -75,6 +75,11 @@ class _Outcome(NamedTuple):
     # The template looks at these, as at a tool's name, so a note changes what it prints. They are searched for.
     searched: list[int]
 
+    def fits(self, pieces: list[Piece], text: str) -> bool:
+        """Whether it holds for another conversation of the same outline. A template may go by a message's words."""
+        is_any_found = any(_are_in_order([pieces[number]], text) for number in self.lost)
+        return not is_any_found and _are_in_order(map(pieces.__getitem__, self.printed), text)
+
 
 class Accountant:
     def __init__(self, template: Template, tags: re.Pattern[str]) -> None:
@@ -86,7 +91,7 @@ class Accountant:
         """Remarks on each piece that isn't in `text`, and returns those. Refuses a turn that is lost whole."""
         pieces, outline = self._pieces(messages, setting)
         outcome = self._outcomes.get(outline)
-        if outcome is None or not _are_in_order(map(pieces.__getitem__, outcome.printed), text):
+        if outcome is None or not outcome.fits(pieces, text):
             if len(self._outcomes) >= _REMEMBERED_OUTLINES:
                 self._outcomes.clear()
             outcome = self._outcomes[outline] = self._trace(messages, setting, text, pieces)
