@@ -97,7 +97,9 @@ def _places_of(remark: Remark, leaves: Mapping[Path, str]) -> list[Path]:
         return [path for path in leaves if remark.path and path[: len(remark.path)] == remark.path]
     holders = [path for path, text in leaves.items() if remark.text in text]
     if not remark.path or not holders:
-        return holders
+        # In an answer, a marker such as `<think>` is the model's own token.
+        roles = {path: leaves.get((*path[:2], "role")) or leaves.get((*path[:2], "from")) for path in holders}
+        return [path for path in holders if roles[path] not in ("assistant", "gpt")] or holders
 
     def likeness(path: Path) -> tuple[bool, ...]:
         return path[1:] == remark.path, path[-1] == remark.path[-1], leaves[path].strip() == remark.text

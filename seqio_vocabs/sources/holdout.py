@@ -34,7 +34,8 @@ def is_held_out(row: Sequence[Any], fields: Fields, share: float, later: bytes =
     for kind, value in *values, ("optional", later):
         if value and kind in ("any", "optional"):  # The order of an object's keys doesn't make it another.
             value = json.dumps(json.loads(value), sort_keys=True).encode()
-        for part in filter(None, value if kind == "texts" else [value]):
+        parts: Any = value if kind == "texts" else [value]
+        for part in filter(None, parts):
             digest.update(len(part).to_bytes(8, "little"))
             digest.update(part)
     return int.from_bytes(digest.digest(), "little") < share * 2**64

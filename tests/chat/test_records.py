@@ -204,7 +204,7 @@ def test_two_texts_that_begin_alike(tmp_path):
 
 def test_alpaca_from_csv_with_a_holdout_and_a_cache(tmp_path):
     (path := tmp_path / "a.csv").write_text(
-        "instruction,input,output\n" + "".join(f"Say {n},,{n}\n" for n in range(40))
+        "Instruction,INPUT,output\n" + "".join(f"Say {n},,{n}\n" for n in range(40))
     )
     task = sv.add_task("t", {"train": path}, demo(extra_tokens=MARKERS), sv.Chat(template="chatml"), holdout=0.3)
     build_caches(tmp_path / "cache")

@@ -14,7 +14,7 @@ from seqio_vocabs.sources.streams import open_text
 
 _READ_CHARACTERS = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
-_OPEN_OBJECT = re.compile(r"\{([^\r\n]*[,{\[])?[ \t]*[\r\n]+(\"|[ \t]+\S)")
+_OPEN_OBJECT = re.compile(r"\{([^\r\n]*[,{\[])?[ \t]*[\r\n]\s*?(\"|[ \t]+\S)")
 
 
 def is_whole(file: FileInfo) -> bool:

@@ -40,7 +40,7 @@ def _stripped(row: list[str]) -> list[str]:
 
 def _candidates(head: list[str], delimiter: str, selection: Selection, quoted: bool) -> Iterator[_Header]:
     """The first line, and each that has only titles above it. A title is one cell."""
-    wanted = {name.lower(): name for name in (*selection.fields, *selection.keep_fields)}
+    wanted = {name.lower(): name for name in (*selection.later_fields, *selection.fields, *selection.keep_fields)}
     rows, above = _rows(head, delimiter, quoted, strict=False), 0
     for row in rows:
         if any(cells := _stripped(row)):
