@@ -5,34 +5,40 @@ BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
 INSTALL := $(BIN)/python -m pip install --quiet
+# pip compiles on one core, and the packages' own tests too. Some packages hold files that aren't meant to compile.
+COMPILE := -$(BIN)/python -m compileall -qq -j 0 -x '/tests/|_test\.py$$' $(VENV)/lib seqio_vocabs tasks
 # Runs a command in a network of its own, from which no request can reach a real bucket. It needs iproute2.
 ONLY_LOOPBACK := unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh
-SLOW_TESTS := $(BIN)/python -m pytest -n 2 -m 'slow and not transformers and not t5x and not buckets'
+WORKERS ?= 2
+PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
+PLAIN := not transformers and not t5x and not buckets
 
-.PHONY: demo test test-slow test-buckets test-transformers lint constraints
+.PHONY: demo test test-slow test-buckets test-transformers lint environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
 
+# With SLOW=1 it runs the slow tests too, in the same pass, so that they share their tokenizers and fixtures.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 2 -m 'not slow and not transformers and not t5x and not buckets'
+	$(PYTEST) -m '$(if $(SLOW),,not slow and )$(PLAIN)'
 
-# A process keeps every tokenizer that it loads, so the tests that load them all get processes of their own.
 test-slow: $(VENV)/.dev
-	$(SLOW_TESTS) --ignore tests/engines
-	$(SLOW_TESTS) tests/engines
+	$(PYTEST) -m 'slow and $(PLAIN)'
 
 test-buckets: $(VENV)/.dev
-	$(ONLY_LOOPBACK) $(BIN)/python -m pytest -n 2 -m buckets tests/buckets
+	$(ONLY_LOOPBACK) $(PYTEST) -m buckets tests/buckets
 
-test-transformers: $(OLDER)/.done
-	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/python -m pytest -n 2 -m 'library or transformers'
+test-transformers: $(VENV)/.dev $(OLDER)/.done
+	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy seqio_vocabs tasks
 	$(BIN)/lint-imports
+
+# All that the checks install. With -j they are made side by side.
+environments: $(VENV)/.dev $(OLDER)/.done
 
 # Takes the newest versions that resolve. Run .ci/run before committing them.
 constraints:
@@ -44,14 +50,16 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.package: setup.py constraints.txt | $(BIN)/python
-	$(INSTALL) -c constraints.txt -e .
+	$(INSTALL) --no-compile -c constraints.txt -e .
+	$(COMPILE)
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.package
-	$(INSTALL) -c constraints.txt -e '.[dev]'
-	touch $@
+$(VENV)/.dev: setup.py constraints.txt | $(BIN)/python
+	$(INSTALL) --no-compile -c constraints.txt -e '.[dev]'
+	$(COMPILE)
+	touch $@ $(VENV)/.package
 
-$(OLDER)/.done: $(VENV)/.dev
+$(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
 	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0'
 	touch $@

@@ -1,15 +1,19 @@
+import gc
 import os
 
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
-
-import gc
+# Importing and tracing make millions of objects, and by default the collector runs after every 700.
+gc.set_threshold(100_000)
 
 import hypothesis
 import pytest
 
 from seqio_vocabs.cli.main import main
 from seqio_vocabs.formats import files
+from tests import samples
 from tests.data.helpers import forget_registrations
+
+pytest_plugins = ["tests.workers"]
 
 # A process reads each tokenizer once, however many tests load it.
 files._computed = {}
@@ -20,13 +24,23 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the later cases of a test as slow, before `-m` selects."""
+    """Marks the later cases of a test as slow, before `-m` selects, and groups the tests of each sample tokenizer."""
     seen = set()
     for item in items:
+        _group_by_sample(item)
         if item.get_closest_marker("slow_after_first"):
             if item.function in seen:
                 item.add_marker("slow")
             seen.add(item.function)
+
+
+def _group_by_sample(item):
+    """A test belongs to the sample that its parameter `name` or its `xdist_group` names."""
+    name = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+    if isinstance(name, str) and name in samples.NAMES:
+        item.add_marker(pytest.mark.xdist_group(name), append=False)
+    if (group := item.get_closest_marker("xdist_group")) and group.args[0] in samples.LARGE:
+        item.add_marker("own_process")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,6 +62,7 @@ def clean_registries():
     yield
     forget_registrations()
     # Loaded tokenizers stay for good, and the collector would walk through them all again and again.
+    gc.collect()
     gc.freeze()
 
 

@@ -29,11 +29,9 @@ def test_truncation_keeps_bos_and_eos():
     assert mistral.encode_batch(TEXTS[0], truncation_side="left", **options | {"max_length": 2})[0].tolist() == [[1, 2]]
 
 
-@pytest.mark.parametrize(
-    "text", ["kelp", b"kelp", np.array("kelp"), tf.constant("kelp"), tf.constant(["kelp"])], ids=repr
-)
-def test_a_single_string_is_a_batch_of_one(text):
-    assert samples.load("gpt2").encode_batch(text)[0].tolist() == expected("gpt2", ["kelp"])
+def test_a_single_string_is_a_batch_of_one():
+    for text in "kelp", b"kelp", np.array("kelp"), tf.constant("kelp"), tf.constant(["kelp"]):
+        assert samples.load("gpt2").encode_batch(text)[0].tolist() == expected("gpt2", ["kelp"]), repr(text)
 
 
 def test_an_empty_batch():
