@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
+# The install for reading, with no TensorFlow or JAX.
+READING := $(VENV)/reading
 INSTALL := $(BIN)/python -m pip install --quiet
 # pip compiles on one core, and the packages' own tests too. Some packages hold files that aren't meant to compile.
 COMPILE := -$(BIN)/python -m compileall -qq -j 0 -x '/tests/|_test\.py$$' $(VENV)/lib seqio_vocabs tasks
@@ -13,7 +15,7 @@ WORKERS ?= 2
 PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
 PLAIN := not transformers and not t5x and not buckets
 
-.PHONY: demo test test-slow test-buckets test-transformers lint environments constraints
+.PHONY: demo test test-slow test-buckets test-transformers test-reading lint environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
@@ -31,6 +33,15 @@ test-buckets: $(VENV)/.dev
 test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
+# The full environment caches a folder of text, and the small one reads it.
+test-reading: $(VENV)/.package $(READING)/.done
+	$(READING)/bin/python -m pip install --quiet --no-deps --force-reinstall .
+	folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && mkdir "$$folder/data" && \
+	cp tasks/data/text.jsonl "$$folder/data" && \
+	$(BIN)/seqio-vocabs cache --vocab tasks/data/tokenizer.model --data "$$folder/data" --name web \
+		--output_cache_dir "$$folder/cache" --pipeline_options=--runner=FnApiRunner && \
+	$(READING)/bin/python -I tests/small_install.py "$$folder/cache/web" tasks/data/text.jsonl tasks/data/tokenizer.model
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,7 +49,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # All that the checks install. With -j they are made side by side.
-environments: $(VENV)/.dev $(OLDER)/.done
+environments: $(VENV)/.dev $(OLDER)/.done $(READING)/.done
 
 # Takes the newest versions that resolve. Run .ci/run before committing them.
 constraints:
@@ -62,4 +73,9 @@ $(VENV)/.dev: setup.py constraints.txt | $(BIN)/python
 $(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
 	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0'
+	touch $@
+
+$(READING)/.done: requirements-reading.txt constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv --clear $(READING)
+	$(READING)/bin/python -m pip install --quiet -c constraints.txt -r requirements-reading.txt
 	touch $@

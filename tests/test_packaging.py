@@ -1,6 +1,7 @@
-"""The wheel, installed alone beside the dependencies."""
+"""The wheel, installed alone beside the dependencies, and the requirements for reading."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -32,3 +33,12 @@ def test_wheel_works_from_inside_and_outside_the_checkout(tmp_path):
         env = os.environ | {"PYTHONPATH": str(site)}
         result = subprocess.run([sys.executable, "-c", _USE], cwd=folder, env=env, capture_output=True, text=True)
         assert result.stdout.startswith(str(owner)), result.stderr
+
+
+def test_the_requirements_for_reading_have_the_ranges_of_the_default_install(monkeypatch):
+    declared = {}
+    monkeypatch.setattr("setuptools.setup", declared.update)
+    runpy.run_path(str(ROOT / "setup.py"))
+    lines = [line for line in (ROOT / "requirements-reading.txt").read_text().splitlines() if not line.startswith("#")]
+    # The default install gets protobuf through TensorFlow, in the range that TensorFlow allows.
+    assert lines and set(lines) - {"protobuf"} <= set(declared["install_requires"])
