@@ -41,6 +41,7 @@ def _group_by_sample(item):
         item.add_marker(pytest.mark.xdist_group(name), append=False)
     if (group := item.get_closest_marker("xdist_group")) and group.args[0] in samples.LARGE:
         item.add_marker("own_process")
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -55,7 +55,7 @@ SENTENCEPIECE = {"t5_model": ("t5", "spiece.model"), "xlmr_model": ("xlmr", "sen
 ENCODINGS = {"llama3": "llama3", "llama4": "llama4", "qwen": "qwen2", "cl100k": "cl100k_base", "o200k": "o200k_base"}
 MODELS = ("mistral", "gemma", "gemma3", "gemma4", "llama2", *SENTENCEPIECE)
 NAMES = (*HUB, *SENTENCEPIECE, *PACKAGED)
-# Those of 100,000 tokens or more. The tests of each run in a process that then ends.
+# Those of 100,000 tokens or more. Their tests count as slow, and those of each run in a process that then ends.
 LARGE = set(NAMES) - {"t5", "t5_model", "gpt2", "smollm2", "roberta", "bert", "mistral", "llama2", "olmo1"}
 
 

@@ -35,6 +35,44 @@ SOURCE = seqio.FunctionDataSource(texts, ["train"])
 """
 
 
+def needs_own_network():
+    if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True).returncode:
+        pytest.skip("This needs a network with only loopback, and this system doesn't allow `unshare -rn`.")
+
+
+@pytest.mark.slow
+def test_beams_multi_process_runner(texts):
+    needs_own_network()
+    options = "--pipeline_options=--runner=FnApiRunner,--direct_running_mode=multi_processing,--direct_num_workers=2"
+    arguments = "--gin_file", write_gin(), "--output_cache_dir=cache", "--min_shards=4", options
+    process = start(*arguments, prefix=ONLY_LOOPBACK)
+    _, messages = process.communicate(timeout=300)
+    assert process.returncode == 0, messages
+    assert read(add_task(vocab=sv.load(TOKENIZER, extra_ids=100))) == expected_ids(texts)
+
+
+@pytest.mark.slow
+def test_with_no_runner_named_it_needs_no_network_and_opens_no_port():
+    needs_own_network()
+    psutil = pytest.importorskip("psutil")
+    write_jsonl("train.jsonl", documents(5000))
+    process = start("--gin_file", write_gin(), "--output_cache_dir=cache", "--min_shards=100", prefix=ONLY_LOOPBACK)
+    tables = [Path(f"/proc/{process.pid}/net/{kind}") for kind in ("tcp", "tcp6")]
+    watched, sockets, looks = psutil.Process(process.pid), [], 0
+    while not Path("cache/t").exists() and process.poll() is None:
+        if Path("cache/.t.building").exists():
+            sockets += [line for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
+            sockets += watched.children()
+            looks += 1
+        threading.Event().wait(0.02)
+    output, messages = process.communicate(timeout=300)
+    assert process.returncode == 0, messages
+    assert looks and not sockets
+    assert "5,000" in output and "100/100" in messages
+    assert all(line.startswith("Caching") for line in messages.splitlines() if line)
+
+
+# These come last, since the cluster takes memory and time for as long as it is up.
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Two worker processes in a folder of their own."""
@@ -74,6 +112,7 @@ def test_workers_in_another_folder_rebuild_the_task(cluster, on_dask, texts, bui
     assert all(folder != os.getcwd() and has_worked for _, folder, has_worked in seen)
 
 
+@pytest.mark.slow
 def test_a_workers_error_comes_back_as_one_message(on_dask, cache):
     add_task(write_jsonl("train.jsonl", ["kelp", {"txt": "crab"}]))
     message = error_of(cache(on_dask))
@@ -98,40 +137,3 @@ def test_a_task_that_cannot_be_pickled_runs_only_here(on_dask, texts, cache, bui
     add_task(seqio.FunctionDataSource(lines, ["train"]))
     assert "can't be sent to other processes" in error_of(cache(on_dask))
     assert "cached in" in build()
-
-
-def needs_own_network():
-    if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True).returncode:
-        pytest.skip("This needs a network with only loopback, and this system doesn't allow `unshare -rn`.")
-
-
-@pytest.mark.slow
-def test_beams_multi_process_runner(texts):
-    needs_own_network()
-    options = "--pipeline_options=--runner=FnApiRunner,--direct_running_mode=multi_processing,--direct_num_workers=2"
-    arguments = "--gin_file", write_gin(), "--output_cache_dir=cache", "--min_shards=4", options
-    process = start(*arguments, prefix=ONLY_LOOPBACK)
-    _, messages = process.communicate(timeout=300)
-    assert process.returncode == 0, messages
-    assert read(add_task(vocab=sv.load(TOKENIZER, extra_ids=100))) == expected_ids(texts)
-
-
-@pytest.mark.slow
-def test_with_no_runner_named_it_needs_no_network_and_opens_no_port():
-    needs_own_network()
-    psutil = pytest.importorskip("psutil")
-    write_jsonl("train.jsonl", documents(5000))
-    process = start("--gin_file", write_gin(), "--output_cache_dir=cache", "--min_shards=100", prefix=ONLY_LOOPBACK)
-    tables = [Path(f"/proc/{process.pid}/net/{kind}") for kind in ("tcp", "tcp6")]
-    watched, sockets, looks = psutil.Process(process.pid), [], 0
-    while not Path("cache/t").exists() and process.poll() is None:
-        if Path("cache/.t.building").exists():
-            sockets += [line for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-            sockets += watched.children()
-            looks += 1
-        threading.Event().wait(0.02)
-    output, messages = process.communicate(timeout=300)
-    assert process.returncode == 0, messages
-    assert looks and not sockets
-    assert "5,000" in output and "100/100" in messages
-    assert all(line.startswith("Caching") for line in messages.splitlines() if line)

@@ -43,6 +43,7 @@ def built(build, monkeypatch):
     build("--min_shards=3")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("problem", DAMAGE)
 def test_verify_finds(problem, built, cache):
     DAMAGE[problem]()

@@ -56,6 +56,7 @@ def test_same_rows_as_seqios(name, lengths, options, pack):
     assert ours.get_model_feature_lengths(lengths) == stock.get_model_feature_lengths(lengths)
 
 
+@pytest.mark.slow
 def test_packing_keeps_every_example_across_batches_and_wastes_no_more():
     dataset = _examples(BOTH, count=1300)
     ours, stock = (listed(package.EncDecFeatureConverter()(dataset, BOTH)) for package in (sv, seqio))
@@ -90,7 +91,7 @@ def test_nothing_is_dropped_silently():
         sv.LMFeatureConverter()(_examples(BOTH), {"targets": 9})
 
 
-@pytest.mark.slow_after_first
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "name", "lengths"),
     [

@@ -29,6 +29,7 @@ def share_of(source, host, hosts, **options):
     return [text.decode() for n in range(pieces.count) for block in pieces.blocks(n) for text in block["text"][0]]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("hosts", [4, 16])
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet", "a.csv"])
 def test_equal_draws_from_a_sorted_file_have_its_proportions(tmp_path, name, hosts):

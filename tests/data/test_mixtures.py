@@ -36,7 +36,7 @@ def share_of_short(examples, weigh=lambda ids: 1):
     return sum(weigh(ids) for ids in examples if FIRST.get(ids[0]) == "short") / sum(map(weigh, examples))
 
 
-@pytest.mark.slow_after_first
+@pytest.mark.slow
 @pytest.mark.parametrize("cached", [False, True])
 def test_rates_by_examples_tokens_and_sizes(cached):
     if cached:

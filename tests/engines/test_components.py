@@ -147,6 +147,7 @@ def test_format_2_loads_with_any_version_of_tokenizers(tmp_path):
         assert parity.mismatches(sv.load(path, engine=engine), reference, texts.mixed()) == []
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_token_that_no_merge_reaches(tmp_path, ignore_merges):
     model = tiny.byte_bpe(["wxyz"], ignore_merges=ignore_merges)

@@ -64,6 +64,7 @@ def test_text_full_of_special_tokens(name):
 
 
 # A Unigram .model has no fast path in the graph: TensorFlow Text's kernel is its only one.
+@pytest.mark.slow_after_first
 @each(*(name for name in KINDS if name != "t5_model"), "llama3", "olmo1")
 def test_fast_path_equals_its_plain_twin(name):
     vocabulary, batch = samples.load(name, engine="graph"), tf.constant([*texts.mixed(), *texts.english()[1:9]])

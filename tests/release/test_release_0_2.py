@@ -61,6 +61,7 @@ def test_a_pickled_dataset(name):
     rows.batches(4).set_state(SAMPLES["states"][name])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", cases.STREAMS)
 def test_a_saved_iterator(name):
     check_stream(name)

@@ -80,6 +80,7 @@ def test_ties_fall_as_the_running_score_rounds():
 
 
 @pytest.mark.slow
+@pytest.mark.own_process
 @pytest.mark.parametrize("name", ["t5_model", "mistral"])
 def test_document_of_30_megabytes(name):
     """Far into it float32 is so coarse that most words are ties. Its end is one word of a megabyte."""
