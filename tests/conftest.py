@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import importlib
 import os
 
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
@@ -42,6 +44,16 @@ def _group_by_sample(item):
     if (group := item.get_closest_marker("xdist_group")) and group.args[0] in samples.LARGE:
         item.add_marker("own_process")
         item.add_marker("slow")
+
+
+def pytest_collection_finish(session):
+    """Leaves the process as each worker should find it: nothing registered, and the slow imports done."""
+    forget_registrations()
+    if session.config.getoption("workers"):
+        importlib.import_module("apache_beam")
+        if any(item.get_closest_marker("transformers") for item in session.items):
+            with contextlib.suppress(ImportError):  # Then those tests skip.
+                importlib.import_module("transformers.models.auto.tokenization_auto")
 
 
 @pytest.hookimpl(wrapper=True)
