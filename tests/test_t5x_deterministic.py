@@ -161,6 +161,17 @@ a/seqio_vocabs.add_task.source = {{'train': 'a.jsonl', 'validation': 'held_a.jso
 b/seqio_vocabs.add_task.name = 'b'
 b/seqio_vocabs.add_task.source = {{'train': 'b.jsonl', 'validation': 'held_b.jsonl'}}
 """
+# After a BOS, every token is a target.
+MORE = """
+from __gin__ import dynamic_registration
+import __main__ as train_script
+import seqio_vocabs
+from t5x import utils
+seqio_vocabs.DecoderFeatureConverter.start = 'bos'
+utils.SaveCheckpointConfig.period = 10
+train_script.train.train_eval_dataset_cfg = @train_eval/utils.DatasetConfig()
+train_script.train.eval_steps = 2
+"""
 LONGER = """
 BATCH_SIZE = 8
 TASK_FEATURE_LENGTHS = {'targets': 48}
@@ -205,14 +216,12 @@ def test_a_run_goes_on_through_stages_and_a_fork_cools_down(cli, tmp_path, monke
         texts.write_jsonl(tmp_path / f"{name}.jsonl", records)
         texts.write_jsonl(tmp_path / f"held_{name}.jsonl", records[:9])
         first += count
-    for name, text in {"tasks.gin": NUMBERED, "longer.gin": LONGER, "cooler.gin": COOLER, "spy.py": SPY}.items():
-        Path(name).write_text(text)
+    for name, text in {"tasks": NUMBERED, "more": MORE, "longer": LONGER, "cooler": COOLER}.items():
+        Path(f"{name}.gin").write_text(text)
+    Path("spy.py").write_text(SPY)
     caching = "cache", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"
     assert cli(*caching, "--gin_file=tasks.gin")[0] == 0
-    # Every token has loss after a BOS, so that every token is a target.
-    flags = "--gin.seqio_vocabs.DecoderFeatureConverter.start='bos'", "--gin.utils.SaveCheckpointConfig.period=10"
-    flags += ("--gin.train_script.train.train_eval_dataset_cfg=@train_eval/utils.DatasetConfig()",)
-    flags += ("--gin.train_script.train.eval_steps=2",)
+    flags = ("--gin_file=more.gin",)
 
     env = os.environ | {"LOG": "run.log", "KILL_AT": "27"}
     killed = subprocess.run([sys.executable, *command("run", 30, *flags)], env=env, capture_output=True, text=True)

@@ -102,7 +102,7 @@ print(json.dumps([batch[{TARGETS!r}][0].tolist(), sorted(heavy & set(sys.modules
     ids, modules = json.loads(run_python("-c", code))
     assert np.trim_zeros(ids) == [id for own in ids_of(documents()[:50]) for id in own] and not modules
     status, output, _ = cli("preview", "cache/web", "--lengths=targets=999", "--noshuffle")
-    assert status == 0 and "▁kelp" in output and "text/a.txt" in output and "text/b.txt" in output
+    assert status == 0 and "▁tide" in output and "text/a.txt" in output and "text/b.txt" in output
     assert "epochs" in cli("preview", "cache/web", "--steps=100", "--batch_size=8")[1]
     inspected = json.loads(cli("inspect", "cache/web", "kelp", "--json")[1])
     assert inspected["cache"]["splits"]["train"]["documents"] == 50 and inspected["ids"] == ids_of(["kelp"])[0][:-1]
