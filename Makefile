@@ -72,7 +72,7 @@ $(VENV)/.dev: setup.py constraints.txt | $(BIN)/python
 
 $(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
-	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0'
+	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0' torchdata==0.11.0
 	touch $@
 
 $(READING)/.done: requirements-reading.txt constraints.txt | $(BIN)/python

@@ -7,7 +7,7 @@ NESTED = ["tasks", "configs", "configs.objectives", "configs.t5x", "configs.voca
 
 setup(
     name="seqio-vocabs",
-    version="0.1.0",
+    version="0.3.0",
     description="Any tokenizer as a SeqIO vocabulary, with exactly its ids, fast in tf.data",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -33,8 +33,7 @@ setup(
         "numpy",
         "orjson",
         "regex",
-        # From 0.2.2 it breaks Unigram ties unlike TensorFlow Text, and 0.2.3 needs a protobuf that Beam refuses.
-        "sentencepiece>=0.2.0,<0.2.2",
+        "sentencepiece>=0.2.0",
         "seqio>=0.0.20,<0.0.21",
         "tensorflow>=2.20,<2.23",
         "tensorflow-text>=2.20,<2.23",

@@ -130,9 +130,9 @@ def open_large_cache(kind, run):
 
     threading.Thread(target=watch, daemon=True).start()
     with harness.timed() as opening:
-        rows = sv.open_dataset("large", _LENGTHS, batch_size=tasks.ROWS, stages=_stages(kind))
+        rows = sv.open_dataset("large", _LENGTHS, start="bos", batch_size=tasks.ROWS, stages=_stages(kind))
         rows.batch(0 if kind == "none" else _STAGE_STEP)
-    assert rows.counts()["large"]["examples"] == _SHARD_DOCUMENTS * _SHARDS
+    assert (counts := rows.counts()["large"])["examples"] == _SHARD_DOCUMENTS * _SHARDS, counts
     steps = []
     for step in random.Random(0).sample(range(10**7), 20 * (kind == "none")):
         with harness.timed() as seconds:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs import importing
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # The public names that work without TensorFlow, by their module. The others come from `api`.
 _WITHOUT_TENSORFLOW = {
     "core.errors": "BadRecordError CacheError DataError Error UnsupportedError VocabularyError",
     "trainers.maxtext": "as_maxtext",
+    "trainers.maxtext_run": "train_with_maxtext",
+    "trainers.transformers": "as_transformers",
     "deterministic.opening": "open_dataset",
     "deterministic.stage": "Stage",
     "editing.embeddings": "carry_embedding",

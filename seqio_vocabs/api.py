@@ -31,7 +31,10 @@ from seqio_vocabs.registering.mixture import add_mixture
 from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.trainers.maxtext import as_maxtext
+from seqio_vocabs.trainers.maxtext_run import train_with_maxtext
 from seqio_vocabs.trainers.t5x import get_t5x_dataset, note_t5x_start
+from seqio_vocabs.trainers.t5x_generation import decode_answers
+from seqio_vocabs.trainers.transformers import as_transformers
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
 from seqio_vocabs.vocabularies.loading import load
@@ -44,7 +47,7 @@ from seqio_vocabs.vocabularies.training import train_sentencepiece
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
 for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
-for _function in (encode_chat,):
+for _function in encode_chat, as_transformers, train_with_maxtext:
     gin.external_configurable(_function, module="seqio_vocabs")
 open_dataset = gin.external_configurable(opening.open_dataset, module="seqio_vocabs")
 # Once Gin is there, the package's own name for it takes the bindings too.
@@ -85,8 +88,10 @@ __all__ = [
     "add_task",
     "add_ul2_mixture",
     "as_maxtext",
+    "as_transformers",
     "bos_id_of",
     "carry_embedding",
+    "decode_answers",
     "embedding_size_of",
     "encode_chat",
     "exact_match",
@@ -101,4 +106,5 @@ __all__ = [
     "start_of",
     "strip_text",
     "train_sentencepiece",
+    "train_with_maxtext",
 ]

@@ -32,7 +32,8 @@ def check_vocabulary(
     """Raises AssertionError, with a small example, where `vocabulary` breaks what a Task relies on.
 
     The Python and the TensorFlow methods agree, also in `Dataset.map`; inputs may be scalar, dense, ragged or empty,
-    of any rank; ids are int32 and in range; a copy and a pickle are equal and give the same ids.
+    of any rank; ids are int32 and in range; `_decode` goes on through EOS; a copy and a pickle are equal and give
+    the same ids.
 
     Args:
         inputs: What to encode: by default `awkward_texts`. For a vocabulary that passes ids through, lists of ids.
@@ -64,10 +65,24 @@ def check_vocabulary(
             expected, decoded = vocabulary.decode(row), _listed(vocabulary.decode_tf(tf.constant(row, tf.int32)))
             # Ids that pass through keep their shape, with padding after EOS.
             _expect("decode_tf", decoded if isinstance(expected, str) else decoded[: len(expected)], expected)
+        if isinstance(value, str):
+            _check_private_decoding(vocabulary, encoded)
         seen.append(value)
 
     check_one()
     _check_shapes(vocabulary, (seen * 6)[-6:])
+
+
+def _check_private_decoding(vocabulary: seqio.Vocabulary, ids: list[int]) -> None:
+    """Trainers count a packed row's bytes with `_decode` and `_decode_tf`, so those must go on through EOS."""
+    if vocabulary.eos_id is None or vocabulary.eos_id in ids or not vocabulary.decode(ids).strip():
+        return
+    for name, decode in (
+        ("_decode", vocabulary._decode),
+        ("_decode_tf", lambda row: _listed(vocabulary._decode_tf(tf.constant(row, tf.int32)))),
+    ):
+        first, both = decode([*ids, vocabulary.eos_id]), decode([*ids, vocabulary.eos_id, *ids])
+        _expect(f"Whether {name} goes on after EOS", len(both) > len(first), True)
 
 
 def _check_shapes(vocabulary: seqio.Vocabulary, values: list[Any]) -> None:

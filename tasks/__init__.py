@@ -5,6 +5,7 @@ seqio_vocabs_demo_lm, _span_corruption, _prefix_lm, _text_to_text and _chat, and
 """
 
 import functools
+import warnings
 from pathlib import Path
 
 import gin
@@ -44,4 +45,7 @@ def register() -> None:
     sv.add_ul2_mixture("seqio_vocabs_demo_ul2", texts, DEMO_VOCABULARY, format="jsonl", field="text")
 
 
-register()
+with warnings.catch_warnings():
+    # A demo needs no held-out data, so all its splits read one file.
+    warnings.filterwarnings("ignore", "The splits .* both read")
+    register()

@@ -68,7 +68,7 @@ def load(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("text", STEPS.values(), ids=STEPS)
 def test_a_step(load, text):
-    old, same, new = (describe({"step": load(text, word).step}).facts for word in ("old", "old", "new"))
+    old, same, new = (describe({"step": load(text, word).step}).settings for word in ("old", "old", "new"))
     assert old == same != new
 
 
@@ -89,7 +89,9 @@ def test_an_unchanged_step_is_the_same_in_another_process(tmp_path):
         "TABLE = {word: len(word) for word in {f'word {n}' for n in range(30)}}\n"
         "def step(r): return TABLE.get(environ.get('HOME'))\n"
     )
-    code = "import mine; from seqio_vocabs.identity.describing import describe; print(describe({'s': mine.step}).facts)"
+    code = (
+        "import mine; from seqio_vocabs.identity.describing import describe; print(describe({'s': mine.step}).settings)"
+    )
     assert len({run_python("-c", code, cwd=tmp_path, env={"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
 
 
@@ -105,7 +107,7 @@ def test_an_objective(load, name):
     def identity(word):
         forget_registrations()
         found = sv.add_task("t", {"train": "a.jsonl"}, demo(), load(OBJECTIVES[name], word).B()).recipe.identity()
-        return found.tokens.facts, found.examples.facts
+        return found.tokens.settings, found.examples.settings
 
     old, same, new = map(identity, ("old", "old", "new"))
     assert old == same != new and (old[0] == new[0]) == (name == "shape's helper")

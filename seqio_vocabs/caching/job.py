@@ -129,9 +129,15 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
         if not problems and not unreadable:
             problems = rerun_problems(folder, manifest, task, thorough=False)
         if problems:
+            lost = " and ".join(repr(split) for split in manifest.splits if split not in task.source.splits)
+            loss = (
+                f"Rebuilding it would remove its split {lost}, which this Task lacks. To keep that, cache this under "
+                "another name, or use --holdout or a Gin file for several splits. "
+            )
             raise CacheError(
-                f"The cache in {folder} doesn't fit Task {task.name}: {comparing.listed(problems)}.",
-                advice_on_new_files(task.name, problems) + mend,
+                f"The cache in {folder} doesn't fit Task {task.name}: "
+                f"{comparing.listed(list(dict.fromkeys(problems)))}.",
+                advice_on_new_files(task.name, problems) + loss * bool(lost) + mend,
             )
         for doubt in *unreadable, *task.doubts(manifest):
             warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {mend}", stacklevel=2)

@@ -56,7 +56,10 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
         why = "no document has any text" if totals["documents"] else "it has no documents"
         why += f", and {totals['skipped_records']:,} bad records were skipped" * bool(totals["skipped_records"])
         why += f", and {totals.get('dropped_records'):} records were dropped" * ("dropped_records" in totals)
-        raise DataError(f"Task {task}, split {name!r} is empty: {why}.", "Check its source, or leave the split out.")
+        raise DataError(
+            f"Task {task}, split {name!r} is empty: {why}.",
+            "Check its source, or leave the split out. If holdout made it, raise that.",
+        )
     features = next(receipt.features for receipt in receipts if receipt.features)
     info = {"num_shards": split.shards, "features": features, "seqio_version": seqio.__version__}
     summaries = {}

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
+from seqio_vocabs import __version__
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
 from seqio_vocabs.core.errors import Error, recover
@@ -21,6 +22,7 @@ _WITHOUT_TENSORFLOW = ("inspect", "carry")
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="seqio-vocabs", description="Any tokenizer as a SeqIO vocabulary.")
+    parser.add_argument("--version", action="version", version=f"seqio-vocabs {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"seqio_vocabs.cli.{name}")

@@ -11,6 +11,7 @@ from seqio_vocabs.cli import terminal
 
 # What the converters are told to pad with, since any id may be a real token.
 PADDING = -1
+_SHOWN_INPUTS = 6
 _SENTINEL, _SPECIAL, _FAINT = "1;30;43", "1;37;45", "2"
 _TEXT = ("30;106", "30;107")
 
@@ -31,6 +32,11 @@ def print_row(title: str, row: Mapping[str, np.ndarray], features: Mapping[str, 
             continue
         print(terminal.styled(f"\n{title}, {name}", "1"))
         print_tokens(features[feature].vocabulary, row[name].tolist(), weights.tolist())
+        if (inputs := row.get(name.replace("target", "input"))) is not None and feature != "inputs":
+            # They are the targets one place later, so their start says it all.
+            shown = [id for id in inputs[:_SHOWN_INPUTS].tolist() if id >= 0]
+            tokens = _tokens(features[feature].vocabulary, shown, [1] * len(shown))
+            _print_wrapped(itertools.chain([("The model's inputs begin: ", _FAINT)], tokens))
 
 
 def print_tokens(vocabulary: Any, ids: list[int], weights: list[float]) -> None:

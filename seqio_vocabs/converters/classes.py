@@ -93,6 +93,7 @@ class Converter(seqio.FeatureConverter):
 
     def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
         format = self.row_format(task_feature_lengths, ds.element_spec, any(x.lacks_bos for x in marks_in(ds)))
+        self.row_settings.warn_of_missing_bos(x.needs_bos for x in marks_in(ds))
         for name in format.lengths:
             if (spec := ds.element_spec[name]).dtype != tf.int32 or spec.shape.rank != 1:
                 raise DataError(

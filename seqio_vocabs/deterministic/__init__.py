@@ -2,7 +2,8 @@
 
 From the top down:
 
-    opening, dataset, batches    what users call
+    opening, dataset             what users call
+    batches, by_step             iterating, and PyTorch's DataLoader
     state, released              what is stored of a run, and comparing it
     timeline, schedule           which Task each row comes from, across the stages
     run, stage                   a run's settings

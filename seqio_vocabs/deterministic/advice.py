@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.examples import Pieces
 from seqio_vocabs.deterministic.timeline import Timeline
 
@@ -26,6 +27,12 @@ def on_opening(timeline: Timeline) -> None:
     _warn_of_losses(timeline)
     if run.num_epochs and len(timeline.stretch(0).schedule.active) > 1:
         _warn_of_finite_mixture(timeline)
+    if run.num_epochs and (late := [x.step for x in run.phases[1:] if x.first_row >= (timeline.num_rows or 0)]):
+        warnings.warn(
+            f"The Tasks that have a rate have given num_epochs={run.num_epochs} by step {late[0]}, so the dataset ends "
+            "before the Stage there gives a row. An epoch that a restart gives up counts too. Pass steps instead.",
+            stacklevel=_STACK_LEVEL - 1,
+        )
     if run.order_version == 1:
         for problem in filter(None, [_error_of_rate_changes(timeline), *_errors_of_tasks(timeline)]):
             warnings.warn(f"{problem} {_VERSION_2}", stacklevel=_STACK_LEVEL - 1)
@@ -38,7 +45,15 @@ def _warn_of_losses(timeline: Timeline) -> None:
         for name in phase.rates.task_names():
             if (key := (name, *phase.lengths.items())) not in seen:
                 seen.add(key)
-                counts = timeline.epochs(numbers[name], phase).examples.counts()
+                examples = timeline.epochs(numbers[name], phase).examples
+                if (counts := examples.counts())[2] == examples.data.count and not run.tasks[
+                    numbers[name]
+                ].shaping.objective:
+                    raise DataError(
+                        f"From step {phase.step} on, every example of Task {name} is too long for "
+                        f"{dict(phase.lengths)}.",
+                        "Raise those lengths, or leave the Task out of that Stage's rates.",
+                    )
                 kinds = zip(("truncated_examples", "truncated_tokens", "dropped_examples"), counts, strict=True)
                 if lost := {kind: count for kind, count in kinds if count}:
                     message = f"At the lengths {dict(phase.lengths)}, each epoch of Task {name} has {lost}."

@@ -17,6 +17,8 @@ _READS_AHEAD, _REMOTE_READS_AHEAD = 2, 6
 class Steps(Protocol):
     """What the iterator needs of its dataset."""
 
+    @property
+    def order_version(self) -> int: ...
     def count_steps(self, batch_size: int | None = None) -> int | None: ...
     def read_steps(
         self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None
@@ -24,6 +26,15 @@ class Steps(Protocol):
     def _steps_at_once(self, first: int, batch_size: int | None, shard_info: Any) -> int: ...
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]: ...
     def _resumed(self, state: Mapping[str, Any], batch_size: int | None) -> "Steps": ...
+    def _in_order(self, order_version: int) -> "Steps": ...
+
+
+def resumed(rows: Steps, state: Mapping[str, Any] | str | bytes, batch_size: int | None) -> tuple[Steps, int]:
+    """The dataset in the order that a saved state names, and the state's step."""
+    saved = json.loads(state) if isinstance(state, str | bytes) else state
+    if not isinstance(saved, Mapping) or not {"format_version", "step"} <= saved.keys():
+        raise DataError(f"{state!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
+    return rows._resumed(saved, batch_size), saved["step"]
 
 
 class Batches:
@@ -98,12 +109,9 @@ class Batches:
         Raises:
             DataError: Another change would make an earlier batch differ. The message names the Stage to add instead.
         """
-        saved = json.loads(state) if isinstance(state, str | bytes) else state
-        if not isinstance(saved, Mapping) or not {"format_version", "step"} <= saved.keys():
-            raise DataError(f"{state!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
-        self._rows = self._rows._resumed(saved, self._batch_size)
+        self._rows, step = resumed(self._rows, state, self._batch_size)
         self._follow_fork()
-        self._go_to(saved["step"])
+        self._go_to(step)
 
     def close(self) -> None:
         """Stops reading ahead."""

@@ -12,6 +12,7 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.deterministic import advice, released, state
 from seqio_vocabs.deterministic.batches import Batches
+from seqio_vocabs.deterministic.by_step import StepDataset
 from seqio_vocabs.deterministic.epochs import Reader
 from seqio_vocabs.deterministic.released import Order
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Phase, Run
@@ -68,6 +69,11 @@ class RowSource:
     def task_names(self) -> list[str]:
         """The run's Tasks: those that it starts with, sorted, and then those that each stage adds."""
         return [task.name for task in self._run.tasks]
+
+    @property
+    def order_version(self) -> int:
+        """The version of the order, a stored format, in which the rows come."""
+        return self._run.order_version
 
     @property
     def num_rows(self) -> int | None:
@@ -247,6 +253,13 @@ class RowSource:
         size = None if batch_size is None else whole_number("The batch size", batch_size, 1)
         return Batches(self, size, shard_info, start_step, storage.local_path(self._folder) is None)
 
+    def by_step(self, batch_size: int | None = None, shard_info: Any = None) -> StepDataset:
+        """Returns one host's batches as a dataset by step, for PyTorch's `DataLoader` with `batch_size=None`.
+
+        Its `sampler()` gives the steps, and has the state that torchdata's `StatefulDataLoader` saves.
+        """
+        return StepDataset(self, batch_size, shard_info)
+
     def _steps_at_once(self, first: int, batch_size: int | None, shard_info: Any) -> int:
         """How many steps to read together from this one on. They have one shape, so that an error comes at its step."""
         run, tokens = self._run, _TOKENS_AT_ONCE if storage.local_path(self._folder) else _REMOTE_TOKENS_AT_ONCE
@@ -279,6 +292,10 @@ class RowSource:
             stored, whole_number("The step", saved["step"], 0), batch_size, "The saved state", otherwise
         )
 
+    def _in_order(self, order_version: int) -> "RowSource":
+        is_own = order_version == self.order_version
+        return self if is_own else RowSource(dataclasses.replace(self._run, order_version=order_version))
+
     def _going_on(self, stored: Mapping[str, Any], step: int, batch_size: int | None, *words: str) -> "RowSource":
         """This dataset in the order that `stored` names, after checking it against that. `words` go into the error."""
         version, run = stored["order_version"], self._run
@@ -290,12 +307,28 @@ class RowSource:
             raise DataError(
                 f"{words[0]} is newer than this dataset, which release 0.2.0 pickled.", "Make the dataset again."
             )
-        rows = self if version == run.order_version else RowSource(dataclasses.replace(run, order_version=version))
+        rows = self._in_order(version)
         if "stages" in stored:
-            state.check(stored, rows._description(batch_size), step, run.first_step, *words)
+            state.check(stored, rows._description(batch_size), step, rows._run, *words)
+            rows._check_epochs(stored["run"]["num_epochs"], step, batch_size, *words)
         else:
             released.check(stored, rows._timeline, step, batch_size or run.phases[0].batch_size or 0, *words)
         return rows
+
+    def _check_epochs(self, before: int | None, step: int, batch_size: int | None, *words: str) -> None:
+        """A run of one Task may change its `num_epochs`, unless that would pass over rows or end before `step`."""
+        run, end = self._run, self.count_steps(batch_size) if self._run.num_epochs else None
+        if before == run.num_epochs:
+            return
+        if end is not None and step > end:
+            raise DataError(f"{words[0]} is of step {step}, and this dataset ends at step {end}.", "Raise num_epochs.")
+        old = RowSource(dataclasses.replace(run, num_epochs=before, steps=None))
+        if old.num_rows is not None and old.num_rows < self._locate(step, batch_size, may_be_end=True)[1]:
+            raise DataError(
+                f"{words[0]} lies after the end of num_epochs={before}, whose last batch was filled up with padding. "
+                "Going on would lose the rows that now stand in its place.",
+                f"To give that batch again, with those rows, pass start_step={step - 1} instead of the state.",
+            )
 
     def origins(self, index: int) -> list[Origin]:
         """Returns where each part of row `index` came from, in their order."""

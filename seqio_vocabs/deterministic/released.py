@@ -141,7 +141,7 @@ def check(
         changed[name] = comparing.differences({name: then[name]}, {name: now.get(name)})[0]
     if not changed:
         changed = {"stages": f"it had no Stage at step {early[0]}"}
-    state.refuse(changed, state.describe(run, batch_size), step, run.first_step, owner, otherwise)
+    state.refuse(changed, state.describe(run, batch_size), step, run, owner, otherwise)
 
 
 class Repr(str):

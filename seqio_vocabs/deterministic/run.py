@@ -163,6 +163,11 @@ class Run:
                     checked.add(key)
                     task.format(self.rows, phase.lengths)
                     task.shaping.plan(task.tokenizer, phase.lengths)
+                if len(phase.excluded.get(task.name, ())) == task.data.count > 0:
+                    raise DataError(
+                        f"From step {phase.step} on, every document of Task {task.name} is excluded.",
+                        "Exclude fewer, or leave the Task out of that Stage's rates.",
+                    )
                 if task.shaping.objective and task.name in last_used:
                     _check_own_shape(task, last_used[task.name], phase)
                 last_used[task.name] = phase

@@ -1,7 +1,7 @@
 """What is stored of a run, in a state and in T5X's record, and whether a run may go on from that."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from seqio_vocabs.core.errors import DataError
@@ -103,14 +103,15 @@ def settings_at(description: Mapping[str, Any], steps: int) -> Settings:
     return settings
 
 
-def check(stored: Mapping[str, Any], now: Description, step: int, first_step: int, owner: str, otherwise: str) -> None:
+def check(stored: Mapping[str, Any], now: Description, step: int, run: Run, owner: str, otherwise: str) -> None:
     """Refuses to go on at `step` if that would make any earlier batch another than it was.
 
     Args:
-        first_step: The step at which the data began.
+        now: The description of `run`.
         owner: What was stored, such as "The saved state".
         otherwise: A last sentence for the error, about how to go on all the same.
     """
+    first_step = run.first_step
     then, past = before(stored, step - first_step), before(now, step - first_step)
     tasks, present = dict(then["tasks"]), dict(past["tasks"])
     # With one Task, more epochs only add rows at the end.
@@ -127,7 +128,12 @@ def check(stored: Mapping[str, Any], now: Description, step: int, first_step: in
     if not changed and list(tasks) != list(present):
         changed = {"rates": f"the Tasks were {', '.join(tasks)} and are {', '.join(present)}"}
     if changed:
-        refuse(changed, now, step, first_step, owner, otherwise)
+        # The Stage must also make the changes that came after the first one.
+        last, wanted = settings_at(then, step - first_step), settings_at(now, step - first_step)
+        for name in _LASTING:
+            for clause in comparing.differences({name: last[name]}, {name: wanted[name]}):
+                changed.setdefault(name, clause)
+        refuse(changed, now, step, run, owner, otherwise, tasks)
 
 
 def _first_difference(then: Description, now: Description, first_step: int) -> dict[str, str]:
@@ -155,10 +161,25 @@ def _first_difference(then: Description, now: Description, first_step: int) -> d
 
 
 def refuse(
-    changed: Mapping[str, str], now: Description, step: int, first_step: int, owner: str, otherwise: str
+    changed: Mapping[str, str],
+    now: Description,
+    step: int,
+    run: Run,
+    owner: str,
+    otherwise: str,
+    known: Collection[str] | None = None,
 ) -> NoReturn:
-    """Raises the error for settings that a Stage could change. `changed` has a clause for each, by its name."""
+    """Raises the error for settings that a Stage could change.
+
+    Args:
+        changed: A clause for each of those settings, by its name.
+        known: The Tasks that the run has had, where that is stored. A Stage names any other by its cache's folder.
+    """
+    first_step = run.first_step
     wanted = settings_at(now, step - first_step)
+    folders = {task.name: task.data.cache.folder for task in run.tasks if known is not None and task.name not in known}
+    rates = run.phases[run.phase_at(step)].rates.by_name
+    wanted["rates"] = {folders.get(name, name): rate for name, rate in rates.items()}
     for stage in before(now, step - first_step)["stages"]:
         wanted |= {name: stage[name] for name in _EVENTS if name in stage}
     given = (f"{name}={_as_argument(wanted[name])}" for name in changed if name in wanted)

@@ -54,7 +54,7 @@ class OpenTask:
         is_built_in = type(objective).__module__.startswith("seqio_vocabs.objectives")
         shaping = Shaping.of(objective, tokenizer if is_built_in else tokenizer.loaded.parsing(parse_special_tokens))
         shaping.check()
-        described = described or describing.in_each_version(lambda: describe_shaping(objective).facts)
+        described = described or describing.in_each_version(lambda: describe_shaping(objective).settings)
         released, latest = (described[version] for version in describing.VERSIONS)
         settings = shaping.settings()
         if shaping.objective:

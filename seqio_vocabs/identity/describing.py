@@ -46,21 +46,21 @@ class Description:
     """Some code or options, as settings.
 
     Attributes:
-        facts: By a path such as `load.limit`, a short value or a digest.
+        settings: By a path such as `load.limit`, a short value or a digest.
         opaque: The objects that can't be looked into. Within one process, they can at least be told apart.
     """
 
-    facts: Settings
+    settings: Settings
     opaque: tuple[Any, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Description) or len(self.opaque) != len(other.opaque):
             return False
         pairs = zip(self.opaque, other.opaque, strict=True)
-        return as_json(self.facts) == as_json(other.facts) and all(a is b or (a == b) is True for a, b in pairs)
+        return as_json(self.settings) == as_json(other.settings) and all(a is b or (a == b) is True for a, b in pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Description, (self.facts,)
+        return Description, (self.settings,)
 
 
 def _walk() -> Walk:

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqio_vocabs.identity import code
 from seqio_vocabs.identity.comparing import Marked, digest
-from seqio_vocabs.identity.walk import LISTED_ITEMS, Facts, Walk
+from seqio_vocabs.identity.walk import LISTED_ITEMS, Described, Walk
 
 _SHOWN_CHARACTERS = 120
 
@@ -48,7 +48,7 @@ class PlainWalk(Walk):
     def is_container(self, value: Any) -> bool:
         return isinstance(value, Mapping | list | tuple | set | frozenset | np.ndarray)
 
-    def items(self, path: str, items: Any, depth: int, is_given: bool) -> Facts:
+    def items(self, path: str, items: Any, depth: int, is_given: bool) -> Described:
         if isinstance(items, set | frozenset):
             items = sorted(items, key=repr)
         if not isinstance(items, Mapping):
@@ -61,10 +61,10 @@ class PlainWalk(Walk):
         except (TypeError, ValueError):
             yield path, digest(list(self.each("", items, depth)))
 
-    def of_class(self, path: str, kind: type, depth: int) -> Facts:
+    def of_class(self, path: str, kind: type, depth: int) -> Described:
         return self.members(path, kind, depth, None)
 
-    def owner(self, path: str, value: Any, depth: int, method: str) -> Facts:
+    def owner(self, path: str, value: Any, depth: int, method: str) -> Described:
         return self.users_object(path, value, depth, {method})
 
     def attributes(self, value: Any) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class PlainWalk(Walk):
             value, "__dict__", {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
         )
 
-    def library_object(self, path: str, value: Any, depth: int) -> Facts:
+    def library_object(self, path: str, value: Any, depth: int) -> Described:
         self.opaque.append(value)
         shown = getattr(value, "__qualname__", None) or repr(value)
         is_stable = isinstance(shown, str) and "0x" not in shown and not isinstance(value, types.ModuleType)

@@ -31,7 +31,7 @@ from seqio_vocabs.identity import code, declared
 from seqio_vocabs.identity.comparing import Marked, digest, marked
 
 # Each is a path, such as `load.limit`, and its value.
-Facts = Iterator[tuple[str, Any]]
+Described = Iterator[tuple[str, Any]]
 
 # The value of an object that can't be looked into begins with this.
 _CLOSED = "a closed "
@@ -66,7 +66,7 @@ class Walk:
         self._open_collections: set[int] = set()
         self._is_inside_library_object = False
 
-    def facts(self, path: str, value: Any, depth: int, is_given: bool) -> Facts:
+    def describe(self, path: str, value: Any, depth: int, is_given: bool) -> Described:
         """`is_given` is for what the user handed to us, as against what that in turn uses."""
         if value is None or isinstance(value, int | float):
             yield path, self.number(value)
@@ -81,10 +81,10 @@ class Walk:
         elif self.is_container(value):
             yield from self.items(path, value, depth, is_given)
         elif isinstance(value, functools.partial):
-            yield from self.facts(path, value.func, depth, is_given)
+            yield from self.describe(path, value.func, depth, is_given)
             yield from self.each(path, {**dict(enumerate(value.args)), **value.keywords}, depth, is_given)
         elif isinstance(value, types.MethodType):
-            yield from self.facts(path, value.__func__, depth, is_given)
+            yield from self.describe(path, value.__func__, depth, is_given)
             yield from self.owner(f"{path}.self", value.__self__, depth, value.__func__.__name__)
         elif isinstance(value, type):
             yield path, value.__qualname__
@@ -93,23 +93,25 @@ class Walk:
         elif hasattr(type(value), "fingerprint") or "fingerprint" in getattr(value, "__dict__", ()):
             yield path, str(value.fingerprint)
         elif (content := _content_of(value)) is not None:
-            yield from self.facts(path, content, depth + 1, False)
+            yield from self.describe(path, content, depth + 1, False)
         elif isinstance(value, types.FunctionType) or (callable(value) and hasattr(value, "__wrapped__")):
             yield from self._function(path, value, depth, is_given)
         elif not self.is_compiled(type(value)) and self._is_users(type(value), is_given and callable(value)):
             yield from self.users_object(path, value, depth, None)
         elif hasattr(type(value), "_numpy") and value.dtype.is_numpy_compatible:  # An eager tensor.
-            yield from self.facts(path, value.numpy(), depth, True)
+            yield from self.describe(path, value.numpy(), depth, True)
         else:
             yield from self.library_object(path, value, depth)
 
     def given(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Describes what the user handed to us, each under its name."""
-        return {path: fact for name, value in values.items() for path, fact in self.facts(name, value, 0, True)}
+        return {
+            path: described for name, value in values.items() for path, described in self.describe(name, value, 0, True)
+        }
 
-    def each(self, path: str, values: Mapping[Any, Any], depth: int, is_given: bool = False) -> Facts:
+    def each(self, path: str, values: Mapping[Any, Any], depth: int, is_given: bool = False) -> Described:
         for name, value in values.items():
-            yield from self.facts(_ADDRESS.sub("", f"{path}.{name}"), value, depth + 1, is_given)
+            yield from self.describe(_ADDRESS.sub("", f"{path}.{name}"), value, depth + 1, is_given)
 
     def number(self, value: float | None) -> Any:
         is_short = value is None or (abs(value) < 10**_SHORT_NUMBER and len(repr(value + 0)) <= _SHORT_NUMBER)
@@ -134,7 +136,7 @@ class Walk:
     def is_container(self, value: Any) -> bool:
         return type(value) in _CONTAINERS
 
-    def items(self, path: str, items: Any, depth: int, is_given: bool) -> Facts:
+    def items(self, path: str, items: Any, depth: int, is_given: bool) -> Described:
         """A collection is one digest, since its keys may be secrets too. A list of steps keeps a path for each."""
         if is_given and isinstance(items, list | tuple) and any(map(callable, items)):
             yield from self.each(path, dict(enumerate(items)), depth, is_given)
@@ -178,28 +180,28 @@ class Walk:
     def _users_modules(self) -> list[tuple[str, dict[str, Any]]]:
         return [(file, values) for name, file, values in code.loaded_modules() if self._is_users_module(name, file)]
 
-    def of_class(self, path: str, kind: type, depth: int) -> Facts:
+    def of_class(self, path: str, kind: type, depth: int) -> Described:
         yield from self.members(path, kind, depth, None)
         if dataclasses.is_dataclass(kind) and self._is_users(kind):
             # A factory is no attribute of the class, and neither is the default of a field that has a slot.
             for field in dataclasses.fields(kind):
                 default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory
                 if default is not dataclasses.MISSING:
-                    yield from _at_default(self.facts(f"{path}.{field.name}", default, depth + 1, False))
+                    yield from _at_default(self.describe(f"{path}.{field.name}", default, depth + 1, False))
 
-    def owner(self, path: str, value: Any, depth: int, method: str) -> Facts:
+    def owner(self, path: str, value: Any, depth: int, method: str) -> Described:
         """The object that a method is bound to."""
         if isinstance(value, type) or (self._is_users(type(value)) and not self.is_compiled(type(value))):
             return self.users_object(path, value, depth, {method})
-        return self.facts(path, value, depth + 1, False)
+        return self.describe(path, value, depth + 1, False)
 
-    def users_object(self, path: str, value: Any, depth: int, names: set[str] | None) -> Facts:
+    def users_object(self, path: str, value: Any, depth: int, names: set[str] | None) -> Described:
         yield path, type(value).__qualname__
         is_new = self._is_new(value)
         if is_new and not isinstance(value, type):
             for name, attribute in self.attributes(value).items():
-                facts = self.each(path, {name: attribute}, depth)
-                yield from _at_default(facts) if declared.is_at_default(value, name) else facts
+                found = self.each(path, {name: attribute}, depth)
+                yield from _at_default(found) if declared.is_at_default(value, name) else found
         if is_new or names:
             yield from self.members(path, value, depth, names)
 
@@ -210,21 +212,21 @@ class Walk:
         base = next((kind for kind in (dict, list, tuple, set, frozenset) if isinstance(value, kind)), None)
         return found | {"(contents)": base(value)} if base else found
 
-    def library_object(self, path: str, value: Any, depth: int) -> Facts:
+    def library_object(self, path: str, value: Any, depth: int) -> Described:
         if name := code.name_in_its_module(value):  # Such as `os.environ`, which differs in every process.
             yield path, name
             return
         was_inside, seen, self._is_inside_library_object = self._is_inside_library_object, len(self._seen), True
         try:
-            facts = list(self._as_pickled(path, value, depth))
+            found = list(self._as_pickled(path, value, depth))
         except Exception:  # An object may refuse in any way.
             self._seen = dict(list(self._seen.items())[:seen])
-            facts = None
+            found = None
         finally:
             self._is_inside_library_object = was_inside
-        yield from facts or [self._closed(path, value)]
+        yield from found or [self._closed(path, value)]
 
-    def _as_pickled(self, path: str, value: Any, depth: int) -> Facts:
+    def _as_pickled(self, path: str, value: Any, depth: int) -> Described:
         if isinstance(value, _RANDOM):
             raise _ClosedError
         reduce = copyreg.dispatch_table.get(type(value))
@@ -247,7 +249,7 @@ class Walk:
         self.opaque.append(value)
         return path, _CLOSED + type(value).__qualname__
 
-    def members(self, path: str, value: Any, depth: int, names: set[str] | None) -> Facts:
+    def members(self, path: str, value: Any, depth: int, names: set[str] | None) -> Described:
         """Those that the user's classes have, of all their members or of the ones that `names` lead to."""
         kinds = (value if isinstance(value, type) else type(value)).__mro__
         if names is None:
@@ -262,13 +264,13 @@ class Walk:
                 member = code.function_of(vars(owner)[name])
                 pending += sorted(code.names_in(member))
                 if self._is_users(owner) and name in self.written_members(owner):
-                    yield from self.facts(f"{path}.{'super.' * number}{name}", member, depth + 1, False)
+                    yield from self.describe(f"{path}.{'super.' * number}{name}", member, depth + 1, False)
 
     def follows_library_function(self, function: Any) -> bool:
         """Whether to describe the values that it was made with. Only one that another function made has any."""
         return "<locals>" in function.__qualname__
 
-    def _function(self, path: str, wrapper: Any, depth: int, is_given: bool) -> Facts:
+    def _function(self, path: str, wrapper: Any, depth: int, is_given: bool) -> Described:
         function = inspect.unwrap(wrapper)
         is_users, name = self._is_users(function, is_given), getattr(function, "__qualname__", type(function).__name__)
         yield path, name
@@ -284,9 +286,9 @@ class Walk:
         }
         bound = code.gin_bindings(wrapper)
         for name, value in (code.enclosed(function) | defaults | bound).items():
-            facts = self.each(path, {name: value}, depth, is_given and not is_users)
+            found = self.each(path, {name: value}, depth, is_given and not is_users)
             # A library's next version may give its function another parameter, or let it use another variable.
-            yield from facts if is_users or name in bound else _at_default(facts)
+            yield from found if is_users or name in bound else _at_default(found)
         if is_users:
             yield from self._body(path, function, depth)
         for number, layer in enumerate(code.decorators_of(wrapper)):
@@ -295,7 +297,7 @@ class Walk:
                 yield from self.each(f"{path}.decorator{number}", own, depth)
                 yield from self._body(f"{path}.decorator{number}", layer, depth)
 
-    def _body(self, path: str, function: Any, depth: int) -> Facts:
+    def _body(self, path: str, function: Any, depth: int) -> Described:
         yield f"{path}.code", digest(self.source(function))
         names = code.names_in_code(function.__code__)
         yield from self._named(path, function.__globals__, names, depth)
@@ -303,11 +305,11 @@ class Walk:
             if self._is_users_module(name, file):
                 yield from self._named(f"{path}.{name}", vars(importlib.import_module(name)), names, depth + 1)
 
-    def _named(self, path: str, values: Mapping[str, Any], names: set[str], depth: int) -> Facts:
+    def _named(self, path: str, values: Mapping[str, Any], names: set[str], depth: int) -> Described:
         """Those of a module's values that some code names."""
         for name in sorted(names & values.keys()):
             if not isinstance(values[name], types.ModuleType):
-                yield from self.facts(f"{path}.{name}", values[name], depth + 1, False)
+                yield from self.describe(f"{path}.{name}", values[name], depth + 1, False)
             elif self._is_users(values[name]):
                 yield from self._named(f"{path}.{name}", vars(values[name]), names - {name}, depth + 1)
 
@@ -334,8 +336,8 @@ def is_closed(value: Any) -> bool:
     return str(marked(value).value).startswith(_CLOSED)
 
 
-def _at_default(facts: Facts) -> Facts:
-    return ((path, marked(value, at_default=True)) for path, value in facts)
+def _at_default(found: Described) -> Described:
+    return ((path, marked(value, at_default=True)) for path, value in found)
 
 
 def _stable(value: Any) -> str:

@@ -89,7 +89,7 @@ class Objective(abc.ABC):
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         """All that decides what `encode` returns, beside the tokenizer. By default its code and every attribute."""
         own = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
-        return {"objective": type(self).__name__, **describe(own).facts}
+        return {"objective": type(self).__name__, **describe(own).settings}
 
     def shape(
         self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator
@@ -135,7 +135,8 @@ def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: To
     """`key` serves for a class of ours. A subclass that encodes in its own way is known by its code too."""
     methods = "fields", "encode", "encode_batch"
     is_ours = inherits(objective, owner, *methods) and not describe_members(objective, *methods)
-    key = key | describe_options(objective, ["tokens"], only_later=True)
+    # At its default an option is left out, so that objectives which lack it still share the cache.
+    key = key | without_defaults(describe_options(objective, ["tokens"], only_later=True))
     return key if is_ours else key | Objective.cache_key(objective, tokenizer)
 
 
@@ -145,7 +146,9 @@ def describe_shaping(objective: Objective) -> Description:
     # Runs of release 0.2.0 stored a digest of these. A later option that decides the tokens is in the cache's key.
     options = without_defaults(describe_options(objective))
     later = describe_options(objective, ["tokens"], only_later=True)
-    settings = {"shaping": type(objective).__name__} | {n: x for n, x in options.items() if n not in later} | own.facts
+    settings = (
+        {"shaping": type(objective).__name__} | {n: x for n, x in options.items() if n not in later} | own.settings
+    )
     return Description(settings | describe_members(objective, *SHAPING_METHODS), own.opaque)
 
 

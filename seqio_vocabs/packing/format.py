@@ -2,7 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -108,6 +109,17 @@ class RowSettings:
     loss_on_targets_only: bool = True
     passthrough: tuple[str, ...] = ()
     max_segments: int | None = None
+
+    def warn_of_missing_bos(self, needed: Iterable[int | None]) -> None:
+        """`needed` has the tokenizer's BOS for each Task of plain documents. One of 0 is the converter's default."""
+        bos_id = next(filter(None, needed), None)
+        if bos_id and (self.start, self.bos_id) != ("bos", bos_id):
+            begins = f"id {self.bos_id}" if self.start == "bos" else "its own first token"
+            warnings.warn(
+                f"The tokenizer's BOS is id {bos_id}, and the converter begins each document with {begins}. A "
+                f"pretrained model expects its BOS, so for one pass bos_id={bos_id} and start='bos'.",
+                stacklevel=1,
+            )
 
     def format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
         """The rows of a Task that has these features. Refuses lengths or features that the model would lose."""

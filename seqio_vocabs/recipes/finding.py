@@ -115,7 +115,7 @@ def open_cache(recipe: Recipe, split: str, roots: Sequence[str]) -> CachedSplit:
 
 def contents_of(recipe: Recipe) -> Contents:
     def describe() -> tuple[Settings, Settings]:
-        return recipe.identity().tokens.facts, recipe.identity().source_code.facts
+        return recipe.identity().tokens.settings, recipe.identity().source_code.settings
 
     tokenizer = recipe.tokenizer
     return Contents.of(tokenizer.fingerprint, str(recipe.vocabulary), describe, tokenizer.spec.read_otherwise)
@@ -164,10 +164,11 @@ def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
         problem.startswith("the source file") and problem.endswith(" is new") for problem in problems
     ):
         return ""
-    rates = {task_name: 0.9, f"{task_name}_new": 0.1}
+    rates = {task_name: 0.9, f"DIR/{task_name}_new": 0.1}
     return (
-        "To add new files to a running job, leave this cache as it is, cache them as a Task of their own, and add that "
-        f"from some step on with a stage such as Stage(STEP, rates={rates}). "
+        "To add new files to a running job, leave this cache as it is, and cache them as a Task of their own, with the "
+        f"same vocabulary and objective: `seqio-vocabs cache --vocab ... --data NEW_FILES --name {task_name}_new "
+        f"--output_cache_dir DIR`. Add that from some step on with a stage such as Stage(STEP, rates={rates}). "
     )
 
 

@@ -105,17 +105,17 @@ class Recipe(Generic[SourceT, VocabularyT]):
         evaluation = describe(objective.evaluation())
         return Identity(
             self.tokenizer.fingerprint,
-            Description(settings | source.read_settings() | keep | steps.facts, steps.opaque),
+            Description(settings | source.read_settings() | keep | steps.settings, steps.opaque),
             code,
-            Description(shaping.facts | stream, shaping.opaque),
+            Description(shaping.settings | stream, shaping.opaque),
             source.identity(),
-            Description(describe_plainly(task) | evaluation.facts, evaluation.opaque),
+            Description(describe_plainly(task) | evaluation.settings, evaluation.opaque),
         )
 
     def _at_start(self, now: Description) -> Description:
         before = self.code_at_start.get(describing.version(), {})
-        roots = {name.partition(".")[0] for name in now.facts}
-        settings = now.facts | {name: value for name, value in before.items() if name.partition(".")[0] in roots}
+        roots = {name.partition(".")[0] for name in now.settings}
+        settings = now.settings | {name: value for name, value in before.items() if name.partition(".")[0] in roots}
         return Description({name: value for name, value in settings.items() if value is not ABSENT}, now.opaque)
 
 

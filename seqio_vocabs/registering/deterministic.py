@@ -91,6 +91,7 @@ def run_of(
         for step, rates in (rate_changes or {}).items()
     }
     rows = as_ours(converter).row_settings
+    rows.warn_of_missing_bos(getattr(task, "needs_bos", None) for task in seqio.get_subtasks(provider))
     if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
         rows = dataclasses.replace(rows, start="bos", bos_id=0)  # The conversations need it, and so all Tasks get it.
     return make_run(members, inner or Rates({name: 1.0}, "tokens"), lengths, rows, rate_changes=changes, **options)
@@ -163,7 +164,7 @@ def _open_task(task: seqio.Task, split: str) -> OpenTask:
         raise finding.no_cache(task.name, roots, "A deterministic dataset reads one. Build it")
     cache = finding.open_cache(recipe, split, roots)
     tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
-    described = describing.in_each_version(lambda: recipe.identity().examples.facts)
+    described = describing.in_each_version(lambda: recipe.identity().examples.settings)
     return OpenTask.of(
         task.name, CachedData(cache), recipe.objective, tokenizer, recipe.parse_special_tokens, described
     )

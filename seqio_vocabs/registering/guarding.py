@@ -67,7 +67,7 @@ def contents_of_task(task: seqio.Task) -> finding.Contents:
         def describe() -> tuple[Settings, Settings]:
             steps = describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
             ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
-            return ends | steps.facts, source_of(task).code().facts
+            return ends | steps.settings, source_of(task).code().settings
 
         vars(task)[_CONTENTS] = finding.Contents.of(
             next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints),

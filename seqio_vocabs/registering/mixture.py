@@ -18,6 +18,7 @@ from seqio_vocabs.core.ragged import Column
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.recipes.rates import UNITS, Budget, Size, check_rates, within_budget
 from seqio_vocabs.registering import rates
+from seqio_vocabs.registering.foreign_converter import warn_if_mask_is_dropped
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.pieces import BLOCKS_PER_BATCH
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_batches, resumable, to_batches, to_examples
@@ -201,6 +202,7 @@ class BatchedMixture(seqio.Mixture):
         try_in_mem_cache: bool = True,
     ) -> Dataset:
         """`seqio.Mixture.get_dataset`. A field that all the Tasks keep stays too. It ends when any Task has run out."""
+        warn_if_mask_is_dropped(f"Mixture {self.name}", {name for x in self.tasks for name in x.output_features})
         self._check_compatible_features()
         num_epochs = None if num_epochs == -1 else num_epochs
         read = Read(split, shuffle, seed, shard_info, num_epochs is None)
@@ -235,19 +237,24 @@ class BatchedMixture(seqio.Mixture):
             datasets.append(to_examples(resumable(mixer.batches(own_seed)).prefetch(1)))
             weights.append(sum(shares[task] for task in ours))
 
-        def facts() -> dict[str, Any]:
+        def own_settings() -> dict[str, Any]:
             own = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
             for task, stream in zip(ours, streams, strict=True):
-                both = task.run_facts(None, Read(split)) | stream.facts
+                both = task.run_settings(None, Read(split)) | stream.settings
                 own |= {f"{task.name}: {name}": fact for name, fact in both.items()}
             return (
                 own
-                | read.facts(sequence_length)
+                | read.settings(sequence_length)
                 | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
             )
 
         mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
-        own_mark = Mark(f"Mixture {self.name}", facts, lacks_bos=any(task.lacks_bos for task in ours))
+        own_mark = Mark(
+            f"Mixture {self.name}",
+            own_settings,
+            lacks_bos=any(task.lacks_bos for task in ours),
+            needs_bos=next(filter(None, (task.needs_bos for task in ours)), None),
+        )
         mark(to_batches(mixed) if has_batches(mixed) else mixed, own_mark)
         return mixed
 

@@ -30,6 +30,7 @@ from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
 from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+from seqio_vocabs.vocabularies.adopting import adopted
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 DataSource: TypeAlias = Mapping[str, Patterns] | seqio.DataSource
@@ -39,7 +40,7 @@ DataSource: TypeAlias = Mapping[str, Patterns] | seqio.DataSource
 def add_task(
     name: str,
     source: DataSource,
-    vocabulary: TokenizerVocabulary,
+    vocabulary: seqio.Vocabulary,
     objective: Objective | str,
     *,
     field: str | None = None,
@@ -80,12 +81,12 @@ def add_task(
         holdout: A share of the train records, such as 0.01, that becomes the split "validation". A hash of the fields
             that the objective uses decides, so equal records fall on one side, and adding files moves none.
     """
-    if not isinstance(vocabulary, TokenizerVocabulary):
+    if not isinstance(vocabulary, seqio.Vocabulary):
         raise DataError(
-            f"Task {name}: add_task takes a vocabulary from load() or a PythonVocabulary, not a "
-            f"{type(vocabulary).__name__}.",
-            "For that, write a seqio.Task with seqio_vocabs.preprocessors.",
+            f"Task {name}: add_task takes a seqio.Vocabulary, not a {type(vocabulary).__name__}.",
+            "Pass one from load(), or wrap your own tokenizer in PythonVocabulary.",
         )
+    vocabulary = adopted(vocabulary)
     objective = _chosen(objective, field)
     if stream_version not in STREAM_VERSIONS:
         raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
@@ -153,7 +154,7 @@ def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool
     has_seen_data, before = True, {}
 
     def settings() -> Settings:
-        return {name: value for part in describe_code(source) for name, value in part.facts.items()}
+        return {name: value for part in describe_code(source) for name, value in part.settings.items()}
 
     def records() -> Iterator[dict[str, Any]]:
         nonlocal has_seen_data
@@ -208,7 +209,7 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
         if part == "vocabulary":
             found[part] = [f"it was {old.vocabulary} and is {new.vocabulary}"]
             continue
-        for clause in comparing.differences(comparing.as_json(then[part].facts), now[part].facts) or [
+        for clause in comparing.differences(comparing.as_json(then[part].settings), now[part].settings) or [
             "an object in it is another"
         ]:
             name = "source" if part.startswith("source") else re.split("[ .]", clause)[0]

@@ -15,8 +15,10 @@ from seqio_vocabs.identity.comparing import labelled
 from seqio_vocabs.objectives.base import Objective, inherits
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.objectives.encoding import encodes_plain_text
+from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.recipes import finding
+from seqio_vocabs.registering.foreign_converter import warn_if_mask_is_dropped
 from seqio_vocabs.store.cache import CachedSplit
 from seqio_vocabs.stream.batches import Dataset, map_batches, resumable, shuffle_within, to_examples
 from seqio_vocabs.stream.cached import cached_batches
@@ -99,6 +101,7 @@ class BatchedTask(seqio.Task):
         try_in_mem_cache: bool = True,
     ) -> Dataset:
         """`seqio.Task.get_dataset`. A shuffle mixes the source's blocks, then the documents and examples of a batch."""
+        warn_if_mask_is_dropped(f"Task {self.name}", self._output_features)
         if not self.is_as_made:
             arguments = shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features, try_in_mem_cache
             return resumable(super().get_dataset(sequence_length, split, use_cached, shuffle, *arguments))
@@ -124,8 +127,16 @@ class BatchedTask(seqio.Task):
             batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
             batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
         buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
-        facts = {"shuffle_buffer_size": buffer_size, "num_epochs": None if read.is_endless else int(num_epochs or 0)}
-        own = Mark(f"Task {self.name}", lambda: self.run_facts(sequence_length, read) | facts, lacks_bos=self.lacks_bos)
+        own_settings = {
+            "shuffle_buffer_size": buffer_size,
+            "num_epochs": None if read.is_endless else int(num_epochs or 0),
+        }
+        own = Mark(
+            f"Task {self.name}",
+            lambda: self.run_settings(sequence_length, read) | own_settings,
+            lacks_bos=self.lacks_bos,
+            needs_bos=self.needs_bos,
+        )
         examples = to_examples(mark(resumable(batches).prefetch(1), own))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
@@ -139,6 +150,11 @@ class BatchedTask(seqio.Task):
         """Whether a conversation's BOS is left to the converter, because it is id 0."""
         return self.recipe.objective._lacks_bos(self.recipe.tokenizer)
 
+    @property
+    def needs_bos(self) -> int | None:
+        """The tokenizer's BOS, if the examples are plain documents, to which only the converter can add it."""
+        return self.recipe.tokenizer.bos_id if isinstance(self.recipe.objective, LM) else None
+
     def num_input_examples(self, split: str) -> int | None:
         """Where `add_task` wasn't told, the cache says, or else the records are counted once."""
         if (given := super().num_input_examples(split)) is not None:
@@ -148,7 +164,7 @@ class BatchedTask(seqio.Task):
     def get_cached_stats(self, split: str = "train") -> Mapping[str, Any]:
         return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
 
-    def run_facts(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
+    def run_settings(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
         """What a saved iterator over this Task depends on, beside the data."""
         identity = self.recipe.identity()
         return {
@@ -156,10 +172,10 @@ class BatchedTask(seqio.Task):
             "the vocabulary": identity.vocabulary
             if describing.version() == 1
             else labelled(str(self.recipe.vocabulary), identity.vocabulary),
-            **identity.tokens.facts,
-            **identity.source_code.facts,
-            **identity.examples.facts,
-            **read.facts(lengths),
+            **identity.tokens.settings,
+            **identity.source_code.settings,
+            **identity.examples.settings,
+            **read.settings(lengths),
         }
 
     @property

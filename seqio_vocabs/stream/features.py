@@ -8,7 +8,7 @@ import tensorflow as tf
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.base import Feature
 from seqio_vocabs.stream.reading import TaskRecipe
-from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
+from seqio_vocabs.vocabularies.adopting import adopted
 from seqio_vocabs.vocabularies.simple import PassThroughVocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
@@ -32,9 +32,4 @@ def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabular
     kind = type(recipe.objective).__name__
     if any(other is not first and other != first for other in others):
         raise DataError(f"Task {recipe.name}: {kind} takes one vocabulary for all its features.", "Give them the same.")
-    if type(first) is seqio.SentencePieceVocabulary:
-        settings = first.extra_ids, first._normalizer_spec_overrides, first._reverse_extra_ids
-        return SentencePieceVocabulary(first.sentencepiece_model_file, *settings)
-    if not isinstance(first, TokenizerVocabulary):
-        raise DataError(f"Task {recipe.name}: {kind} can't use a {type(first).__name__}.", "Pass one from load().")
-    return first
+    return adopted(first)

@@ -57,11 +57,11 @@ class FileSource(Files, StreamSource, seqio.DataSource):
     def batches(self, read: Read) -> Dataset:
         files = self.list_parts(read.split)
         pieces, is_as_released = self.pieces(files, read)
-        facts = once(lambda: {"part": "files", **contents.facts_of(self.files_of(files))})
+        settings = once(lambda: {"part": "files", **contents.facts_of(self.files_of(files))})
         reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
         is_as_released &= not reads_ahead
         batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
-        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), facts, is_as_released))
+        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, is_as_released))
 
     def pieces(self, files: Sequence[Part], read: Read, joins_small_parts: bool = False) -> tuple[Pieces, bool]:
         """A host's share, and whether it is cut as release 0.1.0 cut it."""

@@ -70,7 +70,7 @@ class ForeignSource(StreamSource):
     def code(self) -> describing.Description:
         found = describing.describe(_code_of(self._source, "source"))
         if _is_seqios(type(self._source)):
-            found.facts["source"] = comparing.marked(found.facts["source"], is_library_object=True)
+            found.settings["source"] = comparing.marked(found.settings["source"], is_library_object=True)
         return found
 
     def first_records_digest(self, split: str) -> str | None:
@@ -155,10 +155,12 @@ class ForeignSource(StreamSource):
             if next(iter(probe), None) is None:
                 raise hosts.too_few_records(f"Task {self._name}", read.hosts)
         is_light = read.stream_version == 1 or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
-        facts = once(lambda: {"part": "source", **self._facts(read.split, files)})
+        own_settings = once(lambda: {"part": "source", **self._facts(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
         remember_if_small(files)
-        own = Mark(f"Task {self._name}", facts, is_as_released and is_light, check=lambda: _check_unchanged(files))
+        own = Mark(
+            f"Task {self._name}", own_settings, is_as_released and is_light, check=lambda: _check_unchanged(files)
+        )
         return mark(self.select(records, is_light), own)
 
     def _facts(self, split: str, files: list[storage.FileInfo]) -> dict[str, Any]:

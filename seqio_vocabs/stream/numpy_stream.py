@@ -70,7 +70,7 @@ class NumpyStream:
         self._is_counted = is_counted
 
     @lazy
-    def facts(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return cache_facts(self._cache) if self._cache else contents.facts_of(self.recipe.source.files_of(self._files))
 
     @property

@@ -32,7 +32,7 @@ class Read:
     def hosts(self) -> int:
         return self.shard_info.num_shards if self.shard_info else 1
 
-    def facts(self, lengths: Mapping[str, Any] | None) -> dict[str, Any]:
+    def settings(self, lengths: Mapping[str, Any] | None) -> dict[str, Any]:
         return {
             "the lengths": {name: np.asarray(length).tolist() for name, length in sorted((lengths or {}).items())},
             "the split": str(self.split),

@@ -45,7 +45,7 @@ class Mark:
     # Such as "Task squad". It only goes into messages.
     owner: str
     # Gives the settings to store or to compare, when an iterator is saved or restored.
-    facts: Callable[[], Mapping[str, Any]] = dict
+    settings: Callable[[], Mapping[str, Any]] = dict
     # Whether an iterator that release 0.1.0 saved here goes on in the right place.
     is_as_released: bool = True
     outer_state: OuterState | None = None
@@ -55,6 +55,8 @@ class Mark:
     check: Callable[[], None] | None = None
     # For a DataLossError out of the dataset: the error of ours that says which file it is, if it is one of this mark's.
     explain_loss: Callable[[], Error | None] | None = None
+    # The BOS that the tokenizer's own model expects before each example, if the examples don't bring it.
+    needs_bos: int | None = None
 
 
 def mark(dataset: tf.data.Dataset, new: Mark) -> tf.data.Dataset:
@@ -78,12 +80,12 @@ def marks_in(last: tf.data.Dataset | None) -> list[Mark]:
     return marks
 
 
-def _with_facts(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.Tensor:
+def _with_settings(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.Tensor:
     def outer_states() -> list[bytes]:
         return [mark.outer_state.save() for mark in marks if mark.outer_state]
 
     record = json.dumps(
-        {"format_version": FORMAT_VERSION, "facts": comparing.as_json([mark.facts() for mark in marks])}
+        {"format_version": FORMAT_VERSION, "facts": comparing.as_json([mark.settings() for mark in marks])}
     )
     after = outer_states()
     # Threads read ahead meanwhile, and may start an epoch between the two saves. They stop once their buffers are full.
@@ -125,7 +127,7 @@ def _restore_released(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mar
 def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
     found = []
     for then, mark in zip(saved, marks, strict=False):
-        now = dict(mark.facts())
+        now = dict(mark.settings())
         if then.get("part") != now.get("part"):
             break
         # The saved buffers go on, and later epochs are whole. T5X takes a new seed from the clock unless it has one.
@@ -136,7 +138,7 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
                 stacklevel=1,
             )
         found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now | _seed_of(then))]
-    if [then.get("part") for then in saved] != [mark.facts().get("part") for mark in marks]:
+    if [then.get("part") for then in saved] != [mark.settings().get("part") for mark in marks]:
         found.append("the Tasks, use_cached, shuffle or the converter are others")
     if found:
         raise DataError(
@@ -145,8 +147,8 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
         )
 
 
-def _seed_of(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return {"seed": facts["seed"]} if "seed" in facts else {}
+def _seed_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"seed": settings["seed"]} if "seed" in settings else {}
 
 
 class _Watch:
@@ -209,7 +211,7 @@ def _wrap_saving(kind: Any) -> None:
 
     def _serialize_to_tensors(self: Any) -> Any:
         marks = _marks_of(self)
-        return {_STATE: _with_facts(lambda: serialize(self)[_STATE], marks)} if marks else serialize(self)
+        return {_STATE: _with_settings(lambda: serialize(self)[_STATE], marks)} if marks else serialize(self)
 
     def _restore_from_tensors(self: Any, restored_tensors: Any) -> Any:
         if not (marks := _marks_of(self)):

@@ -1,1 +1,1 @@
-"""What each trainer needs to read a deterministic dataset. Only the adapter for T5X loads TensorFlow."""
+"""What each trainer needs to read a deterministic dataset. Only the adapters for T5X load TensorFlow."""

@@ -79,6 +79,12 @@ class UnigramVocabulary(Vocabulary, seqio.UnigramVocabulary):
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
         return seqio.UnigramVocabulary._decode(self, self._filters[skip_special_tokens](as_list(ids), truncate_at_eos))
 
+    def _decode(self, ids: Iterable[int]) -> str:
+        return self.decode(ids, truncate_at_eos=False)
+
+    def _decode_tf(self, ids: Any) -> Any:
+        return self.decode_tf(ids, truncate_at_eos=False)
+
     @_no_autograph
     def decode_tf(self, ids: Any, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> Any:
         def decode(rows: Rows) -> tf.Tensor:

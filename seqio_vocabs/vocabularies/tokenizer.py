@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
@@ -192,15 +193,34 @@ class TokenizerVocabulary(Vocabulary):
 
     def encode(self, s: str | bytes, parse_special_tokens: bool = True) -> list[int]:
         """The ids of one text, without BOS or EOS. `parse_special_tokens=False` makes their spellings plain text."""
+        if self._is_overridden("_encode"):
+            return list(self._encode(s))
         return self._core.encode(s, parse_special_tokens)
 
+    def _is_overridden(self, method: str) -> bool:
+        """Whether a subclass has its own version of one of SeqIO's private methods. The public one then calls it."""
+        return getattr(type(self), method) is not getattr(TokenizerVocabulary, method)
+
+    def _encode(self, s: Any) -> Sequence[int]:
+        return self._core.encode(s, True)
+
     def _encode_many(self, texts: Sequence[Any], parse_special_tokens: bool) -> list[list[int]]:
+        if self._is_overridden("_encode"):
+            return super()._encode_many(texts, parse_special_tokens)
         return self._core.encode_many(texts, parse_special_tokens)
 
     @_no_autograph
     def encode_tf(self, s: Any, parse_special_tokens: bool = True) -> tf.Tensor | tf.RaggedTensor:
         """`encode` for scalar, dense or ragged strings of any rank. The result is int32, with one more dimension."""
+        return (
+            self._encode_tf(s) if self._is_overridden("_encode_tf") else self._encode_strings(s, parse_special_tokens)
+        )
 
+    @_no_autograph
+    def _encode_tf(self, s: Any) -> tf.Tensor | tf.RaggedTensor:
+        return self._encode_strings(s, True)
+
+    def _encode_strings(self, s: Any, parse_special_tokens: bool) -> tf.Tensor | tf.RaggedTensor:
         def encode(strings: tf.Tensor) -> Rows:
             strings = within_limits(strings, self._max_document_bytes)
             if self.engine == "graph":
@@ -211,11 +231,26 @@ class TokenizerVocabulary(Vocabulary):
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
         """The text of `ids`. See `Tokenizer.decode`."""
+        if self._is_overridden("_decode"):
+            return seqio.Vocabulary.decode(self, ids) if truncate_at_eos else self._decode(list(ids))
         return self._core.decode(ids, truncate_at_eos, skip_special_tokens)
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        """As in SeqIO, this goes on through EOS."""
+        return self._core.decode(ids, False, False)
 
     @_no_autograph
     def decode_tf(self, ids: Any, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> Any:
         """`decode` over the last dimension of dense or ragged ids."""
+        if self._is_overridden("_decode_tf"):
+            return seqio.Vocabulary.decode_tf(self, ids) if truncate_at_eos else self._decode_tf(ids)
+        return self._decode_rows(ids, truncate_at_eos, skip_special_tokens)
+
+    @_no_autograph
+    def _decode_tf(self, ids: Any) -> Any:
+        return self._decode_rows(ids, False, False)
+
+    def _decode_rows(self, ids: Any, truncate_at_eos: bool, skip_special_tokens: bool) -> Any:
         id_filter = self._core.tables.id_filter(skip_special_tokens)
         decode = self._graph.ops.decode if self.engine == "graph" else functools.partial(decode_by_callback, self._core)
         return map_rows(lambda rows: decode(filter_ids(id_filter, rows, truncate_at_eos)), ids)

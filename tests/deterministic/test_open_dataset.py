@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -206,3 +207,39 @@ def test_an_own_shape_must_be_passed(tmp_path):
         sv.open_dataset(tmp_path / "t", LM)
     rows = sv.open_dataset(tmp_path / "t", LM, objective=Backwards(), start="bos")
     assert all_segments([rows[0]]) == [ids_of(["edit wol"])[0][:-1]]
+
+
+def test_more_epochs_go_on_only_where_no_row_is_passed_over(folder):
+    def batches(num_epochs, **options):
+        return sv.open_dataset(folder / "cache" / "lm", LM, batch_size=size, num_epochs=num_epochs).batches(**options)
+
+    size = len(sv.open_dataset(folder / "cache" / "lm", LM, num_epochs=1)) - 1
+    batches(2).set_state(batches(1, start_step=1).get_state())
+    with pytest.raises(sv.DataError, match=r"filled up with padding.*start_step=1"):
+        batches(2).set_state(batches(1, start_step=2).get_state())
+    with pytest.raises(sv.DataError, match="ends at step 2"):
+        batches(1).set_state(batches(None, start_step=9).get_state())
+
+
+def test_a_stage_that_cant_come_or_cant_work_shows_at_the_opening(folder):
+    def opened(name, stage, **options):
+        return sv.open_dataset(folder / "cache" / name, LM, batch_size=8, stages=[stage], **options)
+
+    with pytest.warns(UserWarning, match="ends before the Stage there"):
+        opened("lm", sv.Stage(9999, rates={folder / "cache" / "tokens": 1}), num_epochs=1)
+    with pytest.raises(sv.DataError, match="From step 3000 on, every document of Task lm is excluded"):
+        opened("lm", sv.Stage(3000, exclude={"lm": range(len(documents()))}))
+    with pytest.raises(sv.DataError, match="From step 3000 on, every example of Task chat is too long"):
+        opened("chat", sv.Stage(3000, lengths={"targets": 2}), objective=sv.Chat(template="chatml", too_long="drop"))
+
+
+def test_the_stage_that_a_refusal_prints_can_be_pasted(folder):
+    first, second = folder / "cache" / "lm", folder / "cache" / "tokens"
+    state = sv.open_dataset(first, LM, batch_size=4).batches(start_step=10).get_state()
+    wanted = sv.open_dataset({first: 3, second: 1}, LM, batch_size=4, stages=[sv.Stage(5, lengths={"targets": 64})])
+    with pytest.raises(sv.DataError) as error:
+        wanted.batches().set_state(state)
+    stage = eval(re.search(r"Stage\(10, .*?\)", str(error.value))[0], {"Stage": sv.Stage})
+    rows = sv.open_dataset(first, LM, batch_size=4, stages=[stage])
+    rows.batches().set_state(state)
+    assert rows.task_names == ["lm", "tokens"] and rows.batch(10)[TARGETS].shape == (4, 64)

@@ -1,0 +1,114 @@
+"""Starts MaxText's own trainer on deterministic datasets. MaxText and Grain are imported only when it is called."""
+
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.trainers.maxtext import as_maxtext
+
+# MaxText saves the data's state only under this type, for which it wants files to be named.
+_SETTINGS = ("dataset_type=grain", "grain_train_files=seqio_vocabs", "grain_eval_files=seqio_vocabs")
+
+
+def train_with_maxtext(rows: RowSource, validation: RowSource | None = None, argv: Sequence[str] | None = None) -> None:
+    """Runs MaxText's pretraining on these rows. The batch size is MaxText's, and each checkpoint has the data's state.
+
+    Args:
+        rows: From `open_dataset`, with the length of `max_target_length`.
+        validation: The rows for `eval_interval`. Each evaluation begins at their first batch.
+        argv: MaxText's command line, by default this program's.
+
+    Raises:
+        DataError: A setting of MaxText's doesn't fit the rows, or would drop some of them.
+    """
+    interface = importlib.import_module("maxtext.input_pipeline.input_pipeline_interface")
+    loading = importlib.import_module("maxtext.input_pipeline.multihost_dataloading")
+
+    def create_data_iterator(config: Any, mesh: Any) -> tuple[Any, Any]:
+        def iterator(own: RowSource, loaded: int, used: int) -> Any:
+            _check(config, own, loaded, used)
+            return loading.MultiHostDataLoadIterator(MaxTextLoader(own, loaded, config.max_target_length), mesh)
+
+        train = iterator(rows, config.global_batch_size_to_load, config.global_batch_size_to_train_on)
+        if config.eval_interval <= 0:
+            return train, None
+        if validation is None or (validation.num_rows is None and config.eval_steps <= 0):
+            raise DataError(
+                "MaxText's eval_interval is set, and there are no validation rows that end.",
+                "Pass a second dataset, opened with split='validation' and num_epochs=1.",
+            )
+        return train, iterator(validation, config.global_batch_size_to_load_eval, config.global_batch_size_to_eval_on)
+
+    # MaxText has no setting for data of one's own. Its trainer looks this function up when it starts.
+    interface.create_data_iterator = create_data_iterator  # type: ignore[attr-defined]
+    arguments = list(sys.argv if argv is None else argv)
+    # The program and a config file come first. The user's own settings come last, and so win.
+    at = next((place for place, argument in enumerate(arguments) if place and "=" in argument), len(arguments))
+    main = importlib.import_module("maxtext.trainers.pre_train.train").main
+    importlib.import_module("absl.app").run(main, [*arguments[:at], *_SETTINGS, *arguments[at:]])
+
+
+def _check(config: Any, rows: RowSource, loaded: int, used: int) -> None:
+    """`loaded` and `used` are the rows of a global batch that MaxText takes, and those that it trains on."""
+    segments, most = rows._run.rows.max_segments, config.max_segments_per_seq
+    ids = rows._run.tasks[0].tokenizer.vocab_size
+    if config.dataset_type != "grain":
+        raise DataError("With another dataset_type, MaxText doesn't save the data's state.", "Leave it out.")
+    if loaded != used or config.enable_rampup_batch_size:
+        raise DataError(
+            "MaxText is set to train on only a part of each batch that it loads.",
+            "Use a whole per_device_batch_size, and no expansion_factor_real_data. For a ramp-up, use a Stage.",
+        )
+    if not config.packing:
+        raise DataError("MaxText has packing=false, and the rows are packed.", "Set packing=true.")
+    if most > 0 and (segments is None or segments > most):
+        raise DataError(f"MaxText takes at most {most} examples in a row.", f"Open the rows with max_segments={most}.")
+    if config.vocab_size < ids:
+        raise DataError(f"MaxText's vocab_size is {config.vocab_size}, and the tokenizer has {ids} ids.", "Raise it.")
+
+
+class MaxTextLoader:
+    """What MaxText's `MultiHostDataLoadIterator` takes. Each pass over it begins anew, which is how MaxText resets."""
+
+    def __init__(self, rows: RowSource, batch_size: int, length: int) -> None:
+        self._rows, self._batch_size, self._length = rows, batch_size, length
+
+    def __iter__(self) -> Any:
+        jax, grain = importlib.import_module("jax"), importlib.import_module("grain")
+        hosts = jax.process_count()
+        size = None if self._rows._run.phases[0].batch_size else self._batch_size
+        batches = self._rows.batches(size, (jax.process_index(), hosts))
+        # For an iterator of this class MaxText saves one state for all hosts, so a run resumes on any number of them.
+        kind = type("MaxTextIterator", (_Iterator, grain.experimental.ElasticIterator), {})
+        return kind(batches, (self._batch_size, self._length), hosts)
+
+
+class _Iterator:
+    def __init__(self, batches: Any, shape: tuple[int, int], hosts: int) -> None:
+        self._batches, self._shape, self._hosts = batches, shape, hosts
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Mapping[str, Any]:
+        batch = as_maxtext(next(self._batches))
+        rows, length = batch["targets"].shape
+        if (rows * self._hosts, length) != self._shape:
+            raise DataError(
+                f"Step {self._batches.step - 1} has {rows * self._hosts} rows of {length} tokens, and MaxText is set "
+                f"to {self._shape[0]} of {self._shape[1]}.",
+                "Start it again with a per_device_batch_size and a max_target_length that match.",
+            )
+        return batch
+
+    def get_state(self) -> dict[str, Any]:
+        return self._batches.get_state()
+
+    def set_state(self, state: Any) -> None:
+        self._batches.set_state(state)
+
+    def close(self) -> None:
+        self._batches.close()
