@@ -5,7 +5,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
@@ -13,9 +13,6 @@ from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.chat import releases
-from seqio_vocabs.objectives.chat.objective import Chat
-from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.source import Source
@@ -180,17 +177,24 @@ def doubts_about_release(
     The source, where there is one, can show that there is no reason for doubt.
     """
     version = manifest.format_version
-    if version > 2 or not isinstance(objective, Chat | Preference):
+    if version > 2:
+        return []
+    # Imported here, so that a reader of a newer cache doesn't wait for Jinja.
+    from seqio_vocabs.objectives.chat import releases
+    from seqio_vocabs.objectives.chat.objective import Chat
+    from seqio_vocabs.objectives.preference import Preference
+
+    if not isinstance(objective, Chat | Preference):
         return []
     if version == 1 and isinstance(objective, Chat) and (doubt := objective.doubt_about_release(tokenizer)):
         return [doubt]
-    if _is_read_as_released(source, manifest):
+    if _is_read_as_released(source, manifest, releases.may_be_read_otherwise):
         return []
     check = ". `seqio-vocabs cache --verify` compares a sample of them" * (version > 1)
     return [f"release 0.{version}.0 made it, and its tokens are wrong if {releases.WHAT_CHANGED}{check}"]
 
 
-def _is_read_as_released(source: Source | None, manifest: Manifest) -> bool:
+def _is_read_as_released(source: Source | None, manifest: Manifest, may_differ: Callable[[Any], bool]) -> bool:
     """Whether all the records are plain. Only small local files are read for that, and no step of the user's is run."""
     size = sum(file["bytes"] for split in manifest.splits.values() for file in split.files)
     if not isinstance(source, Files) or source.selection.preprocess or size > _INSPECTED_BYTES:
@@ -198,7 +202,7 @@ def _is_read_as_released(source: Source | None, manifest: Manifest) -> bool:
     if any(storage.is_remote(pattern) for patterns in source.patterns.values() for pattern in patterns):
         return False
     try:
-        return not any(releases.may_be_read_otherwise(record) for x in source.splits for record in source.peek(x))
+        return not any(may_differ(record) for x in source.splits for record in source.peek(x))
     except (DataError, OSError):
         return False
 
