@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
+# The newest sentencepiece that installs beside Beam, which goes in front for one file of tests.
+NEWER := $(VENV)/sentencepiece-0.2.2
 # The install for reading, with no TensorFlow or JAX.
 READING := $(VENV)/reading
 INSTALL := $(BIN)/python -m pip install --quiet
@@ -15,7 +17,7 @@ WORKERS ?= 2
 PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
 PLAIN := not transformers and not t5x and not buckets
 
-.PHONY: demo test test-slow test-buckets test-transformers test-reading lint environments constraints
+.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
@@ -32,6 +34,10 @@ test-buckets: $(VENV)/.dev
 
 test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
+
+test-sentencepiece: $(VENV)/.dev
+	$(INSTALL) --upgrade --no-deps --target $(NEWER) 'sentencepiece==0.2.2'
+	PYTHONPATH=$(abspath $(NEWER)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py
 
 # The full environment caches a folder of text, and the small one reads it.
 test-reading: $(VENV)/.package $(READING)/.done

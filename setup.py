@@ -43,7 +43,8 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "cache": ["apache-beam>=2.70", "cloudpickle"],
+        # sentencepiece 0.2.3 needs a protobuf that Beam refuses.
+        "cache": ["apache-beam>=2.70", "cloudpickle", "sentencepiece<0.2.3"],
         "array-record": ["array_record"],
         "gcs": ["gcsfs>=2026.4", "aiohttp>=3.11"],
         "s3": ["s3fs>=2026.4"],
@@ -69,6 +70,7 @@ setup(
             "ruff",
             "s3fs",
             "safetensors",
+            "sentencepiece<0.2.2",  # Expected ids come from it, and later versions break Unigram ties otherwise.
             "setuptools",
         ],
     },
