@@ -22,6 +22,8 @@ Piece = ModelProto.SentencePiece
 
 # A trie that matches nothing. It acts like no map at all, for which the library logs a line at every load.
 EMPTY_CHARSMAP = (1024).to_bytes(4, "little") + bytes(1025)
+# The same for the sentencepiece library, which from 0.2.2 refuses a trie whose root has the offset 0.
+_EMPTY_FOR_LIBRARY = EMPTY_CHARSMAP[:4] + (1 << 10).to_bytes(4, "little") + EMPTY_CHARSMAP[8:]
 
 
 def has_specs_first(data: bytes) -> bool:
@@ -78,12 +80,12 @@ def _check_tries(proto: Any) -> None:
 
 
 def load_processor(proto: Any) -> sentencepiece.SentencePieceProcessor:
-    return sentencepiece.SentencePieceProcessor(model_proto=serialize_quietly(proto))
+    return sentencepiece.SentencePieceProcessor(model_proto=serialize_quietly(proto, _EMPTY_FOR_LIBRARY))
 
 
-def serialize_quietly(proto: Any) -> bytes:
+def serialize_quietly(proto: Any, empty: bytes = EMPTY_CHARSMAP) -> bytes:
     # Serialized messages that follow each other are merged.
-    filling = ModelProto(normalizer_spec={"precompiled_charsmap": EMPTY_CHARSMAP}).SerializeToString()
+    filling = ModelProto(normalizer_spec={"precompiled_charsmap": empty}).SerializeToString()
     return proto.SerializeToString() + (b"" if proto.normalizer_spec.precompiled_charsmap else filling)
 
 

@@ -26,9 +26,9 @@ HASH_BASE = 0x9E3779B97F4A7C15
 
 def join_hashes(runs: Iterable[tuple[int, int]]) -> int:
     """The hash of several runs of records in a row, from each one's hash and its number of records."""
-    total, before = 0, 0
+    total, power = 0, 1
     for own, count in runs:
-        total, before = (total + own * pow(HASH_BASE, before, 2**64)) % 2**64, before + count
+        total, power = (total + own * power) % 2**64, power * pow(HASH_BASE, count, 2**64) % 2**64
     return total
 
 
