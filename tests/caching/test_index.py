@@ -31,8 +31,8 @@ def test_a_cache_of_the_release_gets_its_index_without_its_source(build):
     shutil.copytree(test_stored_cache.FOLDER / "v1", "cache")
     shutil.copy(test_stored_cache.FOLDER / "tokenizer.model", ".")
     task, before = test_stored_cache.register()[0], contents("cache/lm")
-    with pytest.raises(sv.CacheError, match="without tokenizing again: seqio-vocabs cache"):
-        rows_of(task)
+    with pytest.warns(UserWarning, match="without tokenizing again: seqio-vocabs cache"):
+        assert rows_of(task) == test_stored_cache.expected("text.jsonl", "{text}")
     assert build().count("now indexed") == 3
     assert before.items() < contents("cache/lm").items()
     assert rows_of(task) == test_stored_cache.expected("text.jsonl", "{text}")
