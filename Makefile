@@ -17,7 +17,7 @@ WORKERS ?= 2
 PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
 PLAIN := not transformers and not t5x and not buckets
 
-.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint environments constraints
+.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint api environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
@@ -53,6 +53,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy seqio_vocabs tasks
 	$(BIN)/lint-imports
+	$(BIN)/python docs/write_api.py --check
+
+# Writes docs/api.md from the docstrings.
+api: $(VENV)/.dev
+	$(BIN)/python docs/write_api.py
 
 # All that the checks install. With -j they are made side by side.
 environments: $(VENV)/.dev $(OLDER)/.done $(READING)/.done

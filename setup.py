@@ -59,6 +59,7 @@ setup(
             "gcp-storage-emulator",
             "gcsfs",
             "grain",
+            "griffe2md",
             "hypothesis",
             "import-linter",
             "matplotlib",

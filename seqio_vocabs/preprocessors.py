@@ -1,4 +1,4 @@
-"""The batched preprocessors, for a hand-written `seqio.Task`."""
+"""Preprocessors for a hand-written `seqio.Task`. They take and give single examples, and work in batches inside."""
 
 from seqio_vocabs.stream.preprocessors import prefix_lm, span_corruption, split_tokens, tokenize
 

@@ -1,4 +1,4 @@
-"""The conformance suite, for any `seqio.Vocabulary`. It needs the extra `testing`."""
+"""Checks that any `seqio.Vocabulary` behaves as a Task expects. It needs the extra `testing`."""
 
 import copy
 import pickle
@@ -20,7 +20,13 @@ _FRAGMENTS = (
 
 
 def awkward_texts(tokens: Sequence[str] = ()) -> strategies.SearchStrategy[str]:
-    """Texts full of whitespace, digits, apostrophes, NUL, many scripts and the given special `tokens`."""
+    """Returns a Hypothesis strategy for texts that tokenizers often get wrong.
+
+    The texts are full of whitespace, digits, apostrophes, NUL and many scripts.
+
+    Args:
+        tokens: The spellings of special tokens to mix in.
+    """
     fragments = [strategies.sampled_from(_FRAGMENTS), strategies.text(max_size=2)]
     fragments += [strategies.sampled_from(tokens)] if tokens else []
     return strategies.lists(strategies.one_of(fragments), max_size=12).map("".join)
@@ -29,14 +35,25 @@ def awkward_texts(tokens: Sequence[str] = ()) -> strategies.SearchStrategy[str]:
 def check_vocabulary(
     vocabulary: seqio.Vocabulary, inputs: strategies.SearchStrategy[Any] | None = None, max_examples: int = 25
 ) -> None:
-    """Raises AssertionError, with a small example, where `vocabulary` breaks what a Task relies on.
+    """Checks that a vocabulary of any class behaves as a Task expects.
 
-    The Python and the TensorFlow methods agree, also in `Dataset.map`; inputs may be scalar, dense, ragged or empty,
-    of any rank; ids are int32 and in range; `_decode` goes on through EOS; a copy and a pickle are equal and give
-    the same ids.
+    - The Python and the TensorFlow methods agree, also inside `Dataset.map`.
+    - Inputs may be scalar, dense, ragged or empty, and of any rank.
+    - Ids are int32 and below `vocab_size`.
+    - `_decode` goes on past EOS, as trainers expect.
+    - A copy and a pickle are equal to the original, and give the same ids.
 
     Args:
-        inputs: What to encode: by default `awkward_texts`. For a vocabulary that passes ids through, lists of ids.
+        vocabulary: The vocabulary to check.
+        inputs: A Hypothesis strategy for what to encode, by default `awkward_texts`. For a vocabulary that passes ids
+            through, give one for lists of ids.
+        max_examples: The number of inputs to try.
+
+    Raises:
+        AssertionError: A check failed. The message has a small example.
+
+    Examples:
+        >>> sv.testing.check_vocabulary(sv.UnigramVocabulary(["crab", "kelp"], split_on_space=True), max_examples=3)
     """
     twins = [copy.deepcopy(vocabulary), pickle.loads(pickle.dumps(vocabulary))]
     for twin in twins:

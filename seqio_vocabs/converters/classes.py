@@ -31,16 +31,7 @@ Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
 
 
 class Converter(seqio.FeatureConverter):
-    """SeqIO's arguments, and four more.
-
-    Args:
-        pad_id: Fills the rows. T5X needs 0.
-        packing: "sequential" is SeqIO's. "best_fit" fills rows from a window of examples, and cuts none. "concat" cuts
-            examples at the rows' ends, and leaves no padding.
-        start: "bos" puts `bos_id` before each example, unless that begins with it. "first_token" adds nothing: the
-            inputs are `ids[:-1]` and the targets `ids[1:]`.
-        max_segments: The most examples in a packed row, for an attention kernel that has such a limit.
-    """
+    """The base class of this package's feature converters. `LMFeatureConverter` describes the arguments."""
 
     _model: Model
     # A converter that release 0.2.0 pickled has none of its own.
@@ -76,7 +67,7 @@ class Converter(seqio.FeatureConverter):
 
     @property
     def row_settings(self) -> RowSettings:
-        """This converter as plain values, for what makes the same rows without TensorFlow."""
+        """Internal: this converter's settings as plain values, for making the same rows without TensorFlow."""
         return RowSettings(
             self._model,
             self._packing if self.pack else None,
@@ -89,6 +80,7 @@ class Converter(seqio.FeatureConverter):
         )
 
     def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
+        """Internal: returns the format of the rows for a Task with these lengths and features."""
         return self.row_settings.format(lengths, features, lacks_bos)
 
     def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
@@ -182,21 +174,76 @@ def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
 
 @gin.configurable(module="seqio_vocabs")
 class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
-    """`seqio.LMFeatureConverter`, with `pad_id`, `packing` and `start`. A "loss_mask" becomes the loss weights."""
+    """Turns a Task's "targets" into the rows of a decoder-only language model.
+
+    It gives the features of `seqio.LMFeatureConverter`, with static shapes, and is faster. A feature "loss_mask"
+    becomes the loss weights, which SeqIO's converter would ignore. Masks are made from lengths, so they are right for
+    any `pad_id` and `bos_id`, and also where id 0 is a real token. It warns if the tokenizer has a BOS and plain
+    documents wouldn't begin with it.
+
+    A row has "decoder_input_tokens", "decoder_target_tokens" and "decoder_loss_weights". A packed row also has
+    "decoder_segment_ids" and "decoder_positions".
+
+    Args:
+        pack: Put several examples in each row.
+        use_custom_packing_ops: Has no effect. SeqIO's converters take it.
+        apply_length_check: Refuse an example that is longer than its length. With False it is truncated.
+        bos_id: The decoder's first input for each example, under `start="bos"`.
+        passthrough_features: `{name: FeatureSpec}`, features that are copied to the rows unchanged. Each needs a fixed
+            shape, and the rows can't be packed.
+        pad_id: The id that fills the rows. T5X needs 0.
+        packing: How examples share rows. "sequential" is SeqIO's way: a row closes when the next example doesn't fit.
+            "best_fit" fills rows from a window of examples, cuts none, and leaves next to no padding. "concat" cuts
+            examples at the ends of rows, and leaves no padding; the first input of a cut piece is the token before it.
+            "concat" is only for targets without inputs.
+        start: How an example begins. "bos" puts `bos_id` before it, unless it already begins with that. "first_token"
+            adds nothing: the inputs are `ids[:-1]` and the targets `ids[1:]`, as transformers trains. Each example's
+            first token then has no loss, also in each piece of a document that was split.
+        max_segments: The most examples in a packed row, for a model that has such a limit.
+        **settings: Passed on to SeqIO's constructor.
+
+    Raises:
+        DataError: An argument is wrong or, when the converter is called, the Task's features or lengths don't fit it.
+
+    Examples:
+        >>> import seqio
+        >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, sv.tasks.DEMO_VOCABULARY, "lm")
+        >>> converter = sv.LMFeatureConverter(packing="best_fit")
+        >>> batches = seqio.get_dataset("web", {"targets": 128}, converter, batch_size=2)
+        >>> next(batches.as_numpy_iterator())["decoder_target_tokens"].shape
+        (2, 128)
+    """
 
     _model = "LM"
 
 
 @gin.configurable(module="seqio_vocabs")
 class EncDecFeatureConverter(Converter, seqio.EncDecFeatureConverter):
-    """`seqio.EncDecFeatureConverter`, with `pad_id` and `packing`."""
+    """Turns a Task's "inputs" and "targets" into the rows of an encoder-decoder model, such as T5.
+
+    It gives the features of `seqio.EncDecFeatureConverter`: those of `LMFeatureConverter`, and "encoder_input_tokens".
+    A packed row also has "encoder_segment_ids" and "encoder_positions".
+
+    `pack`, `use_custom_packing_ops`, `apply_length_check`, `bos_id`, `passthrough_features`, `pad_id`, `packing`,
+    `start`, `max_segments` and `**settings` are as for `LMFeatureConverter`.
+    """
 
     _model = "EncDec"
 
 
 @gin.configurable(module="seqio_vocabs")
 class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
-    """`seqio.DecoderFeatureConverter`, with our options: a prefix LM given a length for "inputs", else a plain LM."""
+    """Turns a Task's examples into the rows of a decoder-only model, with any "inputs" before the "targets".
+
+    It gives the features of `seqio.DecoderFeatureConverter`. With a length for "inputs" the rows are those of a prefix
+    LM, and have "decoder_causal_attention". Without one they are those of `LMFeatureConverter`.
+
+    `pack`, `use_custom_packing_ops`, `apply_length_check`, `bos_id`, `passthrough_features`, `pad_id`, `packing`,
+    `start` and `max_segments` are as for `LMFeatureConverter`.
+
+    Args:
+        loss_on_targets_only: Give the inputs no loss.
+    """
 
     _model = "Decoder"
 
@@ -229,9 +276,13 @@ class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
 
 @gin.configurable(module="seqio_vocabs")
 class PreferenceFeatureConverter(Converter, seqio.LMFeatureConverter):
-    """A language model's features twice, after "chosen_" and after "rejected_". Its one length is that of "targets".
+    """Turns the pairs of `Preference` into rows. It takes one length, `{"targets": N}`, for both sides.
 
-    The two sides of a pair lie in the same row of each, with the same segment id.
+    A row has the features of `LMFeatureConverter` twice, with the prefixes "chosen_" and "rejected_". The two sides of
+    a pair are in the same row, and have the same segment id.
+
+    `pack`, `use_custom_packing_ops`, `apply_length_check`, `bos_id`, `passthrough_features`, `pad_id`, `packing`,
+    `start`, `max_segments` and `**settings` are as for `LMFeatureConverter`.
     """
 
     TASK_FEATURES = dict.fromkeys(SIDES, seqio.FeatureConverter.FeatureSpec(tf.int32))
@@ -241,6 +292,7 @@ class PreferenceFeatureConverter(Converter, seqio.LMFeatureConverter):
     _model = "Preference"
 
     def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> Mapping[str, int]:
+        """Returns the length of each of a row's features, given the Task's `task_feature_lengths`."""
         names = *self.MODEL_FEATURES, *(self.PACKING_FEATURE_DTYPES if self.pack else ())
         return dict.fromkeys(names, length_of_pairs(task_feature_lengths))
 

@@ -1,4 +1,4 @@
-"""The errors that users can mend."""
+"""The errors that a user can fix."""
 
 import re
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ _REMEMBERED = 4096
 
 
 class Error(ValueError):
-    """Base of this package's errors.
+    """The base class of this package's errors. It is a `ValueError`, whose message is the cause and then the hint.
 
-    Attributes:
-        cause: What is wrong, and where.
+    Args:
+        cause: What is wrong, and where. Like the other two arguments, it is also an attribute.
         hint: What to do about it.
-        options: The keyword arguments that the hint advises, so that the command line can give them as flags.
+        options: The keyword arguments that the hint advises, so that the command line can show them as flags.
     """
 
     def __init__(self, cause: object = "", hint: str = "", options: Mapping[str, Any] | None = None) -> None:
@@ -22,11 +22,11 @@ class Error(ValueError):
 
 
 class VocabularyError(Error):
-    """A tokenizer's files or options are wrong, or a text is past a limit."""
+    """A tokenizer's files or options are wrong, or a text is longer than a limit allows."""
 
 
 class UnsupportedError(VocabularyError):
-    """A part of the tokenizer can't be reproduced exactly."""
+    """A part of the tokenizer can't be reproduced exactly. This is a kind of `VocabularyError`."""
 
 
 class LibraryError(VocabularyError):
@@ -38,11 +38,15 @@ class DataError(Error):
 
 
 class BadRecordError(DataError):
-    """One record can't be used. Whoever reads the records adds its file and line, or skips it."""
+    """One record can't be used. This is a kind of `DataError`.
+
+    Raise it in an objective's `encode`, as `BadRecordError("what is wrong.", "What to do.")`. The Task adds the
+    record's file and line to the message or, under `skip_bad_records=True`, skips and counts the record.
+    """
 
 
 class CacheError(Error):
-    """A cache is missing, damaged or made with other settings."""
+    """A cache is missing or damaged, or was made with other settings."""
 
 
 _by_message: dict[str, Error] = {}

@@ -38,10 +38,10 @@ def resumed(rows: Steps, state: Mapping[str, Any] | str | bytes, batch_size: int
 
 
 class Batches:
-    """Gives one host's part of each global batch, and reads ahead on threads.
+    """An iterator over one host's batches, which reads ahead on threads. `RowSource.batches` returns one.
 
     Attributes:
-        step: That of the next batch.
+        step: The step of the next batch.
     """
 
     def __init__(self, rows: Steps, batch_size: int | None, shard_info: Any, step: int, is_remote: bool) -> None:
@@ -95,19 +95,24 @@ class Batches:
             self._asked, self._growing = self._asked + count, 4 * count
 
     def get_state(self) -> dict[str, Any]:
-        """Returns the next step, and the settings that have decided the batches before it.
+        """Returns the iterator's position: the next step, and the settings that decided the batches before it.
 
-        The state fits JSON, and is the same on every host.
+        The state can be written as JSON, and is the same on every host.
         """
         return self._rows._state_at(self.step, self._batch_size)
 
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
-        """Goes on from a state that `get_state` returned, on any number of hosts, and in the order that it names.
+        """Moves to a saved position. The number of hosts may have changed since.
 
-        The dataset may have gained stages that lie at or after the state's step.
+        The dataset may also have gained stages, at or after the saved step. Reading goes on in the `order_version` that
+        the state names.
+
+        Args:
+            state: What `get_state` returned, or its JSON text.
 
         Raises:
-            DataError: Another change would make an earlier batch differ. The message names the Stage to add instead.
+            DataError: The data or the settings have changed, so that an earlier batch would differ. The message names
+                the setting, both values, and the Stage that would make the change.
         """
         self._rows, step = resumed(self._rows, state, self._batch_size)
         self._follow_fork()

@@ -16,7 +16,10 @@ class _Key(NamedTuple):
 
 
 class StepDataset:
-    """`steps[n]` is this host's part of the global batch of step n. `rows.by_step` returns one."""
+    """One host's batches by step, for PyTorch's `DataLoader`. `RowSource.by_step` returns one.
+
+    `steps[n]` is this host's part of the batch of step n. `len(steps)` is the number of steps, if that is finite.
+    """
 
     def __init__(self, rows: Steps, batch_size: int | None, shard_info: Any) -> None:
         self._rows, self._batch_size, self._shard_info = rows, batch_size, shard_info
@@ -32,7 +35,10 @@ class StepDataset:
         return count
 
     def sampler(self, start_step: int = 0) -> "StepSampler":
-        """Returns the steps from `start_step` on. torchdata's `StatefulDataLoader` saves and loads their place."""
+        """Returns a sampler for the `DataLoader`, which gives the steps from `start_step` on.
+
+        torchdata's `StatefulDataLoader` saves and restores its position, which is the same on every rank.
+        """
         return StepSampler(self, whole_number("start_step", start_step, 0))
 
 

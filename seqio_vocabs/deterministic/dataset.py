@@ -29,11 +29,14 @@ _TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18,
 
 
 class Origin(NamedTuple):
-    """Where one part of a row came from.
+    """Says where one part of a row came from. `RowSource.origins` returns these.
 
     Attributes:
-        document: Its number in the Task's cache, which keeps the source's order.
-        start: With `end`, which of the document's tokens these are.
+        task: The name of the Task.
+        document: The document's number in the Task's cache, which keeps the order of the source.
+        start: The index of the part's first token in that document.
+        end: The index after the part's last token.
+        epoch: The Task's epoch, counted from 0.
     """
 
     task: str
@@ -44,10 +47,13 @@ class Origin(NamedTuple):
 
 
 class RowSource:
-    """A run's rows and batches. Each is a pure function of the caches, the settings, the stages and the seed.
+    """A deterministic dataset: what `open_dataset` returns, and the base class of `DeterministicDataset`.
 
-    `open_dataset` returns one, and `DeterministicDataset` is one. It pickles small, and its pickle opens without
-    TensorFlow. `rows[i]` is a row as a dict of NumPy arrays, and `len(rows)` their number, if that is finite.
+    `rows[i]` is row i, as a dict of NumPy arrays with the features of the matching feature converter. `len(rows)` is
+    the number of rows, if the dataset is finite. A row holds the examples of one Task. Every row and batch depends only
+    on the caches, the settings, the stages and the seed.
+
+    The dataset's pickle is small and opens without TensorFlow, so it suits the workers of Grain and PyTorch.
     """
 
     def __init__(self, run: Run | Order) -> None:
@@ -67,12 +73,12 @@ class RowSource:
 
     @property
     def task_names(self) -> list[str]:
-        """The run's Tasks: those that it starts with, sorted, and then those that each stage adds."""
+        """The names of the run's Tasks: those that it starts with, sorted, and then those that each stage adds."""
         return [task.name for task in self._run.tasks]
 
     @property
     def order_version(self) -> int:
-        """The version of the order, a stored format, in which the rows come."""
+        """The version of the algorithm that orders the rows. Every release gives the same rows for a version."""
         return self._run.order_version
 
     @property
@@ -189,7 +195,7 @@ class RowSource:
         return number, row, size
 
     def count_steps(self, batch_size: int | None = None) -> int | None:
-        """Returns the number of steps, or None if the dataset is endless."""
+        """Returns the number of steps, or None if the dataset is endless. `batch_size` is as for `batch`."""
         run, rows = self._run, self.num_rows
         if rows is None:
             return None
@@ -197,21 +203,30 @@ class RowSource:
         return last.step + -(-(rows - last.first_row) // (last.batch_size or self._batch_size(last, batch_size)))
 
     def batch(self, step: int, batch_size: int | None = None, shard_info: Any = None) -> Rows:
-        """Returns one host's part of a step's global batch, and reads only that.
+        """Returns this host's part of one step's batch, and reads only that part.
 
-        The last batch under `num_epochs` is filled up with rows that have no loss.
+        Under `num_epochs` every host gets the same number of batches, and the last is filled with rows without loss.
 
         Args:
-            batch_size: That of the global batch. By default the dataset's, or that of the step's stage.
-            shard_info: `(host, number of hosts)`, or a `seqio.ShardInfo`. By default one host takes all.
+            step: The step, counted from 0.
+            batch_size: The number of rows in the global batch. By default it is the dataset's, or that of the step's
+                stage.
+            shard_info: `(host, number of hosts)`, or a `seqio.ShardInfo`. By default one host takes the whole batch.
+
+        Returns:
+            A dict of NumPy arrays, whose first axis runs over the host's rows.
 
         Raises:
+            DataError: There is no batch size, it differs from the dataset's, or the number of hosts doesn't divide it.
             IndexError: A finite dataset has no such step.
         """
         return self.read_steps(step, 1, batch_size, shard_info)[0]
 
     def read_steps(self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None) -> list[Rows]:
-        """Returns `batch` for `count` steps in a row, which is faster than one by one."""
+        """Returns the batches of `count` consecutive steps from the step `first` on, faster than one by one.
+
+        `batch_size` and `shard_info` are as for `batch`.
+        """
         batches: list[Rows] = []
         while len(batches) < count:
             number, row, size = self._locate(step := first + len(batches), batch_size)
@@ -240,12 +255,27 @@ class RowSource:
             advice.on_reading(self._timeline, batch_size, host_rows)
 
     def check_batches(self, batch_size: int, shard_info: Any) -> tuple[int, int]:
-        """Returns where a host's part of a batch of the first step begins, and its size."""
+        """Checks `batch_size` and `shard_info` for the first step, and returns the host's first row and row count."""
         host = _places_of_host(self._batch_size(self._run.phases[0], batch_size), shard_info)
         return host.start, len(host)
 
     def batches(self, batch_size: int | None = None, shard_info: Any = None, start_step: int = 0) -> Batches:
-        """Returns an iterator over `batch` from `start_step` on, with `get_state` and `set_state`."""
+        """Returns an iterator over this host's batches, which reads ahead and whose position can be saved.
+
+        `batch_size` and `shard_info` are as for `batch`.
+
+        Args:
+            start_step: The step of the first batch.
+
+        Examples:
+            >>> rows = sv.open_dataset("cache/web", {"targets": 64}, batch_size=8)
+            >>> batches = rows.batches()
+            >>> first = next(batches)
+            >>> resumed = rows.batches()
+            >>> resumed.set_state(batches.get_state())
+            >>> resumed.step
+            1
+        """
         phase = self._run.phases[self._run.phase_at(whole_number("start_step", start_step, 0))]
         # With stages, a state may yet lead to a step that has another size.
         if len({phase.batch_size for phase in self._run.phases}) == 1:
@@ -254,9 +284,10 @@ class RowSource:
         return Batches(self, size, shard_info, start_step, storage.local_path(self._folder) is None)
 
     def by_step(self, batch_size: int | None = None, shard_info: Any = None) -> StepDataset:
-        """Returns one host's batches as a dataset by step, for PyTorch's `DataLoader` with `batch_size=None`.
+        """Returns this host's batches as a dataset that is indexed by step, for PyTorch's `DataLoader`.
 
-        Its `sampler()` gives the steps, and has the state that torchdata's `StatefulDataLoader` saves.
+        Give the loader `batch_size=None` and the result's `sampler()`. The arguments `batch_size` and `shard_info` are
+        as for `batch`.
         """
         return StepDataset(self, batch_size, shard_info)
 
@@ -331,7 +362,16 @@ class RowSource:
             )
 
     def origins(self, index: int) -> list[Origin]:
-        """Returns where each part of row `index` came from, in their order."""
+        """Returns an `Origin` for each part of the row `index`, in the order of the parts.
+
+        Examples:
+            >>> rows = sv.open_dataset("cache/web", {"targets": 256}, packing=None, shuffle=False)
+            >>> [origin] = rows.origins(0)
+            >>> origin.task, origin.document
+            ('web', 0)
+            >>> sv.tasks.DEMO_VOCABULARY.decode(rows.document(origin)["targets"])[:19]
+            'Twice a day the sea'
+        """
         return self._origins(np.array([self._checked(index)]))[0]
 
     def _origins(self, numbers: np.ndarray) -> list[list[Origin]]:
@@ -347,25 +387,33 @@ class RowSource:
         return found
 
     def origins_at(self, step: int, batch_size: int | None = None) -> list[list[Origin]]:
-        """Returns `origins` for each row of a step's global batch. A row that only fills the last batch up has none."""
+        """Returns the `origins` of each row in the global batch of `step`. `batch_size` is as for `batch`.
+
+        A row that only pads the last batch has an empty list.
+        """
         _, first, size = self._locate(step, batch_size)
         found = self._origins(np.arange(first, min(first + size, self.num_rows or MAX_ROWS)))
         return found + [[] for _ in range(size - len(found))]
 
     def document(self, origin: Origin) -> dict[str, Any]:
-        """Returns the whole document as its cache holds it, with its kept fields."""
+        """Returns the whole document that `origin` points to, as its cache holds it, with its kept fields."""
         data = self._run.tasks[self.task_names.index(origin.task)].data
         return ragged.rows_of(data.reading(lambda: data.documents.read(np.array([origin.document]))))[0]
 
     def source_file(self, origin: Origin) -> str | None:
-        """Returns the file that the document was read from, or None where the cache doesn't know it."""
+        """Returns the file that the document of `origin` was read from, or None if the cache doesn't know it."""
         return self._run.tasks[self.task_names.index(origin.task)].data.file_of(origin.document)
 
     def progress(self, step: int, batch_size: int | None = None) -> dict[str, dict[str, float]]:
-        """Returns `{task: {"tokens": ..., "epochs": ...}}` before that step, without reading any data.
+        """Says how far each Task has been read before a step. It reads no data, so it can also plan a run.
 
-        So for a run's number of steps, it says how many epochs of each Task the run will take. "tokens" are those in
-        the Task's rows so far, without padding. "epochs" also counts what was skipped, or given up by a restart.
+        Args:
+            step: The step. For a run's total number of steps, the result says how many epochs the run will take.
+            batch_size: As for `batch`.
+
+        Returns:
+            A dict `{task: {"tokens": ..., "epochs": ...}}`. "tokens" counts those in the Task's rows so far, without
+            padding. "epochs" also counts what was skipped, or given up by a restart.
         """
         _, row, _ = self._locate(step, batch_size, may_be_end=True)
         # What a stage does at this very step comes after.
@@ -374,7 +422,12 @@ class RowSource:
         )
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """Returns, by Task, an epoch's rows, examples and tokens, and what it leaves out, at its first lengths."""
+        """Returns the size of one epoch of each Task, at the lengths that the Task starts with.
+
+        Returns:
+            For each Task's name, a dict with "rows", "examples", "tokens", "truncated_examples", "truncated_tokens" and
+            "dropped_examples".
+        """
         counts, names = {}, ("truncated_examples", "truncated_tokens", "dropped_examples")
         for number, task in enumerate(self._run.tasks):
             phase = next(phase for phase in self._run.phases if number < phase.task_count)

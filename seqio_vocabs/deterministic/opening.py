@@ -40,39 +40,58 @@ def open_dataset(
     tokenizer: Any = None,
     decoder_only: bool = False,
 ) -> RowSource:
-    """Opens caches as a dataset of rows and batches, without TensorFlow, SeqIO, source files or tokenizer files.
+    """Opens one or more caches as a deterministic dataset of rows and batches, for any trainer.
 
-    Each batch is a pure function of the caches, these arguments and its step, and is the same on any number of hosts.
-    The defaults are right for the tokenizer's own model.
+    The batch at each step depends only on the caches, these arguments and the step. So a run resumes from its step
+    number, on any number of hosts. Reading needs no TensorFlow, SeqIO, source files or tokenizer files. The defaults
+    are right for the model that the tokenizer belongs to.
 
     Args:
-        caches: One cache's folder, such as "cache/web"; `{folder: rate}`, in shares of the tokens; or a list of
-            folders, which are mixed by their sizes. Each Task has the name of its cache.
-        lengths: `{"targets": N}`, and `"inputs"` too for an objective that has inputs.
-        objective: By default the one that each cache was made for. Another, or its name, must share the cache's tokens.
+        caches: The folder of a cache that `seqio-vocabs cache` made, such as "cache/web". To mix several, pass
+            `{folder: rate}`, where the rates are shares of the tokens, or a list of folders, which are mixed by their
+            sizes. Each cache becomes a Task with the cache's name.
+        lengths: The sequence lengths: `{"targets": N}`, and "inputs" too for an objective that has inputs.
+        objective: An objective or its name. By default it is the one that each cache was made for. Another must use the
+            same tokens, as "span_corruption", "prefix_lm" and "ul2" use those of "lm". An objective with a `shape` of
+            your own must always be passed.
+        split: The split to read.
+        seed: Decides the order, and anything random in the objective.
         shuffle: True shuffles all the data, anew in each epoch. "blocks" shuffles blocks of about a million tokens and
-            the rows inside them, which takes far fewer requests to a bucket, and needs `batch_size`.
-        packing: "best_fit" fills rows and cuts no example, "concat" cuts examples at the rows' ends, "sequential" is
-            SeqIO's way, and None gives each example a row.
-        start: "bos" or "first_token". By default a document begins with the tokenizer's BOS or, if that has none, with
-            its own first token. Rows are padded with the tokenizer's pad token or, if it has none, with its EOS.
+            the rows inside them, which takes far fewer requests to a bucket, and needs `batch_size`. False doesn't
+            shuffle.
+        packing: "best_fit" fills the rows and cuts no example. "concat" cuts examples at the ends of rows. "sequential"
+            is SeqIO's way. None gives each example a row of its own.
+        start: "bos" or "first_token", as for `LMFeatureConverter`. By default a document begins with the tokenizer's
+            BOS or, if that has none, with its own first token. Rows are always padded with the tokenizer's pad token
+            or, if it has none, with its EOS.
         max_segments: The most examples in a row.
-        batch_size: That of the global batch, which the number of hosts must divide.
-        steps: Ends the dataset after so many steps, with the rates kept to its end.
-        num_epochs: Ends it once each Task has given so many epochs, which doesn't keep the rates.
-        stages: Changes from some step on. See `Stage`.
-        tags: Adds "task_index" to each row, its Task's place in `task_names`, and "target_bytes", the UTF-8 bytes of
-            its tokens that have loss.
-        tokenizer: A vocabulary, a `Tokenizer` or a name to load, for a cache that has no copy of its own: one of an
-            earlier release, or of a `PythonVocabulary`. It is checked against the cache.
-        decoder_only: Puts the inputs before the targets in one sequence, in place of features for an encoder.
+        batch_size: The number of rows in the global batch, over all hosts. The number of hosts must divide it.
+        steps: Ends the dataset after this many steps, and keeps the rates to the end. Without it or `num_epochs`, the
+            dataset is endless.
+        num_epochs: Ends the dataset once every Task has given this many epochs. Pass 1 for evaluation. It doesn't keep
+            the rates of a mix, and a warning gives the real shares.
+        stages: Changes to the run from some step on, each a `Stage`.
+        tags: Adds two features to each row. "task_index" is the place of its Task in `task_names`, and "target_bytes"
+            is the number of UTF-8 bytes in its tokens that have loss.
+        tokenizer: A vocabulary, a `Tokenizer` or a name to load. It is needed only for a cache without its own copy of
+            the tokenizer: one from before release 0.3.0, or of a `PythonVocabulary`. It is checked against the cache.
+        decoder_only: For an objective with inputs, put them before the targets in one sequence, instead of making
+            features for an encoder.
 
     Returns:
-        The dataset. `rows[i]` is a row, `rows.batch(step)` a batch, and `rows.batches()` an iterator that can be saved.
+        A `RowSource`. `rows[i]` is a row, `rows.batch(step)` is a batch, and `rows.batches()` is an iterator whose
+        position can be saved.
 
     Raises:
         CacheError: A folder holds no cache, or one that doesn't fit the objective or the tokenizer.
         DataError: An argument is wrong.
+
+    Examples:
+        >>> rows = sv.open_dataset("cache/web", {"targets": 64}, batch_size=8)
+        >>> rows.batch(1000)["decoder_target_tokens"].shape
+        (8, 64)
+        >>> rows.batch(1000, shard_info=(1, 2))["decoder_target_tokens"].shape  # The second of two hosts.
+        (4, 64)
     """
     check_settings(packing or "best_fit", start or "bos", max_segments)
     members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer))

@@ -27,27 +27,31 @@ def checked_lengths(name: str, lengths: Any) -> dict[str, int]:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """Changes a run from one step on. No earlier batch changes, and no Task repeats or loses a token.
+    """Changes a deterministic dataset from one step on. No earlier batch changes, and no token is repeated or lost.
 
-    Whatever a Stage doesn't name stays as it was. Pass a list of them as `stages` to `open_dataset` or
-    `DeterministicDataset`. A Task is named by its name, or by its cache's folder.
+    Pass a list of them as `stages` to `open_dataset` or `DeterministicDataset`. Whatever a Stage doesn't name stays as
+    it was. Refer to a Task by its name, or by its cache's folder.
 
-    Example:
-        >>> Stage(4000, batch_size=512, lengths={"targets": 8192})
-        Stage(4000, batch_size=512, lengths={'targets': 8192})
-
-    Attributes:
-        step: The first step that it changes. Under T5X, this is T5X's step.
-        rates: All the rates from here on, so a Task that it leaves out stops. It may name Tasks, or cache folders, that
-            the run hasn't had. They are in the Mixture's unit or, without a Mixture, in tokens.
-        batch_size: That of the global batch.
-        lengths: New lengths, by feature. What each Task's epoch hasn't given yet is laid out anew for them.
-        skip_steps: The data of so many steps is passed over here, as after a spike in the loss. The step count goes on.
-        exclude: `{task: document numbers}`, which are never given again. `origins_at` gives a batch's numbers.
-        restart: Tasks that begin a new epoch here, as for long documents that must come whole at a new length.
+    Args:
+        step: The first step that changes. Under T5X, this is T5X's step.
+        rates: `{task: rate}`, all the rates from here on. A Task that is left out pauses, and goes on where it was if
+            it comes back. It may name Tasks or cache folders that the run hasn't had yet. The rates are in the
+            Mixture's unit or, without a Mixture, in tokens.
+        batch_size: The new number of rows in the global batch.
+        lengths: The new sequence lengths, by feature. What each Task's current epoch hasn't given yet is packed again
+            at these lengths.
+        skip_steps: Skips the data of this many steps, as after a spike in the loss. The step count doesn't jump.
+        exclude: `{task: document numbers}`, documents that never come again. `origins_at` gives a batch's numbers.
+        restart: Tasks that begin a new epoch here, for example so that long documents come whole at a new length.
 
     Raises:
-        DataError: A value is of the wrong kind.
+        DataError: A value has the wrong type, or is out of range.
+
+    Examples:
+        >>> longer = sv.Stage(100, batch_size=4, lengths={"targets": 128})
+        >>> rows = sv.open_dataset("cache/web", {"targets": 64}, batch_size=8, stages=[longer])
+        >>> [rows.batch(step)["decoder_target_tokens"].shape for step in (99, 100)]
+        [(8, 64), (4, 128)]
     """
 
     step: int

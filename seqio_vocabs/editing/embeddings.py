@@ -12,14 +12,38 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int = 0) -> np.ndarray:
-    """An embedding, an output matrix or a bias made for `old`, with `new.embedding_size` rows for `new`.
+    """Converts a model's embedding, output matrix or bias from one vocabulary to another.
 
-    A token of both keeps its row, bit for bit. A new word starts at the mean of its old pieces. A new special token
-    or padding row starts at the mean of all old tokens, since a row of zeros can get the highest logit.
+    Use it after `extend`, or after renumbering with `t5_start_tokens=True`. The command `seqio-vocabs carry` does the
+    same for a whole checkpoint. Each id of the new vocabulary gets its row like this:
+
+    - A token that both vocabularies have keeps its old row, bit for bit, at its new id.
+    - A new word or intermediate token starts at the mean of its old pieces.
+    - A new token for padding, BOS, EOS or UNK gets the row of the old token with that role, if there was one. Only EOS
+      gets the row of the old EOS.
+    - Any other new special token, and a new row that only pads the matrix, starts at the mean of all old tokens, since
+      a row of zeros can get the highest logit.
 
     Args:
-        matrix: Anything that NumPy reads. It is left as it is, and the result has its dtype.
-        axis: The axis that runs over the ids: 1 for an output matrix of shape [features, ids].
+        matrix: An array of floats, of any kind that NumPy reads. It isn't changed.
+        old: The vocabulary or `Tokenizer` that the model was trained with.
+        new: The vocabulary or `Tokenizer` to move to.
+        axis: The axis that runs over the ids. Pass 1 for a matrix of shape `[features, ids]`, such as T5X's
+            `logits_dense`.
+
+    Returns:
+        A new array of the same dtype, with `new.embedding_size` rows on `axis`.
+
+    Raises:
+        VocabularyError: The matrix has fewer rows than `old` has ids, or doesn't hold floats.
+
+    Examples:
+        >>> import numpy as np
+        >>> old = sv.load(sv.tasks.DEMO_TOKENIZER)
+        >>> new = sv.extend(old, ["bladderwrack"])
+        >>> carried = sv.carry_embedding(np.ones((old.embedding_size, 16), np.float32), old, new)
+        >>> carried.shape == (new.embedding_size, 16)
+        True
     """
     source, target = tokenizer_of(old, "carry_embedding"), tokenizer_of(new, "carry_embedding")
     matrix = np.asarray(matrix)

@@ -19,15 +19,29 @@ MAX_WORD_CHARACTERS = 100
 
 
 def extend(vocabulary: HasTokenizer, words: Words) -> Any:
-    """A new vocabulary in which each of `words` is one token, and every old token keeps its id.
+    """Returns a new vocabulary in which each of `words` is one token. Every old token keeps its id.
 
-    The result's `extension` says what became of each word. A warning tells of words that can't be one token, and of
-    steps between, which can change the ids of text that holds no new word.
+    New tokens get the ids from the old `vocab_size` up. A warning reports the words that can't be one token. Another
+    reports any intermediate tokens that BPE needed, since those can change the ids of text that holds no new word. To
+    fit a trained model to the result, use `carry_embedding`.
 
     Args:
-        vocabulary: BPE or Unigram: a SentencePiece model, a tokenizer.json or a rank file. Given a `Tokenizer`,
-            the result is one too.
-        words: A list, a UTF-8 file with one word a line, or a SentencePiece model, whose pieces are taken.
+        vocabulary: A BPE or Unigram vocabulary: a SentencePiece model, a tokenizer.json or a rank file.
+        words: A list; the path of a UTF-8 file with one word on each line; or the path of a SentencePiece model, whose
+            pieces are taken. Their order decides the ids, so a set is sorted first. Blank lines, duplicates and spaces
+            around a word are ignored.
+
+    Returns:
+        The extended vocabulary, or a `Tokenizer` if one was given. Its `extension` says what became of each word.
+
+    Raises:
+        VocabularyError: The vocabulary can't be extended, or the words can't be read.
+
+    Examples:
+        >>> old = sv.load(sv.tasks.DEMO_TOKENIZER)
+        >>> new = sv.extend(old, ["bladderwrack", "the"])
+        >>> len(new.encode("bladderwrack")), new.extension.present
+        (1, ('the',))
     """
     extended = extend_quietly(vocabulary, read_words(words))
     report = extended.extension

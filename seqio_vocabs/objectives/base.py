@@ -32,15 +32,18 @@ SHAPING_METHODS = ("shape", "shape_batch", "features", "too_long")
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
-    """One of the arrays in an example.
+    """Describes one of the arrays in an example. An `Objective` returns these from `features`.
 
-    Attributes:
-        add_eos: Whether it ends in EOS, which it then keeps when it is truncated.
-        rank: 1 for a vector, 2 for a list of vectors, and 0 for one value.
+    This package's feature converters take a feature named "loss_mask", of integers or floats, as the loss weights.
+
+    Args:
+        add_eos: Whether the array ends in EOS. If so, it keeps that EOS when it is truncated.
+        rank: 1 for a vector, 2 for a list of vectors, and 0 for a single value.
         dtype: "int32", "int64", "float32", "bool" or "string".
-        holds_ids: False for anything but the vocabulary's ids.
-        follows: The feature for each of whose tokens this one has a value, as a loss mask has. They are cut together.
-        length: The name of its length among a Task's lengths, where its own name isn't there.
+        holds_ids: Whether the values are the vocabulary's ids.
+        follows: The name of another feature, if this one has a value for each of its tokens, as a loss mask does. The
+            two are truncated together.
+        length: The key of this feature's length in a Task's lengths, for when its own name isn't among them.
     """
 
     add_eos: bool = False
@@ -55,52 +58,113 @@ Features = Mapping[str, Feature]
 
 
 class Objective(abc.ABC):
-    """What a Task makes of its records, in two steps with the cache between them. docs/objectives.md has examples.
+    """The base class of objectives. An objective says how a Task turns its records into examples.
 
-    A subclass is written in NumPy, and its methods may be called from several threads at once.
+    It works in two steps. `encode` turns a record into ids, and its result can be cached. `shape` turns those ids into
+    examples of the wanted length, anew in each epoch.
+
+    To write your own, subclass this or one of the built-in objectives, and use NumPy. It then gets batching, seeds,
+    hosts, resuming, caching, `preview` and the deterministic dataset. Its methods may run in several threads at once. A
+    cache records the source of `encode` and the object's attributes, and is refused once they change. A subclass of
+    `LM` that changes only `shape` shares `LM`'s cache.
+
+    Attributes:
+        too_long: What happens to an example that is still too long after `shape`: "truncate" (the default), "drop" or
+            "error". Truncated and dropped examples are counted.
+
+    Examples:
+        >>> class Backwards(sv.Objective):
+        ...     def features(self, tokenizer):
+        ...         return {"targets": sv.Feature()}
+        ...     def encode(self, record, tokenizer):
+        ...         return {"targets": tokenizer.encode(record["text"])[::-1]}
+        >>> task = sv.add_task("backwards", {"train": sv.tasks.DEMO_TEXT}, sv.tasks.DEMO_VOCABULARY, Backwards())
+        >>> example = next(task.get_dataset(None, shuffle=False).as_numpy_iterator())
+        >>> sv.tasks.DEMO_VOCABULARY.decode(example["targets"][::-1])[:19]
+        'Twice a day the sea'
     """
 
-    # What becomes of an example that is longer than its length after `shape`: "truncate", "drop" or "error".
     too_long: str = "truncate"
 
     def fields(self) -> Fields:
-        """What `encode` gets of each record, by name or path: "text", "value", "texts", "any" or "optional"."""
+        """Returns the fields that `encode` needs of each record, as `{name: kind}`. By default, `{"text": "text"}`.
+
+        A name may be a path, such as `meta.body`. The kinds are "text" for a string, "value" for a string or a number,
+        "texts" for a list of strings, "any" for anything, and "optional" for anything that may also be missing.
+        """
         return {"text": "text"}
 
     @abc.abstractmethod
     def features(self, tokenizer: Tokenizer) -> Features:
-        """What the Task's examples hold. Raises an error for a tokenizer that doesn't serve."""
+        """Returns what each of the Task's examples holds, as `{name: Feature}`. A subclass must define this.
+
+        Raises:
+            DataError: `tokenizer` doesn't suit the objective, as when it lacks EOS or sentinels.
+        """
 
     def encoded_features(self, tokenizer: Tokenizer) -> Features:
-        """What `encode` returns, if that isn't the same."""
+        """Returns what `encode` gives with `tokenizer`, as `{name: Feature}`. By default it is `features`."""
         return self.features(tokenizer)
 
     @abc.abstractmethod
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
-        """A record as the cache holds it: nothing random, and nothing that depends on a length.
+        """Turns one record into arrays, before the cache. A subclass must define this.
 
-        Returns None to drop the record. Raises `BadRecordError` for one that can't be used.
+        It must do nothing random, and nothing that depends on a sequence length.
+
+        Args:
+            record: The fields that `fields` names.
+            tokenizer: The Task's `Tokenizer`.
+
+        Returns:
+            A dict of arrays that fits `encoded_features`, or None to drop the record.
+
+        Raises:
+            BadRecordError: The record can't be used. The Task reports its file and line, or skips it under
+                `skip_bad_records`.
         """
 
     def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Example | None] | None:
-        """Override this where many records at once are faster. On an error, they go to `encode` one by one."""
+        """Encodes many `records` with `tokenizer` at once. Override this where that is faster than `encode`.
+
+        Returns:
+            What `encode` would give for each record. If the result is None, as it is by default, or if this raises an
+            error, the records go to `encode` one by one.
+        """
         return None
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        """All that decides what `encode` returns, beside the tokenizer. By default its code and every attribute."""
+        """Returns all that decides what `encode` gives, apart from `tokenizer`. A cache with another key is refused.
+
+        By default the key describes the code of `encode` and the attributes of the objective.
+        """
         own = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
         return {"objective": type(self).__name__, **describe(own).settings}
 
     def shape(
         self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator
     ) -> Example | list[Example] | None:
-        """From what `encode` gave to the Task's examples, anew in each epoch. All randomness must come from `rng`."""
+        """Turns what `encode` gave into the Task's examples, after the cache and anew in each epoch.
+
+        Args:
+            example: One result of `encode`.
+            lengths: The sequence length of each feature.
+            tokenizer: The Task's `Tokenizer`.
+            rng: A NumPy generator. All randomness must come from it, so that a seed gives the same examples again.
+
+        Returns:
+            An example, a list of examples, or None to drop it. By default, `example` unchanged.
+        """
         return example
 
     def shape_batch(
         self, examples: Sequence[Example], lengths: Lengths, tokenizer: Tokenizer, rngs: Iterable[np.random.Generator]
     ) -> list[Example]:
-        """Calls `shape` on each example, and hands on its kept fields. An override may join a stream's examples."""
+        """Calls `shape` on each of `examples`, copies its kept fields to the results, and returns them in one list.
+
+        Override this to join the examples of a stream. `lengths` and `tokenizer` are as for `shape`, and `rngs` has a
+        generator for each example.
+        """
         own = self.encoded_features(tokenizer).keys()
         shaped = []
         for example, rng in zip(examples, rngs, strict=False):
@@ -110,11 +174,15 @@ class Objective(abc.ABC):
         return shaped
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
-        """With the settings filled in that depend on the data. `records` are its first, and are read only if asked."""
+        """Returns this objective with any settings that depend on the data filled in. By default, itself.
+
+        Args:
+            records: The first records of the source. They are read only if you iterate over them.
+        """
         return self
 
     def evaluation(self) -> dict[str, Any]:
-        """`metric_fns` and `postprocess_fn` for the `seqio.Task`."""
+        """Returns the `metric_fns` and `postprocess_fn` of the `seqio.Task`, as a dict. By default it is empty."""
         return {}
 
     def _later_fields(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Span corruption and prefix language modelling. stream/denoising.py has their twins in TensorFlow."""
+"""Span corruption and prefix language modelling, in NumPy. stream/denoising.py has the TensorFlow versions."""
 
 import dataclasses
 import itertools
@@ -15,13 +15,28 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class SpanCorruption(Documents):
-    """T5's objective. Documents, each with its EOS, are joined and cut to windows that fill the inputs.
+    """T5's span corruption, the objective "span_corruption". It has T5's lengths and statistics.
 
-    A window has the kept fields of the document in which it begins.
+    Documents, each with its EOS, are joined and cut into windows that just fill the inputs. In "inputs", random spans
+    of a window are each replaced by a sentinel. "targets" has each sentinel, followed by the span that it stands for.
+    Both end in EOS. A window has the kept fields of the document in which it begins.
 
-    Attributes:
-        prefix: Text before the inputs, such as UL2's "[NLU]".
-        shrink_to_fit: Shorten the windows when the targets or the sentinels wouldn't suffice, instead of refusing.
+    The vocabulary needs sentinels, so load it with `extra_ids=100`. Lengths at which the targets wouldn't fit, or the
+    sentinels would run out, are refused.
+
+    Args:
+        field: The field of each record that holds the text.
+        noise_density: The share of the tokens that is masked.
+        mean_noise_span_length: The mean number of tokens in a masked span.
+        prefix: Text to put before the inputs, such as UL2's "[NLU]".
+        shrink_to_fit: Shorten the inputs until the targets and the sentinels suffice, instead of refusing the lengths.
+
+    Examples:
+        >>> vocabulary = sv.tasks.DEMO_VOCABULARY
+        >>> task = sv.add_task("spans", {"train": sv.tasks.DEMO_TEXT}, vocabulary, sv.SpanCorruption())
+        >>> example = next(task.get_dataset({"inputs": 64, "targets": 16}, seed=0).as_numpy_iterator())
+        >>> vocabulary.id_to_token(example["targets"][0])
+        '<extra_id_0>'
     """
 
     noise_density: float = 0.15
@@ -129,11 +144,16 @@ def _random_lengths(items: int, parts: int, keys: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class PrefixLM(Documents):
-    """A document, or each piece of a long one, is cut at a random place into inputs and targets.
+    """Prefix language modelling, the objective "prefix_lm".
 
-    Attributes:
-        prefix: Text before the inputs, such as UL2's "[S2S]".
-        mean_target_share: The targets' share of a piece is uniform around this, as far as the lengths allow.
+    Each document, with its EOS, is cut at a random place into "inputs" and "targets". A long document is first split
+    into pieces, and each piece is cut.
+
+    Args:
+        field: The field of each record that holds the text.
+        prefix: Text to put before the inputs, such as UL2's "[S2S]".
+        mean_target_share: The mean share of a piece that becomes the targets. The share is drawn uniformly around this,
+            as far as the lengths allow.
     """
 
     prefix: str = ""

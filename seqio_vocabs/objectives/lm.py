@@ -47,7 +47,7 @@ class Documents(Objective):
         return {"targets": np.array([*tokenizer.encode(record[self.field]), self._end_id(tokenizer)], np.int32)}
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
-        """The fast twin of `encode`."""
+        """Internal: does what `encode` does, for a whole block at once."""
         return {"targets": with_end(tokenizer.encode_flat(block[self.field][0].tolist()), self._end_id(tokenizer))}
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -68,10 +68,22 @@ class Splitting(Objective):
 
 @dataclasses.dataclass(frozen=True)
 class LM(Documents, Splitting):
-    """Language modelling: "targets" is a document and EOS. A long one is split into several examples.
+    """Language modelling, the objective "lm". Each example's "targets" is a document followed by EOS.
 
-    Attributes:
-        end_token: Ends each document in place of EOS, as "<|endoftext|>" does beside chats whose EOS is "<|im_end|>".
+    A document that is longer than the sequence length is split into several examples. `LM`, `SpanCorruption` and
+    `PrefixLM` cache the same tokens, so they can share a cache.
+
+    Args:
+        field: The field of each record that holds the text.
+        end_token: A token that ends each document in place of EOS. Pass `"<|endoftext|>"`, for example, for text that
+            is mixed with conversations whose EOS is `<|im_end|>`.
+
+    Examples:
+        >>> vocabulary = sv.tasks.DEMO_VOCABULARY
+        >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, vocabulary, sv.LM(field="text"))
+        >>> example = next(task.get_dataset({"targets": 512}, shuffle=False).as_numpy_iterator())
+        >>> int(example["targets"][-1]) == vocabulary.eos_id
+        True
     """
 
     end_token: str | None = dataclasses.field(default=None, kw_only=True)

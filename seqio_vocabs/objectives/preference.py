@@ -35,14 +35,36 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant):")
 
 @dataclasses.dataclass(frozen=True)
 class Preference(Objective):
-    """Gives "chosen" and "rejected", each the prompt and an answer, and "chosen_loss_mask" and "rejected_loss_mask".
+    """Pairs of a chosen and a rejected answer, for DPO and reward models. This is the objective "preference".
 
-    Both sides are cut to one length, that of "targets", and a pair is dropped whole. Messages go through the chat
-    template. Three texts are joined as they are and end in EOS, unless a template is given.
+    Each example has "chosen" and "rejected", each the prompt followed by that answer, and "chosen_loss_mask" and
+    "rejected_loss_mask". Both sides are truncated to the length of "targets". If either has no loss left, the pair is
+    dropped. Use `PreferenceFeatureConverter` to make rows of them.
 
-    Attributes:
-        prompt: The field with the prompt. Without it, what both sides begin with is the prompt.
-        template: As for `Chat`, like the attributes after it.
+    The prompt and the answers are messages, or three plain texts. Messages go through the chat template. An answer may
+    follow the prompt or repeat it, and the turns that both sides share get no loss. Plain texts are joined as they are
+    and end in EOS, unless you pass a `template`. A field "system" then comes first, with a blank line after it.
+
+    In a record without the prompt's field, the prompt depends on what the two sides are:
+
+    - For whole conversations, it is the turns that they share.
+    - For answers, it is the field "conversations" or "messages", or else "instruction", "question" or "input".
+    - For two texts that begin alike, it is what they share, up to hh-rlhf's last `Assistant:` or else to the end of a
+      word. With a `template`, hh-rlhf's texts are read as turns.
+
+    `template`, `tools_field`, `template_options`, `too_long` and `float_weights` are as for `Chat`.
+
+    Args:
+        prompt: The field that holds the prompt. With None, no field is read as the prompt.
+        chosen: The field that holds the better answer.
+        rejected: The field that holds the worse answer.
+
+    Examples:
+        >>> tokenizer = sv.Tokenizer.load(sv.tasks.DEMO_TOKENIZER)
+        >>> record = {"prompt": "Kelp has", "chosen": " no roots", "rejected": " claws"}
+        >>> pair = sv.Preference().encode(record, tokenizer)
+        >>> tokenizer.decode(pair["chosen"][pair["chosen_loss_mask"] > 0])
+        'no roots'
     """
 
     prompt: str | None = "prompt"

@@ -25,15 +25,23 @@ _FEATURES = ("inputs", "targets")
 
 @dataclasses.dataclass(frozen=True)
 class Prompts(Objective):
-    """A conversation as a prompt to generate from. It reads the records that `Chat` reads, and a "prompt" alone.
+    """Conversations for a model to generate answers to. This is the objective "prompts".
 
-    "inputs" is the conversation before its closing answer, and the template's generation prompt. "targets" is that
-    answer, as the reference, and is empty if the conversation doesn't end in one. Neither ends in EOS.
+    It reads the records that `Chat` reads, and also a record with only a "prompt". Each example has two features.
+    Neither ends in EOS, and their texts are in "inputs_pretokenized" and "targets_pretokenized".
 
-    Attributes:
-        template: As for `Chat`, like `tools_field` and `template_options`.
-        too_long: "error", "drop" or "truncate". A truncated prompt has lost its generation prompt.
-        metric_fns: For `seqio.Evaluator`, as is `postprocess_fn`, which by default drops reasoning and outer spaces.
+    - "inputs" is the conversation before its closing answer, followed by the template's generation prompt.
+    - "targets" is that answer, as the reference. It is empty if the conversation doesn't end in an answer. An answer
+      with tool calls is written as the template writes it.
+
+    `field`, `template`, `tools_field` and `template_options` are as for `Chat`.
+
+    Args:
+        too_long: What happens to an example that is longer than its length: "error", "drop" or "truncate". A truncated
+            prompt has lost its generation prompt.
+        metric_fns: The Task's metrics, for `seqio.Evaluator`.
+        postprocess_fn: Prepares predictions and targets for the metrics. By default it keeps what follows any
+            `</think>`, without the whitespace around it.
     """
 
     field: str = "messages"
@@ -70,7 +78,11 @@ class Prompts(Objective):
         return {"metric_fns": list(self.metric_fns), "postprocess_fn": self.postprocess_fn}
 
     def stop_id(self, tokenizer: Tokenizer) -> int:
-        """The token with which the template ends an answer. Generation should stop at it."""
+        """Returns the id with which the chat template of `tokenizer` ends an answer. Generation should stop at it.
+
+        Raises:
+            DataError: The template ends an answer with no special token.
+        """
         parts = [{"type": "text", "text": "x"}]
         text = choose_texts(tokenizer.spec, self.template)[0]
         content = "x" if Template(text, token_variables(tokenizer.spec)).prints_text() else parts
@@ -83,7 +95,7 @@ class Prompts(Objective):
         raise DataError("The chat template ends an answer with no token of its own.", "Give it one, such as EOS.")
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
-        """The messages, tools and options in a record. Override this for another layout."""
+        """Returns the messages, tools and template options in `record`. Override this to read other records."""
         messages = layouts.messages_of(record, self.field, prompt_has_loss=True, needs_answer=False)
         return layouts.with_setting(messages, record, self.tools_field, self.template_options)
 

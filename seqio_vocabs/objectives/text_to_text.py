@@ -24,17 +24,30 @@ Template = list[tuple[str, str | None]]
 
 @dataclasses.dataclass(frozen=True)
 class TextToText(Objective):
-    """Inputs and targets from templates over a record's fields. A long feature is truncated, and keeps its EOS.
+    """Inputs and targets that are filled in from a record's fields. This is the objective "text_to_text".
 
-    Attributes:
-        inputs: Text with `{field}` for each field's value, and `{{` or `}}` for a brace. So is `targets`. A special
-            token that is written there is that token, and one in a field's value stays text.
-        ragged: The fields that hold lists of strings. A template with one is filled in for each of its strings, and
-            makes a feature of rank 2. By default, those that are lists in the first record.
-        inputs_eos: False leaves EOS off the inputs, as a decoder-only model's prompt may want.
-        metric_fns: For `seqio.Evaluator`, as is `postprocess_fn`.
-        targets_eos: False leaves EOS off the targets, as choices that are scored want.
-        targets_optional: A record may lack the fields of `targets`, as in a file to infer on. Its target is then empty.
+    Each example has "inputs" and "targets", and their texts in "inputs_pretokenized" and "targets_pretokenized". A
+    feature that is too long is truncated, keeps its EOS, and is counted.
+
+    Args:
+        inputs: A template, with `{field}` for the value of a field, and `{{` or `}}` for a brace. A special token that
+            is written in the template becomes that token. One that is spelled in a field's value stays text.
+        targets: The template of the targets.
+        ragged: The fields that hold lists of strings. A template with such a field is filled in once for each string,
+            which makes a feature of rank 2, whose length is `[texts, ids]`. By default they are the fields that hold
+            lists in the first record.
+        inputs_eos: End the inputs in EOS. Pass False for the prompt of a decoder-only model.
+        metric_fns: The Task's metrics, for `seqio.Evaluator`.
+        postprocess_fn: Prepares predictions and targets for the metrics.
+        targets_eos: End the targets in EOS. Pass False for choices that the model scores.
+        targets_optional: Allow records that lack the fields of `targets`, as in a file to run inference on. Their
+            targets are empty.
+
+    Examples:
+        >>> tokenizer = sv.Tokenizer.load(sv.tasks.DEMO_TOKENIZER)
+        >>> answering = sv.TextToText(inputs="question: {question}", targets="{answer}")
+        >>> answering.encode({"question": "Who walks sideways?", "answer": "a crab"}, tokenizer)["inputs_pretokenized"]
+        'question: Who walks sideways?'
     """
 
     inputs: str = "{inputs}"
@@ -47,6 +60,7 @@ class TextToText(Objective):
     targets_optional: bool = dataclasses.field(default=False, kw_only=True)
 
     def templates(self) -> dict[str, Template]:
+        """Internal: returns both templates, parsed."""
         parsed = {}
         for name, template in ("inputs", self.inputs), ("targets", self.targets):
             try:
@@ -59,7 +73,7 @@ class TextToText(Objective):
         return parsed
 
     def list_in(self, template: Template) -> str | None:
-        """The field for each of whose strings the template is filled in."""
+        """Internal: returns the template's field that holds a list of strings, if it has one."""
         lists = {field for _, field in template if field and field in (self.ragged or ())}
         if len(lists) > 1:
             raise DataError(f"A template has several lists, {sorted(lists)}.", "Keep one.")
@@ -119,7 +133,7 @@ class TextToText(Objective):
         return example
 
     def writes_markers(self, tokenizer: Tokenizer) -> bool:
-        """Whether a template has a special token, while those that the fields spell must stay text."""
+        """Internal: whether a template has a special token, while those that the fields spell must stay text."""
         texts = (text for template in self.templates().values() for text, _ in template)
         return not tokenizer.parses_special_tokens and any(
             map(tokenizer.tables.shared(SpecialTokens).any.search, texts)
@@ -156,7 +170,7 @@ class TextToText(Objective):
         return from_column(to_column(field, value, kind, tokenizer.max_document_bytes), kind)
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
-        """The fast twin of `encode`."""
+        """Internal: does what `encode` does, for a whole block at once."""
         encoded: Block = {}
         for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
             listed = self.list_in(template)

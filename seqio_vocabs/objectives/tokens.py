@@ -23,14 +23,20 @@ _MASKS = ("completion_mask", "assistant_masks")
 
 @dataclasses.dataclass(frozen=True)
 class Tokens(Splitting):
-    """Takes the model's ids as "targets", and adds nothing to them. A long example is split into several.
+    """Records that are tokenized already. This is the objective "tokens".
 
-    Attributes:
-        field: The list of ids.
-        loss_weights: A field with a weight for each id, which becomes "loss_mask".
-        labels: Whether an id has no loss where "labels" is -100, or "completion_mask" or "assistant_masks" is 0. That
-            adds "loss_mask". By default it is so if one of the first thousand records has such an id.
-        attention_mask: Whether the ids where "attention_mask" is 0 are padding, and are left out. By default they are.
+    The ids become "targets" as they are, with no EOS added. A long example is split into several. An id outside the
+    vocabulary makes a bad record.
+
+    Args:
+        field: The field that holds the list of ids.
+        loss_weights: A field that holds a weight for each id. It becomes the feature "loss_mask".
+        labels: Whether to obey the fields that transformers and TRL write. An id then has no loss where "labels" is
+            -100, or where "completion_mask" or "assistant_masks" is 0, and the examples get a "loss_mask". Shifted
+            labels are refused. By default this is on if one of the first 1,000 records has an id without loss, and
+            otherwise a later record that has one is refused. False ignores the fields.
+        attention_mask: Whether to leave out the ids where the field "attention_mask" is 0. By default they are left
+            out. False ignores the field.
     """
 
     field: str = "input_ids"
@@ -49,7 +55,10 @@ class Tokens(Splitting):
         return tuple(name for name in names if name not in self.fields())
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
-        """An option is set only where it changes the tokens, so that only those caches of a release are refused."""
+        """Turns `labels` and `attention_mask` on if they would change the tokens of the first `records`.
+
+        They stay unset otherwise, so that caches from before these options existed still fit.
+        """
         if not inherits(self, Tokens, "fields", "encode") or None not in (self.labels, self.attention_mask):
             return self
         found: dict[str, Any] = {}

@@ -29,21 +29,35 @@ Provider: TypeAlias = seqio.Task | seqio.Mixture
 
 @gin.configurable(module="seqio_vocabs")
 class DeterministicDataset(RowSource):
-    """`open_dataset` for a cached Task or Mixture from `add_task` and `add_mixture`, with a feature converter.
+    """The deterministic dataset of a cached Task from `add_task`, or of a Mixture of such Tasks.
 
-    It finds each cache among SeqIO's cache folders, and checks it against the Task's vocabulary, steps and source. For
-    the same settings it gives the rows of `open_dataset`, which describes the arguments that aren't listed here.
+    It finds each cache in SeqIO's global cache folders, and checks it against the Task's vocabulary, steps and source.
+    It has the methods of `RowSource`, and for the same settings gives the same rows as `open_dataset`.
+
+    `lengths`, `split`, `seed`, `shuffle`, `num_epochs`, `batch_size`, `steps`, `stages` and `tags` are as for
+    `open_dataset`.
 
     Args:
         task_or_name: A Task, a Mixture, or the name of one.
-        converter: One of this package's feature converters, or SeqIO's of the same name.
-        rate_changes: `{step: {name: rate}}`, a Mixture's rates from that step of the data on. Prefer a `Stage`.
-        order_version: 2 is the better order, for a new run. 1 is that of release 0.2.0, and warns where it is off. A
-            saved state says which it has, and goes on in that.
+        converter: One of this package's feature converters, or SeqIO's of the same name. It decides the packing, the
+            start of each example and the padding.
+        rate_changes: `{step: {name: rate}}`, new rates for a Mixture from that step on. It counts steps from the start
+            of the data, and not as T5X does. Prefer a `Stage`.
+        order_version: Pass 2 for a new run. The default, 1, is the order of release 0.2.0, and warns in the few cases
+            where it is measurably worse. A saved state names its version, and resumes in that.
 
     Raises:
         CacheError: A Task has no cache, or one that doesn't fit it.
-        DataError: An argument is wrong.
+        DataError: An argument is wrong, or a Task is hand-written.
+
+    Examples:
+        >>> import seqio
+        >>> seqio.add_global_cache_dirs(["cache"])
+        >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, sv.load(sv.tasks.DEMO_TOKENIZER), "lm")
+        >>> converter = sv.LMFeatureConverter(packing="best_fit")
+        >>> rows = sv.DeterministicDataset(task, {"targets": 64}, converter, batch_size=8, order_version=2)
+        >>> rows.batch(7)["decoder_target_tokens"].shape
+        (8, 64)
     """
 
     def __init__(

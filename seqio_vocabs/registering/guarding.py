@@ -22,9 +22,17 @@ _CONTENTS = "_seqio_vocabs_cache_contents"
 
 @gin.configurable(module="seqio_vocabs")
 def guard_cache(task: Any) -> Any:
-    """Makes a Task, or each in a Mixture, refuse a cache of another vocabulary, other steps or another source.
+    """Makes a hand-written `seqio.Task` check its cache before reading it, as a Task from `add_task` does.
 
-    It takes the Task or its name, and returns the Task. The cache must be one that `seqio-vocabs cache` wrote.
+    SeqIO reads a cache of another vocabulary without a warning. After this call, reading raises `CacheError` if the
+    cache was made with another vocabulary, another source, or other steps before the `CacheDatasetPlaceholder`. It also
+    does so for a cache that `seqio-vocabs cache` didn't write, which has no manifest to check.
+
+    Args:
+        task: A Task, a Mixture, or the name of one. Of a Mixture, every Task is guarded.
+
+    Returns:
+        The Task or the Mixture.
     """
     provider = seqio.get_mixture_or_task(task) if isinstance(task, str) else task
     for one in seqio.get_subtasks(provider):

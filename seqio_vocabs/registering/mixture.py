@@ -38,18 +38,34 @@ def add_mixture(
     token_budget: float | None = None,
     max_epochs: float | None = None,
 ) -> "BatchedMixture":
-    """Registers and returns a `seqio.Mixture`. Registering the same Mixture again returns the first.
+    """Registers a `seqio.Mixture` of Tasks, weighted by examples or by tokens.
+
+    Conversations can be mixed with plain text, which then has loss on every token. Registering the same Mixture again
+    returns the first one.
 
     Args:
-        tasks: `{Task or name: rate}`, or a list of such pairs. Or a list of Tasks or names, whose rates are their sizes
-            raised to 1 / `temperature`. A Mixture may stand for a Task.
-        unit: With "tokens", rates are shares of the tokens, and sizes are counted in tokens.
-        token_budget: The tokens that the whole run takes. It goes with `max_epochs`.
-        max_epochs: How often a Task may repeat in that budget. The rate of one that would repeat more often is lowered,
-            and the others share out what it gives up, as in UniMax (Chung et al., 2023).
+        name: The Mixture's name in SeqIO's registry.
+        tasks: `{member: rate}`, or a list of such pairs, where a member is a Task, a Mixture, or the name of one. For a
+            list of members without rates, the rates follow from their sizes. Sizes come from the caches, or else are
+            counted once in each process.
+        temperature: For members without rates: each one's rate is its size raised to `1 / temperature`.
+        unit: "examples" or "tokens": what the rates are shares of, and what sizes are counted in.
+        token_budget: The number of tokens that the whole run takes. Pass it together with `max_epochs`.
+        max_epochs: How often a Task may repeat within `token_budget`. The rate of one that would repeat more often is
+            lowered, and the others share what it gives up, as in UniMax (Chung et al., 2023).
+
+    Returns:
+        The Mixture, a `BatchedMixture`.
 
     Raises:
-        DataError: An argument is wrong, or another Mixture or a Task has this name.
+        DataError: An argument is wrong, the Tasks have different features, or a Task or another Mixture has this name.
+
+    Examples:
+        >>> for name in "web", "books":
+        ...     task = sv.add_task(name, {"train": sv.tasks.DEMO_TEXT}, sv.tasks.DEMO_VOCABULARY, "lm")
+        >>> mixture = sv.add_mixture("both", {"web": 3, "books": 1})
+        >>> {task.name: share for task, share in mixture.example_shares("train", None).items()}
+        {'web': 0.75, 'books': 0.25}
     """
     budget = _budget(name, token_budget, max_epochs)
     listed = (
@@ -108,7 +124,10 @@ def _member(mixture_name: str, member: Any) -> Any:
 
 
 class BatchedMixture(seqio.Mixture):
-    """What `add_mixture` returns."""
+    """What `add_mixture` returns: a `seqio.Mixture` that works on batches of examples inside, for speed.
+
+    It has all the members of `seqio.Mixture`. Those below are new, or behave differently.
+    """
 
     def __init__(
         self,
@@ -138,11 +157,12 @@ class BatchedMixture(seqio.Mixture):
 
     @lazy
     def tasks(self) -> list[seqio.Task]:
+        """All the Mixture's Tasks, including those of the Mixtures inside it."""
         return super().tasks
 
     @lazy
     def given_rates(self) -> dict[str, float]:
-        """In the Mixture's unit. Sizes are taken when they are first needed, by when the caches' folders are known."""
+        """Each member's rate, by its name, in the Mixture's unit. Any sizes are looked up on first use."""
         members, temperature, unit, _ = self.settings
         if None not in members.values():
             return {member.name: rate for member, rate in members.items()}
@@ -167,6 +187,7 @@ class BatchedMixture(seqio.Mixture):
 
     @property
     def output_features(self) -> Mapping[str, seqio.Feature]:
+        """The features that the Tasks share, and "loss_mask" if any Task has one."""
         masks = [task.output_features[LOSS_MASK] for task in self.tasks if LOSS_MASK in task.output_features]
         features = dict(self.tasks[0].output_features)
         return features | ({LOSS_MASK: max(masks, key=lambda mask: mask.dtype.is_floating)} if masks else {})
@@ -201,7 +222,21 @@ class BatchedMixture(seqio.Mixture):
         trim_output_features: bool = True,
         try_in_mem_cache: bool = True,
     ) -> Dataset:
-        """`seqio.Mixture.get_dataset`. A field that all the Tasks keep stays too. It ends when any Task has run out."""
+        """Returns the mixed examples as a `tf.data.Dataset`, as `seqio.Mixture.get_dataset` does.
+
+        A field that all the Tasks keep stays in the examples. `sequence_length`, `split`, `use_cached`, `shuffle`,
+        `seed`, `shard_info` and `trim_output_features` are as for `BatchedTask.get_dataset`. SeqIO's
+        `compute_stats_empirically`, `log_mixing_proportions` and `try_in_mem_cache` have no effect.
+
+        Args:
+            num_epochs: How often to read each Task. The Mixture ends as soon as one Task does. None repeats without
+                end.
+            copy_pretokenized: Keep the features' texts, "NAME_pretokenized", if the Tasks have them.
+            passthrough_features: The names of other features to keep.
+
+        Raises:
+            DataError: The Tasks differ in a feature's vocabulary, type or rank.
+        """
         warn_if_mask_is_dropped(f"Mixture {self.name}", {name for x in self.tasks for name in x.output_features})
         self._check_compatible_features()
         num_epochs = None if num_epochs == -1 else num_epochs
@@ -259,7 +294,7 @@ class BatchedMixture(seqio.Mixture):
         return mixed
 
     def example_shares(self, split: str, lengths: Mapping[str, Any] | None) -> dict[Any, float]:
-        """Each Task's share of the examples that are read at these lengths."""
+        """Returns `{Task: share}`, each Task's share of the examples when `split` is read at these `lengths`."""
         return rates.example_shares(self, split, lengths)
 
     def _columns(self, found: list[dict[str, Column]], tasks: Any, asked: Sequence[str]) -> dict[str, Column]:

@@ -31,7 +31,10 @@ from seqio_vocabs.stream.shaping import Shape, without_eos
 
 
 class BatchedTask(seqio.Task):
-    """What `add_task` returns. `get_dataset` runs its `preprocessors`, without leaving batches between them."""
+    """What `add_task` returns: a `seqio.Task` that works on batches of examples inside, for speed.
+
+    It has all the members of `seqio.Task`. Those below are new, or behave differently.
+    """
 
     def __init__(self, recipe: TaskRecipe) -> None:
         self.recipe = recipe
@@ -56,7 +59,7 @@ class BatchedTask(seqio.Task):
 
     @property
     def output_features(self) -> Features:
-        """On a host that has only the cache, that says which features are lists, and of what type."""
+        """The Task's features. On a host without the source files, their ranks and types are taken from the cache."""
         features = self._output_features
         if self.recipe.has_seen_data or not (folder := self.cache_dir):
             return features
@@ -72,11 +75,23 @@ class BatchedTask(seqio.Task):
         }
 
     def counts(self) -> dict[str, int]:
-        """What this process has left out so far. All but skipped records count again in every epoch, ahead of training.
+        """Returns how much this process has skipped, truncated, dropped and left out so far.
 
-        "dropped_records" and "dropped_examples" are there for a Task that is set up to drop some, or has done so.
-        So are the strings that were left out, by their kind, and "spelled_markers", once there are any. For a cache
-        that has been opened, the records are counted as its job counted them.
+        All counts but "skipped_records" grow again in every epoch, and run ahead of training, since the stream reads
+        ahead. Once a cache has been opened, its records are counted as the cache job counted them.
+
+        The result always has "skipped_records", "truncated_examples" and "truncated_tokens". It has "dropped_records"
+        and "dropped_examples" if the Task is set up to drop any, or has done so. The following appear once they occur,
+        and count the strings of conversations that didn't reach the ids:
+
+        - "left_out_reasoning": reasoning, in a field, a content part or `<think>` tags.
+        - "left_out_content": a part of a user's or the assistant's message.
+        - "left_out_system_prompts" and "left_out_results": a system prompt or a tool's result, or a part of one.
+        - "left_out_calls": a tool call's name, and each string in its arguments.
+        - "left_out_tools": a tool's name, and each description or other text in its schema.
+        - "left_out_fields": any other string in a message, such as its `name` or an image's address.
+
+        "spelled_markers" counts the template's special tokens that a record spelled, and that stayed text.
         """
         recipe, tally = self.recipe, self.recipe.source.tally
         examples, tokens, dropped = map(operator.add, self._shape.fitting.counts(), tally.fitted)
@@ -100,7 +115,28 @@ class BatchedTask(seqio.Task):
         trim_output_features: bool = True,
         try_in_mem_cache: bool = True,
     ) -> Dataset:
-        """`seqio.Task.get_dataset`. A shuffle mixes the source's blocks, then the documents and examples of a batch."""
+        """Returns the Task's examples as a `tf.data.Dataset`, as `seqio.Task.get_dataset` does.
+
+        An iterator that is saved with `tf.train.Checkpoint` resumes at its next example. Restoring it is refused if the
+        files, the vocabulary, a setting or the shard has changed.
+
+        Args:
+            sequence_length: The length of each feature. With None, nothing is split or truncated.
+            split: The split to read.
+            use_cached: Read the Task's cache, from SeqIO's global cache folders, instead of its source.
+            shuffle: Mix blocks of 512 kB from all over the source, and then the examples within about 2 MB. That is too
+                weak for sorted data, which needs the deterministic dataset.
+            shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
+            seed: Gives the same examples in the same order on every run, and with any engine.
+            shard_info: This host's shard. Shards don't overlap, and together they hold all the data.
+            num_epochs: How often to read the data. None repeats it without end.
+            trim_output_features: Truncate the features to `sequence_length`.
+            try_in_mem_cache: Has no effect, unless the Task's preprocessors or source were replaced.
+
+        Raises:
+            CacheError: With `use_cached`, there is no cache, or one that doesn't fit the Task.
+            DataError: The split, its files or the lengths are wrong.
+        """
         warn_if_mask_is_dropped(f"Task {self.name}", self._output_features)
         if not self.is_as_made:
             arguments = shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features, try_in_mem_cache
@@ -142,30 +178,35 @@ class BatchedTask(seqio.Task):
 
     @property
     def is_as_made(self) -> bool:
-        """False once someone has changed the steps or the source. SeqIO's own `get_dataset` then runs them."""
+        """Internal: False once someone has changed the steps or the source. SeqIO's `get_dataset` then runs them."""
         return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
 
     @property
     def lacks_bos(self) -> bool:
-        """Whether a conversation's BOS is left to the converter, because it is id 0."""
+        """Internal: whether a conversation's BOS is left to the converter, because it is id 0."""
         return self.recipe.objective._lacks_bos(self.recipe.tokenizer)
 
     @property
     def needs_bos(self) -> int | None:
-        """The tokenizer's BOS, if the examples are plain documents, to which only the converter can add it."""
+        """Internal: the tokenizer's BOS, if the examples are plain documents, to which only the converter adds it."""
         return self.recipe.tokenizer.bos_id if isinstance(self.recipe.objective, LM) else None
 
     def num_input_examples(self, split: str) -> int | None:
-        """Where `add_task` wasn't told, the cache says, or else the records are counted once."""
+        """Returns the number of records in `split`: as given to `add_task`, or from the cache, or counted once."""
         if (given := super().num_input_examples(split)) is not None:
             return given
         return self.get_cached_stats(split)["examples"] if self.cache_dir else count_records(self.recipe, split)
 
     def get_cached_stats(self, split: str = "train") -> Mapping[str, Any]:
+        """Returns SeqIO's statistics of the cached `split`, such as its number of "examples".
+
+        Raises:
+            CacheError: There is no cache, or one that doesn't fit the Task.
+        """
         return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
 
     def run_settings(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
-        """What a saved iterator over this Task depends on, beside the data."""
+        """Internal: returns the settings that a saved iterator over this Task depends on, apart from the data."""
         identity = self.recipe.identity()
         return {
             "part": "task",
@@ -180,10 +221,12 @@ class BatchedTask(seqio.Task):
 
     @property
     def cache_dir(self) -> str | None:
+        """The folder of this Task's cache among SeqIO's global cache folders, or None if it has none."""
         found = finding.find_cache([self.recipe.cache_name, self.name], seqio.get_global_cache_dirs())
         return found[1] if found else None
 
     def assert_cached(self) -> None:
+        """Raises `CacheError` if the Task has no cache. The message gives the command that builds one."""
         if not self.cache_dir:
             raise finding.no_cache(self.name, seqio.get_global_cache_dirs())
 

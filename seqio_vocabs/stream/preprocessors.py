@@ -41,9 +41,26 @@ def tokenize(
     parse_special_tokens: bool = False,
     with_eos: bool = True,
 ) -> Dataset:
-    """Encodes each output feature, and ends every text in EOS where the feature has `add_eos`.
+    """Encodes each output feature that is still text. It replaces SeqIO's `tokenize` and `append_eos`.
 
-    Before `seqio.preprocessors.append_eos_after_trim`, pass `with_eos=False`.
+    Args:
+        dataset: The examples. SeqIO passes this.
+        output_features: The Task's features, with their vocabularies. SeqIO passes this.
+        copy_pretokenized: Keep each feature's text, as "NAME_pretokenized".
+        parse_special_tokens: Give a text that spells a special token that token. By default the spelling stays text.
+        with_eos: End each text in EOS if its feature has `add_eos`. Pass False if the Task ends with
+            `seqio.preprocessors.append_eos_after_trim`, which would add a second one.
+
+    Returns:
+        The examples, with ids in place of those texts.
+
+    Examples:
+        >>> import seqio, tensorflow as tf
+        >>> vocabulary = sv.tasks.DEMO_VOCABULARY
+        >>> texts = tf.data.Dataset.from_tensor_slices({"targets": ["kelp"]})
+        >>> example = next(iter(sv.preprocessors.tokenize(texts, {"targets": seqio.Feature(vocabulary)})))
+        >>> example["targets"].numpy().tolist() == [*vocabulary.encode("kelp"), vocabulary.eos_id]
+        True
     """
     texts = [name for name in output_features if getattr(dataset.element_spec.get(name), "dtype", None) == tf.string]
     texts = [name for name in texts if output_features[name].dtype != tf.string]
@@ -81,9 +98,22 @@ def _set_aside(dataset: Dataset, used: Sequence[str]) -> set[str]:
 def split_tokens(
     dataset: Dataset, sequence_length: Lengths, feature: str = "targets", aligned: Sequence[str] | None = None
 ) -> Dataset:
-    """Splits a long example into several of at most the feature's length. Its text goes; other features repeat.
+    """Splits each long example into several that fit the sequence length.
 
-    The `aligned` features have a value for each token, and are split too. By default that is the targets' "loss_mask".
+    The feature's "_pretokenized" text is removed, and the other features are repeated in each piece.
+
+    Args:
+        dataset: The tokenized examples. SeqIO passes this.
+        sequence_length: The length of each feature. SeqIO passes this. With None, nothing is split.
+        feature: The feature to split.
+        aligned: Features that have a value for each token, and are split with it. By default that is "loss_mask", if
+            `feature` is "targets".
+
+    Returns:
+        The pieces, as examples.
+
+    Raises:
+        DataError: `sequence_length` has no length for `feature`.
     """
     if not sequence_length:
         return dataset
@@ -113,7 +143,22 @@ def span_corruption(
     prefix: str = "",
     shrink_to_fit: bool = False,
 ) -> Dataset:
-    """T5's span corruption of the ids in "targets". The results end in EOS. See `SpanCorruption`."""
+    """Applies T5's span corruption to the ids in "targets".
+
+    `noise_density`, `mean_noise_span_length`, `prefix` and `shrink_to_fit` are as for `SpanCorruption`.
+
+    Args:
+        dataset: The tokenized examples. SeqIO passes this.
+        sequence_length: The lengths of "inputs" and "targets". SeqIO passes this.
+        output_features: The Task's features, which must include "inputs". SeqIO passes this.
+
+    Returns:
+        Examples with "inputs" and "targets", which both end in EOS.
+
+    Raises:
+        DataError: The Task doesn't declare "inputs", its vocabulary isn't from `load` or has too few sentinels, or the
+            lengths don't fit.
+    """
     vocabulary = output_features["targets"].vocabulary
     _require_inputs("span_corruption", output_features)
     if not isinstance(vocabulary, TokenizerVocabulary):
@@ -131,7 +176,21 @@ def prefix_lm(
     prefix: str = "",
     mean_target_share: float = 0.5,
 ) -> Dataset:
-    """Cuts the ids in "targets" at a random place into inputs and targets. See `PrefixLM`."""
+    """Cuts the ids in "targets" at a random place into inputs and targets.
+
+    `prefix` and `mean_target_share` are as for `PrefixLM`.
+
+    Args:
+        dataset: The tokenized examples. SeqIO passes this.
+        sequence_length: The lengths of "inputs" and "targets". SeqIO passes this.
+        output_features: The Task's features, which must include "inputs". SeqIO passes this.
+
+    Returns:
+        Examples with "inputs" and "targets".
+
+    Raises:
+        DataError: The Task doesn't declare "inputs", or the lengths leave no space for them.
+    """
     prefix_ids = list(output_features["targets"].vocabulary.encode(prefix)) if prefix else []
     _require_inputs("prefix_lm", output_features)
     plan = PrefixPlan(prefix_ids, mean_target_share, sequence_length)

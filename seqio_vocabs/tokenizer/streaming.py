@@ -14,7 +14,10 @@ codecs.register_error(_EACH_BYTE, lambda error: ("\ufffd", getattr(error, "start
 
 
 class StreamDecoder(abc.ABC):
-    """The results of every `step` and of the final `flush` join to what `decode` gives."""
+    """Turns the ids of one text into text as they arrive. A vocabulary's `stream_decoder()` returns one.
+
+    The results of every `step` and of the final `flush` join to what `decode` gives.
+    """
 
     def __init__(self, id_filter: IdFilter, truncate_at_eos: bool) -> None:
         self._filter = id_filter
@@ -23,7 +26,7 @@ class StreamDecoder(abc.ABC):
         self._ended = False
 
     def step(self, id: int) -> str:
-        """The text that `id` completes. It is empty while a character is unfinished."""
+        """Takes the next `id`, and returns the text that it completes: none while a character is unfinished."""
         id = int(id)
         is_first, self._is_first = self._is_first, False
         if self._ended or (self._truncate_at_eos and self._filter.ends_text(id, is_first)):
@@ -37,7 +40,7 @@ class StreamDecoder(abc.ABC):
 
     @abc.abstractmethod
     def flush(self) -> str:
-        """The text that was held back."""
+        """Returns the text that is still held back. Call it after the last id."""
 
 
 class TableStream(StreamDecoder):

@@ -29,26 +29,42 @@ MAX_DOCUMENT_BYTES = 32 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Extension:
-    """What `extend` made of each word."""
+    """What `extend` made of each word. It is the `extension` of the vocabulary that `extend` returns.
 
-    # By word, the ids of its forms that weren't one token before: bare, and after a space.
+    Attributes:
+        added: Each word that is now one token, with the ids of its forms that weren't one token before. A word has up
+            to two forms: bare, and after a space.
+        present: The words that were one token already.
+        unreachable: Each word that can't be one token, with the reason: it holds a special token, the normalizer
+            deletes it, the pre-tokenizer cuts it, or it has over 100 characters. Nothing is added for it.
+        yielding: Added words, of a script without spaces, that aren't matched where other tokens take their characters
+            first.
+        steps: New intermediate tokens. They aren't among the words, but BPE's merges need them on the way to one.
+    """
+
     added: Mapping[str, tuple[int, ...]]
     present: tuple[str, ...]
-    # By word, the reason.
     unreachable: Mapping[str, str]
-    # Added words of a script without spaces that give way where other tokens take their characters first.
     yielding: tuple[str, ...]
-    # The new tokens that are no word, but that merges need on the way to one.
     steps: tuple[str, ...]
 
 
 class Tokenizer:
-    """Text to ids and back, with the ids of the vocabulary that `load` gives for the same arguments.
+    """Encodes and decodes text without TensorFlow or SeqIO, with the same ids as the vocabulary from `load`.
 
-    Get one from `Tokenizer.load` or `vocabulary.as_tokenizer()`. It is a light handle, and pickles small.
+    Get one from `Tokenizer.load` or `vocabulary.as_tokenizer()`, and don't call the constructor. The methods of an
+    `Objective` are given one too. Its pickle is small.
+
+    Attributes:
+        embedding_size: The number of rows in the model's embedding matrix.
+        extension: On the result of `extend`, an `Extension` that says what became of each word. Otherwise None.
+
+    Examples:
+        >>> tokenizer = sv.Tokenizer.load(sv.tasks.DEMO_TOKENIZER)
+        >>> tokenizer.decode(tokenizer.encode("the shore crab"))
+        'the shore crab'
     """
 
-    # Set on the result of `extend`.
     extension: Extension | None = None
     # What `encode` does unless it is told. An objective gets a tokenizer with its Task's setting.
     parses_special_tokens = True
@@ -75,27 +91,44 @@ class Tokenizer:
         max_document_bytes: int = MAX_DOCUMENT_BYTES,
         **layout: Any,
     ) -> Self:
-        """Takes the arguments of `seqio_vocabs.load`, but for `engine`."""
+        """Loads a tokenizer as `seqio_vocabs.load` does, but without importing TensorFlow.
+
+        `source`, `encoding`, `pattern`, `special_tokens` and `max_document_bytes` are as for that function.
+
+        Args:
+            **layout: Its other options, such as `extra_ids` and `t5_start_tokens`, except `engine`.
+
+        Raises:
+            VocabularyError: The files are missing or damaged, or an option is wrong.
+        """
         files = files_of(source)
         origin = FileOrigin(files, encoding_for(files, encoding, pattern, special_tokens))
         return cls(origin, LayoutOptions(**layout), max_document_bytes)
 
     @lazy
     def tables(self) -> Tables:
+        """Internal: the lookup tables and engines, which equal tokenizers share."""
         # A user's object isn't shared: that would keep each one alive, and no two are known to be the same.
         build = Tables if isinstance(self.origin, ObjectOrigin) else shared_tables
         return build(self.origin.read(), dataclasses.replace(self.options, embedding_size=None))
 
     def as_tokenizer(self) -> "Tokenizer":
-        """Itself. With this, a function can take a tokenizer or a vocabulary alike."""
+        """Returns this tokenizer, so that a function can take a tokenizer or a vocabulary alike."""
         return self
 
     def rebuilt(self, files: TokenizerFiles) -> "Tokenizer":
-        """The tokenizer in `files`, with this one's limit."""
+        """Internal: returns the tokenizer in `files`, with this one's size limit."""
         return Tokenizer(FileOrigin(files), LayoutOptions(), self.max_document_bytes)
 
     def parsing(self, special_tokens: bool | Collection[str]) -> Self:
-        """The same tokenizer, with another default for `parse_special_tokens`. A list names the tokens to parse."""
+        """Returns the same tokenizer, with another default for `parse_special_tokens`.
+
+        Args:
+            special_tokens: True, False, or a list of the special tokens that a text gets by spelling them.
+
+        Raises:
+            VocabularyError: The list names something that isn't a special or added token.
+        """
         twin = copy.copy(self)
         if not isinstance(special_tokens, Collection):
             twin.parses_special_tokens, twin.kept_markers = special_tokens, frozenset()
@@ -110,7 +143,7 @@ class Tokenizer:
         return twin
 
     def running_on(self, engine: Engine) -> Self:
-        """The same tokenizer, with this engine in place of the fastest. A pickle leaves that out."""
+        """Internal: returns the same tokenizer with this engine in place of the fastest. A pickle leaves that out."""
         twin = copy.copy(self)
         twin._engine = engine
         return twin
@@ -136,45 +169,52 @@ class Tokenizer:
 
     @property
     def spec(self) -> Spec:
+        """Internal: the description of the tokenizer, after renumbering and adding tokens."""
         return self.tables.spec
 
     @property
     def layout(self) -> Layout:
+        """Internal: the map between the ids of the tokenizer's files and those of the model."""
         return self.tables.layout
 
     @property
     def fingerprint(self) -> str:
-        """A digest of all that decides the ids; not of the path, the engine or a library's version."""
+        """A digest of everything that decides the ids. It doesn't depend on a path, an engine or a library version."""
         return self.tables.fingerprint
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the sentinels and the extra tokens. Every id is below it."""
         return self.layout.size
 
     @property
     def pad_id(self) -> int | None:
+        """The id of padding. Without a pad token it is 0 for a SentencePiece model, and otherwise `eos_id`."""
         return self.layout.roles.pad
 
     @property
     def bos_id(self) -> int | None:
+        """The id of the token that begins a text (BOS), or None if there is none."""
         return self.layout.roles.bos
 
     @property
     def eos_id(self) -> int | None:
+        """The id of the token that ends a text (EOS), or None if there is none."""
         return self.layout.roles.eos
 
     @property
     def unk_id(self) -> int | None:
+        """The id of the token for unknown text (UNK), or None if there is none."""
         return self.layout.roles.unk
 
     @property
     def extra_ids(self) -> int:
-        """The number of sentinels, with those that the tokenizer's files have."""
+        """The number of sentinels, including those that the tokenizer's files already have."""
         return len(self.layout.sentinel_ids)
 
     @property
     def sentinel_ids(self) -> Sequence[int]:
-        """The ids of `<extra_id_0>` and on."""
+        """The ids of the sentinels `<extra_id_0>`, `<extra_id_1>` and so on, in that order."""
         return self.layout.sentinel_ids
 
     @property
@@ -189,7 +229,11 @@ class Tokenizer:
         )
 
     def sentinel_id(self, index: int) -> int:
-        """The id of `<extra_id_{index}>`."""
+        """Returns the id of the sentinel `<extra_id_N>`, where N is `index`.
+
+        Raises:
+            VocabularyError: The tokenizer has no such sentinel.
+        """
         if not 0 <= index < self.extra_ids:
             raise VocabularyError(
                 f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids."
@@ -197,21 +241,23 @@ class Tokenizer:
         return self.layout.sentinel_ids[index]
 
     def token_to_id(self, token: str) -> int | None:
-        """The id of a token as the tokenizer's files spell it, such as `▁the` or `Ġthe`; None if there is none."""
+        """Returns the id of `token`, spelled as in the tokenizer's files (`▁the`, `Ġthe`), or None if it has none."""
         return self.spec.ids.get(token)
 
     def id_to_token(self, id: int) -> str | None:
+        """Returns the token with this `id`, spelled as in the tokenizer's files, or None if there is none."""
         return self.spec.tokens[id] if 0 <= id < self.vocab_size else None
 
     def to_source_ids(self, ids: Any) -> Any:
-        """From the model's ids to those of the tokenizer's own files. Lists stay lists."""
+        """Translates `ids`, a list or an array, to those of the tokenizer's own files, undoing any renumbering."""
         return _translate(ids, self.layout.to_source)
 
     def from_source_ids(self, ids: Any) -> Any:
+        """Translates `ids` of the tokenizer's own files to this tokenizer's. It undoes `to_source_ids`."""
         return _translate(ids, self.layout.from_source)
 
     def can_give(self, id: int, parse_special_tokens: bool) -> bool:
-        """Whether some text encodes to `id`."""
+        """Internal: whether some text encodes to `id`."""
         spec = self.spec
         model, added = spec.model, next((token for token in spec.added if token.id == id), None)
         if added and (parse_special_tokens or added.ordinary or not added.special):
@@ -227,19 +273,36 @@ class Tokenizer:
         return added is None and spec.tokens[id] is not None
 
     def uses_id_zero(self, parse_special_tokens: bool) -> bool:
-        """Whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
+        """Internal: whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
         return 0 in (self.eos_id, *self.layout.sentinel_ids) or self.can_give(0, parse_special_tokens)
 
     def encode(self, text: str | bytes, parse_special_tokens: bool | None = None) -> list[int]:
-        """The ids of one text, without BOS or EOS. `parse_special_tokens=False` makes their spellings plain text."""
+        """Encodes one text.
+
+        Args:
+            text: The text. Invalid UTF-8 becomes U+FFFD.
+            parse_special_tokens: If False, the spelling of a special token in the text is encoded as ordinary text. The
+                default is True, but the tokenizer that an objective is given follows its Task's setting.
+
+        Returns:
+            The ids, without BOS or EOS.
+
+        Raises:
+            VocabularyError: The text is longer than `max_document_bytes`.
+        """
         return self.encode_flat([text], parse_special_tokens)[0].tolist()
 
     def encode_many(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> list[list[int]]:
+        """Returns a list of ids for each of `texts`, in one call. `parse_special_tokens` is as for `encode`."""
         ids, lengths = self.encode_flat(texts, parse_special_tokens)
         return [row.tolist() for row in np.split(ids, np.cumsum(lengths))[:-1]]
 
     def encode_flat(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> Encoded:
-        """The ids of all the texts in one int32 array, and how many belong to each."""
+        """Encodes `texts` in the fastest way. `parse_special_tokens` is as for `encode`.
+
+        Returns:
+            The ids of all the texts in one int32 array, and an array with the number of ids in each text.
+        """
         if parse_special_tokens is None and self.kept_markers:
             special = self.tables.shared(SpecialTokens)
             split = special.among(self.kept_markers).split
@@ -253,10 +316,9 @@ class Tokenizer:
         return engine.encode_any(texts, parse, self.max_document_bytes)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
-        """The text of `ids`.
+        """Returns the text of one row of `ids`.
 
-        Pad, BOS, EOS and negative ids give nothing, and sentinels their names. An id from `vocab_size` up counts as
-        UNK. Other special tokens give their names unless `skip_special_tokens`.
+        It works as `TokenizerVocabulary.decode` does, which describes `truncate_at_eos` and `skip_special_tokens`.
         """
         try:
             numbers = list(map(operator.index, as_list(ids)))
@@ -265,23 +327,23 @@ class Tokenizer:
         return self.tables.library.decode(self.tables.id_filter(skip_special_tokens)(numbers, truncate_at_eos))
 
     def stream_decoder(self, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> StreamDecoder:
-        """An object whose `step(id)` gives the text that the id completes, and whose `flush()` gives the rest."""
+        """Returns a `StreamDecoder` for one text. `truncate_at_eos` and `skip_special_tokens` are as for `decode`."""
         tables = self.tables
         if tables.token_bytes is None:
             return WindowStream(tables.library.decode, tables.id_filter(skip_special_tokens), truncate_at_eos)
         return TableStream(tables.token_bytes, tables.id_filter(skip_special_tokens), truncate_at_eos)
 
     def portable_spec(self) -> Spec:
-        """The laid-out tokenizer as the source of another, with what it remembers of its own source."""
+        """Internal: returns the Spec from which a saved or extended tokenizer is made, with its source's ids."""
         to_source = self.layout.to_source
         moved = np.flatnonzero(to_source != np.arange(self.vocab_size)).tolist()
         source_ids = dict(zip(moved, to_source[moved].tolist(), strict=True))
         return dataclasses.replace(self.spec, embedding_size=self.embedding_size, source_ids=source_ids)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
-        """Writes files that `load` reads back equal, and that transformers reads.
+        """Writes the tokenizer to `folder`, from which `load` reads an equal one and transformers reads a tokenizer.
 
-        Returns, and warns of, each way in which tokenizer.json can't give this tokenizer's ids.
+        It works as `TokenizerVocabulary.save` does, which describes the files, `overwrite` and the result.
         """
         return saving.save(self.portable_spec(), self.parsing(True).encode, folder, overwrite)
 

@@ -14,15 +14,18 @@ _SETTINGS = ("dataset_type=grain", "grain_train_files=seqio_vocabs", "grain_eval
 
 
 def train_with_maxtext(rows: RowSource, validation: RowSource | None = None, argv: Sequence[str] | None = None) -> None:
-    """Runs MaxText's pretraining on these rows. The batch size is MaxText's, and each checkpoint has the data's state.
+    """Runs MaxText's pretraining on a deterministic dataset. MaxText must be installed.
+
+    The batch size is MaxText's. Each checkpoint holds the data's position, once for all hosts, so the same command
+    resumes the run.
 
     Args:
-        rows: From `open_dataset`, with the length of `max_target_length`.
-        validation: The rows for `eval_interval`. Each evaluation begins at their first batch.
-        argv: MaxText's command line, by default this program's.
+        rows: The training data, from `open_dataset`. Its length must be MaxText's `max_target_length`.
+        validation: The data to evaluate on at every `eval_interval`. Each evaluation begins at its first batch.
+        argv: MaxText's command line. By default it is this program's.
 
     Raises:
-        DataError: A setting of MaxText's doesn't fit the rows, or would drop some of them.
+        DataError: One of MaxText's settings doesn't fit the rows, or would drop some of them.
     """
     interface = importlib.import_module("maxtext.input_pipeline.input_pipeline_interface")
     loading = importlib.import_module("maxtext.input_pipeline.multihost_dataloading")

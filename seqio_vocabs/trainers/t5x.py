@@ -129,15 +129,24 @@ def get_t5x_dataset(
     continue_data: bool | None = None,
     first_step: int | None = None,
 ) -> dataset_iterator.DatasetIterator:
-    """T5X's `train.get_dataset_fn`. Bind the dataset's other options, such as `stages`, on `DeterministicDataset`.
+    """Gives T5X a deterministic dataset. It is T5X's `train.get_dataset_fn`.
+
+    Including `seqio_vocabs/configs/t5x/deterministic.gin` binds it. Bind the dataset's other options, such as `stages`,
+    on `DeterministicDataset`.
 
     Args:
-        cfg: With the next three, what T5X passes.
-        model_dir: T5X's MODEL_DIR, where the record of the data lies.
-        continue_data: For a run that restores a checkpoint of another folder, whether its data goes on at that
-            checkpoint's place, or starts from its beginning. By default it goes on if it is the same data.
-        first_step: T5X's step at which the data has its first batch, whatever the record says. Bind the present step to
-            restart the data, or an earlier one for a run whose record is lost.
+        cfg: T5X's `DatasetConfig`. T5X passes this and the next three.
+        shard_id: This host's index.
+        num_shards: The number of hosts.
+        feature_converter_cls: The model's feature converter class.
+        model_dir: T5X's `MODEL_DIR`. Its file seqio_vocabs_data.json records what the data was, and where it began.
+        continue_data: For a run that restores a checkpoint of another run. True goes on at that checkpoint's position
+            in the data, and False starts from the data's beginning. By default it goes on if the data is the same.
+        first_step: The T5X step at which the data has its first batch, whatever the record says. Bind the current step
+            to start the data again, or the step at which it began for a run whose record is lost.
+
+    Returns:
+        An iterator over this host's batches, from the step at which T5X will start.
 
     Raises:
         DataError: The checkpoint was trained on other data or settings, or the hosts have different data.
@@ -166,7 +175,19 @@ def get_t5x_dataset(
 
 @gin.configurable(module="seqio_vocabs")
 def note_t5x_start(model_dir: str, summary_writer: Any, step: int) -> None:
-    """T5X's `train.summarize_config_fn`, the one hook that hears the first step. It writes T5X's own summary too."""
+    """Tells the dataset of `get_t5x_dataset` at which step T5X starts. It is T5X's `train.summarize_config_fn`.
+
+    That is the only hook to which T5X passes its first step, and `deterministic.gin` binds it. It also writes T5X's
+    usual summary of the Gin config.
+
+    Args:
+        model_dir: T5X's `MODEL_DIR`. T5X passes all three arguments.
+        summary_writer: The writer for TensorBoard, which later gets each Task's tokens and epochs.
+        step: The step at which training starts.
+
+    Raises:
+        DataError: The step isn't that of the expected checkpoint, or a Stage changes the batch shape during this run.
+    """
     if iterator := _waiting.pop(model_dir, None):
         iterator.starts_at(step, summary_writer, writes=importlib.import_module("jax").process_index() == 0)
     importlib.import_module("t5x.gin_utils").summarize_gin_config(model_dir, summary_writer, step)

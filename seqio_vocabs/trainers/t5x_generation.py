@@ -15,11 +15,18 @@ from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 def decode_answers(
     decode_fn: Callable[..., tuple[Any, Any]], vocabulary: TokenizerVocabulary, objective: Prompts, **arguments: Any
 ) -> tuple[Any, Any]:
-    """T5X's `decode_fn`. It runs another until the template's end of turn, and puts EOS in that token's place.
+    """Makes a T5X decoder-only model stop where the chat template ends an answer. It is the model's `decode_fn`.
+
+    Including `seqio_vocabs/configs/t5x/generate.gin` binds it.
 
     Args:
-        decode_fn: Such as T5X's `decoding.temperature_sample`, which gets `arguments`.
-        objective: It knows the template.
+        decode_fn: The function that does the decoding, such as T5X's `decoding.temperature_sample`.
+        vocabulary: The model's vocabulary.
+        objective: The `Prompts` objective, whose template decides the token to stop at.
+        **arguments: What T5X passes. They go on to `decode_fn`.
+
+    Returns:
+        The sequences and their scores, with EOS in place of the token that ended each answer.
     """
     tokenizer = vocabulary.as_tokenizer()
     stop = objective.stop_id(tokenizer)

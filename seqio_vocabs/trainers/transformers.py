@@ -14,21 +14,22 @@ _INPUTS, _TARGETS, _WEIGHTS = "decoder_input_tokens", "decoder_target_tokens", "
 
 
 def as_transformers(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Returns the arguments for which `model(**arguments).loss` is the mean loss of the batch's documents, each alone.
+    """Turns a batch into the arguments of a causal language model of transformers. It needs PyTorch.
 
-    Documents in a row don't attend to each other. transformers parts them by "position_ids", but only without a cache
-    and without an attention mask, so don't add those. Attention is causal, also over an example's inputs.
+    `model(**sv.as_transformers(batch)).loss` is the mean loss over the batch, in which the documents of a packed row
+    don't attend to each other. Pass no other arguments: transformers separates documents by "position_ids", but only
+    without an attention mask and without a key-value cache. Attention is causal, also over an example's inputs.
 
     Args:
-        batch: A batch, a row, or a list of rows, so that this can be a `DataLoader`'s `collate_fn`.
+        batch: A batch, a row, or a list of rows. So this function can be a `DataLoader`'s `collate_fn`.
 
     Returns:
-        "input_ids", "position_ids" and "use_cache"; the targets as "shift_labels", which transformers doesn't shift
-        again, and one place later as "labels"; and the boundaries that FlashAttention takes. Tags and kept fields are
-        left out, since a model takes none.
+        A dict with "input_ids", "position_ids" and "use_cache"; the targets as "shift_labels", which transformers
+        doesn't shift again, and one place later as "labels"; and the sequence boundaries that FlashAttention takes.
+        Tags and kept fields are left out, since a model takes none.
 
     Raises:
-        DataError: The rows aren't a decoder's, or have a loss weight other than 0 and 1.
+        DataError: The rows aren't those of a decoder-only model, or have a loss weight other than 0 and 1.
     """
     rows = [batch] if isinstance(batch, Mapping) else list(batch)
     names = rows[0].keys() if rows else ()

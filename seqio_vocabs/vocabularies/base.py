@@ -21,15 +21,24 @@ Side = Literal["left", "right"]
 
 
 class Vocabulary(seqio.Vocabulary):
-    """A `seqio.Vocabulary` that is equal to any other with the same `fingerprint`."""
+    """The base class of this package's vocabularies: a `seqio.Vocabulary` with batch methods and a fingerprint.
 
-    # Set on the result of `extend`.
+    Get one from `load`. Every vocabulary is a Gin configurable and is safe to share between threads. Two are equal, and
+    have the same hash, if they have the same `fingerprint`. A pickle holds the location and a digest of the tokenizer's
+    files, so it is small and notices a changed file.
+
+    `TokenizerVocabulary` describes `encode`, `decode` and the other members of what `load` returns.
+
+    Attributes:
+        extension: On the result of `extend`, an `Extension` that says what became of each word. Otherwise None.
+    """
+
     extension: Extension | None = None
 
     @property
     @abc.abstractmethod
     def fingerprint(self) -> str:
-        """A digest of all that decides the ids; not of the path, the engine or a library's version."""
+        """A digest of everything that decides the ids. It doesn't depend on a path, an engine or a library version."""
 
     def __eq__(self, other: object) -> bool:
         return self.fingerprint == (
@@ -45,23 +54,27 @@ class Vocabulary(seqio.Vocabulary):
 
     @property
     def bos_id(self) -> int | None:
+        """The id of the token that begins a text (BOS), or None if there is none."""
         return None
 
     @property
     def bos_token_id(self) -> int | None:
+        """`bos_id`, under the name that transformers uses."""
         return self.bos_id
 
     @property
     def eos_token_id(self) -> int | None:
+        """`eos_id`, under the name that transformers uses."""
         return self.eos_id
 
     @property
     def embedding_size(self) -> int:
-        """The rows of the model's embedding, at least `vocab_size`."""
+        """The number of rows in the model's embedding matrix. It is at least `vocab_size`."""
         return round_up_embedding(self.vocab_size)
 
     @property
     def num_extra_tokens(self) -> int:
+        """The number of tokens in the option `extra_tokens`."""
         return 0
 
     @property
@@ -71,19 +84,32 @@ class Vocabulary(seqio.Vocabulary):
 
     @property
     def engine(self) -> str:
-        """What runs `encode_tf`: "graph" or "python"."""
+        """The engine that runs `encode_tf` and `decode_tf`: "graph" or "python". `load` describes them."""
         return "graph"
 
     def sentinel_id(self, index: int) -> int:
-        """The id of `<extra_id_{index}>`."""
+        """Returns the id of the sentinel `<extra_id_N>`, where N is `index`.
+
+        Raises:
+            VocabularyError: The vocabulary has no such sentinel.
+        """
         raise VocabularyError(f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids.")
 
     def to_source_ids(self, ids: Any) -> Any:
-        """From the model's ids to those of the tokenizer's own files. Lists, arrays and tensors keep their type."""
+        """Translates this vocabulary's ids to those of the tokenizer's own files.
+
+        The two differ only where tokens were renumbered, as by `t5_start_tokens=True`.
+
+        Args:
+            ids: A list, an array or a tensor. An id outside the vocabulary stays as it is.
+
+        Returns:
+            The translated ids, again as a list, an array or a tensor.
+        """
         return ids
 
     def from_source_ids(self, ids: Any) -> Any:
-        """The inverse of `to_source_ids`."""
+        """Translates `ids` of the tokenizer's own files to this vocabulary's. It undoes `to_source_ids`."""
         return ids
 
     def _encode_many(self, texts: Sequence[Any], parse_special_tokens: bool) -> list[list[int]]:
@@ -103,15 +129,36 @@ class Vocabulary(seqio.Vocabulary):
         parse_special_tokens: bool = True,
         parse_role_names: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns padded ids, [texts, width], and each text's length, both int32.
+        """Encodes several texts into one padded array.
 
         Args:
-            texts: One string is a batch of one.
-            pad_id: By default the vocabulary's, or 0 if it has none.
-            side: Where the padding goes.
-            max_length: Longer texts lose ids on `truncation_side`. An added BOS or EOS stays.
-            multiple: The width is the longest length, rounded up to this.
-            parse_role_names: `<BOS>` and `<EOS>` in a text stand for those tokens.
+            texts: The texts. A single string is a batch of one.
+            pad_id: The id that fills the rows. By default it is the vocabulary's, or 0 if that has none.
+            side: Where the padding goes: "right" or "left".
+            max_length: The most ids in a row. A longer text is truncated, but an added BOS or EOS stays.
+            truncation_side: The end at which a long text loses ids: "right" or "left".
+            multiple: The array's width is the longest length, rounded up to a multiple of this. It must divide
+                `max_length`.
+            add_bos: Begin each text with BOS.
+            add_eos: End each text with EOS.
+            parse_special_tokens: If False, the spelling of a special token in a text is encoded as ordinary text.
+            parse_role_names: If True, `<BOS>` and `<EOS>` in a text stand for those tokens, whatever the tokenizer
+                calls them. Each part between them is encoded as a text of its own.
+
+        Returns:
+            Two int32 NumPy arrays, the ids of shape `[texts, width]` and each text's length.
+
+        Raises:
+            VocabularyError: The vocabulary lacks a BOS or EOS that was asked for, or `max_length` doesn't fit
+                `multiple`.
+
+        Examples:
+            >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER)
+            >>> ids, lengths = vocabulary.encode_batch(["the shore crab", "kelp"], multiple=8, add_eos=True)
+            >>> ids.shape
+            (2, 8)
+            >>> vocabulary.decode_batch(ids, lengths)
+            ['the shore crab', 'kelp']
         """
         _check_side(side)
         _check_side(truncation_side)
@@ -151,9 +198,19 @@ class Vocabulary(seqio.Vocabulary):
         return first + [id for role, row in zip(parts[1::2], rows, strict=True) for id in (self._role_id(role), *row)]
 
     def decode_batch(self, ids: Any, lengths: Any = None, *, side: Side = "right", **options: bool) -> list[str]:
-        """The text of each row of a NumPy, JAX, TensorFlow or PyTorch array. `options` are those of `decode`.
+        """Decodes each row of a padded array.
 
-        `side` is where the padding lies. Without `lengths`, it must be the vocabulary's `pad_id`.
+        Args:
+            ids: Lists, or an array of NumPy, JAX, TensorFlow or PyTorch, of shape `[texts, width]`.
+            lengths: The number of ids in each row. Without it, the padding must be the vocabulary's `pad_id`.
+            side: Where the padding is: "right" or "left".
+            **options: The options of `decode`.
+
+        Returns:
+            One text for each row.
+
+        Raises:
+            VocabularyError: `ids` isn't two-dimensional, or `lengths` doesn't fit it.
         """
         _check_side(side)
         if isinstance(ids, tuple) and [getattr(part, "ndim", None) for part in ids] == [2, 1]:

@@ -15,10 +15,17 @@ from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary,
 
 @gin.configurable(module="seqio_vocabs")
 class HuggingFaceVocabulary(TokenizerVocabulary):
-    """A tokenizer.json, a vocab.json with its merges.txt, or BERT's vocab.txt.
+    """A Hugging Face tokenizer: tokenizer.json (format 1.0 or 2.0), vocab.json with merges.txt, or BERT's vocab.txt.
 
-    `source` is a hub name, a folder, a file, or a live tokenizers or transformers object. Padding and truncation
-    saved in it are ignored.
+    Padding and truncation that are saved in the tokenizer are ignored. `load` chooses this class by itself, and
+    describes the options `extra_ids`, `reverse_extra_ids`, `extra_tokens`, `sentinels_last`, `t5_start_tokens`,
+    `bos_token`, `eos_token`, `pad_token`, `embedding_size`, `engine` and `max_document_bytes`.
+
+    Args:
+        source: A hub name, a folder, a file, or a tokenizer object of tokenizers or transformers.
+
+    Raises:
+        VocabularyError: The files are missing, damaged or of another kind, or an option is wrong.
     """
 
     def __init__(

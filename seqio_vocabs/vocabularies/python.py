@@ -13,11 +13,30 @@ from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary,
 
 @gin.configurable(module="seqio_vocabs")
 class PythonVocabulary(TokenizerVocabulary):
-    """Any object with `encode(text)` and `decode(ids)`, called once for each text. It must be safe across threads.
+    """Wraps a tokenizer of your own, which is called in Python once for each text.
 
-    The size comes from `vocab_size`, or from the object's `len`, `vocab_size`, `n_vocab` or `get_vocab_size`. Roles
-    come from attributes such as `eos_token_id` or `eos_id`. The fingerprint covers every token's text and the ids of
-    a few sentences, since no more can be known of the object.
+    The ids of padding, BOS, EOS and UNK come from the object's attributes, such as `eos_token_id` or `eos_id`. The
+    fingerprint covers every token's text and the ids of a few sentences, since no more can be known of the object.
+
+    `load` describes the options `extra_ids`, `reverse_extra_ids`, `extra_tokens`, `sentinels_last`, `t5_start_tokens`,
+    `bos_token`, `eos_token`, `pad_token`, `embedding_size`, `engine` and `max_document_bytes`.
+
+    Args:
+        tokenizer: Any object with `encode(text)` and `decode(ids)`. It must be safe to call from several threads.
+        vocab_size: The object's number of ids. By default it is its `len`, `vocab_size`, `n_vocab` or
+            `get_vocab_size()`.
+
+    Raises:
+        UnsupportedError: `engine` is "graph", which can't run a Python object.
+        VocabularyError: The object lacks a method or a size, or an option is wrong.
+
+    Examples:
+        >>> class Ascii:
+        ...     vocab_size, eos_id = 128, 1
+        ...     def encode(self, text): return list(text.encode("ascii", "replace"))
+        ...     def decode(self, ids): return bytes(ids).decode()
+        >>> sv.PythonVocabulary(Ascii()).encode("kelp")
+        [107, 101, 108, 112]
     """
 
     def __init__(

@@ -27,11 +27,29 @@ from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary,
 
 @gin.configurable(module="seqio_vocabs")
 class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary):
-    """A SentencePiece model, Unigram or BPE, with the arguments and the ids of SeqIO's class.
+    """A SentencePiece model, Unigram or BPE. It can replace `seqio.SentencePieceVocabulary`, and gives the same ids.
 
-    Like that class it reads the file on first use. Unlike it, `encode` always equals `encode_tf`, a sentinel glued to
-    a word is still one id, and `use_fast_tokenizer` is ignored for models that the fast kernel gets wrong.
-    Given a folder or a hub name, it takes the .model file there.
+    Like SeqIO's class, it reads the file on first use. Unlike there, `encode` always equals `encode_tf`, and a sentinel
+    that directly follows a word is still one id.
+
+    `load` describes the options `extra_ids`, `reverse_extra_ids`, `extra_tokens`, `sentinels_last`, `t5_start_tokens`,
+    `bos_token`, `eos_token`, `pad_token`, `embedding_size`, `engine` and `max_document_bytes`.
+
+    Args:
+        sentencepiece_model_file: A .model file, or a folder or a hub name that holds one.
+        normalizer_spec_overrides: A `NormalizerSpec` proto, whose fields replace the model's, as in SeqIO.
+        use_fast_tokenizer: Use TensorFlow Text's fast kernel. It is ignored for a model that the kernel gets wrong,
+            such as any BPE model.
+        hack_to_t5_start_tokens: Another name for `t5_start_tokens`.
+
+    Raises:
+        VocabularyError: An option is wrong or, on first use, the file is missing, damaged or of another kind.
+
+    Examples:
+        >>> import seqio
+        >>> path = sv.tasks.DEMO_TOKENIZER
+        >>> sv.SentencePieceVocabulary(path, extra_ids=100) == seqio.SentencePieceVocabulary(path, extra_ids=100)
+        True
     """
 
     def __init__(
@@ -90,10 +108,12 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
         return _model_fingerprint(other.sp_model, other._use_fast_tokenizer)
 
     def load_model(self) -> None:
+        """Reads the model now, and not on first use, so that a problem with it shows at once."""
         self._choose_engine()
 
     @property
     def sentencepiece_model_file(self) -> str:
+        """The path or the name that the model was loaded from."""
         return self._name
 
     @property
@@ -103,11 +123,12 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
 
     @property
     def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
-        """The library's processor for `sp_model`. It finds an extra token only after a space."""
+        """A `SentencePieceProcessor` for `sp_model`. Unlike `encode`, it finds an extra token only after a space."""
         return self._core.tables.shared(_processor)
 
     @property
     def tf_tokenizer(self) -> tf_text.SentencepieceTokenizer | tf_text.FastSentencepieceTokenizer:
+        """A TensorFlow Text tokenizer for `sp_model`, as SeqIO's class has."""
         if model_format.model_of(self._core.spec).fast_kernel:
             return tf_text.FastSentencepieceTokenizer(self.sp_model)
         return tf_text.SentencepieceTokenizer(self.sp_model)

@@ -17,8 +17,21 @@ from seqio_vocabs.vocabularies.tokenizer import EngineName, TokenizerVocabulary,
 class TiktokenVocabulary(TokenizerVocabulary):
     """A tiktoken rank file, or Mistral's tekken.json.
 
-    A rank file needs `encoding` (gpt2, cl100k_base, o200k_base, llama3, llama4 or qwen2), or else `pattern` and
-    `special_tokens`, which maps spellings to ids. Given beside `encoding`, either replaces that part of it.
+    A rank file holds only tokens, so it needs either `encoding`, or `pattern` and `special_tokens`. A tekken.json takes
+    none of the three.
+
+    `load` describes the options `extra_ids`, `reverse_extra_ids`, `extra_tokens`, `sentinels_last`, `t5_start_tokens`,
+    `bos_token`, `eos_token`, `pad_token`, `embedding_size`, `engine` and `max_document_bytes`.
+
+    Args:
+        file: The file, or a folder or a hub name that holds it.
+        encoding: The name of a known pattern and set of special tokens: "gpt2", "cl100k_base", "o200k_base",
+            "o200k_harmony" (gpt-oss), "llama3", "llama4" or "qwen2".
+        pattern: The regular expression that splits a text into words. It replaces that of `encoding`.
+        special_tokens: `{spelling: id}`. It replaces those of `encoding`.
+
+    Raises:
+        VocabularyError: The file is missing, damaged or of another kind, or doesn't fit the encoding.
     """
 
     def __init__(

@@ -46,7 +46,10 @@ def every_option(layout: LayoutOptions, engine: str, max_document_bytes: int) ->
 
 
 class TokenizerVocabulary(Vocabulary):
-    """SeqIO's face of a `Tokenizer`. docs/vocabularies.md describes the options."""
+    """What `load` returns: the base class of every vocabulary that wraps a tokenizer.
+
+    It has the members of `Vocabulary` too. `load` describes the options.
+    """
 
     _remembers_words = True
 
@@ -73,11 +76,11 @@ class TokenizerVocabulary(Vocabulary):
         return self._core.tables.shared(GraphEngine)
 
     def as_tokenizer(self) -> Tokenizer:
-        """The same ids without SeqIO. Its pickle opens in a process that has no TensorFlow."""
+        """Returns a `Tokenizer` with the same ids, whose pickle opens in a process without TensorFlow or SeqIO."""
         return self._core
 
     def rebuilt(self, files: TokenizerFiles) -> "TokenizerVocabulary":
-        """The vocabulary of the tokenizer in `files`, with this one's engine and limit."""
+        """Internal: returns a vocabulary for the tokenizer in `files`, with this one's engine and size limit."""
         raise UnsupportedError(f"{self} has no files to edit.", "Load the tokenizer's files with load().")
 
     def _options_for_rebuilding(self) -> dict[str, Any]:
@@ -94,16 +97,20 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def engine_in_python(self) -> str:
-        """What encodes where Python runs anyway, as in a Task over files: "compiled", "python" or "graph"."""
+        """The engine that encodes where Python reads the data anyway, as in a Task over files and in the cache job.
+
+        It is "compiled", "python" or "graph". Under `engine="auto"` it is the fastest one: the compiled engine for a
+        SentencePiece model, tokenizers 1.0 for a tokenizer.json, and otherwise the graph.
+        """
         return self._core.tables.engine_in_python(self._engine)
 
     def on_faster_engine(self) -> Self:
-        """For work that runs in Python anyway: the vocabulary whose `encode_tf` runs on `engine_in_python`."""
+        """Internal: returns this vocabulary with `encode_tf` running on `engine_in_python`."""
         # The twin shares this one's Tokenizer, and so calls that one's engine.
         return self if self.engine_in_python == self.engine else self._on_engine("python")
 
     def fastest_tokenizer(self) -> Tokenizer:
-        """`as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
+        """Internal: like `as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
         return self._core.running_on(self._graph) if self.engine_in_python == "graph" else self._core
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,6 +143,7 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def pad_id(self) -> int | None:
+        """The id of padding. Without a pad token it is 0 for a SentencePiece model, and otherwise `eos_id`."""
         return self._core.pad_id
 
     @property
@@ -144,14 +152,17 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def eos_id(self) -> int | None:
+        """The id of the token that ends a text (EOS), or None if there is none."""
         return self._core.eos_id
 
     @property
     def unk_id(self) -> int | None:
+        """The id of the token for unknown text (UNK), or None if there is none."""
         return self._core.unk_id
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the sentinels and the extra tokens. Every id is below it."""
         return self._core.vocab_size
 
     @property
@@ -164,7 +175,7 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def extra_ids(self) -> int:
-        """The number of sentinels, with those that the tokenizer's files have."""
+        """The number of sentinels, including those that the tokenizer's files already have."""
         return self._core.extra_ids
 
     @property
@@ -179,10 +190,11 @@ class TokenizerVocabulary(Vocabulary):
         return self._core.sentinel_id(index)
 
     def token_to_id(self, token: str) -> int | None:
-        """The id of a token as the tokenizer's files spell it, such as `▁the` or `Ġthe`; None if there is none."""
+        """Returns the id of `token`, spelled as in the tokenizer's files (`▁the`, `Ġthe`), or None if it has none."""
         return self._core.token_to_id(token)
 
     def id_to_token(self, id: int) -> str | None:
+        """Returns the token with this `id`, spelled as in the tokenizer's files, or None if there is none."""
         return self._core.id_to_token(id)
 
     def to_source_ids(self, ids: Any) -> Any:
@@ -192,7 +204,18 @@ class TokenizerVocabulary(Vocabulary):
         return _translate(ids, self._core.layout.from_source) if tf.is_tensor(ids) else self._core.from_source_ids(ids)
 
     def encode(self, s: str | bytes, parse_special_tokens: bool = True) -> list[int]:
-        """The ids of one text, without BOS or EOS. `parse_special_tokens=False` makes their spellings plain text."""
+        """Encodes one text. It runs no TensorFlow op, so it also works in a forked worker.
+
+        Args:
+            s: The text. Invalid UTF-8 becomes U+FFFD.
+            parse_special_tokens: If False, the spelling of a special token in the text is encoded as ordinary text.
+
+        Returns:
+            The ids, without BOS or EOS.
+
+        Raises:
+            VocabularyError: The text is longer than `max_document_bytes`.
+        """
         if self._is_overridden("_encode"):
             return list(self._encode(s))
         return self._core.encode(s, parse_special_tokens)
@@ -211,7 +234,23 @@ class TokenizerVocabulary(Vocabulary):
 
     @_no_autograph
     def encode_tf(self, s: Any, parse_special_tokens: bool = True) -> tf.Tensor | tf.RaggedTensor:
-        """`encode` for scalar, dense or ragged strings of any rank. The result is int32, with one more dimension."""
+        """Encodes a tensor of texts, eagerly or inside tf.data. It gives the same ids as `encode`.
+
+        Args:
+            s: Scalar, dense or ragged strings of any rank.
+            parse_special_tokens: As for `encode`.
+
+        Returns:
+            The ids as int32, with one more dimension than `s`. That dimension is ragged unless `s` is a scalar.
+
+        Examples:
+            >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER)
+            >>> ids = vocabulary.encode_tf(["the shore crab", "kelp"])
+            >>> ids.to_list()[1] == vocabulary.encode("kelp")
+            True
+            >>> vocabulary.decode_tf(ids).numpy().tolist()
+            [b'the shore crab', b'kelp']
+        """
         return (
             self._encode_tf(s) if self._is_overridden("_encode_tf") else self._encode_strings(s, parse_special_tokens)
         )
@@ -230,7 +269,23 @@ class TokenizerVocabulary(Vocabulary):
         return map_strings(encode, s)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
-        """The text of `ids`. See `Tokenizer.decode`."""
+        """Decodes one row of ids.
+
+        Padding, BOS, EOS and negative ids give no text, and sentinels give their names. An id of `vocab_size` or more
+        counts as UNK.
+
+        Args:
+            ids: A list or a one-dimensional array.
+            truncate_at_eos: Stop at the first EOS. Where BOS and EOS are the same token, one at the very start doesn't
+                end the text.
+            skip_special_tokens: Leave the other special tokens out too. By default they give their names.
+
+        Returns:
+            The text.
+
+        Raises:
+            VocabularyError: `ids` isn't one row of integers.
+        """
         if self._is_overridden("_decode"):
             return seqio.Vocabulary.decode(self, ids) if truncate_at_eos else self._decode(list(ids))
         return self._core.decode(ids, truncate_at_eos, skip_special_tokens)
@@ -241,7 +296,16 @@ class TokenizerVocabulary(Vocabulary):
 
     @_no_autograph
     def decode_tf(self, ids: Any, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> Any:
-        """`decode` over the last dimension of dense or ragged ids."""
+        """Decodes a tensor of ids, eagerly or inside tf.data. It gives the same text as `decode`.
+
+        Args:
+            ids: Dense or ragged ids. Each row of the last dimension is one text.
+            truncate_at_eos: As for `decode`.
+            skip_special_tokens: As for `decode`.
+
+        Returns:
+            Strings, with one dimension fewer than `ids`.
+        """
         if self._is_overridden("_decode_tf"):
             return seqio.Vocabulary.decode_tf(self, ids) if truncate_at_eos else self._decode_tf(ids)
         return self._decode_rows(ids, truncate_at_eos, skip_special_tokens)
@@ -257,33 +321,84 @@ class TokenizerVocabulary(Vocabulary):
 
     @_no_autograph
     def words_tf(self, strings: Any) -> tf.Tensor | tf.RaggedTensor:
-        """The pre-tokenizer's words, spelled as tokens are. A special token is a word. Always runs in the graph."""
+        """Splits `strings` into the pre-tokenizer's words, and returns them with one more dimension.
+
+        Words are spelled as tokens are (`Ġkelp`), so the two can be lined up. A special token is one word. This always
+        runs on the graph engine.
+        """
         words = functools.partial(self._graph.ops.words, spellings=self._graph.spellings)
         return map_strings(lambda texts: words(repair(within_limits(texts, self._max_document_bytes))), strings)
 
     @_no_autograph
     def tokens_tf(self, ids: Any) -> tf.Tensor | tf.RaggedTensor:
-        """`id_to_token` for each id, and an empty string where there is no token."""
+        """Returns the token of each of `ids` as a tensor of strings, with an empty string where there is no token."""
         size, spellings = self.vocab_size, self._graph.spellings
         return map_ids(lambda flat: tf.gather(spellings, tf.where((flat >= 0) & (flat < size), flat, size)), ids)
 
     def stream_decoder(self, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> StreamDecoder:
-        """An object whose `step(id)` gives the text that the id completes, and whose `flush()` gives the rest."""
+        """Returns a `StreamDecoder`, which turns ids into text one at a time, as a model generates them.
+
+        Use one decoder for each text. `truncate_at_eos` and `skip_special_tokens` are as for `decode`.
+
+        Examples:
+            >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER)
+            >>> stream = vocabulary.stream_decoder()
+            >>> "".join(stream.step(id) for id in vocabulary.encode("the shore crab")) + stream.flush()
+            'the shore crab'
+        """
         return self._core.stream_decoder(truncate_at_eos, skip_special_tokens)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
-        """Writes files that `load` reads back equal, and that transformers reads.
+        """Writes the vocabulary to a folder, from which `load` reads an equal one and transformers reads a tokenizer.
 
-        Returns, and warns of, each way in which tokenizer.json can't give this vocabulary's ids.
+        The folder gets tokenizer.json and tokenizer_config.json, for `transformers.AutoTokenizer`; tokenizer.model and
+        tokenizer.vocab, if this is a SentencePiece model; and seqio_vocabs.json, with what those files can't hold. A
+        new folder appears whole or not at all.
+
+        Args:
+            folder: A local folder, or one in a bucket.
+            overwrite: Replace a tokenizer that the folder already holds. Other files are always left alone.
+
+        Returns:
+            A sentence for each way in which transformers can give other ids from these files. Each is also a warning.
+
+        Raises:
+            VocabularyError: The folder holds a tokenizer and `overwrite` is False, or this is a `PythonVocabulary`,
+                which has no files and is pickled instead.
+
+        Examples:
+            >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER, extra_ids=100)
+            >>> differences = vocabulary.save("saved")
+            >>> sv.load("saved") == vocabulary
+            True
         """
         return self._core.save(folder, overwrite)
 
     def export_saved_model(
         self, folder: str | os.PathLike[str], template: bool = False, overwrite: bool = False
     ) -> None:
-        """Writes a SavedModel that needs only TensorFlow and TensorFlow Text. docs/serving.md lists its signatures.
+        """Writes the vocabulary as a SavedModel, which loads with only TensorFlow and TensorFlow Text.
 
-        With `template`, `encode` adds the tokens of the file's template, such as `[CLS]` and `[SEP]`.
+        The model has the signatures below. Texts are strings of shape `[texts]`, ids and masks are int32, and
+        `row_splits` is int64.
+
+        - `encode(text)` gives `ids` and `row_splits`, the parts of a ragged tensor. It also gives `input_ids`, padded
+          on the right, and `attention_mask`, both of shape `[texts, width]`.
+        - `encode_pair(text, pair)` gives the same for two texts in one row. It exists only with `template=True`.
+        - `decode(ids)` takes ids of shape `[texts, width]` and gives `text`. Padding and negative ids give no text, and
+          EOS ends a text.
+        - `words(text)` gives `words` and `row_splits`, as `words_tf` does.
+        - `tokens(ids)` gives `tokens`, one string for each id, as `tokens_tf` does.
+
+        Args:
+            folder: Where to write the model.
+            template: Add the tokens of the tokenizer's template, as in BERT's `[CLS] a [SEP] b [SEP]`, and give
+                `token_type_ids` too. A SentencePiece model or a rank file has no template, and adds no tokens.
+            overwrite: Write to a folder that isn't empty.
+
+        Raises:
+            UnsupportedError: The graph engine can't run this tokenizer.
+            VocabularyError: The folder isn't empty and `overwrite` is False.
         """
         if refusal := self._graph.refusal:
             raise UnsupportedError(

@@ -23,16 +23,36 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class Chat(Objective):
-    """A conversation through a chat template: "targets", and a "loss_mask" on what the model must generate.
+    """Conversations, rendered with a chat template. This is the objective "chat".
 
-    Attributes:
-        template: "chatml", the name of one of the tokenizer's, or a Jinja template. By default the tokenizer's own.
-        tools_field: The field with the tools' JSON schemas, which a record may lack.
-        template_options: More variables for the template, such as `enable_thinking`. "today" sets its date.
-        loss_on: "assistant", "last" for the last answer alone, or "all".
-        too_long: "truncate", "drop" or "error".
-        float_weights: Whether the mask is float32 and not int32. By default it is if one of the first thousand
-            records has a weight that isn't whole.
+    Each example has "targets", the ids that transformers' `apply_chat_template` gives, and a "loss_mask" on what the
+    model must generate. The mask runs from the end of the generation prompt through the token that ends the turn, and
+    covers the turn's reasoning and tool calls. A message's `weight` scales its loss.
+
+    A record may hold "messages" in OpenAI's or Anthropic's form, ShareGPT's "conversations", "prompt" and "completion",
+    or Alpaca's "instruction", "input", "output" and "history". A field "system" is the system prompt, unless the
+    messages begin with one. Text that the template leaves out is counted in `task.counts()`.
+
+    Args:
+        field: The field that holds the messages.
+        template: The name of one of the tokenizer's templates, the text of a Jinja template, or "chatml". By default it
+            is the tokenizer's own template, or its "tool_use" template for a record with tools.
+        tools_field: The field that holds the tools' JSON schemas. A record may lack it. An empty list reaches the
+            template as an empty list.
+        template_options: More variables for the template, such as `enable_thinking`. A record's "chat_template_kwargs"
+            override them. The template's date is 2024-07-26, unless "today" gives another.
+        loss_on: Which tokens have loss: "assistant" for every answer, "last" for the last answer, or "all".
+        too_long: What happens to a conversation that is longer than the sequence length: "truncate", "drop" or "error".
+            One that has no loss left after truncation is dropped and counted.
+        float_weights: Whether the mask is float32, and not int32. By default it is if one of the first 1,000 records
+            has a weight that isn't a whole number.
+
+    Examples:
+        >>> chat = sv.Chat(template="chatml")
+        >>> tokenizer = sv.tasks.DEMO_VOCABULARY.as_tokenizer()
+        >>> example = chat.encode({"prompt": "When is low tide?", "completion": "At six."}, tokenizer)
+        >>> tokenizer.decode(example["targets"][example["loss_mask"] > 0], skip_special_tokens=True)
+        'At six.'
     """
 
     field: str = "messages"
@@ -79,7 +99,7 @@ class Chat(Objective):
         return key_of(self, Chat, key, tokenizer)
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
-        """The messages, tools and options in a record. Override this for another layout."""
+        """Returns the messages, tools and template options in `record`. Override this to read other records."""
         messages = layouts.messages_of(record, self.field, prompt_has_loss=self.loss_on == "all")
         return layouts.with_setting(messages, record, self.tools_field, self.template_options)
 
@@ -99,7 +119,7 @@ class Chat(Objective):
         ]
 
     def doubt_about_release(self, tokenizer: Tokenizer) -> str | None:
-        """Why a cache that release 0.1.0 made with this template may hold other ids or masks than it would now."""
+        """Internal: says why a cache that release 0.1.0 made with this template may hold other ids or masks."""
         text, for_tools = choose_texts(tokenizer.spec, self.template)
         program, markers = compiled(text), tokenizer.tables.shared(ChatEncoder, text).markers
         special = {token.content for token in tokenizer.spec.added if token.special}
@@ -158,13 +178,32 @@ def encode_chat(
     parse_special_tokens: bool | Collection[str] = False,
     add_generation_prompt: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The int32 ids and the float32 loss weights that `Chat` gives one conversation. It runs no TensorFlow op.
+    """Encodes one conversation as `Chat` does. It runs no TensorFlow op.
+
+    `template`, `template_options` and `loss_on` are as for `Chat`. Text that the template leaves out gives a warning.
 
     Args:
-        vocabulary: One from `load`, or a `Tokenizer`.
-        messages: A list of messages, or a record such as `Chat` reads.
-        parse_special_tokens: A message that spells a marker gets that token. A list names the markers that do.
-        add_generation_prompt: End with what the template writes before an answer. Then none has to be there.
+        vocabulary: A vocabulary from `load`, or a `Tokenizer`.
+        messages: A list of messages, or a whole record of any form that `Chat` reads.
+        tools: The JSON schemas of the tools that the model may call.
+        parse_special_tokens: By default, a special token that is spelled inside a message stays text, so that a message
+            can't forge a turn. True makes all of them tokens, and a list makes only those tokens.
+        add_generation_prompt: End with what the template writes before an answer, so that a model can generate one. The
+            conversation then needn't hold an answer.
+
+    Returns:
+        Two NumPy arrays of one length, the int32 ids and the float32 loss weights.
+
+    Raises:
+        BadRecordError: The messages are malformed or hold no answer, or the template fails on them.
+        DataError: There is no such template, or an option is wrong.
+
+    Examples:
+        >>> vocabulary = sv.tasks.DEMO_VOCABULARY
+        >>> messages = [{"role": "user", "content": "When is low tide?"}, {"role": "assistant", "content": "At six."}]
+        >>> ids, weights = sv.encode_chat(vocabulary, messages, template="chatml")
+        >>> vocabulary.decode(ids[weights > 0], skip_special_tokens=True)
+        'At six.'
     """
     is_record = isinstance(messages, Mapping) and "role" not in messages
     record = {**(messages if is_record else {"messages": messages}), **({} if tools is None else {"tools": tools})}
