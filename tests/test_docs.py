@@ -49,7 +49,27 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
             forget_registrations()
 
 
+def _prose(page):
+    return _BLOCK.sub("", page.read_text())
+
+
+def _anchors(page):
+    """The anchors that GitHub gives a page's headings, and those that the page sets itself."""
+    prose = _prose(page)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    named = re.findall(r'<a (?:id|name)="([^"]+)"', prose)
+    return {*named, *(re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", _BLOCK.sub("", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    def exists(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in _anchors(target))
+
+    assert [link for link in re.findall(r"\]\((?!https?:)([^)]+)\)", _prose(page)) if not exists(link)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in _prose(PAGES[0])] == []
