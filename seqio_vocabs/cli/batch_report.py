@@ -38,7 +38,8 @@ class BatchReport:
         self._format = format = converter.row_format(lengths, task.output_features)
         if any(task.output_features[name].rank != 1 for name in format.lengths):
             raise DataError(
-                f"{task.name} has a list of texts in each example, which no model batch holds.", "Join them."
+                f"{task.name} has a list of texts in each example, which a model's batch can't hold.",
+                "Join the texts into one with preprocess.",
             )
         examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
 
@@ -47,7 +48,10 @@ class BatchReport:
             return {"lengths": {name: tf.size(example[name]) for name in format.lengths}, "first_ids": firsts}
 
         if not (batches := list(examples.map(facts).batch(limit).as_numpy_iterator())):
-            raise DataError(f"{task.name} gives no example for the split {split!r}.", "Check its data.")
+            raise DataError(
+                f"{task.name} gives no example for the split {split!r}.",
+                "Check the split's files, and that the lengths leave some examples.",
+            )
         self._sizes = format.sizes(**batches[0])
         self._rows = converter(examples, lengths)
 

@@ -17,7 +17,7 @@ _T5_SENTINELS = 100
 def _name_and_axis(text: str) -> tuple[str, int]:
     name, _, axis = text.rpartition(":")
     if not name or not axis.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} isn't NAME:AXIS")
+        raise argparse.ArgumentTypeError(f"{text!r} isn't of the form NAME:AXIS")
     return name, int(axis)
 
 
@@ -28,27 +28,63 @@ def _vocabulary_flags(text: str) -> argparse.Namespace:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="T5X's checkpoint_STEP, or a safetensors folder")
-    parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    parser.add_argument(
+        "checkpoint", metavar="CHECKPOINT", help="a T5X checkpoint_STEP folder, or a folder with .safetensors files"
+    )
+    parser.add_argument("--output", required=True, metavar="DIR", help="a new or empty folder to write to")
     parser.add_argument(
         "--old",
         metavar="VOCAB",
-        help="the model's vocabulary or .gin file (the folder's, or config.gin)",
+        help="the vocabulary that the model was trained with, or a .gin file that sets it (default: a safetensors "
+        "folder's own tokenizer, or the config.gin beside a T5X checkpoint)",
     )
     parser.add_argument(
-        "--old_options", type=_vocabulary_flags, default="", metavar="FLAGS", help="as in --old_options=--extra_ids=100"
+        "--old_options",
+        type=_vocabulary_flags,
+        default="",
+        metavar="FLAGS",
+        help="the old vocabulary's options, as in --old_options=--extra_ids=100",
     )
-    parser.add_argument("--new", metavar="VOCAB", help="the vocabulary or .gin file to move to, with the options below")
-    parser.add_argument("--gin_file", action="append", default=[], metavar="FILE", help="the new one's; repeat it")
     parser.add_argument(
-        "--gin_bindings", action="append", default=[], metavar="BINDING", help="for those files; or --gin.NAME=VALUE"
+        "--new",
+        metavar="VOCAB",
+        help="the vocabulary to move to, or a .gin file that sets it (default: the old one, with the options below)",
+    )
+    parser.add_argument(
+        "--gin_file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a Gin file that sets the new vocabulary; may be repeated",
+    )
+    parser.add_argument(
+        "--gin_bindings",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help="a binding for those Gin files; or write --gin.NAME=VALUE",
     )
     flags.add_list(parser, "gin_search_paths", "folders in which to look for Gin files")
     parser.add_argument(
-        "--carry", type=_name_and_axis, action="append", default=[], metavar="NAME:AXIS", help="one more array to carry"
+        "--carry",
+        type=_name_and_axis,
+        action="append",
+        default=[],
+        metavar="NAME:AXIS",
+        help="also convert this array, whose axis AXIS runs over the ids",
     )
-    parser.add_argument("--leave", action="append", default=[], metavar="NAME", help="an array that isn't over the ids")
-    parser.add_argument("--drop_tokens", action="store_true", help="allow that old tokens are missing from the new")
+    parser.add_argument(
+        "--leave",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="copy this array unchanged, though it has the vocabulary's size",
+    )
+    parser.add_argument(
+        "--drop_tokens",
+        action="store_true",
+        help="allow the new vocabulary to lack old tokens, whose rows are then lost",
+    )
     flags.add_vocabulary_options(parser)
 
 
@@ -58,8 +94,10 @@ def _check_sentinels(old: "Tokenizer", args: argparse.Namespace) -> None:
     may_hide_some = isinstance(old.spec.model, SentencePiece) and not old.layout.sentinel_ids and spare >= _T5_SENTINELS
     if may_hide_some and args.old_options.extra_ids is None:
         raise VocabularyError(
-            f"The old vocabulary leaves {spare:,} rows unused, where a model such as T5 has its sentinels.",
-            "Say how many it was trained with: --old_options=--extra_ids=100, or --old_options=--extra_ids=0.",
+            f"The old vocabulary leaves {spare:,} rows unused in the embedding, where a model such as T5 has its "
+            "sentinels.",
+            "Say how many sentinels the model was trained with: --old_options=--extra_ids=100, or "
+            "--old_options=--extra_ids=0.",
         )
 
 
@@ -71,7 +109,11 @@ def _count_tokens(old: "Tokenizer", new: "Tokenizer", may_drop: bool) -> str:
     dropped = [token for id, token in enumerate(old.spec.tokens) if token is not None and id not in kept]
     if dropped and not may_drop:
         sentinels = len(old.layout.sentinel_ids)
-        mend = f"Pass --extra_ids={sentinels}" if sentinels > len(new.layout.sentinel_ids) else "Add them to it"
+        mend = (
+            f"Pass --extra_ids={sentinels}"
+            if sentinels > len(new.layout.sentinel_ids)
+            else "Add them with --extra_tokens"
+        )
         raise VocabularyError(
             f"The new vocabulary lacks {len(dropped):,} of the old tokens, such as {dropped[-1]!r}.",
             f"{mend}, or pass --drop_tokens to lose their rows.",
@@ -89,7 +131,10 @@ def run(args: argparse.Namespace) -> None:
     chosen = old_vocabulary(args, is_t5x)
     old, new = chosen.tokenizer, new_vocabulary(args, chosen).tokenizer
     if new == old and new.embedding_size == old.embedding_size:
-        raise VocabularyError("The new vocabulary is the old one.", "Pass --new, or options such as --t5_start_tokens.")
+        raise VocabularyError(
+            "The new vocabulary is the old one, so there is nothing to convert.",
+            "Pass --new, or options such as --t5_start_tokens.",
+        )
     if not chosen.maker:  # Gin files say all that there is to say.
         _check_sentinels(old, args)
     counts = _count_tokens(old, new, args.drop_tokens)
@@ -99,5 +144,8 @@ def run(args: argparse.Namespace) -> None:
     terminal.print_table([("changed array", "before", "after"), *rows])
     print(f"\nUnchanged arrays: {carried.unchanged:,}.", counts, *map(terminal.visible, carried.notes), sep="\n")
     if is_t5x and not chosen.maker and old.embedding_size > old.vocab_size:
-        print(f"Rows from {old.vocab_size:,} on are padding, if --old and --old_options are as in the run's Gin files.")
+        print(
+            f"The rows from {old.vocab_size:,} on were treated as padding. Check that --old and --old_options match "
+            "the run's Gin files."
+        )
     print(f"Wrote {terminal.visible(carried.folder)}, for {new.vocab_size:,} ids in {new.embedding_size:,} rows.")

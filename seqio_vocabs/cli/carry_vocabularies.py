@@ -59,13 +59,14 @@ def old_vocabulary(args: argparse.Namespace, is_t5x: bool) -> Choice:
             of_run = _from_gin([config], args, [])
         except UnsupportedError as error:
             if not args.old:
-                raise VocabularyError(error.cause, "Name it with --old and --old_options.") from None
+                raise VocabularyError(error.cause, "Name the vocabulary with --old and --old_options.") from None
             warnings.warn(f"{error.cause} So --old can't be checked against it.", stacklevel=1)
         else:
             return _as_in_run(of_run, config, options, args)
     if is_t5x and not args.old:
         raise VocabularyError(
-            f"A T5X checkpoint doesn't say what its vocabulary is, and there is no {config}.", "Name it with --old."
+            f"A T5X checkpoint doesn't say what its vocabulary is, and there is no {config}.",
+            "Name the vocabulary with --old.",
         )
     return _named(args.old or args.checkpoint, options, args)
 
@@ -80,7 +81,9 @@ def _as_in_run(of_run: Choice, config: str, options: dict[str, Any], args: argpa
         trained = of_run.tokenizer
     except VocabularyError as error:
         if not args.old:
-            raise VocabularyError(f"{config}: {error.cause}", "Say where that tokenizer is now with --old.") from None
+            raise VocabularyError(
+                f"{config}: {error.cause}", "Pass the tokenizer's present location as --old."
+            ) from None
         warnings.warn(f"{config}: {error.cause} So {given.source} is taken to be that tokenizer.", stacklevel=1)
         of_run, trained = moved, moved.tokenizer
     # Without options, --old is a saved vocabulary or only the tokenizer's file.
@@ -90,7 +93,7 @@ def _as_in_run(of_run: Choice, config: str, options: dict[str, Any], args: argpa
         settings = ", ".join([of_run.source, *(f"{name}={value!r}" for name, value in of_run.options.items())])
         raise VocabularyError(
             f"{config} says that the model was trained with {settings}, and --old or --old_options say otherwise.",
-            "Leave them out. If that file is of another run, move it away.",
+            "Leave those flags out. If that file belongs to another run, move it away.",
         )
     return of_run.with_options(rows) if rows else of_run
 
@@ -102,7 +105,9 @@ def new_vocabulary(args: argparse.Namespace, old: Choice) -> Choice:
             raise VocabularyError("--new and --gin_file both name the new vocabulary.", "Pass one of them.")
         return _from_gin(files, args, args.gin_bindings).with_options(options)
     if args.gin_bindings:
-        raise VocabularyError("Gin bindings are for the new vocabulary's Gin files.", "Name those with --gin_file.")
+        raise VocabularyError(
+            "Gin bindings were given, but no Gin file for the new vocabulary.", "Name its files with --gin_file."
+        )
     if args.new:
         return Choice(args.new, options)
     # The new options come on top of the old ones, so that the old sentinels aren't lost.

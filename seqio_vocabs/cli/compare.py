@@ -18,8 +18,8 @@ _PASSAGE_CHARACTERS = 300
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vocabs", metavar="VOCAB", nargs="+", help=flags.VOCAB_HELP)
     parser.add_argument("--html", metavar="FILE", help="also write a page with a chart and passages side by side")
-    flags.add_switch(parser, "overwrite", "replace the page")
-    flags.add_switch(parser, "json", "print JSON")
+    flags.add_switch(parser, "overwrite", "replace the --html page if it exists")
+    flags.add_switch(parser, "json", "print the result as JSON")
     flags.add_data_options(parser, required=True)
     flags.add_vocabulary_options(parser)
 

@@ -51,7 +51,7 @@ def print_counts(dataset: RowSource) -> None:
 
 def print_progress(dataset: RowSource, steps: int) -> None:
     if steps > (dataset.count_steps() or steps):
-        raise DataError(f"The dataset has only {dataset.count_steps():,} steps.", "Pass no more as --steps.")
+        raise DataError(f"The dataset has only {dataset.count_steps():,} steps.", "Pass a smaller --steps.")
     progress = dataset.progress(steps)
     total = max(sum(own["tokens"] for own in progress.values()), 1)
     print(f"Up to step {steps:,}, the run takes:")

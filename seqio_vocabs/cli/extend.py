@@ -17,7 +17,12 @@ _MOST_EXAMPLES = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vocab", metavar="VOCAB", help=flags.VOCAB_HELP)
-    parser.add_argument("--words", required=True, metavar="FILE", help="one word a line, or a SentencePiece model")
+    parser.add_argument(
+        "--words",
+        required=True,
+        metavar="FILE",
+        help="a file with one word on each line, or a SentencePiece model whose pieces are added",
+    )
     summary.add_output_options(parser)
     parser.add_argument("--text", help="a text to show as tokens, before and after")
     flags.add_data_options(parser, required=False)
@@ -91,18 +96,18 @@ def _print_words(extension: "Extension", is_measured: bool) -> None:
             ("words added", len(extension.added), ""),
             ("already there", len(extension.present), _examples(extension.present)),
             ("unreachable", len(extension.unreachable), ""),
-            ("steps between", len(extension.steps), _examples(extension.steps)),
+            ("intermediate tokens", len(extension.steps), _examples(extension.steps)),
         ]
     )
     for word, reason in extension.unreachable.items():
         print(terminal.visible(f"{word[:100]} can't be one token: {reason}."))
     if extension.yielding:
         print(
-            f"{len(extension.yielding):,} of the words give way where other tokens take their characters first: "
+            f"{len(extension.yielding):,} of the words aren't matched where other tokens take their characters first: "
             + _examples(extension.yielding)
         )
     if extension.steps and not is_measured:
-        print("Text that holds a step can get other ids. Pass --data to measure how much.")
+        print("Text that contains one of the intermediate tokens can get other ids. Pass --data to measure how much.")
 
 
 def _saving(before: int, after: int) -> str:

@@ -76,7 +76,9 @@ class _Config:
         try:  # As in Gin, a path may also begin with a package.
             file = resource_reader.system_path_reader(path)
         except (ImportError, ValueError, TypeError, OSError):
-            raise VocabularyError(f"There is no Gin file {path}.", "Check it, or pass --gin_search_paths.") from None
+            raise VocabularyError(
+                f"There is no Gin file {path}.", "Check the path, or pass --gin_search_paths."
+            ) from None
         with file:
             return self.parse(file.read(), path)
 
@@ -99,7 +101,9 @@ class _Config:
                         self.bindings.setdefault((scope, names.full_name(selector)), {})[argument] = value
         except (SyntaxError, tokenize.TokenError) as error:
             line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
-            raise VocabularyError(f"Gin can't read {place}{line}: {error.args[0]}", "Text needs quotes.") from None
+            raise VocabularyError(
+                f"Gin can't read {place}{line}: {error.args[0]}", "If the value is text, put it in quotes."
+            ) from None
 
     def evaluate(self, value: Any, scope: str = "") -> Any:
         if isinstance(value, _Macro):
@@ -116,7 +120,8 @@ class _Config:
         package, _, maker = name.rpartition(".")
         if package not in ("seqio_vocabs", "seqio") or maker not in _SOURCE_ARGUMENTS:
             raise UnsupportedError(
-                f"{self.name} makes its vocabulary with @{name}, which isn't run here.",
+                f"{self.name} makes its vocabulary with @{name}, which isn't run here: this command only parses Gin "
+                "files.",
                 "Name the tokenizer's file, and give its options as flags.",
             )
         scopes, arguments = scope.split("/") if scope else [], dict[str, Any]()
@@ -145,7 +150,11 @@ def find_vocabulary(files: Sequence[str], bindings: Sequence[str] = (), search_p
             raise UnsupportedError(f"{config.name} has no vocabulary.", "Set the macro VOCABULARY.")
         first, *others = config.evaluate(values or [_Macro("VOCABULARY")])
     except RecursionError:
-        raise VocabularyError(f"In {config.name}, a macro or an include refers to itself.", "Remove that.") from None
+        raise VocabularyError(
+            f"In {config.name}, a macro or an include refers to itself.", "Remove the circular reference."
+        ) from None
     if not isinstance(first, Call) or any(other != first for other in others):
-        raise UnsupportedError(f"{config.name} doesn't give its model exactly one vocabulary.", "Name it with flags.")
+        raise UnsupportedError(
+            f"{config.name} doesn't give its model exactly one vocabulary.", "Name the vocabulary with --old or --new."
+        )
     return first

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vocab", metavar="VOCAB", help=f"{flags.VOCAB_HELP}; or a cache's folder")
     # Not nargs="?", with which argparse refuses a text that comes after a flag.
     parser.add_argument("text", metavar="TEXT", help="a text to show as tokens (optional)").required = False
-    flags.add_switch(parser, "json", "print JSON")
+    flags.add_switch(parser, "json", "print the result as JSON")
     flags.add_vocabulary_options(parser)
 
 

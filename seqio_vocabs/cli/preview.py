@@ -32,7 +32,7 @@ _SETTINGS = (
 def _lengths(text: str) -> dict[str, int]:
     pairs = [pair.partition("=") for pair in text.split(",")]
     if not all(name.strip() in _DEFAULT_LENGTHS for name, _, _ in pairs):
-        raise argparse.ArgumentTypeError(f"{text!r} isn't like inputs=512,targets=114")
+        raise argparse.ArgumentTypeError(f"{text!r} isn't of the form inputs=512,targets=114")
     return {name.strip(): flags.positive(length.strip()) for name, _, length in pairs}
 
 
@@ -41,27 +41,55 @@ def _step(text: str) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("caches", nargs="*", metavar="CACHE", help="a cache's folder, or several to mix by size")
-    parser.add_argument("--model_dir", metavar="DIR", help="that of a T5X run, whose settings are then taken")
-    parser.add_argument("--task", "--mixture_or_task_name", help="a registered Task or Mixture (Gin's)")
-    parser.add_argument("--split", default="train")
-    parser.add_argument("--lengths", type=_lengths, metavar="inputs=N,targets=N", help="(Gin's, or 128 each)")
-    parser.add_argument("--batch_size", type=flags.positive, metavar="N", help="the rows of a batch (2)")
-    parser.add_argument("--batches", type=flags.positive, default=1, metavar="N", help="how many to show (1)")
-    parser.add_argument("--examples", type=flags.positive, default=5000, metavar="N", help="how many to measure (5000)")
-    parser.add_argument("--seed", type=int, help="(0)")
-    parser.add_argument("--step", type=_step, metavar="N", help="show this step of the deterministic dataset")
-    parser.add_argument("--steps", type=flags.positive, metavar="N", help="say how many epochs a run of N steps takes")
     parser.add_argument(
-        "--order_version", type=int, choices=(1, 2), help="of a Task's deterministic dataset (Gin's, or 1)"
+        "caches", nargs="*", metavar="CACHE", help="a cache's folder, or several, which are mixed by their sizes"
     )
     parser.add_argument(
-        "--packing", choices=("sequential", "best_fit", "concat"), help="(Gin's, or sequential; for a cache, best_fit)"
+        "--model_dir", metavar="DIR", help="the MODEL_DIR of a T5X run, whose data and settings are then used"
+    )
+    parser.add_argument(
+        "--task", "--mixture_or_task_name", help="a registered Task or Mixture (default: the one that Gin names)"
+    )
+    parser.add_argument("--split", default="train")
+    parser.add_argument(
+        "--lengths",
+        type=_lengths,
+        metavar="inputs=N,targets=N",
+        help="the sequence lengths (default: those in Gin, or 128 each)",
+    )
+    parser.add_argument(
+        "--batch_size", type=flags.positive, metavar="N", help="the number of rows in a batch (default: 2)"
+    )
+    parser.add_argument(
+        "--batches", type=flags.positive, default=1, metavar="N", help="the number of batches to show (default: 1)"
+    )
+    parser.add_argument(
+        "--examples",
+        type=flags.positive,
+        default=5000,
+        metavar="N",
+        help="the number of examples to measure (default: 5000)",
+    )
+    parser.add_argument("--seed", type=int, help="(0)")
+    parser.add_argument("--step", type=_step, metavar="N", help="show this step of the deterministic dataset")
+    parser.add_argument(
+        "--steps", type=flags.positive, metavar="N", help="report how many epochs a run of N steps takes"
+    )
+    parser.add_argument(
+        "--order_version",
+        type=int,
+        choices=(1, 2),
+        help="the order of a Task's deterministic dataset (default: as in Gin, or 1)",
+    )
+    parser.add_argument(
+        "--packing",
+        choices=("sequential", "best_fit", "concat"),
+        help="how examples share rows (default: as in Gin, or sequential; for a cache, best_fit)",
     )
     flags.add_switch(parser, "shuffle", "shuffle, as in training")
     flags.add_switch(parser, "pack", "pack several examples into a row (the default)")
     flags.add_switch(parser, "decoder_only", "put the inputs before the targets, in one sequence")
-    flags.add_list(parser, "cache_dirs", "read the Task's cache, which lies in one of these")
+    flags.add_list(parser, "cache_dirs", "read the Task's cache, from one of these folders")
     registration.add_options(parser)
 
 
@@ -71,7 +99,10 @@ def needs_tensorflow(args: argparse.Namespace) -> bool:
 
 def run(args: argparse.Namespace) -> None:
     if args.caches and args.model_dir:
-        raise DataError("A T5X run knows its own caches.", "Pass either a cache's folder or --model_dir.")
+        raise DataError(
+            "Both a cache's folder and --model_dir were given, but a T5X run names its own caches.",
+            "Pass either a cache's folder or --model_dir.",
+        )
     if args.model_dir:
         _show_dataset(*_of_run(args), args)
         return
@@ -85,7 +116,10 @@ def run(args: argparse.Namespace) -> None:
 
     from_gin = registration.register_tasks(args)
     if (args.vocab or args.data) and args.task:
-        raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
+        raise DataError(
+            "Only one of --vocab and --data was given.",
+            "Pass both to make a Task of them, or neither to preview a registered Task.",
+        )
     task = registration.task_from_flags(args, _TASK_NAME) or _registered(args.task or from_gin, args)
     if args.split not in task.splits:
         raise DataError(
@@ -133,7 +167,9 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
     if ignored := [*_given(args, "task", "data", "order_version", "cache_dirs"), *registration.data_options(args)]:
         raise DataError(f"--{ignored[0]} doesn't go with a cache's folder.", "Leave it out.")
     if args.steps and not args.batch_size:
-        raise DataError("A run's epochs depend on the size of the global batch.", "Pass the run's as --batch_size.")
+        raise DataError(
+            "A run's epochs depend on the size of the global batch.", "Pass the run's batch size as --batch_size."
+        )
     tokenizer = flags.load_tokenizer(args.vocab, args) if args.vocab else None
     first = folders.open_folder(storage.absolute(args.caches[0]), args.split, args.objective, tokenizer)[0]
     defaults = {name: n for name, n in _DEFAULT_LENGTHS.items() if name == "targets" or name in first.features}
@@ -181,7 +217,7 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
         kind = classes.EncDecFeatureConverter
     packing = args.packing or gin.get_bindings(kind).get("packing")
     if (args.step is not None or args.steps) and args.pack is not False and not packing:
-        raise DataError("A step's rows depend on the packing.", "Pass the run's, such as --packing best_fit.")
+        raise DataError("A step's rows depend on the packing.", "Pass the run's packing, such as --packing best_fit.")
     return kind(pack=args.pack is not False, pad_id=PADDING, packing=packing or "sequential")
 
 
@@ -190,7 +226,9 @@ def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.
     from seqio_vocabs.registering.gin_tasks import macro
 
     if not (size := args.batch_size or macro("BATCH_SIZE")):
-        raise DataError("A step's rows depend on the size of the global batch.", "Pass the run's as --batch_size.")
+        raise DataError(
+            "A step's rows depend on the size of the global batch.", "Pass the run's batch size as --batch_size."
+        )
     options = _given(args, "seed", "shuffle", "order_version")
     return DeterministicDataset(task, lengths, converter, split=args.split, batch_size=size, **options)
 

@@ -17,7 +17,7 @@ _MOST_SPECIAL_TOKENS = 20
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
-    flags.add_switch(parser, "overwrite", "replace what the folder holds under the same names")
+    flags.add_switch(parser, "overwrite", "replace files of the same names in that folder")
 
 
 def kind_of(tokenizer: "Tokenizer") -> str:

@@ -10,14 +10,22 @@ _OPTIONS = ("vocab_size", "model_type", "extra_ids", "character_coverage", "spli
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     summary.add_output_options(parser)
-    parser.add_argument("--vocab_size", type=flags.positive, metavar="N", help="the number of pieces (32000)")
-    parser.add_argument("--model_type", choices=("unigram", "bpe"), help="unigram by default")
+    parser.add_argument("--vocab_size", type=flags.positive, metavar="N", help="the number of pieces (default: 32000)")
+    parser.add_argument("--model_type", choices=("unigram", "bpe"), help="the algorithm (default: unigram)")
     parser.add_argument("--extra_ids", type=int, metavar="N", help="the number of sentinels, on top of the pieces")
     parser.add_argument(
-        "--character_coverage", type=float, metavar="SHARE", help="rarer characters are written in bytes (0.9995)"
+        "--character_coverage",
+        type=float,
+        metavar="SHARE",
+        help="the share of the text whose characters get pieces; rarer ones are written as bytes (default: 0.9995)",
     )
     flags.add_switch(parser, "split_digits", "make each digit a piece of its own")
-    parser.add_argument("--max_lines", type=flags.positive, metavar="N", help="sample this many lines (1000000)")
+    parser.add_argument(
+        "--max_lines",
+        type=flags.positive,
+        metavar="N",
+        help="train on a random sample of at most this many lines (default: 1000000)",
+    )
     flags.add_data_options(parser, required=True)
 
 

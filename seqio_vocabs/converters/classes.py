@@ -52,7 +52,8 @@ class Converter(seqio.FeatureConverter):
     ) -> None:
         if pad_id is None or bos_id is None:
             raise DataError(
-                "The converter's pad_id and bos_id must be ids.", "Where the vocabulary has none, pass its EOS."
+                "The converter's pad_id and bos_id must be ids, and can't be None.",
+                "If the vocabulary has no such token, pass its eos_id.",
             )
         check_settings(packing, start, max_segments)
         super().__init__(
@@ -89,7 +90,8 @@ class Converter(seqio.FeatureConverter):
         for name in format.lengths:
             if (spec := ds.element_spec[name]).dtype != tf.int32 or spec.shape.rank != 1:
                 raise DataError(
-                    f"{type(self).__name__} needs {name!r} as int32 of rank 1, and the Task has {spec}.", "Use another."
+                    f"{type(self).__name__} needs {name!r} as int32 of rank 1, and the Task has {spec}.",
+                    "Give the Task such a feature, or use another converter.",
                 )
 
         def unpacked(batch: Batch) -> Batch:
@@ -150,7 +152,9 @@ def _has_first_inputs(format: RowFormat) -> bool:
 
 def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
     """A mask may be longer than its ids, if only those were trimmed."""
-    error = DataError(f"An example's {name} is shorter than its tokens.", "Give it a value for each, and for EOS.")
+    error = DataError(
+        f"An example's {name} is shorter than its tokens.", "Give it a value for each token, including EOS."
+    )
     with tf.control_dependencies([tf.Assert(tf.reduce_all(mask.lengths >= lengths), [remember(error)])]):
         values = tf.identity(tf.cast(mask.values, tf.float32 if mask.values.dtype.is_floating else tf.int32))
     return slices(Rows(values, mask.splits), 0, lengths)
@@ -168,7 +172,7 @@ def _pack(batches: Dataset, format: RowFormat, examples: Dataset) -> Dataset:
 
 def _dense(feature: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
     if isinstance(feature, tf.RaggedTensor):
-        raise DataError("A pass-through feature needs a fixed shape.", "Pad it in the Task.")
+        raise DataError("A pass-through feature needs a fixed shape.", "Pad the feature to a fixed shape in the Task.")
     return feature
 
 
@@ -315,5 +319,6 @@ def as_ours(converter: seqio.FeatureConverter) -> Converter:
                 max_segments=None,
             )
     raise DataError(
-        f"A {type(converter).__name__} runs only in tf.data.", "Pass one of the feature converters of seqio_vocabs."
+        f"A {type(converter).__name__} runs only in tf.data, so a deterministic dataset can't use it.",
+        "Pass one of the feature converters of seqio_vocabs.",
     )

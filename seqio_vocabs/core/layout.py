@@ -26,7 +26,9 @@ class LayoutOptions:
 
     def __post_init__(self) -> None:
         if isinstance(self.extra_tokens, str):
-            raise VocabularyError("extra_tokens takes a list.", f"Pass extra_tokens=[{self.extra_tokens!r}].")
+            raise VocabularyError(
+                "extra_tokens takes a list, and got a single string.", f"Pass extra_tokens=[{self.extra_tokens!r}]."
+            )
         if isinstance(self.extra_tokens, set | frozenset):  # Its order differs from process to process.
             object.__setattr__(self, "extra_tokens", sorted(self.extra_tokens, key=str))
         # Gin passes lists, and SeqIO's class takes None for no sentinels.
@@ -176,7 +178,7 @@ def embedding_size(size: int, asked: int | None, configured: int | None) -> int:
     if asked is not None:
         if asked < size:
             raise VocabularyError(
-                f"embedding_size={asked} has no row for some of the {size} ids.", f"Pass {size} or more."
+                f"embedding_size={asked} is too small for the vocabulary's {size} ids.", f"Pass {size} or more."
             )
         return asked
     if configured is not None and configured >= size:

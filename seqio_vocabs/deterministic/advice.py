@@ -14,7 +14,7 @@ from seqio_vocabs.deterministic.timeline import Timeline
 # A departure of more than this share counts as one that a run could measure.
 _MEASURABLE = 0.01
 _FEW_ROWS = 4
-_VERSION_2 = "order_version=2 fixes this for a new run, and gives other rows."
+_VERSION_2 = "For a new run, pass order_version=2, which fixes this and gives other rows."
 # From here to the user's call of `open_dataset`.
 _STACK_LEVEL = 5
 
@@ -29,8 +29,9 @@ def on_opening(timeline: Timeline) -> None:
         _warn_of_finite_mixture(timeline)
     if run.num_epochs and (late := [x.step for x in run.phases[1:] if x.first_row >= (timeline.num_rows or 0)]):
         warnings.warn(
-            f"The Tasks that have a rate have given num_epochs={run.num_epochs} by step {late[0]}, so the dataset ends "
-            "before the Stage there gives a row. An epoch that a restart gives up counts too. Pass steps instead.",
+            f"Every Task that has a rate finishes its num_epochs={run.num_epochs} by step {late[0]}, so the dataset "
+            "ends before the Stage at that step gives a row. An epoch that a restart cuts short counts too. Pass "
+            "steps instead of num_epochs.",
             stacklevel=_STACK_LEVEL - 1,
         )
     if run.order_version == 1:
@@ -67,9 +68,9 @@ def _warn_of_finite_mixture(timeline: Timeline) -> None:
     if (np.abs(got - asked) > 5 * _MEASURABLE * asked + _FEW_ROWS / schedule.rows).any():
         shown = [", ".join(f"{names[task]} {own[task]:.1%}" for task in schedule.active[:10]) for own in (got, asked)]
         warnings.warn(
-            f"num_epochs gives every row of every Task, so their shares of the rows are {shown[0]}, where the rates "
-            f"ask for {shown[1]}, and the last rows are all of the largest. To keep the rates to the end, pass steps "
-            "instead.",
+            f"With num_epochs, every Task gives all its rows. So their shares of the rows are {shown[0]}, where the "
+            f"rates ask for {shown[1]}, and the last rows all come from the largest Task. To keep the rates to the "
+            "end, pass steps instead.",
             stacklevel=_STACK_LEVEL,
         )
 
@@ -90,8 +91,8 @@ def _error_of_rate_changes(timeline: Timeline) -> str | None:
     if errors[task := int(errors.argmax())] <= 1:
         return None
     return (
-        f"Order version 1 rounds anew at each of the rate_changes. So up to step {changes[-1].step}, Task "
-        f"{run.tasks[task].name} gets {got[task]:,} rows where its rates ask for {due[task]:,.0f}."
+        f"Order version 1 starts its rounding again at each of the rate_changes. So up to step {changes[-1].step}, "
+        f"Task {run.tasks[task].name} gets {got[task]:,} rows where its rates ask for {due[task]:,.0f}."
     )
 
 

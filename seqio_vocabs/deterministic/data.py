@@ -61,7 +61,10 @@ class CachedData:
     def _opened_again(self) -> Documents:
         manifest = Manifest.read(self.cache.folder)
         if not storage.exists(self.cache.folder):
-            raise CacheError(f"There is no cache in {self.cache.folder}.", "Put it there, or open the dataset anew.")
+            raise CacheError(
+                f"There is no cache in {self.cache.folder}.",
+                "Put the cache back, or open the dataset again from where it is now.",
+            )
         if manifest and self.cache.split not in manifest.splits:
             raise self.cache.replaced()
         now = CachedData(dataclasses.replace(self.cache, manifest=manifest))
@@ -89,7 +92,7 @@ class CachedData:
 def _open(cache: CachedSplit) -> Documents:
     if documents := open_documents(cache):
         return documents
-    hint = f"Add one, without tokenizing again: {cache.command.removesuffix(' --overwrite')}"
+    hint = f"This command adds one, without tokenizing again: {cache.command.removesuffix(' --overwrite')}"
     if cache.manifest is None:
         raise CacheError(f"The cache in {cache.folder} has no index.", hint)
     stamp = cache.manifest.stamp().decode()

@@ -172,14 +172,15 @@ class RowSource:
     def _batch_size(self, phase: Phase, given: int | None) -> int:
         if given is None and phase.batch_size is None:
             raise DataError(
-                "The dataset has no batch size.", "Pass that of the global batch, here or when you make it."
+                "The dataset has no batch size.",
+                "Pass the size of the global batch as batch_size, here or when you open the dataset.",
             )
         size = whole_number("The batch size", phase.batch_size if given is None else given, 1)
         if phase.batch_size not in (None, size):
             since = f" from step {phase.step} on" * (phase is not self._run.phases[0])
             raise DataError(
                 f"The dataset was made for batches of {phase.batch_size}{since}, not {size}.",
-                "Leave batch_size out of this call, and each step gets its own.",
+                "Leave batch_size out of this call, so that each step uses the dataset's own.",
             )
         return size
 
@@ -314,11 +315,11 @@ class RowSource:
     def _resumed(self, saved: Mapping[str, Any], batch_size: int | None) -> "RowSource":
         """This dataset in the order of a saved state. Refuses a state from which it can't go on."""
         if saved["format_version"] > STATE_VERSION:
-            raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade this one.")
+            raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
         stored = saved.get("digest" if saved["format_version"] == 1 else "settings")
         if not isinstance(stored, Mapping):
             raise DataError(f"{saved!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
-        otherwise = "To go on with other batches all the same, pass start_step instead of the state."
+        otherwise = "To go on anyway, with different batches, pass start_step instead of the state."
         return self._going_on(
             stored, whole_number("The step", saved["step"], 0), batch_size, "The saved state", otherwise
         )
@@ -332,11 +333,12 @@ class RowSource:
         version, run = stored["order_version"], self._run
         if version not in ORDER_VERSIONS:
             raise DataError(
-                f"{words[0]} is in order version {version}, from a newer seqio-vocabs.", "Upgrade this one."
+                f"{words[0]} is in order version {version}, from a newer seqio-vocabs.", "Upgrade seqio-vocabs here."
             )
         if run.released and "stages" in stored:
             raise DataError(
-                f"{words[0]} is newer than this dataset, which release 0.2.0 pickled.", "Make the dataset again."
+                f"{words[0]} is newer than this dataset, which release 0.2.0 pickled.",
+                "Create the dataset again with this release, instead of unpickling it.",
             )
         rows = self._in_order(version)
         if "stages" in stored:
@@ -352,12 +354,12 @@ class RowSource:
         if before == run.num_epochs:
             return
         if end is not None and step > end:
-            raise DataError(f"{words[0]} is of step {step}, and this dataset ends at step {end}.", "Raise num_epochs.")
+            raise DataError(f"{words[0]} is at step {step}, and this dataset ends at step {end}.", "Raise num_epochs.")
         old = RowSource(dataclasses.replace(run, num_epochs=before, steps=None))
         if old.num_rows is not None and old.num_rows < self._locate(step, batch_size, may_be_end=True)[1]:
             raise DataError(
-                f"{words[0]} lies after the end of num_epochs={before}, whose last batch was filled up with padding. "
-                "Going on would lose the rows that now stand in its place.",
+                f"{words[0]} is past the end of num_epochs={before}, whose last batch was filled up with padding. "
+                "With more epochs that batch has real rows instead, and going on would skip them.",
                 f"To give that batch again, with those rows, pass start_step={step - 1} instead of the state.",
             )
 

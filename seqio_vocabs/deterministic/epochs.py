@@ -60,7 +60,11 @@ class Epochs:
         settings = LayoutSettings(format.packing, self._capacity, examples.mixes, rows, format.max_segments or 0)
         layout = Layout(examples.sizes_key(draw), lambda: examples.sizes(draw), settings, examples.data.is_large)
         if not layout.rows and not examples.part:
-            hint = "Exclude fewer of its documents, or give it the rate 0." if len(examples.excluded) else "Raise them."
+            hint = (
+                "Exclude fewer of its documents, or give it the rate 0."
+                if len(examples.excluded)
+                else "Raise the lengths."
+            )
             raise DataError(f"Task {examples.task_name} has no example at the lengths {dict(examples.lengths)}.", hint)
         return layout
 

@@ -30,7 +30,7 @@ def read_manifest(folder: str) -> Manifest:
         if not is_complete(folder):
             inside = [name for name in storage.list_names(folder)[:100] if is_complete(os.path.join(folder, name))]
             hint = (
-                f"Pass one cache's own folder, such as {os.path.join(folder, inside[0])}."
+                f"Pass the folder of a single cache, such as {os.path.join(folder, inside[0])}."
                 if inside
                 else "Check the path, or build one with `seqio-vocabs cache`."
             )
@@ -40,8 +40,7 @@ def read_manifest(folder: str) -> Manifest:
         raise CacheError(f"Can't read {folder}: {storage.reason(error)}.", storage.advice(error)) from None
     if manifest is None:
         raise CacheError(
-            f"The cache in {folder} has no manifest, as one from SeqIO's own job has none, so nothing says what it "
-            "holds.",
+            f"The cache in {folder} has no manifest, so its contents are unknown. SeqIO's own cache job writes none.",
             "Build it with `seqio-vocabs cache`, or read it through its Task with DeterministicDataset.",
         )
     return manifest
@@ -54,7 +53,7 @@ def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTo
             raise CacheError(
                 f"The cache in {folder} doesn't say which special tokens it has, since an earlier release or a "
                 f"hand-written Task made it. Its vocabulary was {manifest.vocabulary}.",
-                "Pass that as tokenizer=, as in tokenizer=Tokenizer.load(...).",
+                "Pass that vocabulary as tokenizer=, as in tokenizer=Tokenizer.load(...).",
             )
         return CachedTokenizer(manifest.tokenizer, manifest.fingerprint, manifest.vocabulary, folder)
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
@@ -64,7 +63,8 @@ def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTo
         raise CacheError(
             f"The cache in {folder} was made with {manifest.vocabulary}, and the tokenizer is {given}, whose ids "
             "differ.",
-            "Pass the one that it was made with, with the same options." + " Or pass none." * bool(manifest.tokenizer),
+            "Pass the tokenizer that the cache was made with, with the same options."
+            + " Or leave tokenizer out." * bool(manifest.tokenizer),
         )
     return CachedTokenizer.of(tokenizer, manifest)
 
@@ -86,7 +86,7 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
     if "objective" not in manifest.settings and not manifest.objective and objective is None:
         raise CacheError(
             f"The cache in {folder} was made by a hand-written Task, whose later steps run only in tf.data.",
-            "Register the data with add_task, and cache that.",
+            "Register the data with add_task, and cache that Task.",
         )
     tokenizer, data = tokenizer_of(folder, manifest, given_tokenizer), CachedData(cache)
     parses = manifest.settings.get("parse_special_tokens", False)
@@ -104,7 +104,8 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
         if clauses := _differences(manifest, own, tokenizer):
             raise CacheError(
                 f"The cache in {folder} doesn't hold the tokens of {type(own).__name__}: {comparing.listed(clauses)}.",
-                "Leave the objective out, pass one that shares the cache's tokens, or cache the data for this one.",
+                "Leave objective out, pass one that uses the same tokens as the cache, or cache the data again for "
+                "this objective.",
             )
         if manifest.objective is None:
             for doubt in finding.doubts_about_release(own, tokenizer.loaded.parsing(parses), manifest)[:1]:
@@ -128,9 +129,9 @@ def _objective_for(
         if found := next(fitting, None):
             return found
         raise CacheError(
-            f"The cache in {folder} is of an earlier release, and doesn't say all about its objective, "
-            f"{settings.get('objective')!r}.",
-            "Pass the one that it was made with, as objective=.",
+            f"The cache in {folder} comes from an earlier release, which didn't record all the settings of its "
+            f"objective, {settings.get('objective')!r}.",
+            "Pass the objective that it was made with, as objective=.",
         )
     objective = named.objective_of(given)
     if isinstance(objective, Tokens):

@@ -107,9 +107,11 @@ def open_dataset(
         model = "Decoder" if decoder_only else "EncDec"
     if ("inputs" in features) != ("inputs" in checked_lengths("lengths", lengths)):
         raise DataError(
-            f"The lengths are {dict(lengths)}, and Task {first.name}, as {first.shaping.name}, has "
-            f"{', '.join(features)}.",
-            "Give a length for its inputs too." if "inputs" in features else "Pass the objective that makes inputs.",
+            f"The lengths are {dict(lengths)}, but Task {first.name}, with the objective {first.shaping.name}, has "
+            f"the features {', '.join(features)}.",
+            "Give a length for its inputs too."
+            if "inputs" in features
+            else "Pass an objective that makes inputs, or leave that length out.",
         )
     # The decoder of an encoder-decoder model starts with id 0 where there is no BOS, as T5's does.
     start = start or ("first_token" if own.bos_id is None and model != "EncDec" else "bos")
@@ -148,12 +150,12 @@ class Members:
             raise DataError(
                 f"{first.name} was cached with {first.tokenizer}, and {task.name} with {task.tokenizer}, whose ids "
                 "differ.",
-                "Mix caches of one vocabulary.",
+                "Mix only caches that have the same vocabulary.",
             )
         features = [sorted(own.features.keys() - {LOSS_MASK}) for own in (first, task)]
         if features[0] != features[1]:
             raise DataError(
-                f"{first.name} has {features[0]}, and {task.name} has {features[1]}.",
+                f"{first.name} has the features {features[0]}, and {task.name} has {features[1]}.",
                 "Mix Tasks with the same features.",
             )
 
@@ -187,7 +189,7 @@ class Members:
         found = [self.open(key) for key in given]
         by_name = {name: float(rate) for (name, _), rate in zip(found, given.values(), strict=True)}
         if len(by_name) < len(given):
-            raise DataError(f"The rates {dict(given)} name a Task twice.", "Name each once.")
+            raise DataError(f"The rates {dict(given)} name a Task twice.", "Name each cache once.")
         return Rates(by_name, unit, {name: inner for name, inner in found if inner})
 
     def by_size(self, keys: Iterable[Any]) -> Rates:
@@ -196,7 +198,7 @@ class Members:
         if not keys:
             raise DataError("No cache is given.", "Pass a cache's folder, such as 'cache/web'.")
         if len(set(keys)) < len(keys):
-            raise DataError(f"{keys} names a cache twice.", "Name each once.")
+            raise DataError(f"{keys} names a cache twice.", "Name each cache once.")
         rates = self.rates(dict.fromkeys(keys, 1), "tokens")
         tasks = {name: next(rates.inner[name].task_names()) if name in rates.inner else name for name in rates.by_name}
         return dataclasses.replace(rates, by_name={name: self.tasks[task].data.tokens for name, task in tasks.items()})
@@ -223,7 +225,7 @@ def make_run(
     """Checks the options that `open_dataset` and `DeterministicDataset` share, and finds the stages' Tasks."""
     seed, shuffle, stages = np.asarray(options["seed"]).tolist(), options["shuffle"], options["stages"]
     if not isinstance(seed, int):
-        raise DataError(f"The seed is {seed!r}, and the order is a function of it.", "Pass a whole number.")
+        raise DataError(f"The seed is {seed!r}, but a deterministic dataset needs a fixed one.", "Pass a whole number.")
     if shuffle not in (True, False, "blocks"):
         raise DataError(f"shuffle is {shuffle!r}.", "Pass True, False or 'blocks'.")
     if options["order_version"] not in ORDER_VERSIONS:
@@ -236,7 +238,9 @@ def make_run(
         raise DataError("steps and num_epochs both say where the dataset ends.", "Pass one of them.")
     stages = [stages] if isinstance(stages, Stage) else list(stages or ())
     if wrong := [stage for stage in stages if not isinstance(stage, Stage)]:
-        raise DataError(f"stages holds {wrong[0]!r:.80}.", "Pass a list of Stage(...); in Gin, of @name/Stage().")
+        raise DataError(
+            f"stages holds {wrong[0]!r:.80}.", "Pass a list of Stage objects. In Gin, write each as @name/Stage()."
+        )
     names = sorted(members.tasks)
     start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
     changes = [Change(step, len(names), own, is_rate_change=True) for step, own in (rate_changes or {}).items()]

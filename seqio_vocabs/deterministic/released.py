@@ -125,15 +125,18 @@ def check(
     if not differing and not early:
         return
     if run.released:
-        raise DataError(f"{owner} is of other data or settings: {', '.join(differing)}.", otherwise)
+        raise DataError(f"{owner} is from other data or settings: {', '.join(differing)}.", otherwise)
     lengths, names = dict(run.start.lengths), ", ".join(task.name for task in run.tasks[: run.start.task_count])
     format = comparing.without_defaults(describing.whole_options(run.tasks[0].format(run.rows, lengths)))
     # The release stored too little to say more.
     explained = {
-        _TASKS: ("rates", f"its Tasks were others than {names}"),
-        _DATA: ("data", f"the cache of one of {names} was another"),
-        _SHAPING: ("lengths", f"the lengths, the converter or an objective were others than now, which are {format}"),
-        RATES: ("rates", f"the rates were others than {dict(run.start.rates.by_name)}, or changed at other steps"),
+        _TASKS: ("rates", f"its Tasks weren't {names}"),
+        _DATA: ("data", f"one of {names} had a different cache"),
+        _SHAPING: (
+            "lengths",
+            f"the lengths, the converter or an objective differed from the present ones, which are {format}",
+        ),
+        RATES: ("rates", f"the rates weren't {dict(run.start.rates.by_name)}, or changed at other steps"),
     }
     # Each of those digests holds those before it.
     changed = dict(explained[name] for name in [name for name in explained if name in differing][:1])

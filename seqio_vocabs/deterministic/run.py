@@ -141,7 +141,10 @@ class Run:
 
     def _needed_batch_size(self, phase: Phase, what: str) -> int:
         if phase.batch_size is None:
-            raise DataError(f"{what} by steps, and the dataset has no batch_size.", "Pass that of the global batch.")
+            raise DataError(
+                f"{what} by steps, and the dataset has no batch_size.",
+                "Pass the size of the global batch as batch_size.",
+            )
         return phase.batch_size
 
     def check(self) -> None:
@@ -166,7 +169,7 @@ class Run:
                 if len(phase.excluded.get(task.name, ())) == task.data.count > 0:
                     raise DataError(
                         f"From step {phase.step} on, every document of Task {task.name} is excluded.",
-                        "Exclude fewer, or leave the Task out of that Stage's rates.",
+                        "Exclude fewer documents, or leave the Task out of that Stage's rates.",
                     )
                 if task.shaping.objective and task.name in last_used:
                     _check_own_shape(task, last_used[task.name], phase)
@@ -174,7 +177,7 @@ class Run:
         for before, phase in itertools.pairwise(self.phases):
             if phase.lengths.keys() != before.lengths.keys():
                 raise DataError(
-                    f"The Stage at step {phase.step} has the lengths {dict(phase.lengths)}, and the run "
+                    f"The Stage at step {phase.step} has the lengths {dict(phase.lengths)}, and the run has "
                     f"{dict(before.lengths)}.",
                     "Give lengths only for the features that the run has.",
                 )
@@ -184,7 +187,7 @@ def _check_own_shape(task: OpenTask, before: Phase, phase: Phase) -> None:
     if phase.lengths != before.lengths and phase.restarts.get(task.name) == before.restarts.get(task.name):
         raise DataError(
             f"The lengths change at step {phase.step}, and Task {task.name} makes its examples with its own "
-            f"{task.shaping.name}.shape. Nothing tells which tokens of a document those have given, so the Task can't "
-            "go on without repeating or losing some.",
+            f"{task.shaping.name}.shape. There is no way to know which tokens of a document those examples held, so "
+            "the Task can't go on without repeating or losing some.",
             f"To begin a new epoch there, give that Stage restart=[{task.name!r}].",
         )

@@ -44,7 +44,8 @@ class Schedule:
             for share, period, limit in zip(shares, periods, limits, strict=True)
         ):
             raise DataError(
-                "A rate is too small for a finite Mixture to reach its Task's end.", "Raise it, or make it 0."
+                "One Task's rate is so small that a finite Mixture would never reach that Task's end.",
+                "Raise that rate, or make it 0.",
             )
         self._periods, self._done, is_active = np.array(periods, np.int64), done, np.array(list(map(bool, shares)))
         self._left = np.where(is_active, np.maximum(np.array(limits, np.int64) - done, 0), 0)

@@ -178,11 +178,12 @@ class Shaped(OnePerUnit):
         made, name = self._shape(block, document, epoch % self.draws), type(self.objective).__name__
         if not np.array_equal(made.sizes, sizes):
             raise DataError(
-                f"{name}.shape gave other examples for the same `rng`.", "Take all its randomness from that."
+                f"{name}.shape gave other examples for the same `rng`.", "Take all its randomness from that argument."
             )
         if epoch >= self.draws:
             warnings.warn(
-                f"{name}.shape draws its examples' sizes, so some repeat every {self.draws} epochs.", stacklevel=1
+                f"{name}.shape gives its examples random sizes, so some examples repeat every {self.draws} epochs.",
+                stacklevel=1,
             )
         return made.block
 

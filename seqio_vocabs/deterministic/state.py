@@ -120,10 +120,10 @@ def check(stored: Mapping[str, Any], now: Description, step: int, run: Run, owne
     for name in (name for name in tasks if name in present):
         clauses += [f"in Task {name}, {clause}" for clause in comparing.differences(tasks[name], present[name])]
     if clauses:
-        hint = "Put back what changed."
+        hint = "Undo that change."
         if any(", the data " in clause for clause in clauses):
-            hint += f" To add data, cache it as a Task of its own, and give that a rate in Stage({step}, rates=...)."
-        raise DataError(f"{owner} is of other data or settings: {comparing.listed(clauses)}.", f"{hint} {otherwise}")
+            hint += f" To add data, cache it as a new Task, and give that Task a rate in Stage({step}, rates=...)."
+        raise DataError(f"{owner} is from other data or settings: {comparing.listed(clauses)}.", f"{hint} {otherwise}")
     changed = _first_difference(then, past, first_step)
     if not changed and list(tasks) != list(present):
         changed = {"rates": f"the Tasks were {', '.join(tasks)} and are {', '.join(present)}"}
@@ -183,10 +183,10 @@ def refuse(
     for stage in before(now, step - first_step)["stages"]:
         wanted |= {name: stage[name] for name in _EVENTS if name in stage}
     given = (f"{name}={_as_argument(wanted[name])}" for name in changed if name in wanted)
-    hint = f"Put back what held up to step {step}, with every stage before that."
+    hint = f"Restore the settings and the stages that applied before step {step}."
     if arguments := ", ".join(given):
-        hint += f" To change it from there on, add Stage({step}, {arguments})."
-    raise DataError(f"{owner} is of other settings: {'; '.join(changed.values())}.", f"{hint} {otherwise}")
+        hint += f" To make the change from that step on, add Stage({step}, {arguments})."
+    raise DataError(f"{owner} is from other settings: {'; '.join(changed.values())}.", f"{hint} {otherwise}")
 
 
 def _as_argument(value: Any) -> str:

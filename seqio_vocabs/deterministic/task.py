@@ -86,7 +86,8 @@ class OpenTask:
         format = rows.format(lengths, [*features, *kept], self.shaping.lacks_bos)
         if wrong := [name for name in format.lengths if (features[name].dtype, features[name].rank) != ("int32", 1)]:
             raise DataError(
-                f"Task {self.name} has {wrong[0]!r} in a form that no row holds.", "Make it int32 of rank 1."
+                f"Task {self.name} has the feature {wrong[0]!r} with a type or a rank that a row can't hold.",
+                "Make it int32 of rank 1.",
             )
         return format
 

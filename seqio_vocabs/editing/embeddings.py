@@ -53,7 +53,10 @@ def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int
             "Check the axis, and pass as `old` the vocabulary that the checkpoint was trained with.",
         )
     if matrix.dtype.kind in "iubOSU":
-        raise VocabularyError(f"The matrix holds {matrix.dtype}, which has no means.", "Convert it to floats first.")
+        raise VocabularyError(
+            f"The matrix holds {matrix.dtype}, but new rows are means of old ones, which needs floats.",
+            "Convert it to floats first.",
+        )
     rows = np.moveaxis(matrix, axis, 0)
     result = np.empty((target.embedding_size, *rows.shape[1:]), rows.dtype)
     result[:] = rows[: source.vocab_size].mean(0, dtype=np.float64)

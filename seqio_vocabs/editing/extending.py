@@ -55,8 +55,8 @@ def extend(vocabulary: HasTokenizer, words: Words) -> Any:
         )
     if report.steps:
         warnings.warn(
-            f"The words needed {len(report.steps):,} steps between, such as {report.steps[0]!r}, and text that holds "
-            "one can get other ids. `seqio-vocabs extend --data` measures how much.",
+            f"The words needed {len(report.steps):,} intermediate tokens, such as {report.steps[0]!r}, and text that "
+            "contains one of them can get other ids. `seqio-vocabs extend --data` measures how much.",
             stacklevel=2,
         )
     return extended

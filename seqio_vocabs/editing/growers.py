@@ -217,7 +217,7 @@ def grower_for(spec: Spec) -> Grower:
         return _Unigram(spec)
     if isinstance(model, BPE) and not (model.continuing_subword_prefix or model.end_of_word_suffix):
         return _JsonBPE(spec, model)
-    kind = {"BPE": "BPE that marks a word's end or inside", "Foreign": "a Python object"}.get(
+    kind = {"BPE": "BPE with a prefix or a suffix that marks the parts of a word", "Foreign": "a Python object"}.get(
         type(model).__name__, type(model).__name__
     )
     if isinstance(model, SentencePiece):

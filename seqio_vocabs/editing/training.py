@@ -37,16 +37,22 @@ def train_model(
     if model_type not in ("unigram", "bpe"):
         raise VocabularyError(f"There is no model_type {model_type!r}.", "Pass 'unigram' or 'bpe'.")
     if vocab_size <= _FIXED_PIECES:
-        raise VocabularyError(f"vocab_size={vocab_size} has no room beside {_FIXED_PIECES} fixed pieces.", "Pass more.")
+        raise VocabularyError(
+            f"vocab_size={vocab_size} leaves nothing to learn after the {_FIXED_PIECES} fixed pieces, which are the "
+            "special tokens and the bytes.",
+            "Pass a larger vocab_size.",
+        )
     if vocab_size > MAX_IDS:
-        raise VocabularyError(f"vocab_size={vocab_size} is over the limit of {MAX_IDS:,} ids.", "Pass fewer.")
+        raise VocabularyError(
+            f"vocab_size={vocab_size} is over the limit of {MAX_IDS:,} ids.", "Pass a smaller vocab_size."
+        )
     if not 0.98 <= character_coverage <= 1:
         raise VocabularyError(f"character_coverage is {character_coverage}.", "Pass a share from 0.98 to 1.")
     if max_lines < 1:
         raise VocabularyError(f"max_lines is {max_lines}.", "Pass 1 or more.")
     lines = _sample(_lines(texts), max_lines)
     if not any(line.strip() for line in lines):
-        raise DataError("There is no text to train on.", "Check the data and its field.")
+        raise DataError("There is no text to train on.", "Check the files, and the name of the text's field.")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

@@ -59,7 +59,7 @@ def _from_file(path: str) -> Iterator[Word]:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}: not UTF-8.", "Save it as UTF-8, with one word a line.") from None
+        raise DataError(f"{path}, line {line}: not UTF-8.", "Save it as UTF-8, with one word on each line.") from None
     return _from_lines(text.splitlines(), f"{path}, line")
 
 
@@ -71,7 +71,7 @@ def _from_lines(lines: Iterable[str], place: str) -> Iterator[Word]:
         if found := _NOT_IN_A_WORD.search(word):
             raise DataError(
                 f"{place} {number}: {word[:40]!r} holds {found[0]!r}.",
-                "Give one word a line, in UTF-8, without counts or other columns.",
+                "Give one word on each line, in UTF-8, without counts or other columns.",
             )
         if SPACE_MARK in word:
             yield from _from_pieces([word])

@@ -34,7 +34,7 @@ def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> 
     if spec.library == "sentencepiece" and model_of(spec).proto.normalizer_spec.add_dummy_prefix:
         spec = dataclasses.replace(spec, prefix_after_markers=bool(tokenizer_config.get("legacy")))
         if tokenizer_config.get("add_prefix_space") is False:
-            _warn(files, "turns add_prefix_space off, which doesn't count beside a model that has a dummy prefix")
+            _warn(files, "turns add_prefix_space off, which is ignored, since the model has its own dummy prefix")
     if spec.library == "sentencepiece" and not saved.is_saved(files):
         return _apply_to_model(spec, files, named, tokenizer_config, model_config)
     if spec.library == "tiktoken" and not saved.is_saved(files):
@@ -69,7 +69,7 @@ def _apply_to_model(
     listed = _listed_tokens(files, config).values()
     if moved := [token for token in listed if spec.find(token.content) not in (None, token.id)]:
         # As XLM-R's, whose ids are those of its tokenizer.json.
-        _warn(files, f"gives {moved[0].content!r} another id than the model does, so its tokens and roles don't count")
+        _warn(files, f"gives {moved[0].content!r} another id than the model does, so its tokens and roles are ignored")
         return spec
     new = [token for token in listed if token.content and spec.find(token.content) is None]
     # T5's configs list its sentinels. As with SeqIO's class, `extra_ids` adds those.
@@ -85,7 +85,7 @@ def _apply_to_model(
         elif (id := grown.find(_spelling(token))) is not None:
             roles = roles._replace(**{role: id})
         else:
-            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that doesn't count")
+            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that is ignored")
     special = (_special_ids(grown, named, roles) & new_ids) | (set(roles) - set(spec.roles))
     grown = _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
 
@@ -113,7 +113,7 @@ def _apply_to_ranks(
     renamed = {token.id for token in new}
     if moved := [t for t in new if t.id in taken or spec.find(t.content) not in (None, *renamed - taken)]:
         _warn(
-            files, f"gives {moved[0].content!r} another id than the tokenizer does, so its tokens and roles don't count"
+            files, f"gives {moved[0].content!r} another id than the tokenizer does, so its tokens and roles are ignored"
         )
         return spec
     if stripping := [token for token in new if token.lstrip or token.rstrip or token.single_word]:
@@ -134,7 +134,7 @@ def _apply_to_ranks(
         elif _spelling(token) in special:
             roles = roles._replace(**{role: special[_spelling(token)]})
         else:
-            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that doesn't count")
+            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that is ignored")
     changes = _changes(spec, grown := dataclasses.replace(grown, roles=roles), new)
     reason = (
         f"releases up to 0.2.0 ignored the config files beside {files.name}, which {changes} "

@@ -108,7 +108,8 @@ def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:
     as_released = {key: data for key, data in files.contents.items() if not key.startswith(f"{TEMPLATES_FOLDER}/")}
     if digest != files.digest and digest != TokenizerFiles(location, files.path, as_released).digest:
         raise VocabularyError(
-            f"{location} has changed since this vocabulary was pickled.", "Restore it, or load it anew."
+            f"{location} has changed since this vocabulary was pickled.",
+            "Restore the file, or load the vocabulary again.",
         )
     return files
 
@@ -221,7 +222,8 @@ def _present(folder: str, names: tuple[str, ...]) -> list[str]:
     if not can_list:
         hidden = [*(name for name, answer in answers.items() if answer is None), f"{TEMPLATES_FOLDER}/"]
         warnings.warn(
-            f"{folder} may not be listed, so the tokenizer is read without any {', '.join(hidden)} that it has.",
+            f"Listing {folder} isn't permitted, so the tokenizer is read without any {', '.join(hidden)} that the "
+            "folder has.",
             stacklevel=1,
         )
     templates = [f"{TEMPLATES_FOLDER}/{name}" for name in listed if name.endswith(".jinja")]

@@ -116,7 +116,10 @@ def _model(model: Json, byte_level: bool, path: str) -> BPE | Unigram | WordPiec
         )
     if kind == "WordLevel":
         return WordLevel(vocab, model["unk_token"])
-    raise UnsupportedError(f"{path} has a model of unknown type {kind!r}.", "Wrap its library in PythonVocabulary.")
+    raise UnsupportedError(
+        f"{path} has a model of unknown type {kind!r}.",
+        "Load it with its own library, and wrap that object in PythonVocabulary.",
+    )
 
 
 def read_merges(entries: Iterable[Any], vocab: Mapping[str, int], path: str, prefix: str = "") -> list[tuple[str, str]]:

@@ -69,7 +69,9 @@ def _pre_tokenizers(spec: Spec) -> Iterator[Step]:
             steps = steps[1:] if splits else steps
             step = Step("Metaspace", {**step.settings, "split": splits})
         elif step.kind == "PrefixSpace" or " " in step.kind:
-            raise UnsupportedError(f"tokenizer.json 1.0 has no place for this {step.kind}.", "Use tokenizers 1.0.")
+            raise UnsupportedError(
+                f"The tokenizer.json format 1.0 can't express this {step.kind}.", "Use tokenizers 1.0."
+            )
         yield step
     yield from last
 

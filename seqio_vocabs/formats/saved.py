@@ -41,7 +41,7 @@ def restore(spec: Spec, files: TokenizerFiles) -> Spec:
     if not record:
         return spec
     if record["format_version"] > FORMAT_VERSION:
-        raise VocabularyError(f"{files.path} was saved by a newer seqio-vocabs.", "Upgrade this one.")
+        raise VocabularyError(f"{files.path} was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
     if files.name not in record["sha256"]:
         return spec
     for name, checksum in record["sha256"].items():

@@ -98,7 +98,8 @@ def choose_encoding(name: str | None, pattern: str | None, special_tokens: Mappi
     if special_tokens is not None:
         if not isinstance(special_tokens, Mapping):
             raise VocabularyError(
-                "special_tokens maps each spelling to its id.", "Pass a dict, such as {'<|endoftext|>': 50256}."
+                "special_tokens must map each token's spelling to its id.",
+                "Pass a dict, such as {'<|endoftext|>': 50256}.",
             )
         encoding = dataclasses.replace(encoding, special_tokens=tuple(special_tokens.items()), has_users_tokens=True)
     return dataclasses.replace(encoding, pattern=pattern or encoding.pattern)
@@ -123,7 +124,11 @@ def read(files: TokenizerFiles, encoding: Encoding | None) -> Spec:
                 ) from None
     if encoding.ranks not in (None, len(ranks)):
         fitting = [name for name, other in ENCODINGS.items() if other.ranks == len(ranks)]
-        mend = f"Pass encoding={fitting[0]!r}." if fitting else "If it isn't cut off, pass pattern and special_tokens."
+        mend = (
+            f"Pass encoding={fitting[0]!r}."
+            if fitting
+            else "If the file is complete, pass its pattern and special_tokens."
+        )
         raise VocabularyError(
             f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}.",
             mend,

@@ -39,7 +39,8 @@ class GraphEngine(Engine):
     def ops(self) -> StageGraph | SentencePieceGraph:
         if self.refusal:
             raise UnsupportedError(
-                f"This needs the graph engine, which can't run {self.refusal} exactly.", "Use encode and decode."
+                f"This needs the graph engine, which can't run {self.refusal} exactly.",
+                "Use encode and decode, which work with every engine.",
             )
         kind = SentencePieceGraph if isinstance(self.spec.model, SentencePiece) else StageGraph
         return kind(self.spec, Renumbering(self._tables.layout))

@@ -223,7 +223,9 @@ def describe_shaping(objective: Objective) -> Description:
 def length_of(lengths: Lengths | None, feature: str) -> int:
     length = (lengths or {}).get(feature)
     if not isinstance(length, numbers.Integral) or int(length) < 1:
-        raise DataError(f"This objective needs a length for {feature!r}, and got {lengths}.", "Add one.")
+        raise DataError(
+            f"This objective needs a length for {feature!r}, and got {lengths}.", "Add that feature to the lengths."
+        )
     return int(length)
 
 
@@ -231,7 +233,7 @@ def eos_of(tokenizer: Tokenizer) -> int:
     if tokenizer.eos_id is None:
         raise DataError(
             f"Each document ends in EOS, but the files of {tokenizer} name none.",
-            "Give it eos_token, such as eos_token='[SEP]' or eos_token='<|endoftext|>'.",
+            "Load the vocabulary with eos_token, such as eos_token='[SEP]' or eos_token='<|endoftext|>'.",
         )
     return tokenizer.eos_id
 

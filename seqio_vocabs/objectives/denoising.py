@@ -48,13 +48,14 @@ class SpanCorruption(Documents):
         if not tokenizer.extra_ids:
             raise DataError(
                 f"Span corruption needs sentinels, and {tokenizer} has none.",
-                "Give it extra_ids=100.",
+                "Load the vocabulary with extra_ids=100.",
                 {"extra_ids": 100},
             )
         if not 0 < self.noise_density < 1 or self.mean_noise_span_length < 1:
             raise DataError(
-                "Span corruption needs a noise_density between 0 and 1, and a mean span length of 1 or more.",
-                "Mend them.",
+                "Span corruption needs a noise_density between 0 and 1 and a mean_noise_span_length of 1 or more, and "
+                f"got {self.noise_density} and {self.mean_noise_span_length}.",
+                "Raise that length, or change the share.",
             )
         eos_of(tokenizer)
         return dict.fromkeys(("inputs", "targets"), Feature(add_eos=True))
@@ -99,11 +100,11 @@ class SpanPlan:
             fits &= (targets <= max_targets) & (spans <= tokenizer.extra_ids)
         self.window = window = int(np.argmin(np.append(fits, False))) - 1
         if window < 2:
-            raise DataError(f"The lengths {lengths} leave no room for span corruption.", "Raise them.")
+            raise DataError(f"The lengths {lengths} are too short for span corruption.", "Raise the lengths.")
         if targets[window] > max_targets:
             raise DataError(
-                f"Span corruption of {max_inputs} inputs makes {targets[window]} targets, but there is room for "
-                f"{max_targets}.",
+                f"Span corruption of {max_inputs} inputs makes {targets[window]} targets, but the length of the "
+                f"targets is {max_targets}.",
                 "Raise the length of the targets, or pass shrink_to_fit=True.",
             )
         self.noise, self.spans = noise[: window + 1], spans[: window + 1]
@@ -111,7 +112,7 @@ class SpanPlan:
             raise DataError(
                 f"Span corruption of {max_inputs} inputs needs {needed} sentinels, and the vocabulary has "
                 f"{tokenizer.extra_ids}.",
-                f"Give it extra_ids={needed}, or pass shrink_to_fit=True.",
+                f"Load the vocabulary with extra_ids={needed}, or pass shrink_to_fit=True.",
                 {"extra_ids": needed},
             )
         self.sentinels = list(tokenizer.sentinel_ids[:needed])
@@ -175,8 +176,9 @@ class PrefixPlan:
         self.max_inputs, self.max_targets = length_of(lengths, "inputs") - len(prefix), length_of(lengths, "targets")
         if self.max_inputs < 1 or not 0 < mean_target_share < 1:
             raise DataError(
-                "Prefix LM needs room for inputs after its prefix, and a mean_target_share between 0 and 1.",
-                "Mend them.",
+                f"Prefix LM needs a length of the inputs above its prefix's {len(prefix)} tokens, and a "
+                f"mean_target_share between 0 and 1. It got {lengths} and {mean_target_share}.",
+                "Raise that length, or change the share.",
             )
         self.piece = max(self.max_inputs, self.max_targets)
         self.shares = max(2 * mean_target_share - 1, 0.0), min(2 * mean_target_share, 1.0)

@@ -173,7 +173,8 @@ class Preference(Objective):
         if answer[0]["role"] == ASSISTANT and 0 not in starts:
             if starts:
                 raise BadRecordError(
-                    f'an answer may follow "{self.prompt}" or include it, since it has the same question again.',
+                    f'an answer has the same question as "{self.prompt}" again, so it is unclear whether it follows '
+                    "that prompt or includes it.",
                     "For whole conversations, pass prompt=None.",
                 )
             return None
@@ -183,13 +184,19 @@ class Preference(Objective):
             if asked[-overlap:] == said[:overlap]:
                 return prompt + answer[overlap:], len(prompt)
         if prompt[-1]["role"] not in ("system", ASSISTANT) or answer[0]["role"] == "system":
-            raise BadRecordError(f'"{self.prompt}" differs from the prompt inside the answers.', "Keep one of them.")
+            raise BadRecordError(
+                f'"{self.prompt}" differs from the prompt inside the answers.',
+                "Keep the prompt in only one of the two places.",
+            )
         return prompt + answer, len(prompt)
 
     def _after_shared_turns(self, sides: list[Messages], at_least: int) -> list[Messages]:
         shared = shared_length(*(_said(side[:-1]) for side in sides))
         if shared < at_least:
-            raise BadRecordError("there is no prompt that both answers share.", "Give both one prompt.")
+            raise BadRecordError(
+                "there is no prompt that both answers share.",
+                "Give the record a prompt, or begin both answers with the same turns.",
+            )
         return [layouts.without_loss(side[:shared]) + side[shared:] for side in sides]
 
 

@@ -92,7 +92,10 @@ class Prompts(Objective):
             conversation = Conversation(messages[:count], None, self.template_options or {})
             if (stop := last_answer(tokenizer, conversation, self.template).stop) is not None:
                 return stop
-        raise DataError("The chat template ends an answer with no token of its own.", "Give it one, such as EOS.")
+        raise DataError(
+            "The chat template ends an answer with no special token, so generation wouldn't know where to stop.",
+            "Use a template that ends each answer with one, such as EOS.",
+        )
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
         """Returns the messages, tools and template options in `record`. Override this to read other records."""
@@ -122,6 +125,6 @@ class Prompts(Objective):
         for path, text in accounts.strings_in([plain]):
             if path[1] != "content" and text.strip():
                 kind: remarks.Kind = "left_out_reasoning" if path[1] in REASONING else "left_out_fields"
-                cause = f'the reference is an answer\'s content, so its "{path[1]:.40}" is left out.'
+                cause = f'only an answer\'s content is used as the reference, so its "{path[1]:.40}" is left out.'
                 remarks.add(remarks.Remark(kind, cause, "For a metric that needs it, use keep_fields.", text, path))
         return plain["content"]

@@ -7,6 +7,9 @@ from seqio_vocabs.sources import remarks
 
 def remark_on_spelled(markers: Iterable[str]) -> None:
     for marker in markers:
-        cause = f"the data spells {marker}, which stays text here, though a server will give the model that token."
+        cause = (
+            f"the data spells {marker}, which stays text here, though an inference server would give the model that "
+            "token."
+        )
         hint = f"If the token is meant, pass parse_special_tokens={[marker]}."
         remarks.add(remarks.Remark("spelled_markers", cause, hint, marker))

@@ -66,7 +66,7 @@ class TextToText(Objective):
             try:
                 parts = list(string.Formatter().parse(template))
                 if any(field == "" or form or conversion for _, field, form, conversion in parts):
-                    raise ValueError("only {field} is known")
+                    raise ValueError("only the form {field} is supported")
             except ValueError as error:
                 raise DataError(f"The template {template!r} is wrong: {error}.", "Write {{ for a brace.") from None
             parsed[name] = [(text, field) for text, field, _, _ in parts]
@@ -76,7 +76,10 @@ class TextToText(Objective):
         """Internal: returns the template's field that holds a list of strings, if it has one."""
         lists = {field for _, field in template if field and field in (self.ragged or ())}
         if len(lists) > 1:
-            raise DataError(f"A template has several lists, {sorted(lists)}.", "Keep one.")
+            raise DataError(
+                f"A template has several lists, in the fields {sorted(lists)}.",
+                "Use at most one such field in each template.",
+            )
         return next(iter(lists), None)
 
     def fields(self) -> Fields:
@@ -117,7 +120,8 @@ class TextToText(Objective):
         }
         if lacking := sorted(optional - given.keys()) if given else []:
             raise BadRecordError(
-                f'no field "{lacking[0]}", though it has the rest of its target.', "Give it all or none."
+                f'no field "{lacking[0]}", though it has the rest of its target.',
+                "Give the record all the fields of its target, or none.",
             )
         record = record | given
         for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):

@@ -99,7 +99,8 @@ class Tokens(Splitting):
             )
         if not self.labels and weights[is_real & ~has_loss].any():
             raise BadRecordError(
-                "its labels take the loss off some ids, and those of the first records don't.",
+                "its labels mask the loss of some ids, but those of the first records don't, so the Task has no loss "
+                "mask.",
                 "Pass Tokens(labels=True) to obey them, or labels=False to ignore them.",
             )
         mask = {LOSS_MASK: (weights * has_loss)[is_real]} if self.loss_weights or self.labels else {}
@@ -113,7 +114,7 @@ class Tokens(Splitting):
             if len(weights) != len(ids) or not (np.isfinite(weights) & (weights >= 0)).all():
                 raise BadRecordError(
                     f'field "{self.loss_weights}" isn\'t a weight of 0 or more for each of the {len(ids):,} ids.',
-                    "Mend the record.",
+                    "Fix the record.",
                 )
         given = {name: record[name] for name in self._later_fields() if record.get(name) is not None}
         for name in sorted(given):  # The padding comes first, since its labels don't matter.
@@ -122,7 +123,7 @@ class Tokens(Splitting):
             if (
                 name == "labels" and not self.labels and not isinstance(given[name], list | np.ndarray)
             ):  # Such as a class.
-                cause = 'the field "labels" is no list with a label for each id, and is left out.'
+                cause = 'the field "labels" isn\'t a list with a label for each id, and is left out.'
                 remarks.add(remarks.Remark("left_out_fields", cause, ignore, path=(name,)))
                 continue
             values = _vector(given, name, "iufb", "numbers")
@@ -132,7 +133,7 @@ class Tokens(Splitting):
                 is_real = values != 0
             elif name == "labels" and ((values != _NO_LOSS) & (values != ids) & is_real).any():
                 cause = f'field "labels" holds other values than the ids and {_NO_LOSS}, as shifted labels do.'
-                raise BadRecordError(cause, f"Give each label the place of its id. {ignore}")
+                raise BadRecordError(cause, f"Don't shift the labels: each belongs at the position of its id. {ignore}")
             else:
                 has_loss &= values != (_NO_LOSS if name == "labels" else 0)
         return weights, has_loss, is_real
@@ -144,5 +145,5 @@ def _vector(record: Mapping[str, Any], name: str, kinds: str, words: str) -> np.
     except ValueError:  # Lists of several lengths.
         values = np.zeros(())
     if values.ndim != 1 or (len(values) and values.dtype.kind not in kinds):
-        raise BadRecordError(f'field "{name}" isn\'t a list of {words}.', "Mend the record, or name another field.")
+        raise BadRecordError(f'field "{name}" isn\'t a list of {words}.', "Fix the record, or name another field.")
     return values

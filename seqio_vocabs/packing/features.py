@@ -44,7 +44,9 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
         rows |= {prefix_of(name) + key: value for key, value in own.items()}
     for name in format.passthrough:
         if len(block[name]) > 1 and len(set(block[name][1].tolist())) > 1:
-            raise DataError("A pass-through feature needs a fixed shape.", "Pad it in the Task.")
+            raise DataError(
+                "A pass-through feature needs a fixed shape.", "Pad the feature to a fixed shape in the Task."
+            )
         rows[name] = np.array(ragged.unflatten(block[name]), block[name][0].dtype)
     return rows
 

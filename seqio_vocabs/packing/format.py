@@ -38,7 +38,10 @@ def length_of_pairs(lengths: Mapping[str, int]) -> int:
     """The one length of both sides of a preference pair."""
     own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
     if len(own) > 1 or not all(own):
-        raise DataError(f"Both sides of a pair have one length, and it got {dict(lengths)}.", "Pass {'targets': N}.")
+        raise DataError(
+            f"Both sides of a preference pair must have one length, and the lengths are {dict(lengths)}.",
+            "Pass {'targets': N}.",
+        )
     return own.pop()
 
 
@@ -117,7 +120,7 @@ class RowSettings:
             begins = f"id {self.bos_id}" if self.start == "bos" else "its own first token"
             warnings.warn(
                 f"The tokenizer's BOS is id {bos_id}, and the converter begins each document with {begins}. A "
-                f"pretrained model expects its BOS, so for one pass bos_id={bos_id} and start='bos'.",
+                f"pretrained model expects its BOS, so to train one, pass bos_id={bos_id} and start='bos'.",
                 stacklevel=1,
             )
 

@@ -99,7 +99,10 @@ def run_of(
     members = _Members(split)
     name, inner = members.open(provider)
     if rate_changes and options["num_epochs"]:
-        raise DataError("rate_changes is for an endless dataset.", "Leave num_epochs unset, or use a Stage.")
+        raise DataError(
+            "rate_changes works only for an endless dataset, and num_epochs is set.",
+            "Leave num_epochs unset, or use a Stage.",
+        )
     changes = {
         whole_number("A step in rate_changes", step, 0): _changed_rates(provider, split, rates)
         for step, rates in (rate_changes or {}).items()
@@ -117,7 +120,8 @@ def _changed_rates(provider: Provider, split: str, given: Mapping[Any, float]) -
     check_rates(f"Mixture {provider.name}", rates := {getattr(key, "name", key): rate for key, rate in given.items()})
     if rates.keys() != provider._task_map.keys():
         raise DataError(
-            f"New rates name {', '.join(rates)}.", f"Give one for each of {', '.join(provider._task_map)}; it may be 0."
+            f"The new rates name {', '.join(rates)}.",
+            f"Give a rate for each of {', '.join(provider._task_map)}. A rate may be 0.",
         )
     return rates_of(provider, split, rates)
 
@@ -146,7 +150,8 @@ class _Members(Members):
         if not isinstance(key, Provider):
             if not storage.exists(storage.absolute(key)):
                 raise DataError(
-                    f"{key!r} is no registered Task or Mixture, and no cache's folder.", "Register it first."
+                    f"{key!r} is neither a registered Task or Mixture nor a cache's folder.",
+                    "Register it first, or check the path.",
                 )
             return super().open(key)
         if self._split not in key.splits:
@@ -170,12 +175,12 @@ class _Members(Members):
 def _open_task(task: seqio.Task, split: str) -> OpenTask:
     if not isinstance(task, BatchedTask) or not task.is_as_made:
         raise DataError(
-            f"The steps of Task {task.name} run only in tf.data, and can't be read by number.",
-            "Register it with add_task, its steps as preprocess and an Objective.",
+            f"The steps of Task {task.name} run only in tf.data, so a deterministic dataset can't read it.",
+            "Register it with add_task, and pass its steps as preprocess and as an Objective.",
         )
     recipe, roots = task.recipe, seqio.get_global_cache_dirs()
     if not task.cache_dir:
-        raise finding.no_cache(task.name, roots, "A deterministic dataset reads one. Build it")
+        raise finding.no_cache(task.name, roots, "A deterministic dataset needs a cache. Build it")
     cache = finding.open_cache(recipe, split, roots)
     tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
     described = describing.in_each_version(lambda: recipe.identity().examples.settings)

@@ -55,7 +55,7 @@ class _Guard:
         command = build_command(task.name, root, manifest.flags if manifest else None, overwrite=True)
         if manifest is None:
             raise CacheError(
-                f"The cache in {task.cache_dir} has no manifest, so nothing shows that it fits Task {task.name}.",
+                f"The cache in {task.cache_dir} has no manifest, so it can't be checked against Task {task.name}.",
                 f"To get one: {command}",
             )
         finding.check_fit(task.name, contents_of_task(task), source_of(task), task.cache_dir, manifest, split, command)

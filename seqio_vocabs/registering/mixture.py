@@ -79,16 +79,17 @@ def add_mixture(
     if unit not in UNITS or not isinstance(temperature, numbers.Real) or not float(temperature) > 0:
         raise DataError(
             f"Mixture {name}: unit is {unit!r} and temperature {temperature!r}.",
-            "Pass 'examples' or 'tokens', and a number above 0.",
+            "Pass 'examples' or 'tokens' as the unit, and a temperature above 0.",
         )
     given = {_member(name, member): rate for member, rate in pairs}
     if len(given) < len(pairs):
-        raise DataError(f"Mixture {name} names a Task twice.", "Name each once.")
+        raise DataError(f"Mixture {name} names a Task twice.", "Name each Task once.")
     if pairs[0][1] is not None:
         check_rates(f"Mixture {name}", {member.name: rate for member, rate in given.items()})
         if temperature != 1:
             raise DataError(
-                f"Mixture {name} has both rates and a temperature, which is for sizes.", "Pass one of them."
+                f"Mixture {name} has both rates and a temperature, which applies only where sizes decide the rates.",
+                "Pass one of them.",
             )
     if name in seqio.TaskRegistry.names():
         raise DataError(f"A Task named {name} is already registered.", "Choose another name for the Mixture.")
@@ -119,7 +120,7 @@ def _member(mixture_name: str, member: Any) -> Any:
     if not isinstance(member, str) or not (
         member in seqio.TaskRegistry.names() or member in seqio.MixtureRegistry.names()
     ):
-        raise DataError(f"Mixture {mixture_name}: {member!r} is no registered Task or Mixture.", "Register it first.")
+        raise DataError(f"Mixture {mixture_name}: {member!r} isn't a registered Task or Mixture.", "Register it first.")
     return seqio.get_mixture_or_task(member)
 
 
@@ -148,7 +149,7 @@ class BatchedMixture(seqio.Mixture):
         first = self.tasks[0].name
         if other := next((task for task in names if names[task] != names[first]), None):
             raise DataError(
-                f"Mixture {name}: {first} has {names[first]}, and {other} has {names[other]}.",
+                f"Mixture {name}: {first} has the features {names[first]}, and {other} has {names[other]}.",
                 "Mix Tasks with the same features.",
             )
 
@@ -202,7 +203,7 @@ class BatchedMixture(seqio.Mixture):
                 ):
                     raise DataError(
                         f"Mixture {self.name}: {first.name} has {name} as {feature}, and {task.name} as {other}.",
-                        "Give them one vocabulary, type and rank.",
+                        "Give that feature the same vocabulary, type and rank in every Task.",
                     )
 
     @storage.sharing_listings()
@@ -310,7 +311,8 @@ class BatchedMixture(seqio.Mixture):
                 columns[name] = kinds.pop()  # type: ignore[assignment]
             elif kinds != {None} and (name in asked or None not in kinds):
                 raise DataError(
-                    f'The Tasks of Mixture {self.name} differ in "{name}".', "Give it one type in all of them."
+                    f'The Tasks of Mixture {self.name} differ in "{name}".',
+                    "Give that field the same type in all of them.",
                 )
         return columns
 

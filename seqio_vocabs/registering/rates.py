@@ -31,7 +31,9 @@ def rates_of(mixture: seqio.Mixture, split: str, instead: Mapping[str, float] | 
     own = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
     used = {name: float(rate) for name, rate in own.items() if rate and split in members[name].splits}
     if not used:
-        raise DataError(f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another.")
+        raise DataError(
+            f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another split."
+        )
     inner = {name: rates_of(members[name], split) for name in used if isinstance(members[name], seqio.Mixture)}
     # A budget is about the training data, and rates that are given instead are taken as they are.
     budget = getattr(mixture, "budget", None) if split == "train" and not instead else None

@@ -135,7 +135,7 @@ class Manifest:
                 return cls(**{**record, "splits": splits})
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise CacheError(f"{path} is damaged ({error!r}).", "Build the cache again with --overwrite.") from None
-        raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade this one.")
+        raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
 
 
 def build_command(task: str, cache_root: str, flags: list[str] | None = None, overwrite: bool = False) -> str:

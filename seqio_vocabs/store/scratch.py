@@ -118,8 +118,8 @@ class _Kept(Mapping[str, np.ndarray]):
 
 def warn_of_failure(error: OSError) -> None:
     warnings.warn(
-        f"Can't write in {folder()} ({storage.reason(error)}), so every start computes its order again. "
-        "Set SEQIO_VOCABS_SCRATCH to a folder on a local disk.",
+        f"Can't write in {folder()} ({storage.reason(error)}), so the order of the data is computed again at every "
+        "start. Set SEQIO_VOCABS_SCRATCH to a folder on a local disk.",
         stacklevel=1,
     )
 

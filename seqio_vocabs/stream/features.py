@@ -31,5 +31,8 @@ def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabular
     first, *others = [feature.vocabulary for feature in id_features(features, recipe).values()] or [recipe.vocabulary]
     kind = type(recipe.objective).__name__
     if any(other is not first and other != first for other in others):
-        raise DataError(f"Task {recipe.name}: {kind} takes one vocabulary for all its features.", "Give them the same.")
+        raise DataError(
+            f"Task {recipe.name}: {kind} takes one vocabulary for all its features.",
+            "Give every feature the same vocabulary.",
+        )
     return adopted(first)

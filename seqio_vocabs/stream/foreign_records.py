@@ -36,7 +36,8 @@ def wanted(records: Dataset, selection: Selection, task_name: str) -> Dataset:
         name = "text" if selection.preprocess else next(iter(selection.fields))
         if not isinstance(spec, tf.TensorSpec) or len(selection.required) > 1:
             raise DataError(
-                f"Task {task_name}: the source gives {spec}, without the fields {list(selection.fields)}.", "Parse it."
+                f"Task {task_name}: the source gives {spec}, without the fields {list(selection.fields)}.",
+                "Make the source give a dict with those fields.",
             )
         return map_batches(records, lambda line: {name: line})
     for name, kind in selection.required.items():

@@ -32,6 +32,7 @@ def pick(records: Dataset, turn: tf.Tensor) -> Dataset:
 
 def too_few_records(what: str, hosts: int) -> DataError:
     return DataError(
-        f"{what} has too few records to give each of {hosts} hosts one, and one without data would stall the others.",
+        f"{what} has too few records to give each of {hosts} hosts one, and a host without data would stall the "
+        "others.",
         "Add records, or use fewer hosts.",
     )

@@ -162,7 +162,9 @@ def span_corruption(
     vocabulary = output_features["targets"].vocabulary
     _require_inputs("span_corruption", output_features)
     if not isinstance(vocabulary, TokenizerVocabulary):
-        raise DataError("span_corruption asks the vocabulary for its sentinels.", "Use one from seqio_vocabs.load.")
+        raise DataError(
+            "span_corruption needs a vocabulary that knows its sentinels.", "Use one from seqio_vocabs.load."
+        )
     settings = SpanCorruption("", noise_density, mean_noise_span_length, prefix, shrink_to_fit)
     plan = SpanPlan(settings, vocabulary.as_tokenizer(), sequence_length)
     return to_examples(denoising.corrupt_spans(_targets(dataset), plan))

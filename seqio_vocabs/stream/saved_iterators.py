@@ -106,7 +106,7 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
     data, *outer_states = strings.numpy().tolist()
     record = json.loads(zlib.decompress(data))
     if record["format_version"] > FORMAT_VERSION:
-        raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade this one.")
+        raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
     with describing.using_version(record["format_version"]):
         _compare(record["facts"], marks)
     result = restore(tf.stack(own))
@@ -133,17 +133,17 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
         # The saved buffers go on, and later epochs are whole. T5X takes a new seed from the clock unless it has one.
         if (seeds := (then.get("seed"), now.get("seed")))[0] != seeds[1]:
             warnings.warn(
-                f"{mark.owner} was saved with the seed {seeds[0]} and has {seeds[1]}, so later epochs get other orders "
-                "than the unbroken run's.",
+                f"{mark.owner} was saved with the seed {seeds[0]} and now has {seeds[1]}, so later epochs get a "
+                "different order than if the run hadn't been interrupted.",
                 stacklevel=1,
             )
         found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now | _seed_of(then))]
     if [then.get("part") for then in saved] != [mark.settings().get("part") for mark in marks]:
-        found.append("the Tasks, use_cached, shuffle or the converter are others")
+        found.append("the Tasks, use_cached, shuffle or the converter have changed")
     if found:
         raise DataError(
             f"The saved iterator doesn't fit this dataset. {comparing.listed(list(dict.fromkeys(found)))}.",
-            "Put back what changed, or start the data anew without restoring its iterator.",
+            "Undo that change, or start the data from its beginning without restoring the iterator.",
         )
 
 

@@ -51,7 +51,9 @@ def encoding_for(files: TokenizerFiles, name: str | None, pattern: str | None, s
     """Refuses the options of a rank file for any other."""
     encoding, kind = choose_encoding(name, pattern, special_tokens), detect(files)
     if kind == "tekken" and (encoding or special_tokens):
-        raise VocabularyError(f"{files.path} has its own pattern and special tokens.", "Pass no encoding for it.")
+        raise VocabularyError(
+            f"{files.path} has its own pattern and special tokens.", "Leave out encoding, pattern and special_tokens."
+        )
     if kind != "tiktoken" and (encoding or special_tokens):
         raise VocabularyError(
             f"{files.path} is a {kind} file.", "Only rank files take encoding, pattern or special_tokens."

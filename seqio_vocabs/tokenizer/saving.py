@@ -16,7 +16,7 @@ from seqio_vocabs.tokenizer.engines.library import Tokenizer
 
 # Left in a folder from another tokenizer, any of these would change what is loaded.
 _TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "tokenizer.vocab", *CONFIG_FILES} - {"config.json"}
-OVERWRITE_MEND = "Name another, or pass overwrite=True (--overwrite)."
+OVERWRITE_MEND = "Name another folder, or pass overwrite=True (--overwrite)."
 _PROBES = (
     "Kelp forests shelter otters, 12 kinds of crab and more.",
     "  def tide(level):\n\t\treturn level  \n\n",
@@ -27,7 +27,7 @@ _PROBES = (
 def render(spec: Spec) -> tuple[str, dict[str, bytes]]:
     """The name of the file that `load` reads, and the contents of all."""
     if spec.library == "python":
-        raise UnsupportedError("A Python object has no files that we could write.", "Pickle the vocabulary instead.")
+        raise UnsupportedError("A Python object has no tokenizer files to save.", "Pickle the vocabulary instead.")
     main_file, contents, as_json = "tokenizer.json", {}, spec
     if isinstance(spec.model, SentencePiece):
         main_file = "tokenizer.model"
@@ -114,7 +114,7 @@ def _json_obstacle(spec: Spec) -> str | None:
 
 def _differences(spec: Spec, encode: Callable[[str], list[int]], contents: dict[str, bytes]) -> list[str]:
     if "tokenizer.json" not in contents:
-        return [f"There is no tokenizer.json for transformers, since that format has {_json_obstacle(spec)}."]
+        return [f"No tokenizer.json is written for transformers, since that format has {_json_obstacle(spec)}."]
     notes = []
     if isinstance(spec.model, SentencePiece):
         proto, parsed = spec.model.proto, {token.id for token in spec.added}
@@ -123,7 +123,7 @@ def _differences(spec: Spec, encode: Callable[[str], list[int]], contents: dict[
         notes.append(f"transformers finds {', '.join(control[:4])} in a text, which SentencePiece leaves as text.")
         if proto.trainer_spec.model_type == TrainerSpec.UNIGRAM:
             notes.append(
-                "tokenizer.json sums Unigram scores in float64, so ties, as in a run of '-', can fall otherwise."
+                "tokenizer.json sums Unigram scores in float64, so ties, as in a run of '-', can be broken differently."
             )
         if proto.normalizer_spec.precompiled_charsmap:
             notes.append("tokenizer.json normalizes by grapheme, so some letters with combining marks get other ids.")

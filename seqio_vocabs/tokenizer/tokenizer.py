@@ -136,7 +136,7 @@ class Tokenizer:
         names = frozenset([special_tokens] if isinstance(special_tokens, str) else special_tokens)
         if unknown := sorted(map(str, names - matched_tokens(self.spec).keys())):
             raise VocabularyError(
-                f"parse_special_tokens names {unknown[0]!r}, which is no special or added token of {self}.",
+                f"parse_special_tokens names {unknown[0]!r}, which isn't a special or added token of {self}.",
                 "Check its spelling, or add it with extra_tokens.",
             )
         twin.parses_special_tokens, twin.kept_markers = False, names
@@ -236,7 +236,8 @@ class Tokenizer:
         """
         if not 0 <= index < self.extra_ids:
             raise VocabularyError(
-                f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids."
+                f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.",
+                "Load the vocabulary with a larger extra_ids.",
             )
         return self.layout.sentinel_ids[index]
 
@@ -323,7 +324,9 @@ class Tokenizer:
         try:
             numbers = list(map(operator.index, as_list(ids)))
         except TypeError:
-            raise VocabularyError("decode takes one row of integer ids.", "For several, use decode_batch.") from None
+            raise VocabularyError(
+                "decode takes one row of integer ids.", "For several rows, use decode_batch."
+            ) from None
         return self.tables.library.decode(self.tables.id_filter(skip_special_tokens)(numbers, truncate_at_eos))
 
     def stream_decoder(self, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> StreamDecoder:

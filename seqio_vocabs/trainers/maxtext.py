@@ -26,12 +26,13 @@ def as_maxtext(row: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         (8, 64)
     """
     if "decoder_segment_ids" not in row or "encoder_input_tokens" in row or "decoder_causal_attention" in row:
-        raise DataError("MaxText takes a language model's packed rows.", "Use LMFeatureConverter with pack=True.")
+        raise DataError(
+            "MaxText takes a language model's packed rows.",
+            "Open a dataset of targets alone, with packing, or use LMFeatureConverter with pack=True.",
+        )
     segments, positions, weights = (row[f"decoder_{name}"] for name in ("segment_ids", "positions", "loss_weights"))
     if ((weights != 0) & (weights != 1)).any():
-        raise DataError(
-            "MaxText has no place for a loss weight other than 0 and 1.", "Take the weights out of the data."
-        )
+        raise DataError("MaxText can't take a loss weight other than 0 and 1.", "Take the weights out of the data.")
     return {
         "inputs": row["decoder_input_tokens"],
         "inputs_position": positions,

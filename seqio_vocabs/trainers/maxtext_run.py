@@ -40,7 +40,7 @@ def train_with_maxtext(rows: RowSource, validation: RowSource | None = None, arg
             return train, None
         if validation is None or (validation.num_rows is None and config.eval_steps <= 0):
             raise DataError(
-                "MaxText's eval_interval is set, and there are no validation rows that end.",
+                "MaxText's eval_interval is set, and there is no finite validation dataset.",
                 "Pass a second dataset, opened with split='validation' and num_epochs=1.",
             )
         return train, iterator(validation, config.global_batch_size_to_load_eval, config.global_batch_size_to_eval_on)
@@ -59,7 +59,10 @@ def _check(config: Any, rows: RowSource, loaded: int, used: int) -> None:
     segments, most = rows._run.rows.max_segments, config.max_segments_per_seq
     ids = rows._run.tasks[0].tokenizer.vocab_size
     if config.dataset_type != "grain":
-        raise DataError("With another dataset_type, MaxText doesn't save the data's state.", "Leave it out.")
+        raise DataError(
+            f"MaxText's dataset_type is {config.dataset_type!r}, with which it doesn't save the data's state.",
+            "Leave dataset_type out.",
+        )
     if loaded != used or config.enable_rampup_batch_size:
         raise DataError(
             "MaxText is set to train on only a part of each batch that it loads.",
@@ -70,7 +73,10 @@ def _check(config: Any, rows: RowSource, loaded: int, used: int) -> None:
     if most > 0 and (segments is None or segments > most):
         raise DataError(f"MaxText takes at most {most} examples in a row.", f"Open the rows with max_segments={most}.")
     if config.vocab_size < ids:
-        raise DataError(f"MaxText's vocab_size is {config.vocab_size}, and the tokenizer has {ids} ids.", "Raise it.")
+        raise DataError(
+            f"MaxText's vocab_size is {config.vocab_size}, and the tokenizer has {ids} ids.",
+            f"Set vocab_size={ids} or more.",
+        )
 
 
 class MaxTextLoader:
@@ -103,7 +109,7 @@ class _Iterator:
             raise DataError(
                 f"Step {self._batches.step - 1} has {rows * self._hosts} rows of {length} tokens, and MaxText is set "
                 f"to {self._shape[0]} of {self._shape[1]}.",
-                "Start it again with a per_device_batch_size and a max_target_length that match.",
+                "Start MaxText again with a per_device_batch_size and a max_target_length that match.",
             )
         return batch
 

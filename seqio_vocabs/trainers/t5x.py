@@ -51,9 +51,11 @@ class _Iterator(dataset_iterator.DatasetIterator):
             first_batches = (state.before(own.starts[-1].settings, 1) for own in (expected, now))
             if not expected.is_new_data or next(first_batches) != next(first_batches):
                 raise DataError(
-                    f"T5X starts at step {step}, and the checkpoint that it was to restore is of step {expected.step}.",
+                    f"T5X starts at step {step}, but the checkpoint that it was expected to restore is at step "
+                    f"{expected.step}.",
                     f"Remove any later checkpoints from {self._model_dir}. If the step is reset on purpose, bind "
-                    "seqio_vocabs.get_t5x_dataset.continue_data = False, and give no Stage a step before those two.",
+                    "seqio_vocabs.get_t5x_dataset.continue_data = False, and put no Stage before either of those "
+                    "steps.",
                 )
             self._batches.close()
             self._beginning, self._batches = now, now.rows.batches(None, self._shard, step + taken)
@@ -83,7 +85,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
         # T5X looks at one batch before it knows its step.
         if step > self._beginning.step and _waiting.get(self._model_dir) is self:
             raise DataError(
-                "Nothing has said at which step T5X started, so the run couldn't be resumed.",
+                "The dataset wasn't told at which step T5X started, so the run couldn't be resumed later.",
                 "Keep train.summarize_config_fn as deterministic.gin binds it.",
             )
         if (later := rows._run.next_shape_after(self._beginning.step)) and step >= later.step:
@@ -114,7 +116,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
 def _new_shape_error(phase: Phase) -> DataError:
     return DataError(
         f"A Stage gives the batches another shape at step {phase.step}, and T5X compiles its step for one shape.",
-        f"Train up to there with TRAIN_STEPS = {phase.step}. Then start again with more steps, BATCH_SIZE = "
+        f"Train up to that step with TRAIN_STEPS = {phase.step}. Then start again with more steps, BATCH_SIZE = "
         f"{phase.batch_size} and TASK_FEATURE_LENGTHS = {dict(phase.lengths)}.",
     )
 

@@ -78,9 +78,9 @@ def _read_file(path: str) -> list[Start]:
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(
             f"{path} is damaged ({error!r}).",
-            "Put it back, or remove it and follow the warning that then comes.",
+            "Restore it from a copy, or remove it and follow the warning that you then get.",
         ) from None
-    raise DataError(f"{path} was written by a newer seqio-vocabs.", "Upgrade this one.")
+    raise DataError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
 
 
 def write(model_dir: str, starts: list[Start]) -> None:
@@ -125,7 +125,7 @@ def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, O
     if start.arguments is None:
         raise DataError(
             f"Release 0.2.0 began the data of step {step:,} in {model_dir}, and kept only digests of its settings.",
-            f"Pass its Gin files in place of --model_dir, and --step {step - start.first_step}.",
+            f"Pass the run's Gin files in place of --model_dir, and --step {step - start.first_step}.",
         )
     given = dict(start.arguments)
     tasks = [_task_of(own, tokenizer, objectives) for own in given.pop("tasks")]

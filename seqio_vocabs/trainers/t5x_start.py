@@ -59,7 +59,8 @@ def begin(
     if first_step is not None:
         if first_step > step:
             raise DataError(
-                f"{_BINDING}.first_step is {first_step}, and T5X starts at step {step}.", "Lower it, or leave it out."
+                f"{_BINDING}.first_step is {first_step}, and T5X starts at step {step}.",
+                "Lower first_step, or leave it out.",
             )
         if not (starts := [start for start in starts if start.first_step == first_step]):
             return _at(run, step, first_step, earlier)
@@ -122,8 +123,8 @@ def _fork(
             reason = f"{error.cause} {error.hint}".strip().rstrip(".")
             continue
         _log.warning(
-            "The data is that of %s, and goes on at its place. To start it from its beginning, bind %s.continue_data = "
-            "False.",
+            "The data is the same as that of %s, and goes on at its position. To start it from its beginning, bind "
+            "%s.continue_data = False.",
             source,
             _BINDING,
         )
@@ -137,7 +138,7 @@ def _fork(
         _log.warning("The data goes on at the step of %s, as asked, though its batches differ: %s.", source, reason)
         return _at(run, step, starts[0].first_step, earlier)
     _log.warning(
-        "The data starts from its beginning, and not at the place of %s: %s. To go on at that step all the same, bind "
+        "The data starts from its beginning, and not at the position of %s: %s. To go on at that step anyway, bind "
         "%s.continue_data = True.",
         source,
         reason,

@@ -45,7 +45,7 @@ def as_transformers(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> d
     inputs, weights = feature(_INPUTS), feature(_WEIGHTS)
     if ((weights != 0) & (weights != 1)).any():
         raise DataError(
-            "The loss of transformers has no place for a weight other than 0 and 1.",
+            "The loss of transformers can't take a weight other than 0 and 1.",
             f"Take the weights out of the data, or compute the loss from the logits and {_WEIGHTS} yourself.",
         )
     targets = np.where(weights != 0, feature(_TARGETS), _NO_LOSS)

@@ -93,7 +93,10 @@ class Vocabulary(seqio.Vocabulary):
         Raises:
             VocabularyError: The vocabulary has no such sentinel.
         """
-        raise VocabularyError(f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.", "Raise extra_ids.")
+        raise VocabularyError(
+            f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.",
+            "Load the vocabulary with a larger extra_ids.",
+        )
 
     def to_source_ids(self, ids: Any) -> Any:
         """Translates this vocabulary's ids to those of the tokenizer's own files.
@@ -168,8 +171,9 @@ class Vocabulary(seqio.Vocabulary):
             max_length is not None and (max_length < max(len(start + end), 1) or max_length % multiple)
         ):
             raise VocabularyError(
-                f"max_length={max_length} and multiple={multiple} don't fit.",
-                "Pass a positive multiple, and a max_length that it divides and that has room for BOS and EOS.",
+                f"max_length={max_length} and multiple={multiple} don't fit together.",
+                "multiple must be positive and divide max_length, and max_length must be large enough for any added "
+                "BOS and EOS.",
             )
         texts = _as_texts(texts)
         if parse_role_names:
@@ -189,7 +193,9 @@ class Vocabulary(seqio.Vocabulary):
     def _role_id(self, role: str) -> int:
         id = self.bos_id if role == "BOS" else self.eos_id
         if id is None:
-            raise VocabularyError(f"The vocabulary has no {role} token.", f"Name one with {role.lower()}_token.")
+            raise VocabularyError(
+                f"The vocabulary has no {role} token.", f"Load the vocabulary with {role.lower()}_token to name one."
+            )
         return id
 
     def _encode_with_role_names(self, text: str | bytes, parse_special_tokens: bool) -> list[int]:
@@ -263,6 +269,7 @@ def _as_texts(texts: Any) -> list[Any]:
 def _unpadded(row: list[int], length: Any, side: Side) -> list[int]:
     if not hasattr(length, "__index__") or not 0 <= length <= len(row):
         raise VocabularyError(
-            f"The length {length!r} doesn't fit a row of {len(row)} ids.", "Pass encode_batch's lengths."
+            f"The length {length!r} doesn't fit a row of {len(row)} ids.",
+            "Pass the lengths that encode_batch returned.",
         )
     return row[:length] if side == "right" else row[len(row) - length :]

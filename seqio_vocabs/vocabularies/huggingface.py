@@ -47,7 +47,9 @@ class HuggingFaceVocabulary(TokenizerVocabulary):
         self._files = files = files_of(source)
         super().__init__(files.location or files.path, **pick_options(locals()))
         if (kind := detect(files)) not in ("tokenizer.json", "vocab.json", "vocab.txt"):
-            raise VocabularyError(f"{files.path} is a {kind} file, which this class doesn't read.", "Use load().")
+            raise VocabularyError(
+                f"{files.path} is a {kind} file, which this class doesn't read.", "Use load(), which reads every kind."
+            )
         self._choose_engine()
 
     def _origin(self) -> FileOrigin:

@@ -96,7 +96,10 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
 
     def _origin(self) -> FileOrigin:
         if (kind := detect(self._files)) != "sentencepiece":
-            raise VocabularyError(f"{self._files.path} is a {kind} file, not a SentencePiece model.", "Use load().")
+            raise VocabularyError(
+                f"{self._files.path} is a {kind} file, not a SentencePiece model.",
+                "Use load(), which reads every kind.",
+            )
         return FileOrigin(self._files, None, self._overrides, self._use_fast_tokenizer)
 
     def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:

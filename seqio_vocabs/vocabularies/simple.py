@@ -46,7 +46,8 @@ class UnigramVocabulary(Vocabulary, seqio.UnigramVocabulary):
         unigrams = list(unigrams)
         if len({"PAD", "UNK", *unigrams}) < len(unigrams) + 2:
             raise VocabularyError(
-                "unigrams holds a word twice, or PAD or UNK, which are added.", "List each word once."
+                "unigrams holds a word twice, or holds PAD or UNK, which the vocabulary adds itself.",
+                "List each word once.",
             )
         with tf.init_scope():
             super().__init__(unigrams, split_on_space)

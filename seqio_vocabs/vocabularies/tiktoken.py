@@ -56,7 +56,9 @@ class TiktokenVocabulary(TokenizerVocabulary):
         self._files = files = open_files(file)
         super().__init__(files.location or files.path, **pick_options(locals()))
         if (kind := detect(files)) not in ("tiktoken", "tekken"):
-            raise VocabularyError(f"{files.path} is a {kind} file, not a rank file.", "Use load().")
+            raise VocabularyError(
+                f"{files.path} is a {kind} file, not a rank file.", "Use load(), which reads every kind."
+            )
         self._encoding = encoding_for(files, encoding, pattern, special_tokens)
         self._choose_engine()
 

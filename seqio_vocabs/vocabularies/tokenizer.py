@@ -402,7 +402,8 @@ class TokenizerVocabulary(Vocabulary):
         """
         if refusal := self._graph.refusal:
             raise UnsupportedError(
-                f"{self._name}: a SavedModel needs the graph engine, which can't run {refusal}.", "Use save()."
+                f"{self._name}: a SavedModel needs the graph engine, which can't run {refusal}.",
+                "Use save() to write the tokenizer's files instead.",
             )
         twin = self._on_engine("graph")
         # A model that is handed on holds no state, and nothing of any text.

@@ -48,7 +48,7 @@ def test_a_bucket_that_may_not_be_listed(bucket):
         return None if "/model/spiece.model" in request.url or "/model/config.json" in request.url else 403
 
     bucket.proxy.reset(only_what_exists)
-    with pytest.warns(UserWarning, match="may not be listed.*tokenizer_config.json"):
+    with pytest.warns(UserWarning, match="permitted.*tokenizer_config.json"):
         vocabulary = sv.SentencePieceVocabulary(path)
         assert vocabulary.encode("a crab") == ids_of(["a crab"])[0][:-1] and vocabulary.embedding_size == 4096
 

@@ -194,9 +194,9 @@ def test_no_message_vanishes_without_a_word():
     ("template", "message"),
     [
         ("{% for m in messages %}<|im_start|>{{ m.role }}<|im_end|>{% endfor %}", "doesn't print"),
-        ("{% for m in messages %}<|im_start|>{{ m.content[::-1] }}{{ m.content }}{% endfor %}", "changes with"),
+        ("{% for m in messages %}<|im_start|>{{ m.content[::-1] }}{{ m.content }}{% endfor %}", "depends on the words"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "hasn't ended after"),
-        ("{% macro f(n) %}{{ f(n) }}{% endmacro %}{{ f(1) }}", "fails on it"),
+        ("{% macro f(n) %}{{ f(n) }}{% endmacro %}{{ f(1) }}", "fails on this conversation"),
         ("{{ 'ab' * 10**9 }}", "characters"),
     ],
 )

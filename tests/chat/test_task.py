@@ -131,7 +131,7 @@ _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"nam
     ("chat", "template", "message"),
     [
         ([{"role": "human", "content": "a"}, {"role": "gpt", "content": "b"}], "chatml", 'it has "human", "gpt"'),
-        ([*_chat("a"), _CALL], "chatml", "no place for tool calls"),
+        ([*_chat("a"), _CALL], "chatml", "can't express tool calls"),
         (_chat([{"type": "image"}], "b"), "chatml", "content in parts"),
         ([*_chat("a"), _CALL], "{% for turn in messages %}{{ '>' + turn.content }}{% endfor %}", "template fails"),
     ],

@@ -139,5 +139,5 @@ def test_wrong_settings(tasks, options, message):
 
 def test_tasks_with_other_vocabularies_are_refused():
     sv.add_task("other", {"train": "short.jsonl"}, demo(extra_ids=1), "lm")
-    with pytest.raises(sv.DataError, match="one vocabulary"):
+    with pytest.raises(sv.DataError, match="the same vocabulary"):
         sv.add_mixture("m", {"short": 1, "other": 1}).get_dataset(LENGTHS)

@@ -138,7 +138,7 @@ def test_numpys_numbers_serve():
 def test_wrong_use_names_the_mend():
     with pytest.raises(sv.DataError, match="must divide"):
         dataset().batch(0, 10, seqio.ShardInfo(0, 3))
-    with pytest.raises(sv.DataError, match="too small"):
+    with pytest.raises(sv.DataError, match="so small"):
         dataset(sv.add_mixture("m", {"lm": 1, "tokens": 1e-13}), num_epochs=1)[0]
     with pytest.raises(TypeError, match="num_epochs"):
         len(dataset())

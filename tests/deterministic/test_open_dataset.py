@@ -180,7 +180,7 @@ def test_wrong_use_names_the_fix(folder, tmp_path):
     cache = folder / "cache"
     shutil.copytree(cache / "lm", tmp_path / "copy")
     for caches, options, message in [
-        (cache, {}, "one cache's own folder"),
+        (cache, {}, "folder of a single cache"),
         (cache / "lm", {"split": "test"}, "no split 'test'"),
         (cache / "lm", {"objective": sv.LM(field="other")}, "field was 'text' and is 'other'"),
         (cache / "lm", {"objective": "tokens"}, "objective was 'documents' and is 'tokens'"),
@@ -225,7 +225,7 @@ def test_a_stage_that_cant_come_or_cant_work_shows_at_the_opening(folder):
     def opened(name, stage, **options):
         return sv.open_dataset(folder / "cache" / name, LM, batch_size=8, stages=[stage], **options)
 
-    with pytest.warns(UserWarning, match="ends before the Stage there"):
+    with pytest.warns(UserWarning, match="ends before the Stage at that step"):
         opened("lm", sv.Stage(9999, rates={folder / "cache" / "tokens": 1}), num_epochs=1)
     with pytest.raises(sv.DataError, match="From step 3000 on, every document of Task lm is excluded"):
         opened("lm", sv.Stage(3000, exclude={"lm": range(len(documents()))}))

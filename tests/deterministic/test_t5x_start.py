@@ -33,7 +33,7 @@ def launch(folder, tmp_path, monkeypatch):
 
 def test_a_fork_goes_on_with_the_same_data_and_begins_other_data(launch, caplog):
     assert launch("old")[0] == 0 and launch("old", 8)[0] == 32
-    assert launch("same", 8, "old")[0] == 32 and "goes on at its place" in caplog.text
+    assert launch("same", 8, "old")[0] == 32 and "goes on at its position" in caplog.text
     assert launch("same", 12)[0] == 48
     assert launch("other", 8, "old", "tokens")[0] == 0 and "starts from its beginning" in caplog.text
     assert launch("other", 12, cache="tokens")[0] == 16

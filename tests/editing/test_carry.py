@@ -188,7 +188,7 @@ def test_orbax_checkpoint_with_its_optimizers_state(cli, tmp_path, options):
     checkpointer.save(source / "state", jax.tree.map(jax.numpy.asarray, train_state()))
     (source / "dataset").mkdir()
     before, command = digests(source), ("carry", source, "--output", out, "--extra_tokens", ",".join("αβγδ"))
-    assert "Name it with --old" in cli(*command)[2] and "checkpoint_7." in cli("carry", tmp_path, "--output", out)[2]
+    assert "vocabulary with --old" in cli(*command)[2] and "checkpoint_7." in cli("carry", tmp_path, "--output", out)[2]
     # Without the sentinels, their rows would be taken for padding and be lost.
     assert "500 ids in 512 rows, which doesn't fit" in cli(*command, "--old", path)[2]
     status, output, _ = cli(*command, "--old", path, "--old_options=--extra_ids=100", "--embedding_size=768")

@@ -27,7 +27,7 @@ def folder(tmp_path):
     [
         ({"n_vocab": 7}, 0, [], "config.json has n_vocab 7"),
         ({"image_token_id": "spare"}, 0, [], "has image_token_id"),
-        ({}, 0, ["--leave=lm_head.weight"], "Take --leave lm_head.weight out"),
+        ({}, 0, ["--leave=lm_head.weight"], "Remove --leave lm_head.weight"),
         ({}, 8, ["--carry=lm_head.weight:0"], "differ in their rows"),
     ],
 )

@@ -95,7 +95,7 @@ def test_options_against_the_runs_config_are_refused(carry, flags):
 
 def test_a_tokenizer_that_has_moved(carry):
     os.rename("tokenizer.model", "moved.model")
-    assert "where that tokenizer is now" in error_of(carry("--extra_tokens=<tide>"))
+    assert "present location" in error_of(carry("--extra_tokens=<tide>"))
     assert_rows_follow_their_tokens(carry("--extra_tokens=<tide>", "--old=moved.model"), "moved.model")
 
 

@@ -113,7 +113,7 @@ def test_a_piece_that_holds_a_word_matched_whole(tmp_path):
 def test_steps_between_are_added_and_reported(tmp_path):
     old = sv.load(tiny.byte_level(tmp_path))
     # An added token with this spelling would decode wrongly, so only merges can make it.
-    with pytest.warns(UserWarning, match="steps between"):
+    with pytest.warns(UserWarning, match="intermediate tokens"):
         new = sv.extend(old, ["café"])
     assert new.decode(new.encode("café")) == "café"
     assert len(new.encode("café")) == len(new.encode(" café")) == 1

@@ -37,8 +37,8 @@ def test_the_sample_is_the_same_in_every_run_and_reaches_the_end():
     [
         (["kelp"], {}, r"too small for 32,000 pieces. Pass a vocab_size up to \d+"),
         (["the quick brown fox"], {"vocab_size": 262}, r"Pass a vocab_size of \d+ or more"),
-        (["kelp"], {"vocab_size": 100}, "no room"),
-        (["kelp"], {"vocab_size": 1 << 33}, "Pass fewer"),
+        (["kelp"], {"vocab_size": 100}, "nothing to learn"),
+        (["kelp"], {"vocab_size": 1 << 33}, "smaller vocab_size"),
         (["", " \n"], {}, "no text"),
         ("data.txt", {}, "not one string"),
         (["kelp"], {"model_type": "word"}, "'unigram' or 'bpe'"),

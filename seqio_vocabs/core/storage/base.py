@@ -20,7 +20,7 @@ _ADVICE = {
     errno.ENOENT: "Check the path, and that its bucket exists.",
     errno.EPERM: "Check the credentials that this machine uses.",
     errno.EAGAIN: "Check the network and the store, and try again.",
-    errno.ESTALE: "Leave the files alone during a run, and start again.",
+    errno.ESTALE: "Don't change the files during a run. Start the run again.",
     errno.EDQUOT: """Name the project that pays: FSSPEC_GS='{"requester_pays": "PROJECT"}'.""",
     errno.EILSEQ: "Store it again without that encoding, or end its name with .gz.",
 }

@@ -73,7 +73,7 @@ class Buckets(System):
 
     def _head(self, path: str) -> Head:
         if not split(path)[1] or path.endswith("/"):
-            raise FileNotFoundError(errno.ENOENT, "that is no object's name", path)
+            raise FileNotFoundError(errno.ENOENT, "that isn't the name of an object", path)
         return self._try(self.client.head, path)
 
     def stat(self, path: str) -> FileInfo:

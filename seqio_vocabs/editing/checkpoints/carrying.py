@@ -36,7 +36,7 @@ def kind_of(folder: str) -> type[Checkpoint]:
     steps = sorted(filter(t5x.STEP_FOLDER.fullmatch, storage.list_names(folder)), key=lambda name: (len(name), name))
     raise VocabularyError(
         f"{folder} is neither a T5X checkpoint nor a folder with .safetensors files.",
-        f"Name one step, such as {os.path.join(folder, steps[-1])}." if steps else "Check the path.",
+        f"Name one step's folder, such as {os.path.join(folder, steps[-1])}." if steps else "Check the path.",
     )
 
 

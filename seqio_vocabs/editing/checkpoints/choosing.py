@@ -31,7 +31,7 @@ def choose_axes(
         if name in left and len(fitting) == 1 and _SURELY_OVER_IDS.search(name):
             raise VocabularyError(
                 f"{name} has an entry for each id, so the model wouldn't fit the new vocabulary without it.",
-                f"Take --leave {name} out.",
+                f"Remove --leave {name}.",
             )
         if name in named:
             axes[name] = _named_axis(name, shape, named[name], old)
@@ -52,8 +52,8 @@ def choose_axes(
         )
     if doubtful:
         raise VocabularyError(
-            f"Can't tell whether or where an axis runs over the ids in {_largest(doubtful, shapes)}.",
-            "Name each such array with --carry NAME:AXIS, or with --leave NAME.",
+            f"Can't tell whether, or on which axis, there is an entry for each id in {_largest(doubtful, shapes)}.",
+            "For each such array, pass --carry NAME:AXIS to convert it, or --leave NAME to copy it unchanged.",
         )
     return axes
 

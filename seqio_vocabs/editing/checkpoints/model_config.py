@@ -29,7 +29,8 @@ def with_defaults(config: dict[str, Any], change: Change, rows: Mapping[str, int
     if len(set(rows.values())) > 1:
         listed = ", ".join(f"{name} has {count:,}" for name, count in sorted(rows.items()))
         raise UnsupportedError(
-            f"The arrays over the ids differ in their rows ({listed}), so no vocab_size would fit them afterwards.",
+            f"The arrays with a row for each id differ in their rows ({listed}), so no one vocab_size would fit them "
+            "afterwards.",
             "Carry them one by one with carry_embedding.",
         )
     config = copy.deepcopy(config)
@@ -40,7 +41,7 @@ def with_defaults(config: dict[str, Any], change: Change, rows: Mapping[str, int
             raise VocabularyError(
                 f"config.json has {', '.join(f'{key} {size}' for key, size in sizes.items())}, and the weights have "
                 f"{count:,} rows.",
-                "Check that they are of one model.",
+                "Check that the config and the weights belong to the same model.",
             )
         # A section of its own has its own defaults, whatever is said above it.
         if not any(_HOLDS_SIZE.fullmatch(key) and key != _PER_LAYER_SIZE for key in text):
@@ -93,7 +94,10 @@ def carry_config(
         if _HOLDS_SIZE.fullmatch(key) and isinstance(value, int) and value in old_sizes:
             return new.embedding_size
         if key in _CANT_BE_MOVED and value and any(moved.get(id) != id for id in range(old.vocab_size)):
-            raise UnsupportedError(f"{file} has {key}, whose ids can't be renumbered.", "Only extend this vocabulary.")
+            raise UnsupportedError(
+                f"{file} has {key}, whose ids can't be renumbered.",
+                "Only add tokens to this vocabulary, and leave its ids where they are.",
+            )
         return renumbered(key, value) if _HOLDS_IDS.fullmatch(key) else value
 
     def walk(section: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,8 @@ def refuse_adapter(folder: str) -> None:
     if {"adapter_config.json", "adapter_model.safetensors"}.intersection(storage.list_names(folder)):
         raise UnsupportedError(
             f"{folder} holds a PEFT adapter, which needs a base model with the old vocabulary.",
-            "Merge it into that model with PEFT's merge_and_unload(), save that to a new folder, and carry that.",
+            "Merge the adapter into that model with PEFT's merge_and_unload(), save the result to a new folder, and "
+            "carry that folder.",
         )
 
 
@@ -91,7 +92,9 @@ class SafetensorsFolder(Checkpoint):
         for name in filter(_HOLDS_NO_IDS.fullmatch, others):
             self.copy(name, output)
         left_out = [name for name in others if not _HOLDS_NO_IDS.fullmatch(name)]
-        return notes + [f"Left out, since they may hold the old ids: {', '.join(left_out)}."] * bool(left_out)
+        return notes + [f"Left out these files, since they may hold the old ids: {', '.join(left_out)}."] * bool(
+            left_out
+        )
 
     def _write_weights(self, file: str, output: str, change: Change) -> dict[str, Any]:
         start, old_header = self._headers[file]
@@ -100,7 +103,10 @@ class SafetensorsFolder(Checkpoint):
             shape, length = entry["shape"], entry["data_offsets"][1] - entry["data_offsets"][0]
             if name in change.axes:
                 if entry["dtype"] not in _FLOATS:
-                    raise VocabularyError(f"{name} holds {entry['dtype']}.", "Carry the model before it is quantized.")
+                    raise VocabularyError(
+                        f"{name} holds {entry['dtype']}, a type that can't be converted.",
+                        "Carry the model before it is quantized.",
+                    )
                 shape = change.shape(name, shape)
                 length = math.prod(shape) * np.dtype(_FLOATS[entry["dtype"]]).itemsize
             header[name] = entry | {"shape": shape, "data_offsets": [size, size + length]}

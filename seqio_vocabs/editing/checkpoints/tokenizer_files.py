@@ -46,7 +46,7 @@ def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change
         config["bos_token"] = None
     write_json(output, CONFIG, config)
     if change.old.spec.chat_template and not spec.chat_template:
-        notes.append("The new vocabulary has no chat template, and the old one had.")
+        notes.append("The new vocabulary has no chat template, though the old one had one.")
     return notes
 
 

@@ -42,7 +42,7 @@ class Automaton:
         self._examples = starts[first]
         self._variants = 1 << len(self._ahead)
         if FIRST_LETTER + len(first) * self._variants > 128:
-            raise UnsupportedError(f"{name}, which tells too many kinds of character apart")
+            raise UnsupportedError(f"{name}, which distinguishes too many kinds of character")
         self._classes = np.repeat(classes.ravel().astype(np.int32), np.diff(starts, append=CODE_POINTS))
         self.regex = self._write(node)
 

@@ -40,7 +40,7 @@ def choose_engine(tables: Tables, engine: str, name: str) -> str:
     if refusal:
         warnings.warn(
             f"{name}: the graph engine can't run {refusal} exactly, so the python engine runs it, which works in "
-            "neither tf.data service nor a SavedModel. Pass engine='python' to say that this is fine.",
+            "neither tf.data service nor a SavedModel. Pass engine='python' to silence this warning.",
             stacklevel=5,
         )
     return "python" if refusal else engine

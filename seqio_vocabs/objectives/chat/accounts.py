@@ -51,7 +51,7 @@ _WORDS: dict[remarks.Kind, tuple[str, str]] = {
         _OTHER_TEMPLATE,
     ),
     "left_out_tools": (
-        "the chat template has no place for tools, or for a part of their schemas, so the model won't see them.",
+        "the chat template leaves out the tools, or a part of their schemas, so the model won't see them.",
         "Pass a template that prints them, or tools_field=None.",
     ),
 }
@@ -241,7 +241,7 @@ def _remark_on(piece: Piece, messages: Messages) -> remarks.Remark:
     kind, name = _kind_of(piece, messages), next(key for key in reversed(piece.path) if isinstance(key, str))
     words = _WORDS.get(kind) or (
         f'the field "{notes.with_characters(name):.40}" of a message is left out, so the model won\'t see it.',
-        "If it should, put it into the content with preprocess.",
+        "If the model should see it, put it into the content with preprocess.",
     )
     return remarks.Remark(kind, *words, notes.with_characters(piece.text), piece.path)
 

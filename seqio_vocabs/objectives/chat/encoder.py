@@ -96,7 +96,7 @@ def _with_checked_tools(conversation: Conversation, template: str) -> Conversati
     if "tools" in compiled(template).names:
         raise BadRecordError(
             f"the tools are {conversation.tools!r:.60}, not a list of JSON schemas.",
-            "Mend them, or pass tools_field=None.",
+            "Fix them, or pass tools_field=None.",
         )
     cause = "the field with the tools holds no JSON schemas, and is left out."
     remarks.add(remarks.Remark("left_out_tools", cause, "Fix them, or pass tools_field=None.", str(conversation.tools)))
@@ -128,7 +128,11 @@ class ChatEncoder:
         messages, setting, noted = self._take(conversation, tokenizer, prompts)
         text, edges = notes.take_places(noted)
         if self._template.program.builds_blocks and text != self._template.render(messages, setting):
-            raise BadRecordError("the chat template changes a generation block after it is written.", "Move the block.")
+            raise BadRecordError(
+                "the chat template changes the text of a generation block after writing it, so the loss can't be "
+                "placed.",
+                "Put the generation block around the final text.",
+            )
         # A prompt's ids are wanted even if an earlier answer is lost.
         lost = self._accountant.check(messages, setting, text, {} if prompts else weights)
         spans = self._spans(messages, setting, text, edges, weights, loss_on == "all", lost)
@@ -234,7 +238,8 @@ class ChatEncoder:
         strict = markers[~np.isin(ids[markers], [id for id in ordinary if id is not None and id not in written])]
         if ids[strict].tolist() != written:
             raise BadRecordError(
-                "the tokenizer makes one of the template's markers of a message's text.", "Remove that text."
+                "the tokenizer turns a part of a message's text into one of the template's special tokens.",
+                "Remove that text from the message.",
             )
         return strict
 
@@ -299,7 +304,7 @@ def _weights_of(messages: Messages, loss_on: str, needs_loss: bool) -> dict[int,
             weights[index] = message.get("weight", 1)
         elif message.get("weight") == 1:
             # Some datasets fill in the default on every message.
-            cause = "only the assistant's messages get loss, so the others' weight of 1 is left out."
+            cause = "only the assistant's messages get loss, so the weight of 1 on the other messages is ignored."
             remarks.add(remarks.Remark("left_out_fields", cause, "To train on every turn, pass loss_on='all'."))
         elif message.get("weight"):
             raise BadRecordError(
@@ -324,5 +329,8 @@ def _blocks(edges: Sequence[notes.Place]) -> list[tuple[int, int]]:
         elif opened:
             blocks.append((opened.pop(), edge.offset))
     if opened or not blocks:
-        raise BadRecordError("the chat template writes no whole generation block for it.", "Mend either.")
+        raise BadRecordError(
+            "the chat template writes no complete generation block for this conversation.",
+            "Fix the template or the record.",
+        )
     return blocks

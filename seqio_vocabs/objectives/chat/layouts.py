@@ -62,7 +62,10 @@ def messages_of(record: Record, field: str, *, prompt_has_loss: bool = False, ne
         messages = _question(given, "instruction") + _answer(given, "output")
     else:
         cause = no_field(field, "any", given).cause.partition(" (")[0]
-        hint = 'Give it that, "conversations", "prompt" and "completion", or "instruction" and "output".'
+        hint = (
+            'Give the record that field, or "conversations", or "prompt" and "completion", or "instruction" and '
+            '"output".'
+        )
         raise BadRecordError(f"{cause}.", hint)
     return with_system(messages, record)
 
@@ -106,7 +109,10 @@ def with_system(messages: Messages, record: Record) -> Messages:
         return messages
     first = given[0] if isinstance(given, list) else given
     if not isinstance(first, str | Mapping):
-        cause, hint = 'the field "system" is no text, and is left out.', "Make it text, or take it out with preprocess."
+        cause, hint = (
+            'the field "system" isn\'t text, and is left out.',
+            "Make it text, or take it out with preprocess.",
+        )
     else:
         are_parts = isinstance(given, list) and not (isinstance(first, Mapping) and {"role", "from"} & first.keys())
         system = read_turns("system", {"role": "system", "content": given} if are_parts else given, "system")

@@ -44,7 +44,9 @@ def read_messages(name: str, value: Any) -> Messages:
     if isinstance(messages, Mapping) and messages and all(isinstance(column, list) for column in messages.values()):
         # TFDS and `datasets` give a list of objects as an object of lists.
         if len(set(map(len, messages.values()))) > 1:
-            raise BadRecordError(f'the lists in "{name}" differ in length.', "Give each message all its keys.")
+            raise BadRecordError(
+                f'the lists in "{name}" differ in length.', "Give each list one entry for every message."
+            )
         messages = [dict(zip(messages, row, strict=True)) for row in zip(*messages.values(), strict=True)]
     if not isinstance(messages, list | tuple) or not messages:
         raise wrong_type(name, messages, "a list of messages")
@@ -97,7 +99,7 @@ def _read_message(message: Message, what: str) -> Message:
     if "tool_calls" in message:
         calls = from_json(message["tool_calls"]) or []
         if not isinstance(calls, list) or not all(isinstance(call, Mapping) for call in calls):
-            raise BadRecordError(f'the "tool_calls" of {what} aren\'t a list of objects.', "Mend the record.")
+            raise BadRecordError(f'the "tool_calls" of {what} aren\'t a list of objects.', "Fix the record.")
         message["tool_calls"] = [_with_function(call, lambda f: _with_parsed_arguments(f, what)) for call in calls]
         # Templates that ask only whether the key is there would take an empty list for a call.
         if not calls:
@@ -115,7 +117,7 @@ def _with_reasoning(message: Message, reasoning: Any) -> Message:
 def _from_sharegpt(turn: Message, what: str) -> Message:
     speaker, text = turn.pop("from"), turn.pop("value", None)
     if (role := _SHAREGPT_ROLES.get(str(speaker).lower())) is None:
-        raise BadRecordError(f"{what} is from {speaker!r:.40}.", f"Make that one of {', '.join(_SHAREGPT_ROLES)}.")
+        raise BadRecordError(f"{what} is from {speaker!r:.40}.", f"Change that to one of {', '.join(_SHAREGPT_ROLES)}.")
     is_call = str(speaker).lower() == "function_call"
     if text is None or ("tool_calls" if is_call else "content") in turn:
         return {"role": role, **turn, **({} if text in (None, turn.get("content")) else {"value": text})}
@@ -145,7 +147,7 @@ def with_arguments(message: Message, change: Callable[[Any], Any]) -> Message:
 
 def _with_parsed_arguments(function: Any, what: str) -> Any:
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
-        raise BadRecordError(f'a call in {what} has no "name".', "Mend the record.")
+        raise BadRecordError(f'a call in {what} has no "name".', "Fix the record.")
     # Parquet can't store an object without keys, and gives null for it.
     if not isinstance(text := function.get("arguments"), str):
         return {**function, "arguments": {}} if text is None else function

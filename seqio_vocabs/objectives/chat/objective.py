@@ -148,7 +148,9 @@ def as_mask(weights: np.ndarray, are_floats: bool | None) -> np.ndarray:
     if are_floats:
         return weights
     if ((mask := weights.astype(np.int32)) != weights).any():
-        raise BadRecordError("a message's weight isn't whole, and the mask is int32.", "Pass float_weights=True.")
+        raise BadRecordError(
+            "a message's weight isn't a whole number, and the loss mask is int32.", "Pass float_weights=True."
+        )
     return mask
 
 

@@ -7,8 +7,8 @@ from seqio_vocabs.objectives.chat import switches
 from seqio_vocabs.objectives.chat.messages import ROLES, from_json
 
 WHAT_CHANGED = (
-    'a record has "loss", "train" or their like on a message, a role in capitals, content in parts, a call that the '
-    'template leaves out, a user\'s <tool_response>, or a "system" beside its messages or its pair'
+    'a record has "loss", "train" or a similar key on a message, a role in capitals, content in parts, a call that '
+    'the template leaves out, a user\'s <tool_response>, or a "system" beside its messages or its pair'
 )
 _KEYS = (switches.KEYS - {"weight"}) | {"system", "functions", "tool_calls", "function_call"}
 

@@ -33,7 +33,9 @@ def _step() -> None:
     left = _steps_left.get()
     left[0] -= 1
     if left[0] < 0:
-        raise BadRecordError(f"the chat template hasn't ended after {MAX_STEPS:,} steps.", "Mend its loops.")
+        raise BadRecordError(
+            f"the chat template hasn't ended after {MAX_STEPS:,} steps.", "Check the template for an endless loop."
+        )
 
 
 def _counted(items: Iterable[Any]) -> Iterator[Any]:
@@ -44,7 +46,9 @@ def _counted(items: Iterable[Any]) -> Iterator[Any]:
 
 def _check_size(size: int) -> None:
     if size > MAX_CHARACTERS:
-        raise BadRecordError(f"the chat template makes over {MAX_CHARACTERS:,} characters.", "Mend it or the record.")
+        raise BadRecordError(
+            f"the chat template makes over {MAX_CHARACTERS:,} characters.", "Fix the template, or shorten the record."
+        )
 
 
 def _bounded(value: Any) -> Any:
@@ -148,7 +152,7 @@ class Program:
             self.builds_blocks = any(x.name == "_block_opens" for node in builders for x in node.find_all(nodes.Name))
             self._template = environment.from_string(_Limits().visit(tree).set_environment(environment))
         except jinja2.TemplateSyntaxError as error:
-            raise DataError(f"The chat template, line {error.lineno}: {error.message}", "Mend it.") from None
+            raise DataError(f"The chat template, line {error.lineno}: {error.message}", "Fix the template.") from None
         self.has_blocks = "_block_opens" in self.names
 
     def run(self, variables: Mapping[str, Any], notes_blocks: bool) -> str:

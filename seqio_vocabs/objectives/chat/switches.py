@@ -23,7 +23,7 @@ def with_one_weight(message: Mapping[str, Any], what: str) -> dict[str, Any]:
     if spans := [key for key in _SPANS if message.get(key)]:
         raise BadRecordError(
             f'{what} has "{spans[0]}", and a part of a message can\'t have a loss of its own.',
-            "Take it out with preprocess, or make ids and labels for the objective Tokens.",
+            "Remove that key with preprocess, or tokenize the data yourself and use the objective Tokens with labels.",
         )
     weights = [message[key] for key in WEIGHTS if key in message]
     for weight in weights:

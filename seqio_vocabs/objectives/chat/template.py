@@ -63,7 +63,9 @@ class Template:
             raise
         except Exception as error:  # A template can fail in any way.
             reason = notes.with_characters(notes.take_places(str(error))[0])
-            raise TemplateFailedError(f"the chat template fails on it ({reason:.300}).", "Mend either.") from None
+            raise TemplateFailedError(
+                f"the chat template fails on this conversation ({reason:.300}).", "Fix the template or the record."
+            ) from None
 
     def take(self, messages: Messages, setting: Setting) -> tuple[Messages, str]:
         """The conversation in a form that this template takes, and its text, with notes on any generation blocks."""
@@ -106,13 +108,13 @@ class Template:
         kinds = {type(m.get("content")) for m in messages if m["role"] in ("user", ASSISTANT) and m.get("content")}
         if self.text == CHATML and (list in kinds or setting.tools or any(calls_in(messages))):
             raise BadRecordError(
-                "ChatML has no place for tool calls, for tools or for content in parts that aren't text.",
-                "Pass a template that has. To leave tools out, pass tools_field=None.",
+                "ChatML can't express tool calls, tools, or content in parts that aren't text.",
+                "Pass a template that can. To leave tools out, pass tools_field=None.",
             )
         for kind, other in (str, list), (list, str):
             if kind in kinds and self._garbles[kind]:
                 form: dict[type, str] = {str: "a text", list: "a list of parts"}
-                hint = "Mend it." if self._garbles[other] else f"Make it {form[other]} with preprocess."
+                hint = "Fix the template." if self._garbles[other] else f"Make it {form[other]} with preprocess."
                 given = form[kind] + " that aren't all text" * (kind is list)
                 raise BadRecordError(f'the chat template doesn\'t print a "content" that is {given}.', hint)
 
@@ -188,7 +190,9 @@ def check_options(options: Any) -> dict[str, Any]:
     if not isinstance(options, Mapping | None):
         raise DataError(f"template_options is {options!r}.", "Pass a dict, such as {'enable_thinking': False}.")
     if taken := [name for name in _OURS if name in (options or {})]:
-        raise DataError(f"template_options can't set {taken[0]}.", "Leave it out. Tools go in the records.")
+        raise DataError(
+            f"template_options can't set {taken[0]}.", "Leave that key out. To give tools, put them in the records."
+        )
     return dict(options or {})
 
 
@@ -202,8 +206,8 @@ def choose_texts(spec: Spec, template: str | None) -> tuple[str, str]:
     if template == "chatml":
         if not all(spec.find(token) is not None for token in CHATML_TOKENS):
             raise DataError(
-                "ChatML needs its two markers.",
-                f"Give the vocabulary extra_tokens={list(CHATML_TOKENS)}.",
+                "ChatML needs its two special tokens, and the vocabulary lacks at least one.",
+                f"Load the vocabulary with extra_tokens={list(CHATML_TOKENS)}.",
                 {"extra_tokens": list(CHATML_TOKENS)},
             )
         return CHATML, CHATML

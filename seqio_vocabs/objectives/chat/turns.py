@@ -22,7 +22,7 @@ from seqio_vocabs.objectives.chat.template import Setting, Template
 
 _REMEMBERED_FRAMES = 4096
 _TAGS_AROUND = re.compile(r"(<[^<>\s]{1,60}>)?(.+?)(<[^<>\s]{1,60}>)?", re.DOTALL)
-_MEND = "Mark the assistant's turns in the template with {% generation %}, or mend the record."
+_MEND = "Mark the assistant's turns in the template with {% generation %}, or fix the record."
 
 
 class Span(NamedTuple):
@@ -76,7 +76,10 @@ def _places_of_texts(template: Template, messages: Messages, setting: Setting, t
     noted = list(map(_with_notes, messages, itertools.count(), tags))
     found, places = notes.take_places(template.render(noted, setting))
     if found != text:
-        raise BadRecordError("the chat template changes with the words of a message, which hides its turns.", _MEND)
+        raise BadRecordError(
+            "what the chat template writes depends on the words of a message, so the assistant's turns can't be found.",
+            _MEND,
+        )
 
     def outside(place: notes.Place) -> notes.Place:
         at, own = place.offset, tags[place.number]
@@ -133,7 +136,7 @@ class TurnFinder:
                 before = heads + [i for i in range(last - 1, index) if i not in heads]
             opening, ending = self._frame(messages, setting, before, last, index, texts)
             if opening is None or ending is None:
-                raise _lost(index, "the template doesn't print it in a way that can be told")
+                raise _lost(index, "the template prints it in a way that can't be recognized")
             if printed:
                 done = texts.ends[last][-1]  # type: ignore[index]
             elif previous is not None:
@@ -235,7 +238,7 @@ class TurnFinder:
         if (found := text.find(ending.stop + ending.lead, at, limit)) >= 0 and (ending.stop or ending.lead):
             stop = ending.stop
         elif not ending.usual or (found := text.find(stop := ending.usual, at, limit)) < 0:
-            raise _lost(index, "no token stops it where the template stops others")
+            raise _lost(index, "it doesn't end in the token with which the template ends other turns")
         # What a template writes after a call can depend on calls that are further back than a sketch reaches.
         is_last = not ending.lead.strip() and limit == len(text)
         if is_last and ending.usual and text.rstrip().endswith(ending.usual) and text.count(ending.usual, at) == 1:
@@ -261,7 +264,9 @@ def _sketched(message: Message, number: int) -> Message:
 
 
 def _lost(index: int, why: str) -> BadRecordError:
-    return BadRecordError(f"the assistant's turn in message {index + 1} can't be placed: {why}.", _MEND)
+    return BadRecordError(
+        f"the assistant's turn in message {index + 1} can't be placed in the rendered text: {why}.", _MEND
+    )
 
 
 def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -> list[Span]:
@@ -281,7 +286,7 @@ def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -
     for owners, own in groups.items():
         if len(owners) not in (1, len(own)):
             raise BadRecordError(
-                "the template's generation blocks can't be told apart by message, which weights and loss_on need.",
+                "the template's generation blocks can't be matched to messages, which weights and loss_on need.",
                 "Give each of the assistant's messages one block.",
             )
         spans += [Span(*block, owner) for block, owner in zip(own, itertools.cycle(owners))]
