@@ -50,7 +50,7 @@ for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, 
 for _function in encode_chat, as_transformers, train_with_maxtext:
     gin.external_configurable(_function, module="seqio_vocabs")
 open_dataset = gin.external_configurable(opening.open_dataset, module="seqio_vocabs")
-# Once Gin is there, the package's own name for it takes the bindings too.
+# Once Gin is imported, `seqio_vocabs.open_dataset` takes Gin's bindings too.
 vars(sys.modules["seqio_vocabs"])["open_dataset"] = open_dataset
 
 __all__ = [

@@ -55,11 +55,11 @@ def check_vocabulary(
     Examples:
         >>> sv.testing.check_vocabulary(sv.UnigramVocabulary(["crab", "kelp"], split_on_space=True), max_examples=3)
     """
-    twins = [copy.deepcopy(vocabulary), pickle.loads(pickle.dumps(vocabulary))]
-    for twin in twins:
-        _expect("A copy's equality", [twin == vocabulary, twin != vocabulary], [True, False])
+    clones = [copy.deepcopy(vocabulary), pickle.loads(pickle.dumps(vocabulary))]
+    for clone in clones:
+        _expect("A copy's equality", [clone == vocabulary, clone != vocabulary], [True, False])
         if isinstance(vocabulary, Hashable):
-            _expect("A copy's hash", hash(twin), hash(vocabulary))
+            _expect("A copy's hash", hash(clone), hash(vocabulary))
     _check_range(vocabulary, [id for id in (vocabulary.pad_id, vocabulary.eos_id, vocabulary.unk_id) if id is not None])
 
     if inputs is None:
@@ -77,7 +77,7 @@ def check_vocabulary(
         _check_range(vocabulary, encoded)
         tensor = tf.constant(value, tf.string if isinstance(value, str) else tf.int32)
         _expect("encode_tf", _listed(vocabulary.encode_tf(tensor)), encoded)
-        _expect("A copy's encode", [list(twin.encode(value)) for twin in twins], [encoded] * len(twins))
+        _expect("A copy's encode", [list(clone.encode(value)) for clone in clones], [encoded] * len(clones))
         for row in encoded, ids:
             expected, decoded = vocabulary.decode(row), _listed(vocabulary.decode_tf(tf.constant(row, tf.int32)))
             # Ids that pass through keep their shape, with padding after EOS.

@@ -43,11 +43,11 @@ class BatchReport:
             )
         examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
 
-        def facts(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        def measurements(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
             firsts = {name: tf.concat([example[name][:1], [-1]], 0)[0] for name in format.lengths}
             return {"lengths": {name: tf.size(example[name]) for name in format.lengths}, "first_ids": firsts}
 
-        if not (batches := list(examples.map(facts).batch(limit).as_numpy_iterator())):
+        if not (batches := list(examples.map(measurements).batch(limit).as_numpy_iterator())):
             raise DataError(
                 f"{task.name} gives no example for the split {split!r}.",
                 "Check the split's files, and that the lengths leave some examples.",
@@ -87,10 +87,10 @@ class BatchReport:
 
     def _print_best_fit(self, filled: int) -> None:
         if self._format.packing == "sequential":
-            rooms = np.array(list(self._format.capacity.values()))
-            best = (
-                len(plans.best_fit(self._sizes, rooms, plans.window_rows(rooms), self._format.max_segments or 0)[1]) - 1
-            )
+            capacity = np.array(list(self._format.capacity.values()))
+            window = plans.window_rows(capacity)
+            _, bounds = plans.best_fit(self._sizes, capacity, window, self._format.max_segments or 0)
+            best = len(bounds) - 1
             if best < filled:
                 print(f"With packing='best_fit' they would fill {best:,}, and save {1 - best / filled:.1%}.")
 

@@ -89,7 +89,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_sentinels(old: "Tokenizer", args: argparse.Namespace) -> None:
-    """T5's .model file has no sentinels, and their trained rows look like padding."""
+    """Refuses to guess about sentinels: T5's .model file has none, so their trained rows look like padding."""
     spare = old.embedding_size - old.vocab_size
     may_hide_some = isinstance(old.spec.model, SentencePiece) and not old.layout.sentinel_ids and spare >= _T5_SENTINELS
     if may_hide_some and args.old_options.extra_ids is None:
@@ -109,14 +109,14 @@ def _count_tokens(old: "Tokenizer", new: "Tokenizer", may_drop: bool) -> str:
     dropped = [token for id, token in enumerate(old.spec.tokens) if token is not None and id not in kept]
     if dropped and not may_drop:
         sentinels = len(old.layout.sentinel_ids)
-        mend = (
+        fix = (
             f"Pass --extra_ids={sentinels}"
             if sentinels > len(new.layout.sentinel_ids)
             else "Add them with --extra_tokens"
         )
         raise VocabularyError(
             f"The new vocabulary lacks {len(dropped):,} of the old tokens, such as {dropped[-1]!r}.",
-            f"{mend}, or pass --drop_tokens to lose their rows.",
+            f"{fix}, or pass --drop_tokens to lose their rows.",
         )
     added = sum(token is not None and id not in same for id, token in enumerate(new.spec.tokens))
     return f"Tokens: {len(kept):,} kept, {added:,} new, {len(dropped):,} dropped."
@@ -135,7 +135,7 @@ def run(args: argparse.Namespace) -> None:
             "The new vocabulary is the old one, so there is nothing to convert.",
             "Pass --new, or options such as --t5_start_tokens.",
         )
-    if not chosen.maker:  # Gin files say all that there is to say.
+    if not chosen.maker:  # A vocabulary from Gin files has all its options, so there is nothing to guess.
         _check_sentinels(old, args)
     counts = _count_tokens(old, new, args.drop_tokens)
     carried = carry_checkpoint(args.checkpoint, args.output, old, new, dict(args.carry), args.leave)

@@ -38,7 +38,7 @@ class _Comparison:
         self._vocabulary, self._parse = vocabulary, parse_special_tokens
         self._counts: collections.Counter[str] = collections.Counter()
         self._unknown_characters: collections.Counter[str] = collections.Counter()
-        # By kind of finding, the rows of a table that show the first.
+        # For each kind of finding, the table rows that show its first occurrence.
         self.first: dict[str, list[tuple[str, str]]] = {}
 
     def add(self, texts: list[str]) -> None:

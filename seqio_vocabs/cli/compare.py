@@ -94,7 +94,7 @@ def _check_page(path: str, overwrite: bool) -> None:
 
 
 def _load(name: str, args: argparse.Namespace) -> "Tokenizer":
-    """The options of rank files go only to those, so that one can stand beside any other tokenizer."""
+    """Loads one vocabulary. Options for rank files go only to rank files, so those can be compared with any other."""
     from seqio_vocabs.formats.files import open_files
     from seqio_vocabs.formats.reading import detect
     from seqio_vocabs.formats.tiktoken import ENCODINGS

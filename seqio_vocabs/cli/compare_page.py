@@ -39,5 +39,5 @@ def _tokenized(tokenizer: Tokenizer, text: str) -> dict[str, Any]:
 
 
 def _visible(text: str) -> str:
-    """A line break is shown, and also breaks the line."""
+    """Returns the text with a visible mark for each line break, which still breaks the line."""
     return "↵\n".join(map(terminal.visible, text.split("\n")))

@@ -25,7 +25,7 @@ _MODEL_ARGUMENTS = ("vocabulary", "input_vocabulary", "output_vocabulary")
 
 
 class Call(NamedTuple):
-    """Of one of `_SOURCE_ARGUMENTS`."""
+    """A call of one of the functions in `_SOURCE_ARGUMENTS`."""
 
     maker: str
     source: str
@@ -48,7 +48,7 @@ class _Statements(config_parser.ParserDelegate):
         self.imports: dict[str, str] = {}
 
     def full_name(self, selector: str) -> str:
-        """For this package and SeqIO, which give a thing several names, only the package and the last part."""
+        """Returns a configurable's name. Ours and SeqIO's have aliases, so they keep only package and last part."""
         first, dot, rest = selector.partition(".")
         parts = f"{self.imports.get(first, first)}{dot}{rest}".split(".")
         package = "seqio_vocabs" if parts[0] in _SOURCE_ARGUMENTS else parts[0]

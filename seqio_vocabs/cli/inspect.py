@@ -31,38 +31,38 @@ def run(args: argparse.Namespace) -> None:
             terminal.print_json({"cache": cache})
         return
     engine = choose_engine(tokenizer.tables, args.engine or "auto", args.vocab)
-    facts: dict[str, Any] = _facts(tokenizer, engine) | ({"cache": cache} if cache else {})
+    report: dict[str, Any] = _report_on(tokenizer, engine) | ({"cache": cache} if cache else {})
     if args.text is not None:
         ids = tokenizer.encode(os.fsencode(args.text))
         tokens = [tokenizer.id_to_token(id) for id in ids]
-        facts |= {"ids": ids, "tokens": tokens, "decoded": tokenizer.decode(ids, truncate_at_eos=False)}
+        report |= {"ids": ids, "tokens": tokens, "decoded": tokenizer.decode(ids, truncate_at_eos=False)}
     if args.json:
-        terminal.print_json(facts)
+        terminal.print_json(report)
         return
-    problem, engines = facts["t5x"]["problem"], facts["engine"]
-    if facts["engine_for_files"] != engines:
-        engines = f"{facts['engine_for_files']} in a Task over files and in the cache job; {engines} in encode_tf"
+    problem, engines = report["t5x"]["problem"], report["engine"]
+    if report["engine_for_files"] != engines:
+        engines = f"{report['engine_for_files']} in a Task over files and in the cache job; {engines} in encode_tf"
     terminal.print_table(
         [
-            ("kind", facts["kind"]),
+            ("kind", report["kind"]),
             ("engine", engines),
-            *((name, facts[name]) for name in ("vocab_size", "embedding_size", "extra_ids")),
-            ("adds_space", "yes" if facts["adds_space"] else "no"),
-            *((name, facts[name]) for name in ("fingerprint", "commit") if name in facts),
+            *((name, report[name]) for name in ("vocab_size", "embedding_size", "extra_ids")),
+            ("adds_space", "yes" if report["adds_space"] else "no"),
+            *((name, report[name]) for name in ("fingerprint", "commit") if name in report),
             ("T5X", f"can't use it as it is: {problem}" if problem else "can use it as it is"),
         ]
     )
     print()
     summary.print_special_tokens(tokenizer)
     if args.text is not None:
-        print(f"\n{len(facts['ids']):,} tokens for {len(os.fsencode(args.text)):,} bytes")
-        summary.print_tokens(tokenizer, facts["ids"])
-        if facts["decoded"] != args.text:
-            print(f"It decodes to other text: {terminal.visible(facts['decoded'])}")
+        print(f"\n{len(report['ids']):,} tokens for {len(os.fsencode(args.text)):,} bytes")
+        summary.print_tokens(tokenizer, report["ids"])
+        if report["decoded"] != args.text:
+            print(f"It decodes to other text: {terminal.visible(report['decoded'])}")
 
 
 def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer | None"]:
-    """What the cache holds, if the folder is one, and the tokenizer, unless a cache has no copy of it."""
+    """Returns the cache's description, if the folder is a cache, and the tokenizer, unless the cache has no copy."""
     from seqio_vocabs.core import storage
     from seqio_vocabs.store.cache import is_complete
 
@@ -110,7 +110,7 @@ def _print_cache(cache: dict[str, Any]) -> None:
     print()
 
 
-def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
+def _report_on(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
     problem = _t5x_problem(tokenizer)
     members = ("vocab_size", "embedding_size", "extra_ids", "adds_space", "fingerprint")
     commit = getattr(getattr(tokenizer.origin, "files", None), "commit", None)
@@ -127,7 +127,7 @@ def _facts(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
 
 
 def _t5x_problem(tokenizer: "Tokenizer") -> str | None:
-    """T5X masks id 0 as padding, whatever `pad_id` says, and stops decoding at EOS."""
+    """Says why T5X can't use the tokenizer. T5X masks id 0 whatever `pad_id` says, and stops decoding at EOS."""
     uses_zero = tokenizer.uses_id_zero(parse_special_tokens=False)
     if tokenizer.eos_id is None:
         return f"it has no EOS. Pass --eos_token{' and --t5_start_tokens' * uses_zero}."

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _TASK_NAME = "seqio_vocabs_preview"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
-# The flags that say what a T5X run's record knows already.
+# The flags for settings that a T5X run's record already has.
 _SETTINGS = (
     "lengths",
     "batch_size",
@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task", "--mixture_or_task_name", help="a registered Task or Mixture (default: the one that Gin names)"
     )
-    parser.add_argument("--split", default="train")
+    parser.add_argument("--split", default="train", help="the split to read (default: train)")
     parser.add_argument(
         "--lengths",
         type=_lengths,
@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the number of examples to measure (default: 5000)",
     )
-    parser.add_argument("--seed", type=int, help="(0)")
+    parser.add_argument("--seed", type=int, help="the seed of the order and of any noise (default: 0)")
     parser.add_argument("--step", type=_step, metavar="N", help="show this step of the deterministic dataset")
     parser.add_argument(
         "--steps", type=flags.positive, metavar="N", help="report how many epochs a run of N steps takes"
@@ -120,7 +120,7 @@ def run(args: argparse.Namespace) -> None:
             "Only one of --vocab and --data was given.",
             "Pass both to make a Task of them, or neither to preview a registered Task.",
         )
-    task = registration.task_from_flags(args, _TASK_NAME) or _registered(args.task or from_gin, args)
+    task = registration.task_from_flags(args, _TASK_NAME) or _registered(args.task or from_gin)
     if args.split not in task.splits:
         raise DataError(
             f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."
@@ -233,7 +233,7 @@ def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.
     return DeterministicDataset(task, lengths, converter, split=args.split, batch_size=size, **options)
 
 
-def _registered(name: str | None, args: argparse.Namespace) -> "seqio.Task | seqio.Mixture":
+def _registered(name: str | None) -> "seqio.Task | seqio.Mixture":
     import seqio
 
     names = sorted([*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()])

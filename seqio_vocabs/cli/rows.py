@@ -21,7 +21,7 @@ def print_shapes(batch: Mapping[str, np.ndarray]) -> None:
 
 
 def print_row(title: str, row: Mapping[str, np.ndarray], features: Mapping[str, Any]) -> None:
-    """`features` are the Task's."""
+    """Prints one row as tokens. `features` are the Task's features."""
     for name in sorted(row, key=lambda name: (name != "encoder_input_tokens", name)):
         if name == "encoder_input_tokens":
             feature, weights = "inputs", np.ones_like(row[name])
@@ -33,7 +33,7 @@ def print_row(title: str, row: Mapping[str, np.ndarray], features: Mapping[str, 
         print(terminal.styled(f"\n{title}, {name}", "1"))
         print_tokens(features[feature].vocabulary, row[name].tolist(), weights.tolist())
         if (inputs := row.get(name.replace("target", "input"))) is not None and feature != "inputs":
-            # They are the targets one place later, so their start says it all.
+            # The inputs are the targets shifted by one place, so showing their start is enough.
             shown = [id for id in inputs[:_SHOWN_INPUTS].tolist() if id >= 0]
             tokens = _tokens(features[feature].vocabulary, shown, [1] * len(shown))
             _print_wrapped(itertools.chain([("The model's inputs begin: ", _FAINT)], tokens))
@@ -69,12 +69,12 @@ def _tokens(vocabulary: Any, ids: list[int], weights: list[float]) -> Iterator[t
 
 def _print_wrapped(tokens: Iterator[tuple[str, str]]) -> None:
     gap = "" if terminal.has_colour() else " "
-    room = left = shutil.get_terminal_size().columns
+    columns = left = shutil.get_terminal_size().columns
     line: list[str] = []
     for text, style in tokens:
         if line and terminal.width(text) > left:
             print(gap.join(line))
-            line, left = [], room
+            line, left = [], columns
         line.append(terminal.styled(text, style))
         left -= terminal.width(text) + len(gap)
     print(gap.join(line))

@@ -1,4 +1,4 @@
-"""The facts about a vocabulary that several commands print."""
+"""The summary of a vocabulary that several commands print."""
 
 import argparse
 import shutil
@@ -44,7 +44,7 @@ def special_tokens(tokenizer: "Tokenizer") -> dict[int, str]:
 
 
 def print_special_tokens(tokenizer: "Tokenizer") -> None:
-    """Those with a role, the first of the others, and the range of the sentinels."""
+    """Prints the tokens that have a role, the first few other special tokens, and the range of the sentinels."""
     roles = {role: found["id"] for role, found in roles_of(tokenizer).items() if found}
     sentinels = [tokenizer.sentinel_id(index) for index in range(tokenizer.extra_ids)]
     tokens = special_tokens(tokenizer)
@@ -61,7 +61,7 @@ def print_special_tokens(tokenizer: "Tokenizer") -> None:
 
 
 def print_tokens(tokenizer: "Tokenizer", ids: list[int]) -> None:
-    """Each token above its id. Without colour, bars part the tokens."""
+    """Prints each token above its id. Without colour, bars separate the tokens."""
     columns = shutil.get_terminal_size().columns
     gap = " " if terminal.has_colour() else "|"
     upper: list[str] = []

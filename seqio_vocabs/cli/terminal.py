@@ -1,4 +1,4 @@
-"""Writes to a terminal so that users' text stays text."""
+"""Writes to a terminal, and escapes control characters so that users' text can't act on it."""
 
 import json
 import os

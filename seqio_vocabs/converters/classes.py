@@ -34,7 +34,7 @@ class Converter(seqio.FeatureConverter):
     """The base class of this package's feature converters. `LMFeatureConverter` describes the arguments."""
 
     _model: Model
-    # A converter that release 0.2.0 pickled has none of its own.
+    # The default for a converter that release 0.2.0 pickled, which lacks this attribute.
     _max_segments: int | None = None
 
     def __init__(
@@ -151,7 +151,7 @@ def _has_first_inputs(format: RowFormat) -> bool:
 
 
 def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
-    """A mask may be longer than its ids, if only those were trimmed."""
+    """Trims a mask to its ids. It may be longer than they are, if only the ids were trimmed."""
     error = DataError(
         f"An example's {name} is shorter than its tokens.", "Give it a value for each token, including EOS."
     )

@@ -20,13 +20,13 @@ Examples = dict[str, Rows]
 def pack_in_order(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
     """As SeqIO does: a row closes when the next example doesn't fit one of `lengths`.
 
-    The open row carries over to the next batch, so no more room is wasted than by packing the whole stream at once.
+    The open row carries over to the next batch, so no more space is wasted than by packing the whole stream at once.
     """
 
     def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
         filled = positions(tf.add_n([examples[name].lengths for name in lengths]) > 0)
         count = tf.size(filled)
-        # A feature that takes no room may have values even for an empty example.
+        # A feature that uses none of a row's capacity may have values even for an empty example.
         examples = {name: rows if name in lengths else rows.pick(filled) for name, rows in examples.items()}
         splits = {
             name: tf.concat([tf.gather(rows.splits, filled), rows.splits[-1:]], 0) if name in lengths else rows.splits
@@ -63,7 +63,8 @@ def pack_by_plan(batches: Dataset, format: RowFormat, examples_at_once: int) -> 
         if not (is_last or (windows and not len(sizes) % examples_at_once)):
             return [np.zeros(0, np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32)]
         if format.packing == "best_fit":
-            # What has come is one window. At the end of the data, a window of its own would be too small to fill rows.
+            # All that has arrived is one window. At the end of the data, a separate window would be too small to fill
+            # rows.
             order, bounds = plans.best_fit(sizes[filled], capacity, 0 if windows < 4 else 2 * window, max_segments)
         else:
             bounds = plans.sequential(sizes[filled], capacity, max_segments)

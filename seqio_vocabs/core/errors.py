@@ -61,7 +61,7 @@ def remember(error: Error) -> str:
 
 
 def recover(error: BaseException) -> Error:
-    """The error of ours that tf.data or Gin has wrapped in `error`; for any other, its message as a cause."""
+    """Returns this package's error that tf.data or Gin wrapped in `error`, or else a new one with its message."""
     if isinstance(error, Error):
         return Error(error.cause, error.hint, error.options)
     text = str(getattr(error, "message", error))

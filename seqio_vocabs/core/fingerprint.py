@@ -14,8 +14,8 @@ from seqio_vocabs.core.spec import BPE, Foreign, Roles, SentencePiece, Spec, Ste
 VERSION = 1
 
 
-def digest(*facts: Any) -> str:
-    text = json.dumps(facts, sort_keys=True, separators=(",", ":"))
+def digest(*values: Any) -> str:
+    text = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return f"v{VERSION}-{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 

@@ -40,7 +40,7 @@ def uniform(keys: np.ndarray) -> np.ndarray:
 
 @compiled
 def shuffled(key: np.uint64, number: int, count: int) -> int | np.int64:
-    """Where a random order of `range(count)` has put `number`.
+    """Returns the place of `number` in a random order of `range(count)`.
 
     A Feistel network orders the numbers below a power of four. One that comes out too large goes through it again.
     """
@@ -69,7 +69,7 @@ def shuffled_all(key: np.uint64, numbers: np.ndarray, count: int) -> np.ndarray:
 
 @compiled
 def shuffled_in_groups(key: np.uint64, numbers: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Each number stays between the two of `starts` that it lies between."""
+    """Shuffles within groups: each number stays between the two entries of `starts` that surround it."""
     places = np.empty(len(numbers), np.int64)
     for index in range(len(numbers)):
         group = np.searchsorted(starts, numbers[index], "right") - 1

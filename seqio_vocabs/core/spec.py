@@ -21,8 +21,8 @@ class AddedToken:
     normalized: bool = False
     # An ordinary token that the user named as special: the model still gives it for ordinary text.
     ordinary: bool = False
-    # Of a token that a config adds to a SentencePiece model with a dummy prefix. transformers cuts the text at it, and
-    # gives the prefix to the part that comes "first" in the text, or "always".
+    # For a token that a config adds to a SentencePiece model with a dummy prefix. transformers cuts the text at the
+    # token, and adds the prefix only to the "first" part of the text, or "always".
     prepend_scheme: Literal["first", "always"] | None = None
 
 
@@ -141,7 +141,7 @@ class Spec:
     read_otherwise: str | None = None
     # The tokenizer as its library takes it, so that the python engine doesn't depend on our reading of it.
     native: Any = None
-    # Of a saved vocabulary: the tokens that were added to it, and the source ids of those that moved.
+    # For a saved vocabulary: the tokens that were added to it, and the source ids of those that moved.
     extra_tokens: tuple[str, ...] = ()
     source_ids: Mapping[int, int] = dataclasses.field(default_factory=dict)
 

@@ -39,7 +39,7 @@ def visible(text: str) -> str:
 
 
 def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How far two texts, or two rows of ids, begin alike."""
+    """Returns the length of the common prefix of two texts, or of two rows of ids."""
     return next(itertools.compress(itertools.count(), map(operator.ne, one, other)), min(len(one), len(other)))
 
 

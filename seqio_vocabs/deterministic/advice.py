@@ -15,7 +15,7 @@ from seqio_vocabs.deterministic.timeline import Timeline
 _MEASURABLE = 0.01
 _FEW_ROWS = 4
 _VERSION_2 = "For a new run, pass order_version=2, which fixes this and gives other rows."
-# From here to the user's call of `open_dataset`.
+# The `stacklevel` that points a warning at the user's call of `open_dataset`.
 _STACK_LEVEL = 5
 
 
@@ -120,7 +120,7 @@ def _errors_of_tasks(timeline: Timeline) -> list[str]:
 
 
 def on_reading(timeline: Timeline, batch_size: int, host_rows: int) -> None:
-    """For a dataset's first batch, when the number of hosts is known."""
+    """Gives the warnings that need the number of hosts, which is known at a dataset's first batch."""
     run, stretch = timeline.run, timeline.stretch(0)
     if (
         run.shuffle == "blocks"

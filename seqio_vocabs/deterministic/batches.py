@@ -80,7 +80,8 @@ class Batches:
             try:
                 self._ready.extend(self._reads.popleft().result())
             except BaseException:
-                self._go_to(self.step)  # Whoever goes on gets this step, and not a later one.
+                # A caller that continues after the error gets this step again, and not a later one.
+                self._go_to(self.step)
                 raise
             self._ask(self._ahead)
         self.step += 1

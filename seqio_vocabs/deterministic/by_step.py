@@ -9,7 +9,7 @@ from seqio_vocabs.packing.features import Rows
 
 
 class _Key(NamedTuple):
-    """A loaded state may name another order than the dataset that the workers have got already."""
+    """A step with its order version. A loaded state may name another version than the workers' dataset has."""
 
     step: int
     order_version: int

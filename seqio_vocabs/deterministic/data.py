@@ -47,7 +47,7 @@ class CachedData:
 
     @lazy
     def computed(self) -> dict[Hashable, Any]:
-        """For what has been computed from the documents in this process, and that several phases share."""
+        """A store for what this process has computed from the documents, which several phases share."""
         return {}
 
     @lazy

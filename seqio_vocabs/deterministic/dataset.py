@@ -159,12 +159,12 @@ class RowSource:
         return self._run.tasks[0].format(self._run.rows, self._run.start.lengths)
 
     def _model_features(self, rows: Rows, ending: str) -> list[str]:
-        """The names with that ending, but not those of fields that are only passed on."""
+        """Returns the feature names with that ending, but not those of fields that are only passed on."""
         return [name for name in rows if name.endswith(ending) and name not in self._format.passthrough]
 
     @lazy
     def _weights_type(self) -> type:
-        """The same in every batch, since a trainer compiles for one."""
+        """The dtype of the loss weights. It is the same in every batch, since a trainer compiles for one."""
         masks = ((task, name, x) for task in self._run.tasks for name, x in task.features.items() if x.follows)
         types = {kind for task, name, x in masks for kind in (x.dtype, task.data.columns.get(name, x).dtype)}
         return np.float32 if "float32" in types else np.int32
@@ -238,7 +238,8 @@ class RowSource:
             self._advise(size, len(host))
             numbers = ragged.ranges(row + np.arange(steps) * size + host.start, np.full(steps, len(host)))
             is_padding = numbers >= (MAX_ROWS if self.num_rows is None else self.num_rows)
-            # Any row can stand in for padding. That of the step before lies in a block that this host has fetched.
+            # Any row can stand in for padding. The previous step's row is in a block that this host has already
+            # fetched.
             rows = self._read(
                 stretch, np.where(is_padding, np.maximum(numbers - size, stretch.phase.first_row), numbers), host
             )
@@ -307,8 +308,8 @@ class RowSource:
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
         if self._run.released:
             size = self._batch_size(self._run.start, batch_size)
-            facts = released.facts_before(self._timeline, step, size)
-            return {"format_version": 1, "step": step, "digest": comparing.as_json(facts)}
+            digests = released.digests_before(self._timeline, step, size)
+            return {"format_version": 1, "step": step, "digest": comparing.as_json(digests)}
         settings = state.before(self._description(batch_size), step - self._run.first_step)
         return {"format_version": STATE_VERSION, "step": step, "settings": comparing.as_json(settings)}
 
@@ -329,7 +330,7 @@ class RowSource:
         return self if is_own else RowSource(dataclasses.replace(self._run, order_version=order_version))
 
     def _going_on(self, stored: Mapping[str, Any], step: int, batch_size: int | None, *words: str) -> "RowSource":
-        """This dataset in the order that `stored` names, after checking it against that. `words` go into the error."""
+        """Checks this dataset against `stored`, and returns it in that order version. `words` go into the error."""
         version, run = stored["order_version"], self._run
         if version not in ORDER_VERSIONS:
             raise DataError(
@@ -377,7 +378,7 @@ class RowSource:
         return self._origins(np.array([self._checked(index)]))[0]
 
     def _origins(self, numbers: np.ndarray) -> list[list[Origin]]:
-        """For rows of one phase."""
+        """Returns the origins of rows that all belong to one phase."""
         found: list[list[Origin]] = [[] for _ in numbers]
         stretch, _ = next(self._timeline.by_stretch(numbers))
         tasks, own = self._timeline.find(stretch, numbers)
@@ -418,7 +419,7 @@ class RowSource:
             padding. "epochs" also counts what was skipped, or given up by a restart.
         """
         _, row, _ = self._locate(step, batch_size, may_be_end=True)
-        # What a stage does at this very step comes after.
+        # A stage at this very step hasn't acted yet.
         return self._timeline.progress(
             min(row, self.num_rows or MAX_ROWS), self._run.phase_at(step - 1) if row else None
         )

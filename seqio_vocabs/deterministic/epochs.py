@@ -47,10 +47,10 @@ class Epochs:
         self._last_read: dict[int, int] = {}
 
     def layout(self, epoch: int) -> Layout:
-        return self._layout(epoch % self.examples.draws)
+        return self._layout(epoch % self.examples.variants)
 
     @once_per_owner
-    def _layout(self, draw: int) -> Layout:
+    def _layout(self, variant: int) -> Layout:
         examples, rows = self.examples, plans.window_rows(np.array(self._capacity))
         if self.open_blocks:
             guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self.open_blocks
@@ -58,7 +58,7 @@ class Epochs:
             rows = min(max(per_block // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows)
         format = examples.format
         settings = LayoutSettings(format.packing, self._capacity, examples.mixes, rows, format.max_segments or 0)
-        layout = Layout(examples.sizes_key(draw), lambda: examples.sizes(draw), settings, examples.data.is_large)
+        layout = Layout(examples.sizes_key(variant), lambda: examples.sizes(variant), settings, examples.data.is_large)
         if not layout.rows and not examples.part:
             hint = (
                 "Exclude fewer of its documents, or give it the rate 0."
@@ -69,11 +69,11 @@ class Epochs:
         return layout
 
     def over(self, examples: Examples) -> "Epochs":
-        """Other examples, in the same kind of order."""
+        """Returns the epochs of other examples, in the same kind of order."""
         return self if examples is self.examples else Epochs(examples, self.open_blocks, self._order_version)
 
     def remainder_of(self, old: "Epochs", epoch: int, place: int) -> "Epochs":
-        """Rows like these, of what `old` hasn't given before that place of an epoch."""
+        """Returns rows like these, made of what `old` hadn't given before that place in an epoch."""
 
         def given() -> Iterator[Parts]:
             # In the layout's order, the arrays are read from front to back.
@@ -86,18 +86,18 @@ class Epochs:
 
     def sum_before(self, epoch: int, what: str) -> int:
         """The "rows" or the "tokens" of all the epochs before this one."""
-        cycles, rest = divmod(epoch, self.examples.draws)
-        each = [getattr(self.layout(draw), what) for draw in range(self.examples.draws if cycles else rest)]
+        cycles, rest = divmod(epoch, self.examples.variants)
+        each = [getattr(self.layout(variant), what) for variant in range(self.examples.variants if cycles else rest)]
         return cycles * sum(each) + sum(each[:rest])
 
     def find(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The epoch and the place of each of these rows, which are counted from the start of epoch 0."""
-        firsts, draws = [0], self.examples.draws
-        while len(firsts) <= draws and firsts[-1] <= numbers.max():
+        firsts, variants = [0], self.examples.variants
+        while len(firsts) <= variants and firsts[-1] <= numbers.max():
             firsts.append(firsts[-1] + self.layout(len(firsts) - 1).rows)
         cycles, rest = np.divmod(numbers, firsts[-1])
         within = np.searchsorted(firsts, rest, "right") - 1
-        return cycles * draws + within, rest - np.array(firsts)[within]
+        return cycles * variants + within, rest - np.array(firsts)[within]
 
     def _key(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.examples.key), purpose, epoch)
@@ -179,7 +179,7 @@ class Epochs:
             return np.unique(self.examples.origins(*self._slots(np.arange(first, end), epoch), epoch).units)
 
         own = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
-        name = id(self), epoch % self.examples.draws
+        name = id(self), epoch % self.examples.variants
         wanted: dict[Hashable, Any] = {
             (*name, *block): functools.partial(documents_in, *block) for block in sorted(own)
         }

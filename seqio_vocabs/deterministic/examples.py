@@ -22,8 +22,9 @@ from seqio_vocabs.packing.format import RowFormat
 from seqio_vocabs.store import index, masks, scratch
 from seqio_vocabs.store.documents import LARGE, Documents
 
-# Where chance decides an example's size, a layout holds for one draw only. The epochs take turns at this many.
-DRAWS = 8
+# Where examples have random sizes, a layout fits only one outcome of that chance, which is called a variant. The epochs
+# cycle through this many variants.
+VARIANTS = 8
 NO_DOCUMENTS = np.zeros(0, np.int64)
 
 
@@ -66,8 +67,8 @@ class Examples(abc.ABC):
         return self.data.documents
 
     @property
-    def draws(self) -> int:
-        """After how many epochs the examples' sizes repeat."""
+    def variants(self) -> int:
+        """The number of epochs after which the examples' sizes repeat."""
         return 1
 
     @lazy
@@ -75,12 +76,12 @@ class Examples(abc.ABC):
         """A digest of which tokens these examples are made of, or None for all."""
         return self.part[0] if self.part else digest(self.excluded.tobytes()) if len(self.excluded) else None
 
-    def sizes_key(self, draw: int) -> Any:
-        """All that decides `sizes(draw)`."""
-        return [self.digest, self.selection, *([int(self.key), draw] if self.draws > 1 else ())]
+    def sizes_key(self, variant: int) -> Any:
+        """Returns all that decides `sizes(variant)`."""
+        return [self.digest, self.selection, *([int(self.key), variant] if self.variants > 1 else ())]
 
     @abc.abstractmethod
-    def sizes(self, draw: int) -> np.ndarray:
+    def sizes(self, variant: int) -> np.ndarray:
         """[examples, features]: how much of a row each example takes."""
 
     @abc.abstractmethod
@@ -104,7 +105,7 @@ class Examples(abc.ABC):
         raise NotImplementedError
 
     def given(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
-        """`parts`, but only of what lies in these rows, since "concat" cuts examples."""
+        """Like `parts`, but only the tokens that are in these rows, since "concat" cuts examples."""
         parts = self.parts(numbers, epoch)
         if segments.starts is None or segments.ends is None:
             return parts
@@ -113,33 +114,37 @@ class Examples(abc.ABC):
         return Parts.one_each(parts.units, starts, firsts + segments.ends - starts)
 
     def origins(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
-        """`given`, in terms of documents."""
+        """Like `given`, in terms of documents."""
         return self.given(numbers, segments, epoch)
 
-    def _unit_lengths(self, draw: int) -> np.ndarray:
+    def _unit_lengths(self, variant: int) -> np.ndarray:
         return self.documents.lengths("targets")
 
-    def _units_of(self, documents: np.ndarray, draw: int) -> np.ndarray:
+    def _units_of(self, documents: np.ndarray, variant: int) -> np.ndarray:
         return documents
 
     @once_per_owner
-    def _spans(self, draw: int) -> Spans:
+    def _spans(self, variant: int) -> Spans:
         """The tokens that an epoch of these examples consists of."""
         if self.part:
             return self.part[1]
-        whole = Spans({"lengths": self._unit_lengths(draw)})
+        whole = Spans({"lengths": self._unit_lengths(variant)})
         if not len(self.excluded):
             return whole
-        return Spans(self._kept(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw)))
+        return Spans(
+            self._kept(["spans", self.sizes_key(variant)], lambda: self._without(whole, (), self.excluded, variant))
+        )
 
-    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int) -> scratch.Arrays:
-        return spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
+    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, variant: int) -> scratch.Arrays:
+        return spans.without(given, self._units_of(excluded, variant), self._unit_lengths(variant))
 
     def remainder_of(self, old: "Examples", epoch: int, key: Any, given: Callable[[], Iterable[Parts]]) -> Self:
-        """Examples like these, of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
-        draw = epoch % old.draws
-        name = digest([old.sizes_key(draw), key, self.selection])
-        spans = self._kept(["remainder", name], lambda: old._without(old._spans(draw), given(), self.excluded, draw))
+        """Returns such examples of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
+        variant = epoch % old.variants
+        name = digest([old.sizes_key(variant), key, self.selection])
+        spans = self._kept(
+            ["remainder", name], lambda: old._without(old._spans(variant), given(), self.excluded, variant)
+        )
         return dataclasses.replace(self, part=(name, Spans(spans)))
 
     def sample(self) -> tuple[Self, float]:
@@ -176,52 +181,51 @@ class OnePerUnit(Examples):
     """Each unit is one example. Only "concat" cuts one, and so leaves a part of it for the remainder of an epoch."""
 
     @abc.abstractmethod
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         """[units, features]: how much of a row each whole unit takes."""
 
     @abc.abstractmethod
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         """Under "concat", the length of each unit's "targets" once they are fitted."""
 
-    def _chosen(self, draw: int) -> Spans:
+    def _chosen(self, variant: int) -> Spans:
         """The span of each example."""
-        return self._spans(draw)
+        return self._spans(variant)
 
-    def _skipped(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _skipped(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         """1 for each unit whose first token is only an input, and else 0."""
-        return self._target_counts(units, draw).astype(np.int32) - self._unit_sizes(units, draw)[:, 0]
+        return self._target_counts(units, variant).astype(np.int32) - self._unit_sizes(units, variant)[:, 0]
 
-    def sizes(self, draw: int) -> np.ndarray:
-        spans = self._chosen(draw)
+    def sizes(self, variant: int) -> np.ndarray:
+        spans = self._chosen(variant)
         if self.format.packing != "concat" or not self.part:
-            return self._unit_sizes(spans.units, draw)
-        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, draw)).astype(np.int32)
-        return np.maximum(ends - np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, draw)), 0)[
-            :, None
-        ]
+            return self._unit_sizes(spans.units, variant)
+        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, variant)).astype(np.int32)
+        starts = np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, variant))
+        return np.maximum(ends - starts, 0)[:, None]
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        return self._chosen(epoch % self.draws).at(numbers)
+        return self._chosen(epoch % self.variants).at(numbers)
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return np.ones(len(numbers), bool)
 
     def _first_targets(self, parts: Parts, epoch: int) -> np.ndarray:
-        return np.maximum(parts.starts, self._skipped(parts.units, epoch % self.draws))
+        return np.maximum(parts.starts, self._skipped(parts.units, epoch % self.variants))
 
     def _in_whole_units(self, parts: Parts, segments: Segments, epoch: int) -> Segments:
         """The segments as they lie in whole units, where these examples may be only parts of them."""
         if segments.starts is None or segments.ends is None or not self.part:
             return segments
-        before = np.maximum(parts.starts - self._skipped(parts.units, epoch % self.draws), 0)
+        before = np.maximum(parts.starts - self._skipped(parts.units, epoch % self.variants), 0)
         return Segments(segments.bounds, segments.starts + before, segments.ends + before)
 
-    def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
+    def _documents_of(self, units: np.ndarray, variant: int) -> np.ndarray:
         return units
 
     def origins(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
         given = self.given(numbers, segments, epoch)
-        documents = self._documents_of(given.units, epoch % self.draws)
+        documents = self._documents_of(given.units, epoch % self.variants)
         if segments.starts is not None:
             return given._replace(units=documents)
         names = [name for name, x in self.data.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
@@ -232,7 +236,7 @@ class OnePerUnit(Examples):
 class Whole(OnePerUnit):
     """Each document is an example, cut to its lengths, unless it is dropped."""
 
-    def _unit_lengths(self, draw: int) -> np.ndarray:
+    def _unit_lengths(self, variant: int) -> np.ndarray:
         # Without "concat" a document is given whole or not at all, and so counts as one token.
         is_cut = self.format.packing == "concat"
         return self.documents.lengths("targets") if is_cut else np.ones(self.data.count, np.uint32)
@@ -257,16 +261,16 @@ class Whole(OnePerUnit):
         counts = np.count_nonzero(lost[is_kept]), lost[is_kept].sum(), np.count_nonzero(~is_kept)
         return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(counts)}
 
-    def _chosen(self, draw: int) -> Spans:
+    def _chosen(self, variant: int) -> Spans:
         return Spans(self._fitted)
 
     def counts(self) -> list[int]:
         return self._fitted["counts"].tolist()
 
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         return np.minimum(self.documents.lengths("targets")[units], self.format.lengths["targets"])
 
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         own = self.format.lengths
         lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in own.items()}
         return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in own})
@@ -283,12 +287,12 @@ class Whole(OnePerUnit):
 class Joined(OnePerUnit):
     """For "concat": each document is an example however long it is, so that only the ends of rows cut it."""
 
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         return self.documents.lengths("targets")[units]
 
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
         first_ids = {"targets": self._first_ids("targets")[units]}
-        return self.format.sizes({"targets": self._target_counts(units, draw)}, first_ids)
+        return self.format.sizes({"targets": self._target_counts(units, variant)}, first_ids)
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         _, documents, starts, lengths = self.given(numbers, segments, epoch)
@@ -320,7 +324,7 @@ class Pieces(Examples):
         lengths[firsts[1:][own > 0] - 1] = (own[own > 0] - 1) % self.size + 1
         return lengths
 
-    def sizes(self, draw: int) -> np.ndarray:
+    def sizes(self, variant: int) -> np.ndarray:
         spans, lengths, first_ids = self._spans(0), self._piece_lengths(), {}
         if self.format.bos_id:
             # The index has only the first id of each document.
@@ -356,15 +360,15 @@ class Prefixes(Pieces):
     plan: PrefixPlan
 
     @property
-    def draws(self) -> int:
-        return DRAWS if self.format.packing and not self.format.is_joined else 1
+    def variants(self) -> int:
+        return VARIANTS if self.format.packing and not self.format.is_joined else 1
 
     def _keys(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
-        return hashing.mixed(self._key_of("pivots", epoch % DRAWS if self.draws > 1 else epoch), numbers)
+        return hashing.mixed(self._key_of("pivots", epoch % VARIANTS if self.variants > 1 else epoch), numbers)
 
-    def sizes(self, draw: int) -> np.ndarray:
+    def sizes(self, variant: int) -> np.ndarray:
         lengths = self._piece_lengths()
-        keys = self._keys(np.arange(len(lengths)), draw)
+        keys = self._keys(np.arange(len(lengths)), variant)
         return self.format.sizes(blocks.split_lengths(self.plan, lengths, keys), {})
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
@@ -390,7 +394,7 @@ class Windows(Examples):
         settings = LayoutSettings("concat", (self.plan.window,), self.mixes)
         return Layout([self.data.key, self.selection], sizes, settings, self.data.is_large)
 
-    def sizes(self, draw: int) -> np.ndarray:
+    def sizes(self, variant: int) -> np.ndarray:
         lengths = blocks.cut(np.array([self._layout.tokens]), self.plan.window)[2]
         return self.format.sizes(blocks.corrupted_lengths(self.plan, lengths), {})
 

@@ -136,7 +136,7 @@ def _objective_for(
     objective = named.objective_of(given)
     if isinstance(objective, Tokens):
         objective = objective._fitted_to_cache(settings)
-    # Which field of the source was read is no concern of a reader's.
+    # It doesn't matter to a reader which field of the source was read.
     if (
         "field" in settings
         and "field" in declared.options_of(type(objective))

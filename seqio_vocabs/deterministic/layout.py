@@ -1,8 +1,8 @@
 """Lays all of a Task's examples out in rows once, in a way that serves every epoch.
 
-A layout has a slot for each example, and a slot only asks for a size. In each epoch the examples of one size are dealt
-anew to the slots of that size. So an example gets new neighbours, while every epoch has the same number of rows, and
-any row of any epoch is found without computing those before it.
+A layout has a slot for each example, and a slot only asks for a size. In each epoch the examples of one size are
+assigned again, at random, to the slots of that size. So an example gets new neighbours, while every epoch has the same
+number of rows, and any row of any epoch is found without computing those before it.
 """
 
 from collections.abc import Callable

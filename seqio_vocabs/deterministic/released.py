@@ -96,8 +96,8 @@ def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
         }
 
 
-def facts_before(timeline: Timeline, steps: int, batch_size: int, known: Mapping[str, Any] | None = None) -> Settings:
-    """What the release compared after so many steps of the data. Of `digests_of`, it takes those like `known`."""
+def digests_before(timeline: Timeline, steps: int, batch_size: int, known: Mapping[str, Any] | None = None) -> Settings:
+    """Returns what release 0.2.0 compared after so many steps. Of `digests_of`, it takes those that match `known`."""
     run, changes = timeline.run, {0: timeline.run.start.rates}
     changes |= {change.step: change.rates for change in run.changes if change.is_rate_change and change.rates}
     rates = []
@@ -119,7 +119,7 @@ def check(
     """`state.check` for what the release stored."""
     run, steps = timeline.run, step - timeline.run.first_step
     then = {**stored, RATES: [x for x in stored[RATES] if x[0] < max(steps * stored["batch_size"], 1)]}
-    now = facts_before(timeline, steps, run.start.batch_size or batch_size, stored)
+    now = digests_before(timeline, steps, run.start.batch_size or batch_size, stored)
     differing = [name for name in then if then[name] != now.get(name)]
     early = [change.step for change in run.changes if not change.is_rate_change and change.step < step and steps]
     if not differing and not early:

@@ -66,7 +66,7 @@ class Schedule:
     def owed_before(self, row: int) -> np.ndarray:
         """By how many rows each Task is behind its shares before that row. It is negative for one that is ahead."""
         counts = self.done_before(row) - self._done
-        if (counts == self._left)[self.active].any():  # Once a Task has run out, the shares no longer hold.
+        if (counts == self._left)[self.active].any():  # Once a Task has run out, the shares no longer apply.
             return np.zeros(len(counts))
         rates = np.zeros(len(counts))
         rates[self.active] = 1 / self._periods[self.active]

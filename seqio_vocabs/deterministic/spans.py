@@ -97,7 +97,7 @@ def _subtract(
     left_units: np.ndarray,
     left: np.ndarray,
 ) -> int:
-    """Counts the spans that are left and, where there is room, writes their units, starts and lengths."""
+    """Counts the spans that are left and, if the outputs are large enough, writes their units, starts and lengths."""
     count = given = 0
     for span in range(len(lengths)):
         unit = np.int64(units[span]) if len(units) else np.int64(span)

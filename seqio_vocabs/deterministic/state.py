@@ -45,7 +45,7 @@ def _lasting(phase: Phase) -> Settings:
 
 
 def _changes(before: Phase, phase: Phase) -> Settings:
-    """What happens at a phase's first step. A stage that only says again what holds already changes nothing."""
+    """Returns what happens at a phase's first step. A stage that only repeats the current settings changes nothing."""
     old, new = _lasting(before), _lasting(phase)
     changes = {name: value for name, value in new.items() if not comparing.is_same(old[name], value)}
     if phase.forgets_errors and phase.first_row:
@@ -87,7 +87,7 @@ def flattened(description: Mapping[str, Any]) -> Settings:
 
 
 def identity(settings: Settings) -> Settings:
-    """What to take a digest of: without labels, and with each value by the last of its digests, the most lasting."""
+    """Returns what to take a digest of: no labels, and each value as its last digest, which is the most stable."""
     values = comparing.without_defaults(settings).items()
     return {
         name: value["digests"][-1] if isinstance(value, dict) and "digests" in value else value

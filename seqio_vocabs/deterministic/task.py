@@ -64,7 +64,7 @@ class OpenTask:
         return cls(name, data, shaping, tokenizer, settings, released, parse_special_tokens)
 
     def for_workers(self, tags: bool) -> Self:
-        """Without the tokenizer itself where the rows don't need it, so that a worker needn't load it."""
+        """Returns this Task without its tokenizer, if the rows don't need that, so that a worker needn't load it."""
         if self.shaping.objective or (tags and not self.tokenizer.has_copy):
             return self
         light = self.tokenizer.light(self.data.cache.folder, self.shaping.options.get("prefix", ""))
@@ -72,7 +72,7 @@ class OpenTask:
 
     @property
     def features(self) -> Features:
-        """The objective's. Those that come straight from the cache have its types, which the data may have decided."""
+        """The objective's features. Those straight from the cache have its types, which may depend on the data."""
         columns = {} if self.shaping.objective else self.data.columns
         return {
             name: dataclasses.replace(feature, **columns[name]._asdict()) if name in columns else feature

@@ -12,7 +12,7 @@ class HasTokenizer(Protocol):
     def as_tokenizer(self) -> Tokenizer: ...
 
     def rebuilt(self, files: TokenizerFiles) -> Any:
-        """One of the same kind, for the tokenizer in `files`."""
+        """Returns a tokenizer or a vocabulary of the same kind, for the tokenizer in `files`."""
 
 
 def tokenizer_of(vocabulary: object, function: str) -> Tokenizer:

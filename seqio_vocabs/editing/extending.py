@@ -14,7 +14,7 @@ from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.tokenizer.saving import render
 from seqio_vocabs.tokenizer.tokenizer import Extension
 
-# Keeps a line of prose, given by mistake, from becoming a token or hundreds of steps.
+# Keeps a line of prose, given by mistake, from becoming a token or hundreds of intermediate tokens.
 MAX_WORD_CHARACTERS = 100
 
 
@@ -70,11 +70,11 @@ def extend_quietly(vocabulary: HasTokenizer, words: list[Word]) -> Any:
     present = tuple(word.name for word in words if word.name not in missing and word.name not in unreachable)
     forms = {form for needed in missing.values() for form in needed}
     inside = _lying_inside({form.spelling for form in forms}, grower.ordinary)
-    # Matching whole a part of an old token would break that token up.
+    # If a part of an old token were matched whole, that would break the old token up.
     matchable = {form for form in forms if form.spelling not in inside and grower.can_match_whole(form)}
     whole = {form for needed in missing.values() for form in _best_whole(needed, matchable, grower)}
 
-    # A form that doesn't join is tried whole. A word that still fails is left out, with the steps that it needed.
+    # A form that merges can't make is tried whole. A word that still fails is left out, with its intermediate tokens.
     while True:
         grown, ids = _grow(spec, [form for needed in missing.values() for form in needed], whole)
         failed = {form for form, row in ids.items() if len(row) != 1 or row[0] == spec.roles.unk}
@@ -155,7 +155,7 @@ def _grow(spec: Spec, forms: list[Form], whole: set[Form]) -> tuple[Spec, Mappin
     for form in forms:
         if form in whole:
             grower.add_whole(form)
-    # Short words first, so that they serve as the steps to longer ones.
+    # Short words come first, so that they serve as the intermediate tokens of longer ones.
     for form in sorted((form for form in forms if form not in whole), key=lambda form: len(form.spelling)):
         grower.add_joined(form)
     grown = grower.build() if forms else spec

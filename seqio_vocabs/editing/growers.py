@@ -74,7 +74,7 @@ class _Merging(Grower):
     """BPE. Each new merge ranks below all before it, so it never keeps one of those from happening."""
 
     def joins_badly(self, form: Form) -> bool:
-        """Steps between change other texts. A character that the model lacks would be a step too."""
+        """Intermediate tokens change other texts' ids. A character that the model lacks would be one too."""
         parts = [str(self.spec.tokens[id]) for id in form.old_ids]
         return super().joins_badly(form) or len(parts) > 2 or "".join(parts) != form.spelling
 
@@ -98,7 +98,7 @@ class _Merging(Grower):
                 index = min(ranked)[1]
                 parts[index : index + 2] = ["".join(pairs[index])]
             elif free := [pair for pair in pairs if "".join(pair) not in self.reserved]:
-                # The longest step is the one that other texts are least likely to hold.
+                # The longest intermediate token is the one that other texts are least likely to hold.
                 self._add_merge(*max(free, key=lambda pair: len("".join(pair))))
             else:
                 return

@@ -97,7 +97,7 @@ def _sample(lines: Iterable[str], count: int) -> list[str]:
 
 
 def _explain(message: str, vocab_size: int) -> DataError:
-    """The trainer tells the sizes that would work only in its message."""
+    """Turns the trainer's error into ours. Only its message says which sizes would work."""
     if most := re.search(r"set it to a value <= (\d+)", message):
         return DataError(
             f"The data is too small for {vocab_size:,} pieces.", f"Pass a vocab_size up to {most[1]}, or more data."

@@ -157,19 +157,19 @@ def _warn(files: TokenizerFiles, fault: str) -> None:
 
 
 def _with_tokens(spec: Spec, tokens: list[AddedToken], config: dict[str, Any], files: TokenizerFiles) -> Spec:
-    proto, mend = model_of(spec).proto, f"Load the model's tokenizer.json, or {_MODEL_ALONE}."
+    proto, hint = model_of(spec).proto, f"Load the model's tokenizer.json, or {_MODEL_ALONE}."
     for token in tokens:
         if flags := [flag for flag in ("lstrip", "rstrip", "single_word") if getattr(token, flag)]:
             raise UnsupportedError(
                 f"The config beside {files.path} adds {token.content!r} with {flags[0]}, which SentencePiece lacks.",
-                mend,
+                hint,
             )
         # A reserved piece such as `<unused0>` may get another name, but no piece that text needs.
         if token.id < len(proto.pieces) and proto.pieces[token.id].type in (Piece.NORMAL, Piece.UNKNOWN, Piece.BYTE):
             raise VocabularyError(
                 f"The config beside {files.path} gives id {token.id} to {token.content!r}, which the model gives to "
                 f"{spec.tokens[token.id]!r}.",
-                mend,
+                hint,
             )
     scheme: Any = "always" if config.get("legacy") or proto.trainer_spec.model_type != TrainerSpec.BPE else "first"
     scheme = scheme if proto.normalizer_spec.add_dummy_prefix else None

@@ -67,7 +67,7 @@ class TokenizerFiles:
 
     @property
     def commit(self) -> str | None:
-        """Of files that came from the hub."""
+        """The hub commit that the files came from, if they came from the hub."""
         return hub.commit_of(self.location or "")
 
     def path_of(self, name: str) -> str:

@@ -124,14 +124,14 @@ def read(files: TokenizerFiles, encoding: Encoding | None) -> Spec:
                 ) from None
     if encoding.ranks not in (None, len(ranks)):
         fitting = [name for name, other in ENCODINGS.items() if other.ranks == len(ranks)]
-        mend = (
+        hint = (
             f"Pass encoding={fitting[0]!r}."
             if fitting
             else "If the file is complete, pass its pattern and special_tokens."
         )
         raise VocabularyError(
             f"{files.path} has {len(ranks):,} ranks, but {encoding.name} has {encoding.ranks:,}.",
-            mend,
+            hint,
             {"encoding": fitting[0]} if fitting else None,
         )
     return from_ranks(ranks, encoding, files.path)

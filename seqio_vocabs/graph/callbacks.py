@@ -40,7 +40,7 @@ def call_python(function: Callable[..., Any], inputs: list[tf.Tensor], dtypes: l
 
 @atexit.register
 def _wait_for_read_ahead() -> None:
-    """Python stops a thread that calls it during its exit, and the thread's iterator would wait for it for ever."""
+    """Waits for tf.data's threads at exit. Python stops one that calls it then, and its iterator would hang."""
     deadline = time.monotonic() + _MAX_WAIT_SECONDS
     while (_running or time.monotonic() < _last_call + _QUIET_SECONDS) and time.monotonic() < deadline:
         cpu_seconds = time.process_time()

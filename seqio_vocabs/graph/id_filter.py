@@ -1,4 +1,4 @@
-"""The twin of `IdFilter` in the graph."""
+"""The TensorFlow version of `IdFilter`."""
 
 import tensorflow as tf
 

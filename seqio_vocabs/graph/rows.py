@@ -42,7 +42,7 @@ class Rows(NamedTuple):
         return tf.RaggedTensor.from_row_splits(self.values, tf.cast(self.splits, tf.int64), validate=False)
 
     def padded(self, width: int, padding: int = 0) -> tf.Tensor:
-        """[rows, width]."""
+        """Returns the rows as a padded matrix, [rows, width]."""
         dense = tf.raw_ops.RaggedTensorToTensor(
             shape=tf.stack([self.nrows, width]),
             values=self.values,

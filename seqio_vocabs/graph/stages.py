@@ -39,7 +39,7 @@ class StageGraph:
         return self._run(strings, lambda texts: self._renumber(encode(texts)), parse_special_tokens)
 
     def encode_plainly(self, strings: tf.Tensor) -> Rows:
-        """The slow and obvious twin of `encode`: every text is split whole, and every word goes to the model."""
+        """The slow and obvious version of `encode`: every text is split whole, and every word goes to the model."""
 
         def encode_text(texts: tf.Tensor) -> Rows:
             words = self._shared.split(texts)

@@ -13,7 +13,7 @@ from seqio_vocabs.graph.strings import Flat
 _CUT, _LOOK_CLOSER = 1, 2
 # The first byte of a character of three or four bytes.
 _WIDE = 0xE0
-# How many bytes before and after a place are compared. A token's joint is filed under the first that it can fill.
+# How many bytes before and after a place are compared. Each joint in a token is filed under the first that fits it.
 _CONTEXTS = ((3, 3), (3, 2), (1, 3))
 _SLOT_BITS = 22
 _MIXER = 0x2545F4914F6CDD1D
@@ -33,15 +33,15 @@ class WordCutter:
         """`allowed` is [256, 256]: the pairs of bytes between which the model permits a cut at all."""
         lengths = np.array(list(map(len, tokens)), int)
         data = np.frombuffer(b"\0\0\0" + b"".join(tokens) + b"\0\0\0", np.uint8)
-        room_before = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        at = np.flatnonzero(room_before)
-        room_before, room_after, at = room_before[at], (np.repeat(lengths, lengths) - room_before)[at], at + 3
+        bytes_before = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        at = np.flatnonzero(bytes_before)
+        bytes_before, bytes_after, at = bytes_before[at], (np.repeat(lengths, lengths) - bytes_before)[at], at + 3
 
         pairs = np.full((256, 256), _CUT, np.int8)
         pairs[data[at - 1], data[at]] = _LOOK_CLOSER
         joined, is_filed = np.zeros(1 << _SLOT_BITS, bool), np.zeros(len(at), bool)
         for context in _CONTEXTS:
-            fits = ~is_filed & (data[at] >= _WIDE) & (room_before >= context[0]) & (room_after >= context[1])
+            fits = ~is_filed & (data[at] >= _WIDE) & (bytes_before >= context[0]) & (bytes_after >= context[1])
             around = data[at[fits, None] + np.arange(-3, 3)] @ 256 ** np.arange(5, -1, -1)
             joined[_slot(around, context, np.right_shift)] = True
             is_filed |= fits

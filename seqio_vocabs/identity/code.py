@@ -42,7 +42,7 @@ def function_of(member: Any) -> Any:
 
 
 def written_members(kind: type) -> set[str]:
-    """Without those that Python, `abc` and `dataclasses` add, which differ between their versions."""
+    """Returns a class's members, without those that Python, `abc` and `dataclasses` add, which differ by version."""
 
     def is_written(name: str, member: Any) -> bool:
         code = getattr(function_of(member), "__code__", None)

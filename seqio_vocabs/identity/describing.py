@@ -20,7 +20,7 @@ _version = contextvars.ContextVar("version", default=VERSIONS[-1])
 
 @contextlib.contextmanager
 def using_version(version: int) -> Iterator[None]:
-    """Describes code in that version. It is no argument, since the call may pass through a user's `cache_key`."""
+    """Describes code in that version. This isn't an argument, since the call may pass through a user's `cache_key`."""
     token = _version.set(version)
     try:
         yield

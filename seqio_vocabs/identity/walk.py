@@ -53,7 +53,7 @@ class _ClosedError(Exception):
 class Walk:
     """Version 2 of the description. Its results are stored, so they must not change."""
 
-    # Python's stack has room for this many, and a few frames for each.
+    # The deepest nesting to follow. Python's stack can hold this many levels, with a few frames for each.
     max_depth = 100
 
     def __init__(self) -> None:

@@ -200,7 +200,7 @@ def inherits(objective: Objective, owner: type, *methods: str) -> bool:
 
 
 def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: Tokenizer) -> dict[str, Any]:
-    """`key` serves for a class of ours. A subclass that encodes in its own way is known by its code too."""
+    """Returns `key` for a class of ours. For a subclass that encodes in its own way, adds that code's description."""
     methods = "fields", "encode", "encode_batch"
     is_ours = inherits(objective, owner, *methods) and not describe_members(objective, *methods)
     # At its default an option is left out, so that objectives which lack it still share the cache.

@@ -1,4 +1,4 @@
-"""Fast twins of the shipped objectives' `shape`, for a whole block. All their randomness comes from core/hashing.py."""
+"""Fast versions of the built-in objectives' `shape`, for a whole block. Their randomness is from core/hashing.py."""
 
 from collections.abc import Mapping
 
@@ -77,10 +77,10 @@ def corrupt(plan: SpanPlan, ids: np.ndarray, lengths: np.ndarray, keys: np.ndarr
 
 @compiled
 def _run(key: np.uint64, draws: int, items: int, parts: int) -> tuple[int, int]:
-    """The first part's length, if `items` are cut into `parts` with every way equally likely; and the draws used."""
+    """Returns the first part's length in a uniform random cut of `items` into `parts`, and the random numbers used."""
     if parts <= 1 or items <= 1:
         return items, draws
-    # The chance that none of the first n gaps is a cut falls with each gap, and one draw says where it has.
+    # The chance that none of the first n gaps is a cut falls with each gap. One random number picks the gap.
     wanted, chance, length = (mix(key, draws) >> np.uint64(11)) / 2.0**53, 1.0, 1
     while length <= items - parts:
         chance *= (items - length - parts + 1) / (items - length)

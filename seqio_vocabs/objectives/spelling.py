@@ -1,4 +1,4 @@
-"""What is said when the data spells a special token, and that stays text."""
+"""The warning for data that spells a special token, which then stays text."""
 
 from collections.abc import Iterable
 

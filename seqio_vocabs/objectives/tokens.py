@@ -122,7 +122,7 @@ class Tokens(Splitting):
             ignore = f"To ignore it, pass Tokens({option}=False)."
             if (
                 name == "labels" and not self.labels and not isinstance(given[name], list | np.ndarray)
-            ):  # Such as a class.
+            ):  # It may be a class label.
                 cause = 'the field "labels" isn\'t a list with a label for each id, and is left out.'
                 remarks.add(remarks.Remark("left_out_fields", cause, ignore, path=(name,)))
                 continue

@@ -36,13 +36,13 @@ def sequential(sizes: np.ndarray, capacity: np.ndarray, max_segments: int) -> np
 
 
 @compiled
-def cuts(splits: np.ndarray, room: int, max_segments: int) -> np.ndarray:
+def cuts(splits: np.ndarray, capacity: int, max_segments: int) -> np.ndarray:
     """Where rows begin and the last one ends, among tokens that are joined end to end. `splits` parts the examples."""
     found, first = [0], 0
     while found[-1] < splits[-1]:
         while splits[first + 1] <= found[-1]:
             first += 1
-        found.append(min(found[-1] + room, splits[min(first + max_segments, len(splits) - 1)]))
+        found.append(min(found[-1] + capacity, splits[min(first + max_segments, len(splits) - 1)]))
     return np.array(found)
 
 
@@ -81,7 +81,7 @@ def _fill_window(
     while done < count:
         left, place, tries = capacity.copy(), _next_free(free, 0), 0
         end = done + max_segments if max_segments else count
-        # Room is kept for two long examples that fill the row up.
+        # Capacity is reserved for two long examples that fill the row up.
         shortest = min((count - done) * capacity[main] // max(totals[main], 1), max_segments - 1) - 2
         while place < count and tries < _TRIES and done < end:
             chosen = place

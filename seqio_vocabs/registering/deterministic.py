@@ -110,7 +110,8 @@ def run_of(
     rows = as_ours(converter).row_settings
     rows.warn_of_missing_bos(getattr(task, "needs_bos", None) for task in seqio.get_subtasks(provider))
     if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
-        rows = dataclasses.replace(rows, start="bos", bos_id=0)  # The conversations need it, and so all Tasks get it.
+        # The conversations need the BOS, and so all Tasks get it.
+        rows = dataclasses.replace(rows, start="bos", bos_id=0)
     return make_run(members, inner or Rates({name: 1.0}, "tokens"), lengths, rows, rate_changes=changes, **options)
 
 

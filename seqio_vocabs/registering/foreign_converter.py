@@ -11,7 +11,7 @@ from seqio_vocabs.objectives.base import LOSS_MASK
 
 
 def warn_if_mask_is_dropped(owner: str, features: Collection[str]) -> None:
-    """A Task isn't told its converter. Only where `seqio.get_dataset` asks for the data does that call show it."""
+    """Warns if the converter would drop the mask. A Task can see its converter only in `seqio.get_dataset`'s frame."""
     frame, asking = (
         inspect.currentframe() if LOSS_MASK in features else None,
         inspect.unwrap(seqio.get_dataset).__code__,

@@ -67,7 +67,7 @@ def source_of(task: seqio.Task) -> ForeignSource:
 
 
 def contents_of_task(task: seqio.Task) -> finding.Contents:
-    """Taken once, before the user's steps have run and changed any state of their own."""
+    """Describes what the Task caches. It runs once, before the user's steps can change any state of their own."""
     if _CONTENTS not in vars(task):
         features = {name: x for name, x in task.output_features.items() if hasattr(x, "vocabulary")}
         prints = {name: _fingerprint(feature.vocabulary) for name, feature in features.items()}

@@ -277,7 +277,7 @@ class BatchedMixture(seqio.Mixture):
             own = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
             for task, stream in zip(ours, streams, strict=True):
                 both = task.run_settings(None, Read(split)) | stream.settings
-                own |= {f"{task.name}: {name}": fact for name, fact in both.items()}
+                own |= {f"{task.name}: {name}": value for name, value in both.items()}
             return (
                 own
                 | read.settings(sequence_length)

@@ -65,7 +65,7 @@ class BatchedTask(seqio.Task):
             return features
         try:
             columns = CachedSplit(folder, self.splits[0], None, "").columns()
-        except CacheError:  # Reading reports it.
+        except CacheError:  # The error is reported when the Task is read.
             return features
         return {
             name: dataclasses.replace(feature, rank=columns[name].rank, dtype=tf.as_dtype(columns[name].dtype))
@@ -143,10 +143,10 @@ class BatchedTask(seqio.Task):
             return resumable(super().get_dataset(sequence_length, split, use_cached, shuffle, *arguments))
         recipe, features = self.recipe, self.output_features
         if seed is not None and recipe.cache_name != self.name:
-            # A Mixture gives all its Tasks one seed. Those that share their data mustn't read it in step.
+            # A Mixture gives all its Tasks one seed. Tasks that share their data mustn't read it in the same order.
             seed = (seed + zlib.crc32(self.name.encode())) % 2**31
         read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
-        recipe.identity()  # Before the user's code runs, and changes any state of its own.
+        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         # As in SeqIO, a source that may not be cached is read directly.
         if use_cached and self.supports_caching:
             batches = cached_batches(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), read)

@@ -38,7 +38,7 @@ def stats_name(split: str) -> str:
 
 
 def size_problems(folder: str, shards: Sequence[Shard]) -> Iterator[str | None]:
-    """One for each shard, or None."""
+    """Returns, for each shard, what is wrong with its size, or None."""
     paths = [os.path.join(folder, shard.name) for shard in shards]
     for shard, path, file in zip(shards, paths, storage.stat_all(paths), strict=True):
         if file is None or file.size == shard.bytes:
@@ -88,14 +88,14 @@ class CachedSplit:
         return json.loads(storage.read_bytes(self.path(stats_name(self.split))))
 
     def features(self) -> dict[str, Any]:
-        """As in SeqIO's info file."""
+        """The split's features, as SeqIO's info file lists them."""
         return self._info()["features"]
 
     def columns(self) -> dict[str, Column]:
         return {name: Column(x["dtype"], len(x["shape"])) for name, x in self.features().items()}
 
     def shards(self) -> list[Shard]:
-        """Those that hold examples. Without a manifest, only their names and sizes are known."""
+        """The shards that hold examples. Without a manifest, only their names and sizes are known."""
         if self.manifest:
             if problem := stamp_problem(self.folder, self.manifest):
                 raise self.error(problem)

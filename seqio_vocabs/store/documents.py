@@ -33,7 +33,7 @@ _Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def open_documents(cache: CachedSplit) -> "Documents | None":
-    """None if the cache has no index."""
+    """Opens a split's documents, or returns None if the cache has no index."""
     found = Index.read(cache.folder)
     if (
         found is None
@@ -45,7 +45,7 @@ def open_documents(cache: CachedSplit) -> "Documents | None":
 
 
 class Documents:
-    """It pickles as the cache's place and a digest."""
+    """A cached split's documents. Its pickle holds only the cache's location and a digest."""
 
     # Where the index files lie, if not in the cache.
     _index_folder: str | None = None
@@ -181,7 +181,7 @@ class Documents:
         return threading.Lock()
 
     def _present_version(self, shard: int) -> storage.FileInfo:
-        """Of a shard that may have been touched, copied or mounted again, and must still have its bytes."""
+        """Returns the current version of a shard that was touched, copied or remounted, if its bytes are the same."""
         then = self._files[shard]
         (now,) = storage.stat_all([then.path])
         if now and (storage.has_same_bytes(then, now) or (now.size == then.size and self._is_intact(shard))):

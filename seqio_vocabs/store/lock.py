@@ -35,7 +35,7 @@ def _busy(destination: str, if_killed: str = "") -> CacheError:
 
 
 def _file_lock(destination: str) -> contextlib.AbstractContextManager:
-    """The system releases it when its process dies."""
+    """Holds a file lock, which the system releases when the process dies."""
     try:
         return filelock.FileLock(beside(destination, "lock")).acquire(blocking=False)
     except filelock.Timeout:
@@ -44,7 +44,7 @@ def _file_lock(destination: str) -> contextlib.AbstractContextManager:
 
 @contextlib.contextmanager
 def _lease(destination: str) -> Iterator[None]:
-    """For stores without locks. Each job writes its claim before it looks for others, so two never both go on."""
+    """A lock for stores without any. Each job writes its claim before it looks for others, so two never both go on."""
     folder = beside(destination, "claims")
     own = os.path.join(folder, uuid.uuid4().hex)
     is_done, holder = threading.Event(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
@@ -69,7 +69,7 @@ def _lease(destination: str) -> Iterator[None]:
 
 
 def _age(claim: str, own: str) -> float:
-    """By the store's clock, since this machine's may be wrong."""
+    """Returns a claim's age by the store's clock, since this machine's may be wrong."""
     now = storage.modified_at(own)
     try:
         return now - storage.modified_at(claim)

@@ -1,4 +1,4 @@
-"""The record beside a cache of what made it. docs/caching.md describes the format."""
+"""The record beside a cache of what made it. docs/formats.md describes the format."""
 
 import dataclasses
 import hashlib

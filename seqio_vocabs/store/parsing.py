@@ -21,7 +21,7 @@ class DamagedRecordError(ValueError):
 
 
 def _crc_tables() -> np.ndarray:
-    """CRC-32C's, for a byte at each of eight places."""
+    """The tables of CRC-32C, for a byte at each of eight places."""
     tables = np.zeros((8, 256), np.int64)
     tables[0] = np.arange(256)
     for _ in range(8):
@@ -136,7 +136,7 @@ def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.nda
 
 @compiled
 def varints(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Decodes each span into `values`, which has room for a value for each byte. Returns how many each span holds."""
+    """Decodes each span into `values`, which is as long as the bytes are. Returns how many values each span holds."""
     counts, done = np.zeros(len(starts), np.int64), np.uint64(0)
     for span in range(len(starts)):
         value, shift, first = np.uint64(0), np.uint64(0), done

@@ -41,11 +41,10 @@ def has_batches(examples: Dataset) -> bool:
     return hasattr(examples, _BATCHES)
 
 
-def to_batches(examples: Dataset, size: int = EXAMPLES_PER_BATCH) -> Dataset:
-    batches = getattr(examples, _BATCHES, None)
-    if batches is None and bulky_features(examples):
-        size = min(size, _BULKY_EXAMPLES_PER_BATCH)
-    return examples.ragged_batch(size) if batches is None else batches
+def to_batches(examples: Dataset) -> Dataset:
+    if (batches := getattr(examples, _BATCHES, None)) is not None:
+        return batches
+    return examples.ragged_batch(_BULKY_EXAMPLES_PER_BATCH if bulky_features(examples) else EXAMPLES_PER_BATCH)
 
 
 def bulky_features(examples: Dataset) -> list[str]:
@@ -69,7 +68,7 @@ def to_examples(batches: Dataset) -> Dataset:
 
 
 def resumable(batches: Dataset) -> Dataset:
-    """Lets an iterator be saved. TensorFlow takes kernels, remembered words and counters for state to keep."""
+    """Lets an iterator be saved. TensorFlow would refuse, as it takes kernels, word caches and counters for state."""
     options = tf.data.Options()
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # An iterator that read ahead before it was restored would draw an epoch's order too early.

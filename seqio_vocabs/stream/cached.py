@@ -31,7 +31,7 @@ _BATCH_BYTES = 1 << 20
 
 def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     """Unshuffled, the examples of our own cache come in the order of the source."""
-    own_mark = Mark(f"The cache in {cache.folder}", once(lambda: cache_facts(cache)), is_as_released=False)
+    own_mark = Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache)), is_as_released=False)
     if not storage.is_read_by_tensorflow(cache.path(COMPLETED)):
         pieces = cache_pieces(cache, read)
         return mark(batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True), own_mark)
@@ -64,7 +64,7 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     return mark(map_in_parallel(batches, parse), own_mark)
 
 
-def cache_facts(cache: CachedSplit) -> dict[str, Any]:
+def cache_settings(cache: CachedSplit) -> dict[str, Any]:
     stamp = cache.manifest.stamp().decode()[:16] if cache.manifest else [shard.bytes for shard in cache.shards()]
     return {"part": "cache", "its digest": stamp}
 

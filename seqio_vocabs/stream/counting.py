@@ -42,11 +42,11 @@ def _once(owner: Any, name: str, what: Any, sizes: Callable[[], Iterable[Size]])
 
 
 def count_records(recipe: TaskRecipe, split: str) -> int:
-    """After the user's steps. Nothing is tokenized."""
+    """Counts the records that are left after the user's steps. Nothing is tokenized."""
     source = recipe.source
 
     def sizes() -> Iterable[Size]:
-        recipe.identity()  # Before the user's code runs, and changes any state of its own.
+        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         return (
             Size(ragged.count(block), 0) for block in source.read_shard(split, source.list_parts(split), 0, 1, Tally())
         )
@@ -96,7 +96,7 @@ def _encoded_sizes(recipe: TaskRecipe, split: str, names: list[str], is_cached: 
         pieces = cache_pieces(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), Read(split))
         encoded = (block for piece in range(pieces.count) for block in pieces.blocks(piece))
     else:
-        recipe.identity()  # Before the user's code runs, and changes any state of its own.
+        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         tokenizer = recipe.vocabulary.fastest_tokenizer().parsing(recipe.parse_special_tokens)
         records = source.read_shard(split, source.list_parts(split), 0, 1, tally)
         encoded = (encode_block(recipe.objective, tokenizer, block, source, tally) for block in records)

@@ -27,7 +27,7 @@ def id_features(features: Features, recipe: TaskRecipe) -> Features:
 
 
 def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabulary:
-    """The one vocabulary of `features`, which SeqIO's helpers may have swapped, as one of this package."""
+    """Returns the one vocabulary of `features` as one of this package's. SeqIO's helpers may have swapped it."""
     first, *others = [feature.vocabulary for feature in id_features(features, recipe).values()] or [recipe.vocabulary]
     kind = type(recipe.objective).__name__
     if any(other is not first and other != first for other in others):

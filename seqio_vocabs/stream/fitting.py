@@ -24,7 +24,7 @@ class Fitting:
 
     @lazy
     def _counts(self) -> tf.Variable:
-        """A variable needs no Python callback, so it also runs on tf.data service."""
+        """The counts are in a variable, which needs no Python callback, and so also runs on tf.data service."""
         return _counter(3)
 
     def counts(self) -> list[int]:

@@ -121,7 +121,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def origin_of(record: Record, is_unique: bool) -> bytes:
-    """Such a record has no line, so a message shows how it begins."""
+    """Identifies a record by how it begins, for messages, since such a record has no line."""
     start = next(_texts_in(record), None)
     shown = f"that begins {start[:_GLIMPSE]!r}" if start else f"{record!r:.{_GLIMPSE}}"
     return f"{shown}#{zlib.crc32(repr(record).encode()) if is_unique else ''}".encode()

@@ -155,7 +155,7 @@ class ForeignSource(StreamSource):
             if next(iter(probe), None) is None:
                 raise hosts.too_few_records(f"Task {self._name}", read.hosts)
         is_light = read.stream_version == 1 or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
-        own_settings = once(lambda: {"part": "source", **self._facts(read.split, files)})
+        own_settings = once(lambda: {"part": "source", **self._settings_of(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
         remember_if_small(files)
         own = Mark(
@@ -163,7 +163,7 @@ class ForeignSource(StreamSource):
         )
         return mark(self.select(records, is_light), own)
 
-    def _facts(self, split: str, files: list[storage.FileInfo]) -> dict[str, Any]:
+    def _settings_of(self, split: str, files: list[storage.FileInfo]) -> dict[str, Any]:
         files = files or self.files_of(self.list_parts(split))
         # A source may give its records in another order each time, so they can't stand for it here.
         return contents.facts_of(files) if files else {"the source": self.names(split)[0]}

@@ -103,7 +103,7 @@ class Mixer:
         return [state, *arrays_of(block, self._columns)]
 
     def _take(self, task: int, count: int, position: np.ndarray, seed: int) -> list[Block]:
-        """Moves `position` on."""
+        """Takes a Task's next examples, and advances `position`."""
         parts = []
         while count:
             buffer, used = self._buffer(task, Place(*position[:3].tolist()), seed).result(), int(position[3])
@@ -119,7 +119,7 @@ class Mixer:
 
 
 def conform(block: Block, columns: Mapping[str, Column]) -> Block:
-    """With the Mixture's columns. Plain text has loss on every token."""
+    """Gives a batch the Mixture's columns. Plain text gets loss on every token."""
     if LOSS_MASK in columns and LOSS_MASK not in block:
         block = block | {LOSS_MASK: [np.ones(len(block["targets"][0]), np.int32), block["targets"][1]]}
     return {

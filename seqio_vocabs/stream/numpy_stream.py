@@ -18,7 +18,7 @@ from seqio_vocabs.recipes import finding
 from seqio_vocabs.sources import contents
 from seqio_vocabs.sources.ahead import PIECES_AHEAD, one_ahead
 from seqio_vocabs.sources.source import Tally
-from seqio_vocabs.stream.cached import cache_facts, cache_pieces
+from seqio_vocabs.stream.cached import cache_pieces, cache_settings
 from seqio_vocabs.stream.encoding import id_zero_error
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.reading import Read, TaskRecipe
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 def can_stream(recipe: TaskRecipe, use_cached: bool) -> bool:
-    """Other sources are datasets, which only tf.data reads."""
+    """Whether NumPy can read this Task. Other sources are datasets, which only tf.data reads."""
     return (use_cached and recipe.source.data_source.caching_permitted) or isinstance(recipe.source, FileSource)
 
 
@@ -50,7 +50,7 @@ class NumpyStream:
     ) -> None:
         """Unless `is_counted`, what the objective leaves out doesn't show in the Task's counts."""
         self.recipe, self._lengths, self._read, self._trims = recipe, dict(lengths or {}), read, trims
-        recipe.identity()  # Before the user's code runs, and changes any state of its own.
+        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         source: Any = recipe.source
         self._cache = finding.open_cache(recipe, read.split, seqio.get_global_cache_dirs()) if use_cached else None
         if self._cache:
@@ -71,7 +71,9 @@ class NumpyStream:
 
     @lazy
     def settings(self) -> dict[str, Any]:
-        return cache_facts(self._cache) if self._cache else contents.facts_of(self.recipe.source.files_of(self._files))
+        return (
+            cache_settings(self._cache) if self._cache else contents.facts_of(self.recipe.source.files_of(self._files))
+        )
 
     @property
     def columns(self) -> dict[str, ragged.Column]:
@@ -101,7 +103,7 @@ class NumpyStream:
         return place, None
 
     def __iter__(self) -> Iterator[Block]:
-        """One epoch."""
+        """Yields the buffers of one epoch."""
         place, block = self.buffer(Place(), 0, 1)
         while block is not None:
             yield block

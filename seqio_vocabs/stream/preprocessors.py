@@ -6,7 +6,6 @@ One that follows another of them, or our feature converter, goes on with its bat
 from collections.abc import Mapping, Sequence
 
 import gin
-import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError
@@ -26,10 +25,10 @@ from seqio_vocabs.stream.batches import (
     to_batches,
     to_examples,
 )
+from seqio_vocabs.stream.features import Features
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-Features = Mapping[str, seqio.Feature]
 Lengths = Mapping[str, int] | None
 
 

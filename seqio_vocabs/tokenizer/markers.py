@@ -75,7 +75,7 @@ class SpecialTokens:
         self._is_strict[[t.id for t in self._tokens.values() if not t.ordinary and t.id != spec.roles.unk]] = True
 
     def encode(self, rows: Sequence[Sequence[str]], encode: Callable[[Sequence[str], bool], Encoded]) -> Encoded:
-        """Each row is text and special tokens, by turns. `encode` is the tokenizer's, with `parse_special_tokens`."""
+        """Encodes rows that alternate between text and special tokens. `encode` is the tokenizer's own."""
         texts = list(map("".join, rows))
         ids, lengths = encode(texts, True)
         encoded, has_changed = np.split(ids, np.cumsum(lengths))[:-1], False

@@ -23,9 +23,9 @@ _with_settings = once_per_owner(with_settings)
 @dataclasses.dataclass(frozen=True)
 class FileOrigin:
     files: TokenizerFiles
-    # Of a rank file.
+    # Only for a rank file.
     encoding: Encoding | None = None
-    # Of a SentencePiece model: a serialized NormalizerSpec, and whether to take TensorFlow Text's fast kernel.
+    # For a SentencePiece model: a serialized NormalizerSpec, and whether to take TensorFlow Text's fast kernel.
     normalizer_overrides: bytes | None = None
     fast_kernel: bool = False
 

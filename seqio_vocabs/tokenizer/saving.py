@@ -16,7 +16,7 @@ from seqio_vocabs.tokenizer.engines.library import Tokenizer
 
 # Left in a folder from another tokenizer, any of these would change what is loaded.
 _TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "tokenizer.vocab", *CONFIG_FILES} - {"config.json"}
-OVERWRITE_MEND = "Name another folder, or pass overwrite=True (--overwrite)."
+OVERWRITE_HINT = "Name another folder, or pass overwrite=True (--overwrite)."
 _PROBES = (
     "Kelp forests shelter otters, 12 kinds of crab and more.",
     "  def tide(level):\n\t\treturn level  \n\n",
@@ -52,7 +52,7 @@ def check_folder(folder: str | os.PathLike[str], overwrite: bool) -> set[str]:
         raise VocabularyError(f"{folder} is a file.", "Name a folder to save in.")
     present = _TOKENIZER_FILES.intersection(storage.list_names(folder))
     if present and not overwrite:
-        raise VocabularyError(f"{folder} already holds {', '.join(sorted(present))}.", OVERWRITE_MEND)
+        raise VocabularyError(f"{folder} already holds {', '.join(sorted(present))}.", OVERWRITE_HINT)
     return present
 
 

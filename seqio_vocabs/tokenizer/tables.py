@@ -40,7 +40,7 @@ class Tables:
 
     @lazy
     def fastest(self) -> Engine:
-        """Of the engines that need no TensorFlow."""
+        """The fastest of the engines that need no TensorFlow."""
         return CompiledEngine(self.library) if isinstance(self.spec.model, SentencePiece) else self.library
 
     def engine_in_python(self, asked: str) -> str:

@@ -68,7 +68,7 @@ class Tokenizer:
     extension: Extension | None = None
     # What `encode` does unless it is told. An objective gets a tokenizer with its Task's setting.
     parses_special_tokens = True
-    # Where that is False, the special tokens that a text gets all the same by spelling them.
+    # Where that is False, the special tokens that a text still gets by spelling them.
     kept_markers: frozenset[str] = frozenset()
     # Makes the engine that takes over where the library gives up on a text. A pickle leaves it out.
     fallback: Callable[[Tables], Engine] | None = None
@@ -129,29 +129,29 @@ class Tokenizer:
         Raises:
             VocabularyError: The list names something that isn't a special or added token.
         """
-        twin = copy.copy(self)
+        clone = copy.copy(self)
         if not isinstance(special_tokens, Collection):
-            twin.parses_special_tokens, twin.kept_markers = special_tokens, frozenset()
-            return twin
+            clone.parses_special_tokens, clone.kept_markers = special_tokens, frozenset()
+            return clone
         names = frozenset([special_tokens] if isinstance(special_tokens, str) else special_tokens)
         if unknown := sorted(map(str, names - matched_tokens(self.spec).keys())):
             raise VocabularyError(
                 f"parse_special_tokens names {unknown[0]!r}, which isn't a special or added token of {self}.",
                 "Check its spelling, or add it with extra_tokens.",
             )
-        twin.parses_special_tokens, twin.kept_markers = False, names
-        return twin
+        clone.parses_special_tokens, clone.kept_markers = False, names
+        return clone
 
     def running_on(self, engine: Engine) -> Self:
         """Internal: returns the same tokenizer with this engine in place of the fastest. A pickle leaves that out."""
-        twin = copy.copy(self)
-        twin._engine = engine
-        return twin
+        clone = copy.copy(self)
+        clone._engine = engine
+        return clone
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("tables", "fallback", "_engine")}

@@ -31,7 +31,7 @@ from seqio_vocabs.trainers.t5x_start import Beginning, Checkpoint
 
 # How often the Tasks' progress is written, where T5X's own periods aren't known.
 _USUAL_PERIOD = 1000
-# By the model's folder, the data that waits to hear at which step T5X starts.
+# By the model's folder, the iterator that is waiting to be told at which step T5X starts.
 _waiting: dict[str, "_Iterator"] = {}
 
 
@@ -44,7 +44,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
         self.reset()
 
     def starts_at(self, step: int, summary_writer: Any, writes: bool) -> None:
-        """Hears T5X's real first step, which a checkpoint that T5X converts doesn't show beforehand."""
+        """Takes T5X's real first step. For a checkpoint that T5X converts, that isn't known beforehand."""
         if step != (expected := self._beginning).step:
             taken = self._batches.step - expected.step
             now = t5x_start.anew(expected.rows._run, step, [])

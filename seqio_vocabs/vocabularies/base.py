@@ -181,8 +181,10 @@ class Vocabulary(seqio.Vocabulary):
         else:
             rows = self._encode_many(texts, parse_special_tokens)
         if max_length is not None:
-            room = max_length - len(start + end)
-            rows = [row[:room] if truncation_side == "right" else row[max(len(row) - room, 0) :] for row in rows]
+            capacity = max_length - len(start + end)
+            rows = [
+                row[:capacity] if truncation_side == "right" else row[max(len(row) - capacity, 0) :] for row in rows
+            ]
         lengths = np.array([len(row) + len(start + end) for row in rows], np.int32)
         width = -(-int(lengths.max(initial=0)) // multiple) * multiple
         ids = np.full((len(rows), width), (self.pad_id or 0) if pad_id is None else pad_id, np.int32)

@@ -10,7 +10,7 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.spec import Slot, Spec
 from seqio_vocabs.graph import resources
-from seqio_vocabs.tokenizer.saving import OVERWRITE_MEND, publishing
+from seqio_vocabs.tokenizer.saving import OVERWRITE_HINT, publishing
 
 Outputs = dict[str, tf.Tensor]
 
@@ -18,7 +18,7 @@ Outputs = dict[str, tf.Tensor]
 def export(vocabulary: Any, spec: Spec, folder: str | os.PathLike[str], template: bool, overwrite: bool) -> None:
     folder = storage.absolute(folder)
     if storage.exists(folder) and not overwrite and (not storage.is_folder(folder) or storage.list_names(folder)):
-        raise VocabularyError(f"{folder} isn't an empty folder.", OVERWRITE_MEND)
+        raise VocabularyError(f"{folder} isn't an empty folder.", OVERWRITE_HINT)
 
     def encoded(slots: Sequence[Slot], texts: dict[str, tf.Tensor]) -> Outputs:
         ids, type_ids = _fill(slots, {name: vocabulary.encode_tf(strings) for name, strings in texts.items()})

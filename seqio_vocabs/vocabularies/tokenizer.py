@@ -41,7 +41,7 @@ def pick_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def every_option(layout: LayoutOptions, engine: str, max_document_bytes: int) -> dict[str, Any]:
-    """Gin would fill an option that is left out with the user's binding for another vocabulary."""
+    """Spells out every option, since Gin would fill a missing one with the user's binding for another vocabulary."""
     return dataclasses.asdict(layout) | {"engine": engine, "max_document_bytes": max_document_bytes}
 
 
@@ -90,10 +90,10 @@ class TokenizerVocabulary(Vocabulary):
         self._engine = choose_engine(self._core.tables, self._engine, self._name)
 
     def _on_engine(self, engine: EngineName) -> Self:
-        twin = copy.copy(self)
-        twin._engine = engine
-        twin._choose_engine()
-        return twin
+        clone = copy.copy(self)
+        clone._engine = engine
+        clone._choose_engine()
+        return clone
 
     @property
     def engine_in_python(self) -> str:
@@ -106,7 +106,7 @@ class TokenizerVocabulary(Vocabulary):
 
     def on_faster_engine(self) -> Self:
         """Internal: returns this vocabulary with `encode_tf` running on `engine_in_python`."""
-        # The twin shares this one's Tokenizer, and so calls that one's engine.
+        # The copy shares this one's Tokenizer, and so calls that Tokenizer's engine.
         return self if self.engine_in_python == self.engine else self._on_engine("python")
 
     def fastest_tokenizer(self) -> Tokenizer:
@@ -120,9 +120,9 @@ class TokenizerVocabulary(Vocabulary):
         self.__dict__.update(state)
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        clone = object.__new__(type(self))
+        clone.__dict__.update(vars(self))
+        return clone
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return copy.copy(self)
@@ -405,10 +405,10 @@ class TokenizerVocabulary(Vocabulary):
                 f"{self._name}: a SavedModel needs the graph engine, which can't run {refusal}.",
                 "Use save() to write the tokenizer's files instead.",
             )
-        twin = self._on_engine("graph")
-        # A model that is handed on holds no state, and nothing of any text.
-        twin._remembers_words = False
-        export.export(twin, self._core.spec, folder, template, overwrite)
+        clone = self._on_engine("graph")
+        # An exported model must hold no state, and so no cache of the words that it has seen.
+        clone._remembers_words = False
+        export.export(clone, self._core.spec, folder, template, overwrite)
 
 
 def _translate(ids: tf.Tensor | tf.RaggedTensor, table: np.ndarray) -> Any:

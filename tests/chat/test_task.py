@@ -94,7 +94,7 @@ def test_template_runs_in_the_sandbox(tmp_path):
         examples(task)
 
 
-def test_errors_name_the_mend(tmp_path):
+def test_errors_say_what_to_do(tmp_path):
     with pytest.raises(sv.DataError, match="template='chatml'"):
         _task(tmp_path, demo())
     with pytest.raises(sv.DataError, match="extra_tokens"):

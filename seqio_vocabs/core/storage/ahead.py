@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from seqio_vocabs.core.storage.base import ChangedError, Span
 
-# Of the `io.BufferedReader` around it.
+# The buffer size of the `io.BufferedReader` around it.
 BUFFER_BYTES = 8 << 10
 # A span up to this size is fetched in one request. Any other read starts small, since it may be only a look.
 SHORT_BYTES = 1 << 20
@@ -27,7 +27,7 @@ class _Chunk(NamedTuple):
 
 
 class ReadingAhead(io.RawIOBase):
-    """Within its span, it is ahead by twice what was read in a row. Outside, by an eighth, which bounds the waste."""
+    """Prefetches twice what was read in a row inside its span, and an eighth outside it, which bounds the waste."""
 
     def __init__(self, fetch: _Fetch, fetch_changed: Callable[[int, int], bytes], size: int, span: Span | None) -> None:
         """`fetch_changed` gets a range for which `fetch` has found that the object's version has changed."""

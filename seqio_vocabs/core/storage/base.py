@@ -60,7 +60,7 @@ def reason(error: OSError) -> str:
 
 
 def advice(error: OSError, otherwise: str = "Check the path and its permissions.") -> str:
-    """A disk has other meanings for the numbers by which a bucket's errors are told apart."""
+    """Returns a hint for the error. The same error numbers mean different things on a disk and in a bucket."""
     return _ADVICE.get(error.errno or 0, otherwise) if is_url(str(error.filename)) else otherwise
 
 
@@ -107,13 +107,13 @@ def is_abandoned() -> bool:
 
 
 class System(abc.ABC):
-    """Only "not found" means that a file isn't there. Any other failure is raised, as an `OSError`."""
+    """A file system. Only "not found" means that a file is absent. Any other failure is raised, as an `OSError`."""
 
     @abc.abstractmethod
     def stat(self, path: str) -> FileInfo: ...
 
     def has_same_bytes(self, then: FileInfo, now: FileInfo) -> bool:
-        """Of two versions that differ and have the same size."""
+        """Whether two different versions of the same size are known to have the same bytes."""
         return False
 
     @abc.abstractmethod
@@ -128,11 +128,11 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def modified_at(self, path: str) -> float:
-        """In seconds since 1970, by the clock of whatever holds the file."""
+        """Returns when the file was last written, in seconds since 1970, by the clock of whatever holds it."""
 
     @abc.abstractmethod
     def list_names(self, folder: str) -> list[str]:
-        """Empty if there is no such folder."""
+        """Returns the names in a folder, or none if there is no such folder."""
 
     def list_folder(self, folder: str) -> Listing:
         found = Listing([], [])
@@ -159,7 +159,7 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def remove(self, path: str) -> None:
-        """A file, or a folder with all in it. It may be gone already."""
+        """Removes a file, or a folder with all its contents. It may be gone already."""
 
     def remove_file(self, path: str) -> None:
         self.remove(path)

@@ -24,7 +24,7 @@ _KEPT_RANGES = 32
 
 
 class Buckets(System):
-    """The downloads of all threads run side by side, on fsspec's loop."""
+    """An object store. The downloads of all threads run concurrently, on fsspec's event loop."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -113,7 +113,7 @@ class Buckets(System):
             return Listing([], [])
 
     def list_prefix(self, prefix: str, is_deep: bool) -> Listing:
-        """Without the empty objects by which some tools mark a folder."""
+        """Lists the objects under a prefix, without the empty ones by which some tools mark a folder."""
         files, folders = self._list(prefix, is_deep)
         return Listing([file for file in files if not file.path.endswith(("/", "_$folder$"))], sorted(set(folders)))
 
@@ -216,7 +216,7 @@ class Buckets(System):
 
     @contextlib.contextmanager
     def writing_whole(self, path: str, temporary: str) -> Iterator[IO[bytes]]:
-        """By way of this machine's disk, from where a failed upload can start again."""
+        """Writes to this machine's disk first, so that a failed upload can start again from there."""
         with tempfile.NamedTemporaryFile(prefix="seqio_vocabs.") as file:
             yield file
             file.flush()

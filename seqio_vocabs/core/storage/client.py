@@ -57,7 +57,7 @@ class Client(abc.ABC):
 
     @abc.abstractmethod
     def head(self, path: str) -> Head:
-        """The libraries' `info` also lists, which costs ten times as much and needs a permission of its own."""
+        """Describes one object. The libraries' `info` also lists, at ten times the cost and another permission."""
 
     @abc.abstractmethod
     async def get(self, path: str, version: tuple[Any, ...] | None = None, span: str | None = None) -> Download:
@@ -82,7 +82,7 @@ class Client(abc.ABC):
             self.system.put_file(local_file, path)
 
     def copy(self, source: str, destination: str) -> None:
-        """Within the store, so that the bytes don't pass through this machine."""
+        """Copies within the store, so that the bytes don't pass through this machine."""
         with self._translating_errors(destination):
             self.system.cp_file(source, destination)
 
@@ -100,7 +100,7 @@ class Client(abc.ABC):
 
     @abc.abstractmethod
     def _info(self, path: str, entry: Any) -> FileInfo:
-        """Of an entry in the library's listing."""
+        """Converts an entry of the library's listing."""
 
     def _listing(self, prefix: str, entries: Iterable[dict[str, Any]]) -> Listing:
         listing, scheme = Listing([], []), prefix.partition("://")[0]

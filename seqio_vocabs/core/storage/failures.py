@@ -17,20 +17,20 @@ _warned_at = -math.inf
 
 
 class PassingError(OSError):
-    """A failure that may be gone at the next try."""
+    """A transient failure, which may be gone at the next try."""
 
     # For how long the request is tried again. After that, a plain `OSError` with the same number is raised.
     patience_seconds = 60
 
 
 class ThrottledError(PassingError):
-    """A bucket takes minutes to scale up to a new rate of requests."""
+    """The store is throttling requests. A bucket takes minutes to scale up to a new rate."""
 
     patience_seconds = 600
 
 
 class CredentialsError(PassingError):
-    """A token can expire on the way, and a new machine may get its credentials only after its program has started."""
+    """Credentials were refused. A token can expire in transit, and a new machine may get its credentials late."""
 
     patience_seconds = 30
 
@@ -56,7 +56,7 @@ def refusal(path: str, status: int, message: str) -> OSError:
 
 
 def warn_of_wait(error: PassingError) -> None:
-    """At most once a minute, since all the requests of a process fail together."""
+    """Warns of a retry, at most once a minute, since all the requests of a process fail together."""
     global _warned_at
     if time.monotonic() - _warned_at > _SECONDS_BETWEEN_WARNINGS:
         _warned_at = time.monotonic()
@@ -83,7 +83,7 @@ class Backoff:
         _log.info("Trying %s again: %s", error.filename, error.strerror)
         if isinstance(error, ThrottledError) or passed > 3:
             warn_of_wait(error)
-        # By chance, so that hosts that failed together don't come back together.
+        # With random jitter, so that hosts that failed together don't come back together.
         jitter = random.SystemRandom().uniform(0.75, 1.25)
         seconds = min(FIRST_WAIT_SECONDS * 2 ** (self._tries - 1), _LONGEST_WAIT_SECONDS) * jitter
         self._waited += seconds

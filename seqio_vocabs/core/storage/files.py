@@ -26,7 +26,7 @@ def exists(path: str) -> bool:
 
 
 def is_file(path: str) -> bool:
-    """Unlike `exists`, this needs no permission to list a bucket."""
+    """Whether the path is a file. Unlike `exists`, this needs no permission to list a bucket."""
     return system_of(path).is_file(path)
 
 
@@ -39,7 +39,7 @@ def stat(path: str) -> FileInfo:
 
 
 def stat_all(paths: Sequence[str]) -> list[FileInfo | None]:
-    """None for a file that is gone."""
+    """Describes each file, and gives None for one that is gone."""
 
     def stat_one(path: str) -> FileInfo | None:
         try:
@@ -67,7 +67,7 @@ def has_same_bytes(then: FileInfo, now: FileInfo) -> bool:
 
 
 def modified_at(path: str) -> float:
-    """In seconds since 1970, by the clock of whatever holds the file."""
+    """Returns when the file was last written, in seconds since 1970, by the clock of whatever holds it."""
     return system_of(path).modified_at(path)
 
 
@@ -89,7 +89,7 @@ def walk(folder: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def open_file(file: str | FileInfo, span: Span | None = None) -> IO[bytes]:
-    """For reading. In a bucket all that is read is of one version, which is that of `file` if it has one.
+    """Opens a file to read. In a bucket all that is read is of one version, which is that of `file` if it has one.
 
     `span` says what is worth fetching ahead, by default everything. A reader that jumps about passes (0, 0).
     """
@@ -116,7 +116,7 @@ def on_disk(file: FileInfo) -> Iterator[str]:
 
 @functools.lru_cache(2)
 def _copy_of(file: FileInfo) -> IO[bytes]:
-    """A first look at a file is soon followed by reading it. A copy is removed once nothing refers to it."""
+    """Returns a local copy, which is kept for the read that soon follows, and removed once nothing refers to it."""
     copy = tempfile.NamedTemporaryFile(prefix="seqio_vocabs.")  # noqa: SIM115
     with open_file(file) as stream:
         shutil.copyfileobj(stream, copy, 1 << 20)
@@ -146,7 +146,7 @@ def rename(source: str, destination: str) -> None:
 
 
 def copy_in_bucket(copies: Sequence[tuple[str, str]]) -> None:
-    """The store copies each file to the path beside it, side by side."""
+    """Has the store copy each file to the path that is paired with it, several at once."""
     if copies:
         buckets = buckets_of(copies[0][1])
         assert buckets
@@ -154,7 +154,7 @@ def copy_in_bucket(copies: Sequence[tuple[str, str]]) -> None:
 
 
 def remove(path: str) -> None:
-    """A file, or a folder with all in it. It may be gone already."""
+    """Removes a file, or a folder with all its contents. It may be gone already."""
     system_of(path).remove(path)
 
 
@@ -163,7 +163,7 @@ def remove_files(folder: str, names: Iterable[str]) -> None:
 
 
 def flush_to_disk(path: str) -> None:
-    """Without this, a power cut can leave a file's new name with none of its data."""
+    """Flushes to the disk. Without this, a power cut can leave a file's new name with none of its data."""
     if not is_url(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -23,7 +23,7 @@ def hidden_beside(path: str) -> str:
 
 
 class Folders(System):
-    """It takes paths with their scheme, as fsspec's file systems do."""
+    """A file system with real folders. It takes paths with their scheme, as fsspec's file systems do."""
 
     def __init__(self, system: fsspec.AbstractFileSystem) -> None:
         self._system = system
@@ -63,7 +63,7 @@ class Folders(System):
         return parts
 
     def _read_ranges_of(self, path: str, spans: list[Span]) -> tuple[list[bytes], FileInfo]:
-        """Also gives the file's version after the reads."""
+        """Reads ranges of one file, and also returns the file's version after the reads."""
         parts = []
         with self._open(path, "rb") as stream:
             for start, end in spans:
@@ -107,7 +107,7 @@ def _info(path: str, found: os.stat_result) -> FileInfo:
 
 
 class Disk(Folders):
-    """Past fsspec where that rounds times, or costs a Python call for each line."""
+    """This machine's disks. It bypasses fsspec where that rounds times, or costs a Python call for each line."""
 
     def __init__(self) -> None:
         super().__init__(fsspec.filesystem("file"))
@@ -133,7 +133,7 @@ class Disk(Folders):
         return os.listdir(_plain(folder)) if self.is_folder(folder) else []
 
     def list_folder(self, folder: str) -> Listing:
-        """With one system call for each name, since a cache can have a hundred thousand."""
+        """Lists a folder with one system call for each name, since a cache can have a hundred thousand."""
         listing, given, plain = Listing([], []), os.path.join(folder, ""), os.path.join(_plain(folder), "")
         for name in sorted(self.list_names(folder)):
             try:
@@ -174,7 +174,7 @@ def rename_folder(source: str, destination: str) -> bool:
 
 
 def _is_on_fuse(path: str) -> bool:
-    """Such as a mounted bucket. If it agrees to rename a folder, it may move the files one by one, in any order."""
+    """Whether the path is on a FUSE mount, such as a bucket, which may rename a folder file by file, in any order."""
     device = os.stat(path).st_dev
     try:
         with open("/proc/self/mountinfo", errors="replace") as mounts:

@@ -66,7 +66,7 @@ def _errors(path: str) -> Iterator[None]:
         if isinstance(error, gcsfs.retry.HttpError) and error.code != 401:
             raise refusal(path, int(error.code or 500), str(error.message).removesuffix(f", {error.code}")) from None
         cause = error.__cause__ or error
-        # The metadata server, which gives a machine its tokens, has passing faults too.
+        # The metadata server, which gives a machine its tokens, has transient faults too.
         if getattr(cause, "retryable", False) or isinstance(cause.__cause__, google.auth.exceptions.TransportError):
             raise passing(path, cause) from None
         raise passing(path, f"the credentials can't be renewed ({cause})", CredentialsError) from None
@@ -97,7 +97,7 @@ async def _raise_for_status(response: aiohttp.ClientResponse, may_find_credentia
 
 
 class GcsClient(Client):
-    """It takes the token, the proxy and the certificates that TensorFlow takes, so that both reach the same paths."""
+    """The client for gs://. It uses TensorFlow's token, proxy and certificates, so that both reach the same paths."""
 
     def __init__(self) -> None:
         super().__init__()

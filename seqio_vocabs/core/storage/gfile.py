@@ -86,7 +86,7 @@ class _File(io.RawIOBase):
 
 
 class GFileSystem(fsspec.AbstractFileSystem):
-    """Paths keep their scheme."""
+    """TensorFlow's file systems behind fsspec's interface. Paths keep their scheme."""
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         with _gfile() as gfile:

@@ -13,7 +13,7 @@ _shared: contextvars.ContextVar[dict[tuple[str, bool], Listing] | None] = contex
 
 @contextlib.contextmanager
 def sharing_listings() -> Iterator[None]:
-    """No listing outlives this, so the next dataset sees the files that have come since."""
+    """Shares listings within the block. None outlives it, so the next dataset sees files that were added since."""
     known = _shared.get()
     token = _shared.set({} if known is None else known)
     try:

@@ -16,7 +16,7 @@ from seqio_vocabs.core.storage.gfile import GFileSystem
 
 # By scheme, the extra and the package that it installs.
 _STORES = {"gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs"), "s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs")}
-# Whoever mends one of these in a running process gets a new connection.
+# A user who changes one of these in a running process gets a new connection.
 _SETTINGS = (
     "GOOGLE_APPLICATION_CREDENTIALS",
     "STORAGE_EMULATOR_HOST",

@@ -35,7 +35,7 @@ def weight_files(folder: str) -> list[str]:
 
 
 def refuse_adapter(folder: str) -> None:
-    """Its embedding, if it has one, fits no model until the base model has been carried too."""
+    """Refuses a PEFT adapter. Its embedding, if it has one, fits no model until the base model is carried too."""
     if {"adapter_config.json", "adapter_model.safetensors"}.intersection(storage.list_names(folder)):
         raise UnsupportedError(
             f"{folder} holds a PEFT adapter, which needs a base model with the old vocabulary.",
@@ -127,7 +127,7 @@ class SafetensorsFolder(Checkpoint):
 
 
 def _arrays(header: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """In the order of their bytes."""
+    """Returns the arrays in the order of their bytes in the file."""
     return sorted((item for item in header.items() if item[0] != _METADATA), key=lambda item: item[1]["data_offsets"])
 
 

@@ -25,7 +25,7 @@ Path = tuple[Any, ...]
 _REMEMBERED_OUTLINES = 4096
 _TOOLS = "tools"
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
-# These say how a conversation is built, or tie a result to its call. They are nothing that anyone said.
+# These keys describe a conversation's structure, or tie a result to its call. They aren't part of what was said.
 _STRUCTURE = frozenset(("role", "tool_call_id"))
 _OTHER_NAMES_OF_REASONING = REASONING[1:]
 _OTHER_TEMPLATE = "Pass a template that prints them, or take them out with preprocess."
@@ -269,4 +269,4 @@ def _refuse_lost_turns(messages: Messages, pieces: list[Piece], lost: set[Piece]
 
 
 class LostTurnError(BadRecordError):
-    """Nothing that a turn with loss holds reaches the ids."""
+    """The template leaves out everything in a turn that has loss."""

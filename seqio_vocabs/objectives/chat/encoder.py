@@ -39,7 +39,7 @@ class Answer(NamedTuple):
 
 
 class _Rendered(NamedTuple):
-    # Text and the template's markers, by turns.
+    # Alternately text and one of the template's markers.
     parts: list[str]
     # From where to where in their joined text, and with what weight. The rest has `background`.
     spans: list[tuple[int, int, float]]
@@ -104,7 +104,7 @@ def _with_checked_tools(conversation: Conversation, template: str) -> Conversati
 
 
 def drops_bos(tokenizer: Tokenizer | Tables) -> bool:
-    """In T5's layout a BOS at 0 is what the converter starts the decoder with, and as a target it would be padding."""
+    """Whether to leave the BOS out. At id 0 the converter starts the decoder with it, and as a target it is padding."""
     return tokenizer.spec.roles.bos == tokenizer.spec.roles.pad == 0
 
 

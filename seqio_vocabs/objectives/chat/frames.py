@@ -18,7 +18,7 @@ Render = Callable[[Messages, bool], str]
 
 
 class Opening(NamedTuple):
-    """Each is the text that follows the last message before the turn."""
+    """How a template opens an answer. Each field is the text that follows the last message before the turn."""
 
     # If the conversation ends there, without and with the generation prompt.
     closed: str

@@ -86,7 +86,7 @@ class Markers:
         return (inside - outside) | {name for name in self.ids if "think" in name.lower()}
 
     def split(self, text: str) -> list[str]:
-        """Text and the template's own markers, by turns."""
+        """Splits a rendered text into a list that alternates between text and the template's own markers."""
         parts = self.any.split(text)
         if notes.SECRET not in text:
             return parts

@@ -22,7 +22,7 @@ from seqio_vocabs.objectives.chat.template import Setting, Template
 
 _REMEMBERED_FRAMES = 4096
 _TAGS_AROUND = re.compile(r"(<[^<>\s]{1,60}>)?(.+?)(<[^<>\s]{1,60}>)?", re.DOTALL)
-_MEND = "Mark the assistant's turns in the template with {% generation %}, or fix the record."
+_HINT = "Mark the assistant's turns in the template with {% generation %}, or fix the record."
 
 
 class Span(NamedTuple):
@@ -78,7 +78,7 @@ def _places_of_texts(template: Template, messages: Messages, setting: Setting, t
     if found != text:
         raise BadRecordError(
             "what the chat template writes depends on the words of a message, so the assistant's turns can't be found.",
-            _MEND,
+            _HINT,
         )
 
     def outside(place: notes.Place) -> notes.Place:
@@ -223,7 +223,7 @@ class TurnFinder:
     def _end(
         self, ending: Ending, message: Message, text: str, start: int, texts: Texts, index: int
     ) -> tuple[int, str]:
-        """Also gives the stop that was found."""
+        """Finds where a turn ends, and also returns the stop token that was found."""
         limit, own = texts.next_other(start), texts.ends.get(index, [])
         if any(not start <= offset <= limit for offset in own):
             raise _lost(index, "the template prints a part of it among other messages")
@@ -265,7 +265,7 @@ def _sketched(message: Message, number: int) -> Message:
 
 def _lost(index: int, why: str) -> BadRecordError:
     return BadRecordError(
-        f"the assistant's turn in message {index + 1} can't be placed in the rendered text: {why}.", _MEND
+        f"the assistant's turn in message {index + 1} can't be placed in the rendered text: {why}.", _HINT
     )
 
 

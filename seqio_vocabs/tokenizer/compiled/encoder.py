@@ -23,7 +23,7 @@ _LONGEST_TEXT = 2**31 - 1
 
 
 class Encoder:
-    """Any number of threads may call it at once."""
+    """Encodes batches. Any number of threads may call it at once."""
 
     def __init__(self, model: Model) -> None:
         self._normalize = Normalizer(model)
@@ -72,7 +72,7 @@ class Encoder:
 def _to_ids(
     pieces: np.ndarray, splits: np.ndarray, table: np.ndarray, unknown: int, ids: np.ndarray, lengths: np.ndarray
 ) -> int:
-    """Also makes one of each run of unknown pieces."""
+    """Turns pieces into ids, and fuses each run of unknown pieces into one."""
     count = 0
     for index in range(len(lengths)):
         first, was_unknown = count, False

@@ -17,7 +17,7 @@ _SPACE = ord(" ")
 _MARK = tuple(SPACE_MARK.encode())
 # No byte of UTF-8.
 _LOOK_CLOSER = 0xFF
-_DONE, _NO_ROOM, _CUT_CHARACTER = range(3)
+_DONE, _OUT_OF_SPACE, _CUT_CHARACTER = range(3)
 
 
 class Normalizer:
@@ -36,16 +36,16 @@ class Normalizer:
 
     def __call__(self, data: np.ndarray, splits: np.ndarray, buffers: Buffers) -> tuple[np.ndarray, np.ndarray]:
         """The normalized texts with PADDING, and their splits. `data` is valid UTF-8, and one more byte."""
-        room, new_splits = len(data) + len(data) // 8 + len(splits), np.empty_like(splits)
+        capacity, new_splits = len(data) + len(data) // 8 + len(splits), np.empty_like(splits)
         tables = self._shortcuts, self._kept, *self._rules, *self._settings
         while True:
-            text = buffers.get("text", room + PADDING, np.uint8)
-            outcome = _normalize(data, splits, text[:room], new_splits, *tables)
+            text = buffers.get("text", capacity + PADDING, np.uint8)
+            outcome = _normalize(data, splits, text[:capacity], new_splits, *tables)
             if outcome == _DONE:
                 return text[: new_splits[-1] + PADDING], new_splits
             if outcome == _CUT_CHARACTER:
                 raise DeclinedError("A damaged rule cuts a character in two.")
-            room *= 2
+            capacity *= 2
 
 
 def _shortcuts(units: np.ndarray, bases: np.ndarray, texts: bytes, special: list[bytes]) -> np.ndarray:
@@ -78,7 +78,7 @@ def _normalize(
     adds_prefix: bool,
     squeezes: bool,
 ) -> int:
-    """`out` always has room for the rest of `data` as it is, and for a space before each text."""
+    """Normalizes into `out`, which is always large enough for the rest of `data` and a space before each text."""
     size = out_splits[0] = 0
     for index in range(len(splits) - 1):
         at, end, first = splits[index], splits[index + 1], size
@@ -110,7 +110,7 @@ def _normalize(
                 while replacements[stop]:
                     stop += 1
                 if size + stop - start + len(data) - at + len(splits) - index > len(out):
-                    return _NO_ROOM
+                    return _OUT_OF_SPACE
             while after_space and start < stop and source[start] == _SPACE:
                 start += 1
             if start < stop:

@@ -13,12 +13,12 @@ from seqio_vocabs.core.compiling import in_place
 
 # VALUE is -1 where no key ends.
 BASE, PARENT, VALUE = range(3)
-# A node's children look for room no further back than this, so that building takes linear time.
+# A node's children look for free rows no further back than this, so that building takes linear time.
 _SEARCHED_ROWS = 1024
 
 
 def build_trie(values: Mapping[bytes, int]) -> np.ndarray:
-    """No key is empty."""
+    """Builds a trie. No key may be empty."""
     keys = sorted(values)
     data = np.frombuffer(b"".join(keys), np.uint8)
     splits = ragged.offsets(np.fromiter(map(len, keys), np.int64, len(keys)))
