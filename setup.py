@@ -18,6 +18,7 @@ setup(
     install_requires=[
         "absl-py",
         "backports.zstd; python_version < '3.14'",
+        "cloudpickle",
         "filelock",
         "flax",
         "fsspec",
@@ -44,7 +45,7 @@ setup(
     ],
     extras_require={
         # sentencepiece 0.2.3 needs a protobuf that Beam refuses.
-        "cache": ["apache-beam>=2.70", "cloudpickle", "sentencepiece<0.2.3"],
+        "cache": ["apache-beam>=2.70", "sentencepiece<0.2.3"],
         "array-record": ["array_record"],
         "gcs": ["gcsfs>=2026.4", "aiohttp>=3.11"],
         "s3": ["s3fs>=2026.4"],
@@ -65,6 +66,7 @@ setup(
             "matplotlib",
             "moto[s3]",
             "mypy",
+            "psutil",
             "pyarrow",
             "pytest",
             "pytest-xdist",

@@ -11,6 +11,7 @@ from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.recipes import recipe
+from seqio_vocabs.recipes.making import selection_for
 from seqio_vocabs.registering import registry, task
 from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, embedding_size_of, name_of
 from seqio_vocabs.sources.part import ReadOptions
@@ -64,7 +65,7 @@ class Template(_State): ...
 
 
 def BatchedTask(old: Recipe) -> task.BatchedTask:  # noqa: N802
-    files, selection = old.source, registry.selection_for(old.objective, old.vocabulary.as_tokenizer())
+    files, selection = old.source, selection_for(old.objective, old.vocabulary.as_tokenizer())
     if isinstance(files, seqio.DataSource):
         source = registry.open_source(old.name, files, selection, ReadOptions(), None)
     else:

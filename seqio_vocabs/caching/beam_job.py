@@ -1,31 +1,26 @@
 """The Beam pipeline: one element for each shard. The data goes from file to file, and never through the runner."""
 
 import contextlib
-import functools
-import logging
 import threading
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from seqio_vocabs.caching import shipping
-from seqio_vocabs.caching.local import LocalRun, ShardWriter, Writing
+from seqio_vocabs.caching import local, shipping
+from seqio_vocabs.caching.worker import Writing
 from seqio_vocabs.core.errors import CacheError, Error, recover
 from seqio_vocabs.store.checksums import count_cores
 from seqio_vocabs.store.staging import Staging
 
-# A staging folder, a split and a shard's index.
+# A staging folder, a split and a shard's number. Not every runner takes a named tuple.
 Work = tuple[str, str, int]
 
 # Beam knows this runner by no short name.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
-# Beam pickles its functions even for its own process, so they find what can't be pickled by a name.
-_local_runs: dict[str, LocalRun] = {}
 _loading = threading.Lock()
 
 
@@ -39,7 +34,7 @@ class Job:
             standard.runner = standard.runner or "FnApiRunner"
             runner = beam.runners.create_runner(_DASK if standard.runner == "DaskRunner" else standard.runner)
             direct = self._options.view_as(DirectOptions)
-            # This mode runs its workers on threads and, unlike "multi_threading", has no server.
+            # In this mode Beam would only call us on threads of this process.
             self._is_local = type(runner) is FnApiRunner and direct.direct_running_mode == "in_memory"
             self._is_dask = type(runner).__name__ == "DaskRunner"
             given = {word.partition("=")[0] for word in pipeline_options}
@@ -54,18 +49,12 @@ class Job:
             raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Mend them.") from None
 
     def run(self, plans: Mapping[Staging, Writing]) -> None:
-        works = [
-            (staging.folder, name, index)
-            for staging, plan in plans.items()
-            for name, count in plan.shards.items()
-            for index in range(count)
-        ]
         if self._is_local:
-            self._run_here(plans, works)
+            local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
             return
         checksums = {staging.folder: shipping.send(plan, staging) for staging, plan in plans.items()}
         try:
-            self._run(works, beam.Map(_write_elsewhere, checksums))
+            self._run([(*work,) for work in local.list_work(plans)], beam.Map(_write_elsewhere, checksums))
         except Exception as error:  # Each runner has its own.
             for staging in plans:
                 if failure := staging.read_failure():
@@ -75,19 +64,6 @@ class Job:
                 f"The Beam job failed ({type(error).__name__}: {last_line}).",
                 "For its log, pass --alsologtostderr. Run this again: finished shards are kept.",
             ) from None
-
-    def _run_here(self, plans: Mapping[Staging, Writing], works: list[Work]) -> None:
-        name = uuid.uuid4().hex
-        workers = {staging.folder: plan.worker(staging) for staging, plan in plans.items()}
-        run = _local_runs[name] = LocalRun(workers, len(works))
-        try:
-            with _without_warning_about_threads():
-                self._run(works, beam.Map(_write_here, name))
-        finally:
-            run.close()
-            del _local_runs[name]
-        if run.failure:
-            raise run.failure
 
     def _run(self, works: list[Work], write: beam.PTransform) -> None:
         _ = self._pipeline | "Shards" >> beam.Create(works) | "Tokenize" >> write
@@ -104,40 +80,15 @@ class Job:
                 result.client.close()
 
 
-def _write_here(work: Work, run_name: str) -> None:
-    if run := _local_runs.get(run_name):
-        run.write_shard(*work)
-
-
 def _write_elsewhere(work: Work, checksums: Mapping[str, str]) -> None:
     folder, split, index = work
     try:
         with _loading:
-            worker = _load_worker(folder, checksums[folder])
-        worker.write_shard(split, index, report=lambda documents: None)
+            plan, worker = shipping.receive(folder, checksums[folder])
+        # A source with fewer shards than there are cores, such as one compressed file, still gets all of them.
+        worker.write_shard(split, index, lambda documents: None, -(-count_cores() // plan.shards[split]))
     except Error as error:
         # Each runner hands a worker's error back in its own way, if at all.
         with contextlib.suppress(OSError):
             Staging(folder).write_failure(error)
         raise
-
-
-@functools.lru_cache(8)
-def _load_worker(folder: str, checksum: str) -> ShardWriter:
-    staging = Staging(folder)
-    return shipping.receive(staging, checksum).worker(staging)
-
-
-@contextlib.contextmanager
-def _without_warning_about_threads() -> Iterator[None]:
-    """Beam warns that threads gain nothing. Ours spend their time outside the GIL."""
-
-    def is_other(record: logging.LogRecord) -> bool:
-        return "direct_num_workers" not in str(record.msg)
-
-    logger = logging.getLogger(FnApiRunner.__module__)
-    logger.addFilter(is_other)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_other)

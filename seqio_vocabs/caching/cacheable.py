@@ -1,8 +1,9 @@
 """What the job needs of a Task, whether `add_task` made it or someone wrote it by hand."""
 
 import abc
+import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,19 @@ import numpy as np
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block
+from seqio_vocabs.identity.comparing import Settings, as_json
 from seqio_vocabs.objectives import encoding, named
 from seqio_vocabs.recipes.finding import Contents, contents_of, doubts_about_release
+from seqio_vocabs.recipes.making import id_zero_error
+from seqio_vocabs.recipes.recipe import Recipe, describe_code
 from seqio_vocabs.recipes.shaping import Shaping
+from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.selection import KEPT, ORIGIN, later_json
 from seqio_vocabs.sources.source import Source, Tally
 from seqio_vocabs.store import examples, tokenizer
 from seqio_vocabs.store.manifest import Manifest
-from seqio_vocabs.stream.encoding import id_zero_error
-from seqio_vocabs.stream.reading import TaskRecipe
+from seqio_vocabs.tokenizer.engines.base import Engine
+from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
@@ -28,6 +33,8 @@ class Tokenized(NamedTuple):
     features: dict[str, Any]
     stats: dict[str, int]
     totals: dict[str, int]
+    # The records' values, where they are at hand.
+    block: Block | None = None
 
 
 class Cacheable(abc.ABC):
@@ -39,10 +46,16 @@ class Cacheable(abc.ABC):
     def contents(self) -> Contents: ...
 
     @abc.abstractmethod
-    def work(
-        self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally
-    ) -> Iterator[Callable[[], Tokenized]]:
-        """Reads one shard. The functions give its batches, and may run side by side."""
+    def read_chunks(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Any]:
+        """Reads one shard, in chunks for `tokenize`."""
+
+    @abc.abstractmethod
+    def tokenize(self, chunk: Any, tally: Tally) -> Iterator[Tokenized]:
+        """Chunks may be tokenized side by side, and in other processes."""
+
+    @abc.abstractmethod
+    def code(self) -> Settings:
+        """Describes the user's code as it is now, with any state that running has given it."""
 
     def key(self) -> Any:
         """What, beside its contents and its source, decides whether a finished shard can be kept."""
@@ -67,22 +80,37 @@ def count_tokens(
     name: str, ids: np.ndarray, splits: np.ndarray, vocabulary: Any
 ) -> tuple[dict[str, int], dict[str, int]]:
     """SeqIO's stats, which leave out EOS and padding, and our totals. `vocabulary` may be None for a mask."""
-    uncounted = np.flatnonzero((ids == getattr(vocabulary, "eos_id", None)) | (ids == getattr(vocabulary, "pad_id", 0)))
-    lengths = np.diff(splits - np.searchsorted(uncounted, splits))
+    lengths = np.diff(splits)
+    # Comparing an array with None would make a Python object of each id.
+    for id in {getattr(vocabulary, "eos_id", None), getattr(vocabulary, "pad_id", 0)} - {None}:
+        lengths -= np.diff(np.flatnonzero(ids == id).searchsorted(splits))
     stats = {f"{name}_tokens": int(lengths.sum()), f"{name}_max_tokens": int(lengths.max(initial=0))}
     if vocabulary is None:
         return stats, {}
     # GPT-2 calls its EOS unknown too.
     has_unk = vocabulary.unk_id not in (None, vocabulary.eos_id, getattr(vocabulary, "bos_id", None))
-    return stats, {"tokens": len(ids), "unknown_tokens": int(np.count_nonzero(ids == vocabulary.unk_id)) * has_unk}
+    return stats, {
+        "tokens": len(ids),
+        "unknown_tokens": int(np.count_nonzero(ids == vocabulary.unk_id)) if has_unk else 0,
+    }
 
 
 class FromRecipe(Cacheable):
-    def __init__(self, recipe: TaskRecipe) -> None:
+    """A Task of `add_task`. If its source is files, it pickles without SeqIO, so that workers need no TensorFlow."""
+
+    def __init__(self, recipe: Recipe, engine: str = "auto") -> None:
+        """`engine` is the one that the user has asked for."""
         self.recipe, self.name, self.cache_name, self.source = recipe, recipe.name, recipe.cache_name, recipe.source
+        self._engine = engine
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FromRecipe, (self.recipe,)
+        source = self.source.without_seqio() if isinstance(self.source, Files) else self.source
+        recipe = dataclasses.replace(self.recipe, source=source, vocabulary=self.recipe.vocabulary.as_tokenizer())
+        return FromRecipe, (recipe, self._engine)
+
+    def code(self) -> Settings:
+        steps, own = describe_code(self.source)
+        return as_json(steps.settings | own.settings | self.recipe.objective.cache_key(self.recipe.tokenizer))
 
     def contents(self) -> Contents:
         return contents_of(self.recipe)
@@ -105,17 +133,21 @@ class FromRecipe(Cacheable):
 
     @lazy
     def _tokenizer(self) -> Tokenizer:
-        return self.recipe.vocabulary.fastest_tokenizer().parsing(self.recipe.parse_special_tokens)
+        tokenizer = self.recipe.tokenizer
+        tokenizer.fallback = _graph_engine
+        if self._engine == "graph":
+            return tokenizer.running_on(tokenizer.tables.shared(_graph_engine))
+        return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer
 
     @lazy
     def _features(self) -> Mapping[str, Any]:
         return self.recipe.objective.encoded_features(self.recipe.tokenizer)
 
-    def work(
-        self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally
-    ) -> Iterator[Callable[[], Tokenized]]:
-        for block in self.source.read_shard(split, parts, index, count, tally):
-            yield lambda block=block: self._tokenize(block, tally)  # type: ignore[misc]
+    def read_chunks(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Any]:
+        return self.source.read_chunks(split, parts, index, count, tally)
+
+    def tokenize(self, chunk: Any, tally: Tally) -> Iterator[Tokenized]:
+        return (self._tokenize(block, tally) for block in self.source.blocks_of(chunk, tally))
 
     def _tokenize(self, columns: Block, tally: Tally) -> Tokenized:
         recipe = self.recipe
@@ -125,13 +157,13 @@ class FromRecipe(Cacheable):
         for name, feature in self._features.items():
             ids = block[name][0]
             if feature.holds_ids and not recipe.allow_id_zero and not ids.all():
-                raise id_zero_error(recipe.name, recipe.vocabulary)
+                raise id_zero_error(recipe.name, self._tokenizer)
             if feature.rank and ids.dtype.kind == "i":
                 vocabulary = self._tokenizer if feature.holds_ids else None
                 own, more = count_tokens(name, ids, ragged.record_splits(block[name]), vocabulary)
                 stats |= own
                 add_counts(totals, more)
-        return Tokenized(examples.serialize(block), examples.describe_features(block), stats, totals)
+        return Tokenized(examples.serialize(block), examples.describe_features(block), stats, totals, block)
 
     def _count_text_bytes(self, columns: Block, block: Block) -> int:
         # Templates add text of their own to a record's.
@@ -147,6 +179,13 @@ class FromRecipe(Cacheable):
         return in_columns or sum(
             len(later_json(origin)) for origin in (columns[ORIGIN][0] if ORIGIN in columns else ())
         )
+
+
+def _graph_engine(tables: Tables) -> Engine:
+    """This loads TensorFlow, so it is made only if it was asked for, or if a library gives up on a text."""
+    from seqio_vocabs.graph.engine import GraphEngine
+
+    return tables.shared(GraphEngine)
 
 
 def _text_in_json(data: bytes) -> int:

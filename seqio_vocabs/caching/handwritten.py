@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from seqio_vocabs.caching.cacheable import Cacheable, Tokenized, add_counts, count_tokens
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity.comparing import Settings, as_json
 from seqio_vocabs.recipes.finding import Contents
-from seqio_vocabs.registering.guarding import contents_of_task, source_of
+from seqio_vocabs.registering.guarding import contents_of_task, describe_steps, source_of
 from seqio_vocabs.sources.source import Tally
 
 _BATCH_BYTES = 1 << 20
@@ -28,9 +29,16 @@ class FromTask(Cacheable):
     def contents(self) -> Contents:
         return contents_of_task(self._task)
 
-    def work(
+    def code(self) -> Settings:
+        return as_json(describe_steps(self._task).settings | self.source.code().settings)
+
+    def tokenize(self, chunk: Tokenized, tally: Tally) -> Iterator[Tokenized]:
+        """The Task's own steps have done that while the chunk was read."""
+        yield chunk
+
+    def read_chunks(
         self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally
-    ) -> Iterator[Callable[[], Tokenized]]:
+    ) -> Iterator[Tokenized]:
         # The seed that SeqIO's own job gives a shard, so that random steps give the same there and here.
         digest = hashlib.md5(f"{self.name}shard{index}".encode(), usedforsecurity=False).digest()
         seed = int.from_bytes(digest if int.from_bytes(digest, "little") < 2**63 else digest[:7], "little")
@@ -43,9 +51,9 @@ class FromTask(Cacheable):
             batch.records.append(seqio.dict_to_tfexample(example).SerializeToString(deterministic=True))
             self._count(example, batch)
             if (size := size + len(batch.records[-1])) >= _BATCH_BYTES:
-                yield lambda batch=batch: batch  # type: ignore[misc]
+                yield batch
                 batch, size = Tokenized([], features, {}, {}), 0
-        yield lambda: batch
+        yield batch
 
     def _described(self, name: str, spec: Any) -> dict[str, Any]:
         """As SeqIO's reader needs it: only a feature's first axis may vary, unless it is ragged."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.store import cache, index
 from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex
 from seqio_vocabs.store.manifest import COMPLETED
@@ -38,6 +39,15 @@ class Indexing:
     def shards(self) -> dict[str, int]:
         return {split: info["num_shards"] for split, info in self.infos.items()}
 
+    def sizes(self, split: str) -> list[int] | None:
+        return None
+
+    def code(self) -> Settings:
+        return {}
+
+    def paths(self) -> list[str]:
+        return [os.path.join(self.folder, COMPLETED)]
+
     def worker(self, staging: Staging) -> "Indexer":
         return Indexer(self, staging)
 
@@ -58,7 +68,7 @@ class Indexer:
     plan: Indexing
     staging: Staging
 
-    def write_shard(self, split: str, number: int, report: Callable[[int], None]) -> None:
+    def write_shard(self, split: str, number: int, report: Callable[[int], None], cores: int = 1) -> None:
         plan = self.plan
         name = cache.shard_name(split, number, plan.shards[split])
         try:

@@ -4,20 +4,18 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from seqio_vocabs.caching import selection
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import Indexing, index_problems
-from seqio_vocabs.caching.local import Writing
 from seqio_vocabs.caching.plan import Plan, make_plan
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.sealing import seal
 from seqio_vocabs.caching.source_files import resumed
 from seqio_vocabs.caching.verify import cache_problems, source_problems
-from seqio_vocabs.caching.worker import Tokenizing
+from seqio_vocabs.caching.worker import Tokenizing, Writing
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.identity import comparing
@@ -29,18 +27,10 @@ from seqio_vocabs.store.manifest import Manifest
 from seqio_vocabs.store.staging import Staging, beside, publish, recover, replaced_files, staging_for, writing
 
 
-def run_one_by_one(plans: Mapping[Staging, Writing]) -> None:
-    """Writes the shards without Beam, on one core."""
-    for staging, plan in plans.items():
-        worker = plan.worker(staging)
-        for split, count in plan.shards.items():
-            for number in range(count):
-                worker.write_shard(split, number, lambda documents: None)
-
-
-def build(request: Request, run: Callable[[Mapping[Staging, Writing]], None]) -> Iterator[Outcome]:
+def build(
+    request: Request, tasks: Sequence[Cacheable], run: Callable[[Mapping[Staging, Writing]], None]
+) -> Iterator[Outcome]:
     """One call of `run` writes all the caches and indexes that are missing."""
-    tasks = selection.select_tasks(request.tasks, request.excluded_tasks)
     plans: dict[Staging, Plan] = {}
     unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
     with contextlib.ExitStack() as locks, storage.sharing_listings():

@@ -1,78 +1,164 @@
-"""What the threads of a run in this process share: the workers, a progress bar and the word to stop."""
+"""Runs the job on this machine's cores, in the standard library's pool of processes."""
 
 import contextlib
+import functools
+import multiprocessing.sharedctypes
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, NamedTuple
 
 import tqdm
 
+from seqio_vocabs.caching import processes
+from seqio_vocabs.caching.processes import Answer, Call, Jobs
+from seqio_vocabs.caching.worker import Encoded, Writing
+from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.sources.shares import BLOCK_BYTES
 from seqio_vocabs.store.staging import Staging
+from seqio_vocabs.tokenizer.engines.library import use_one_thread
+
+# The launcher reads at most so many large shards at once for the workers. It couldn't keep more cores busy than that.
+_LARGE_SHARDS = 16
+# The job gives up once so many pools in a row have lost a worker before they finished any shard.
+_FRUITLESS_POOLS = 2
 
 
-class ShardWriter(Protocol):
-    def write_shard(self, split: str, number: int, report: Callable[[int], None]) -> None: ...
+class Work(NamedTuple):
+    staging_folder: str
+    split: str
+    shard: int
 
 
-class Writing(Protocol):
-    """The work for one cache: to write it, or only its index."""
+def list_work(plans: Mapping[Staging, Writing]) -> list[Work]:
+    return [
+        Work(staging.folder, split, number)
+        for staging, plan in plans.items()
+        for split, count in plan.shards.items()
+        for number in range(count)
+    ]
+
+
+def run(plans: Mapping[Staging, Writing], workers: int, on_threads: bool = False, shows_progress: bool = True) -> None:
+    """Writes all the shards. One worker, or a job that has next to no data, runs in this process."""
+    if workers == 1:
+        use_one_thread()
+    with contextlib.closing(_Run(plans, workers, shows_progress)) as job:
+        if workers > 1 and job.is_divisible and not on_threads:
+            try:
+                return job.in_processes()
+            except processes.CantSendError as error:
+                warnings.warn(f"{error} So the job runs on threads of one process, which is slower.", stacklevel=1)
+        return job.on_threads()
+
+
+class _Bar(tqdm.tqdm):
+    # Its thread would keep the launcher from being forked.
+    monitor_interval = 0
+
+
+class _Run:
+    def __init__(self, plans: Mapping[Staging, Writing], workers: int, shows_progress: bool) -> None:
+        self._plans, self._workers = plans, workers
+        loaded = {staging.folder: (plan, plan.worker(staging)) for staging, plan in plans.items()}
+        self._jobs = Jobs(loaded.__getitem__, multiprocessing.sharedctypes.RawValue("b"))
+        sizes = {(s.folder, split): plan.sizes(split) for s, plan in plans.items() for split in plan.shards}
+        # The shards that aren't finished, each with its bytes of text if those are known.
+        self._left = {work: own[work.shard] if (own := sizes[work[:2]]) else None for work in list_work(plans)}
+        self._documents, self._said, self._lock = 0, set[str](), threading.Lock()
+        _Bar.set_lock(threading.RLock())  # By default it is a semaphore, which a killed job would leave behind.
+        # A log file gets a line now and then, where a terminal redraws one.
+        timing = {"mininterval": 0.1 if sys.stderr.isatty() else 30, "miniters": 0, "smoothing": 0}
+        self._bar = _Bar(desc="Caching", total=len(self._left), unit="shard", disable=not shows_progress, **timing)
 
     @property
-    def shards(self) -> dict[str, int]: ...
-    def worker(self, staging: Staging) -> ShardWriter: ...
-
-
-class _Stopped(Exception):  # noqa: N818
-    pass
-
-
-class LocalRun:
-    def __init__(self, workers: Mapping[str, ShardWriter], shards: int) -> None:
-        self.failure: Exception | None = None
-        self._workers = workers
-        self._changed = threading.Condition()
-        self._is_stopped = False
-        self._busy = self._documents = 0
-        # A log file gets a line now and then, where a terminal redraws one.
-        interval = 0.1 if sys.stderr.isatty() else 30
-        self._bar = tqdm.tqdm(desc="Caching", total=shards, unit="shard", mininterval=interval, miniters=0, smoothing=0)
-
-    def write_shard(self, folder: str, split: str, index: int) -> None:
-        """Keeps a failure from Beam, which would log it at length and leave the other threads running."""
-        with self._counted_as_busy():
-            try:
-                self._advance(0)
-                self._workers[folder].write_shard(split, index, self._advance)
-                self._advance(0, shards=1)
-            except _Stopped:
-                pass
-            except Exception as error:
-                self.failure = self.failure or error
-                self._is_stopped = True
+    def is_divisible(self) -> bool:
+        return len(self._left) > 1 or any(size and size > BLOCK_BYTES for size in self._left.values())
 
     def close(self) -> None:
-        """Returns once no thread writes any more."""
-        with self._changed:
-            self._is_stopped = True
-            self._changed.wait_for(lambda: not self._busy)
         self._bar.close()
 
+    def on_threads(self) -> None:
+        pool = ThreadPoolExecutor(self._workers)
+        try:
+            self._write(functools.partial(pool.submit, lambda name, *given: Answer(getattr(self._jobs, name)(*given))))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def in_processes(self) -> None:
+        fruitless = 0
+        while True:
+            left = len(self._left)
+            # A process takes memory and time to start, so there are no more of them than there is work for.
+            count = min(self._workers, sum(max((size or 0) // BLOCK_BYTES, 1) for size in self._left.values()))
+            try:
+                with processes.started(self._plans, self._jobs, count) as call:
+                    return self._write(call)
+            except BrokenProcessPool:
+                fruitless = fruitless + 1 if len(self._left) == left else 0
+            if fruitless == _FRUITLESS_POOLS:
+                raise CacheError(
+                    "The worker processes were killed again and again, as when memory runs out or a step crashes.",
+                    "Run this again with fewer --workers: finished shards are kept. With --workers 1, a crash shows "
+                    "its cause.",
+                )
+            self._warn("A worker process was killed. New ones are making the shards that weren't finished.")
+
+    def _write(self, call: Call) -> None:
+        self._jobs.is_stopped.value = False
+        # A worker that had such a shard to itself would still be at it long after the others were done.
+        limit = max(sum(filter(None, self._left.values())) / min(2 * self._workers, _LARGE_SHARDS), BLOCK_BYTES)
+        large = [work for work, size in self._left.items() if size and size > limit and self._workers > 1]
+        with ThreadPoolExecutor(_LARGE_SHARDS) as readers, self._stopping_on_failure():
+            self._wait({readers.submit(self._share_out, work, call): work for work in large})
+            # Where sizes are unknown, so is what a chunk holds. Threads then share a shard if there are too few.
+            threads = -(-self._workers // max(len(self._left), 1))
+            self._wait({call("write_shard", *w, threads if size is None else 1): w for w, size in self._left.items()})
+
+    @contextlib.contextmanager
+    def _stopping_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._jobs.is_stopped.value = True
+            raise
+
+    def _share_out(self, work: Work, call: Call) -> Answer:
+        """Reads and writes a large shard here, and has all the workers tokenize its chunks."""
+
+        def submit(*arguments: Any) -> Callable[[], Encoded]:
+            future = call("encode", work.staging_folder, *arguments)
+            return lambda: self._taken(future)
+
+        def report(documents: int) -> None:
+            if self._jobs.is_stopped.value:
+                raise processes.StoppedError
+            self._advance(documents)
+
+        self._jobs.load(work.staging_folder)[1].write_shard(work.split, work.shard, report, self._workers, submit)
+        return Answer(0)
+
+    def _wait(self, futures: Mapping[Future[Answer], Work]) -> None:
+        for future in as_completed(futures):
+            self._advance(self._taken(future), shards=1)
+            del self._left[futures[future]]
+
+    def _taken(self, future: Future[Answer]) -> Any:
+        value, said = future.result()
+        for text in said:
+            self._warn(text)
+        return value
+
+    def _warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            warnings.warn(text, stacklevel=1)
+
     def _advance(self, documents: int, shards: int = 0) -> None:
-        with self._changed:
-            if self._is_stopped:
-                raise _Stopped
+        with self._lock:
             self._documents += documents
             self._bar.set_postfix_str(f"{self._documents:,} documents", refresh=False)
             self._bar.update(shards)
-
-    @contextlib.contextmanager
-    def _counted_as_busy(self) -> Iterator[None]:
-        with self._changed:
-            self._busy += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._busy -= 1
-                self._changed.notify_all()

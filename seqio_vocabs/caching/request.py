@@ -2,11 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-
-import seqio
+import re
+from collections.abc import Collection, Sequence
 
 from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.store import cache
 from seqio_vocabs.store.manifest import Manifest, build_command
 
@@ -34,7 +34,7 @@ class Request:
 
     def other_cache(self, cache_name: str) -> str | None:
         """The folder of a complete cache under another root, unless those are ignored."""
-        roots = [] if self.ignore_other_caches else [*seqio.get_global_cache_dirs(), *self.tasks_additional_cache_dirs]
+        roots = [] if self.ignore_other_caches else self.tasks_additional_cache_dirs
         folders = (cache.folder_of(storage.absolute(root), cache_name) for root in roots)
         return next(filter(cache.is_complete, folders), None)
 
@@ -49,3 +49,23 @@ class Outcome:
     # What happened, as in "cached in".
     event: str
     manifest: Manifest | None
+
+
+def _matching(pattern: str, names: Collection[str]) -> list[str]:
+    try:
+        return [name for name in names if name == pattern or re.fullmatch(pattern, name)]
+    except re.error as error:
+        raise CacheError(f"{pattern!r} isn't a regular expression ({error}).", "For any text, write .*") from None
+
+
+def choose(members: dict[str, list[str]], patterns: Sequence[str], excluded: Sequence[str], kind: str) -> list[str]:
+    """`members` holds what each name stands for. Without `patterns`, all are meant."""
+    chosen: dict[str, None] = {}
+    for pattern in patterns or [".*"]:
+        if not (names := _matching(pattern, members)):
+            raise CacheError(f"No {kind} matches {pattern!r}.", f"Give --tasks one of {', '.join(sorted(members))}.")
+        chosen |= {member: None for name in names for member in members[name]}
+    unwanted = {member for pattern in excluded for name in _matching(pattern, members) for member in members[name]}
+    if not chosen.keys() - unwanted:
+        raise CacheError(f"--excluded_tasks leaves no {kind}.", "Exclude fewer.")
+    return [name for name in chosen if name not in unwanted]

@@ -46,8 +46,9 @@ def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -
         shards, parts = manifest.splits[split].shards, task.source.list_parts(split)
         batches = None if thorough and len(shards) < _FEW_SHARDS else -(-_BATCHES // len(shards))
         for number in sorted({index * len(shards) // _BATCHES for index in range(_BATCHES)}):
-            work, first = task.work(split, parts, number, len(shards), Tally()), None
-            made = (record for make in itertools.islice(work, batches) for record in make().records)
+            work, first = task.read_chunks(split, parts, number, len(shards), tally := Tally()), None
+            tokenized = (batch for chunk in itertools.islice(work, batches) for batch in task.tokenize(chunk, tally))
+            made = (record for batch in tokenized for record in batch.records)
             cached, count = _records(os.path.join(folder, shards[number].name)), 0
             for count, record in enumerate(made, 1):
                 digest.update(record)

@@ -4,8 +4,6 @@ import hashlib
 import json
 import os
 
-import seqio
-
 from seqio_vocabs.caching import source_files
 from seqio_vocabs.caching.cacheable import FromRecipe, add_counts
 from seqio_vocabs.caching.plan import Plan
@@ -16,6 +14,9 @@ from seqio_vocabs.store import cache
 from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex, column_names
 from seqio_vocabs.store.manifest import COMPLETED, Manifest, Split
 from seqio_vocabs.store.staging import Receipt, Staging, file_names
+
+# The release of SeqIO whose format the shards have.
+_SEQIO_VERSION = "0.0.20"
 
 
 def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
@@ -61,7 +62,7 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
             "Check its source, or leave the split out. If holdout made it, raise that.",
         )
     features = next(receipt.features for receipt in receipts if receipt.features)
-    info = {"num_shards": split.shards, "features": features, "seqio_version": seqio.__version__}
+    info = {"num_shards": split.shards, "features": features, "seqio_version": _SEQIO_VERSION}
     summaries = {}
     for file_name, content in (
         (cache.info_name(name), info),

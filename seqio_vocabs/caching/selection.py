@@ -1,37 +1,17 @@
 """Which of the registered Tasks a command is about."""
 
-import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import seqio
 
 from seqio_vocabs.caching.cacheable import Cacheable, FromRecipe
 from seqio_vocabs.caching.handwritten import FromTask
+from seqio_vocabs.caching.request import choose
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.identity.comparing import without_defaults
 from seqio_vocabs.identity.describing import VERSIONS
 from seqio_vocabs.registering.task import BatchedTask
-
-
-def matching(pattern: str, names: Collection[str]) -> list[str]:
-    try:
-        return [name for name in names if name == pattern or re.fullmatch(pattern, name)]
-    except re.error as error:
-        raise CacheError(f"{pattern!r} isn't a regular expression ({error}).", "For any text, write .*") from None
-
-
-def choose(members: dict[str, list[str]], patterns: Sequence[str], excluded: Sequence[str], kind: str) -> list[str]:
-    """`members` holds what each name stands for. Without `patterns`, all are meant."""
-    chosen: dict[str, None] = {}
-    for pattern in patterns or [".*"]:
-        if not (names := matching(pattern, members)):
-            raise CacheError(f"No {kind} matches {pattern!r}.", f"Give --tasks one of {', '.join(sorted(members))}.")
-        chosen |= {member: None for name in names for member in members[name]}
-    unwanted = {member for pattern in excluded for name in matching(pattern, members) for member in members[name]}
-    if not chosen.keys() - unwanted:
-        raise CacheError(f"--excluded_tasks leaves no {kind}.", "Exclude fewer.")
-    return [name for name in chosen if name not in unwanted]
 
 
 def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cacheable]:
@@ -70,7 +50,12 @@ def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[Cacheable]:
             if were_named or not cacheable:
                 raise CacheError(f"These Tasks have {problem}: {names}.", "Leave them out with --excluded_tasks.")
             warnings.warn(f"These Tasks have {problem}: {names}. They are left out.", stacklevel=3)
-    return [FromRecipe(t.recipe) if isinstance(t, BatchedTask) and t.is_as_made else FromTask(t) for t in cacheable]
+    return [
+        FromRecipe(task.recipe, task.recipe.vocabulary._engine)
+        if isinstance(task, BatchedTask) and task.is_as_made
+        else FromTask(task)
+        for task in cacheable
+    ]
 
 
 def _share_tokens(one: Cacheable, other: Cacheable) -> bool:

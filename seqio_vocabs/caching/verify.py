@@ -6,17 +6,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import seqio
-import tensorflow as tf
-
-from seqio_vocabs.caching import selection
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import index_problems
-from seqio_vocabs.caching.request import Outcome, Request
+from seqio_vocabs.caching.request import Outcome, Request, choose
 from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.source_files import altered
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.errors import CacheError, DataError, recover
+from seqio_vocabs.core.errors import CacheError, expected_errors, recover
 from seqio_vocabs.recipes.finding import advice_on_new_files, differences
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
@@ -27,13 +23,10 @@ from seqio_vocabs.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, b
 from seqio_vocabs.store.staging import replaced_files
 
 
-def verify(request: Request) -> Iterator[Outcome]:
-    """Reads every shard and source file. With no Task registered, it takes the caches that it finds."""
-    tasks: dict[str, Cacheable | None]
-    if seqio.TaskRegistry.names():
-        tasks = {t.cache_name: t for t in selection.select_tasks(request.tasks, request.excluded_tasks)}
-    else:
-        tasks = dict.fromkeys(selection.choose(_caches_in(request), request.tasks, request.excluded_tasks, "cache"))
+def verify(request: Request, chosen: Sequence[Cacheable]) -> Iterator[Outcome]:
+    """Reads every shard and source file. With no Task, it takes the caches that it finds."""
+    tasks: dict[str, Cacheable | None] = {task.cache_name: task for task in chosen}
+    tasks = tasks or dict.fromkeys(choose(_caches_in(request), request.tasks, request.excluded_tasks, "cache"))
     failures = []
     for name, task in tasks.items():
         try:
@@ -62,7 +55,7 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
         folder = request.other_cache(name) or folder
     manifest = Manifest.read(folder)
     flags = request.flags or (manifest.flags if manifest else None)
-    root = folder.removesuffix(seqio.get_task_dir_from_name(name)) if folder != request.folder_of(name) else None
+    root = folder.removesuffix(cache.folder_of("", name)) if folder != request.folder_of(name) else None
     command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
     if not cache.is_complete(folder):
         command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
@@ -112,7 +105,7 @@ def source_problems(manifest: Manifest, task: Cacheable | None, thorough: bool) 
                 )
                 if task and split.first_records not in (None, task.source.first_records_digest(name)):
                     changes.append(f"the first records of {name!r} have changed, or come in another order each time")
-            except (DataError, OSError, tf.errors.OpError) as error:
+            except expected_errors() as error:
                 unreadable.append(f"the source of {name!r} can't be read ({recover(error)})")
     return changes, unreadable
 

@@ -1,23 +1,25 @@
 """Turns one shard of a source into one shard of a cache, with its index file."""
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
+import itertools
 import os
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import seqio
-import tensorflow as tf
 
 from seqio_vocabs.caching.cacheable import Tokenized, add_counts
 from seqio_vocabs.caching.plan import Plan
 from seqio_vocabs.caching.source_files import changed_during_job
 from seqio_vocabs.core import ragged, storage, tfrecord
-from seqio_vocabs.core.errors import CacheError, DataError, Error, recover
+from seqio_vocabs.core.errors import CacheError, DataError, expected_errors, recover
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.store import cache, checksums, index
 from seqio_vocabs.store.manifest import PEAK_RECORDS, Shard
@@ -26,10 +28,27 @@ from seqio_vocabs.store.staging import Receipt, Staging, writing
 TOTALS = ("documents", "tokens", "text_bytes", "unknown_tokens", "skipped_records")
 
 
-class _Framed(NamedTuple):
-    batch: Tokenized
-    data: bytes
-    sizes: np.ndarray
+class ShardWriter(Protocol):
+    def write_shard(self, split: str, number: int, report: Callable[[int], None], cores: int = 1) -> None: ...
+
+
+class Writing(Protocol):
+    """The work for one cache: to write it, or only its index."""
+
+    @property
+    def shards(self) -> dict[str, int]:
+        """How many each split has."""
+
+    def sizes(self, split: str) -> list[int] | None:
+        """The bytes of text in each shard. It is known only where other processes can help with a shard."""
+
+    def code(self) -> Settings:
+        """Describes the user's code as it is now."""
+
+    def paths(self) -> list[str]:
+        """Some files that every worker must be able to read."""
+
+    def worker(self, staging: Staging) -> ShardWriter: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +62,33 @@ class Tokenizing:
     def shards(self) -> dict[str, int]:
         return {name: split.shards for name, split in self.plan.splits.items()}
 
+    def sizes(self, split: str) -> list[int] | None:
+        return self.plan.task.source.shard_sizes(self.plan.splits[split].parts, self.plan.splits[split].shards)
+
+    def code(self) -> Settings:
+        return self.plan.task.code()
+
+    def paths(self) -> list[str]:
+        return [file.path for split in self.plan.splits.values() for file in split.files[:1]]
+
     def worker(self, staging: Staging) -> "Worker":
         return Worker(self.plan, staging)
+
+
+class _Batch(NamedTuple):
+    """Some records as a shard holds them."""
+
+    data: bytes
+    entries: index.Entries
+    features: dict[str, Any]
+    stats: dict[str, int]
+    totals: dict[str, int]
+
+
+# A chunk's batches, and what was left out of it.
+Encoded = tuple[list[_Batch], Tally]
+# Has someone else call `Worker.encode` with the same arguments, and gives a function that waits for the result.
+Submit = Callable[[str, Any, int], Callable[[], Encoded]]
 
 
 class Worker:
@@ -53,25 +97,30 @@ class Worker:
     def __init__(self, plan: Plan, staging: Staging) -> None:
         self._plan, self._staging = plan, staging
         if plan.tfds_data_dir:
+            import seqio
+
             seqio.set_tfds_data_dir_override(plan.tfds_data_dir)
 
-    def write_shard(self, split: str, number: int, report: Callable[[int], None]) -> None:
-        """Keeps an earlier run's shard if it is intact. `report` hears of each batch's documents."""
+    def write_shard(
+        self, split: str, number: int, report: Callable[[int], None], cores: int = 1, submit: Submit | None = None
+    ) -> None:
+        """Keeps an earlier run's shard if it is intact. `report` hears of each batch's documents.
+
+        With several `cores`, this thread only reads and writes. Other threads tokenize, or whoever `submit` calls on.
+        """
         planned = self._plan.splits[split]
         name = cache.shard_name(split, number, planned.shards)
         if (earlier := self._staging.read_receipt(name, planned.key)) and self._is_intact(earlier):
             report(earlier.shard.examples)
             return
-        # A source with fewer shards than there are cores, such as one compressed file, still gets all of them.
-        threads = -(-checksums.count_cores() // planned.shards)
 
         def tokenize(report: Callable[[int], None]) -> tuple[Receipt, Tally]:
-            with ThreadPoolExecutor(threads) as pool:
-                work = self._plan.task.work(split, planned.parts, number, planned.shards, tally := Tally())
-                return self._write(name, self._explained(split, _in_order(pool, work, threads)), report), tally
+            with ThreadPoolExecutor(cores) as threads:
+                helpers = submit or (None if cores == 1 else lambda *given: threads.submit(self.encode, *given).result)
+                return self._write(name, self._batches(split, number, tally := Tally(), helpers, cores), report), tally
 
         # These come first, so that a change while the shard is made shows in the end.
-        source_checksums = checksums.of_blocks(planned.share_of_blocks(number), threads)
+        source_checksums = checksums.of_blocks(planned.share_of_blocks(number), cores)
         receipt, tally = tokenize(report)
         if tally.touched:
             # A file that is copied over in place ends up with the same bytes, but is cut short for a while.
@@ -86,42 +135,80 @@ class Worker:
         with writing(self._staging.path("receipts", name)):
             self._staging.write_receipt(receipt)
 
+    def encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
+        """All the work on a chunk that needn't be done in order."""
+        tally = Tally(logged_skips=logged_skips)
+        with self._explaining(split):
+            return [_framed(batch) for batch in self._plan.task.tokenize(chunk, tally)], tally
+
+    def warm_up(self) -> None:
+        """Encodes the first chunk and drops it, which loads the tokenizer and the compiled code."""
+        split, planned = next(iter(self._plan.splits.items()))
+        with warnings.catch_warnings(action="ignore"), self._explaining(split):
+            for chunk in itertools.islice(
+                self._plan.task.read_chunks(split, planned.parts, 0, planned.shards, Tally()), 1
+            ):
+                self.encode(split, chunk, 0)
+
+    def _batches(self, split: str, number: int, tally: Tally, submit: Submit | None, cores: int) -> Iterator[_Batch]:
+        """In order. It reads only a little ahead, so that memory doesn't grow with a shard."""
+        planned, pending = self._plan.splits[split], collections.deque[Callable[[], Encoded]]()
+
+        def counted(encoded: Encoded) -> list[_Batch]:
+            tally.add(encoded[1])
+            return encoded[0]
+
+        with self._explaining(split):
+            for chunk in self._plan.task.read_chunks(split, planned.parts, number, planned.shards, tally):
+                arguments = split, chunk, tally.logged_skips - len(tally.skipped)
+                if submit is None:
+                    yield from counted(self.encode(*arguments))
+                    continue
+                pending.append(submit(*arguments))
+                if len(pending) > 2 * cores:
+                    yield from counted(pending.popleft()())
+            while pending:
+                yield from counted(pending.popleft()())
+
     def _is_intact(self, receipt: Receipt) -> bool:
         files = {receipt.shard.name: receipt.shard.sha256, index.name_for(receipt.shard.name): receipt.index_sha256}
         return not any(cache.content_problem(self._staging.path("cache", name), sum) for name, sum in files.items())
 
-    def _explained(self, split: str, batches: Iterator[_Framed]) -> Iterator[_Framed]:
+    @contextlib.contextmanager
+    def _explaining(self, split: str) -> Iterator[None]:
         """Keeps a failure to read or tokenize from passing for a failure to write."""
         try:
-            yield from batches
-        except (Error, OSError, tf.errors.OpError) as wrapped:
+            yield
+        except expected_errors() as wrapped:
             error, task = recover(wrapped), f"Task {self._plan.task.name}"
-            cause = error.cause.removeprefix(task).lstrip(":, ") if error.cause.startswith(task) else error.cause
+            cause = error.cause.removeprefix(f"{task}, split {split!r}: ")
+            cause = cause.removeprefix(task).lstrip(":, ") if cause.startswith(task) else cause
             raise DataError(f"{task}, split {split!r}: {cause}", error.hint, error.options) from None
 
-    def _write(self, name: str, batches: Iterable[_Framed], report: Callable[[int], None]) -> Receipt:
+    def _write(self, name: str, batches: Iterable[_Batch], report: Callable[[int], None]) -> Receipt:
         path = self._staging.path("cache", name)
         receipt = Receipt(Shard(name, 0, 0, ""), "", {}, {}, dict.fromkeys(TOTALS, 0), [])
-        digest, builder, sizes = hashlib.sha256(), index.Builder(), [np.zeros(0, np.int64)]
+        digest, entries = hashlib.sha256(), []
         with writing(path), storage.writing_whole(path, self._staging.path("partial", uuid.uuid4().hex)) as file:
-            for batch, data, own_sizes in batches:
-                file.write(data)
-                digest.update(data)
-                sizes.append(own_sizes)
-                if batch.records:
-                    builder.add(np.frombuffer(data, np.uint8), ragged.offsets(own_sizes), batch.features)
+            for batch in batches:
+                file.write(batch.data)
+                digest.update(batch.data)
+                if batch.data:
+                    entries.append(batch.entries)
                     receipt.features = batch.features
                 add_counts(receipt.stats, batch.stats)
                 add_counts(receipt.totals, batch.totals)
-                report(len(batch.records))
-        splits = ragged.offsets(np.concatenate(sizes))
+                report(batch.entries.columns.shape[1])
+        splits = ragged.offsets(np.concatenate([np.zeros(0, np.int64), *(own.columns[0] for own in entries)]))
         run = min(PEAK_RECORDS, len(splits) - 1)
         peak = int((splits[run:] - splits[: len(splits) - run]).max())
-        receipt.shard = Shard(name, len(splits) - 1, int(splits[-1]), digest.hexdigest(), peak, builder.content())
+        receipt.shard = Shard(
+            name, len(splits) - 1, int(splits[-1]), digest.hexdigest(), peak, index.content_of(entries)
+        )
         with writing(path):
             if storage.stat(path).size != receipt.shard.bytes:
                 raise CacheError(f"{path} came out short.", "Check the space there, and run this again.")
-            storage.write_bytes(self._staging.path("cache", index.name_for(name)), data := builder.result())
+            storage.write_bytes(self._staging.path("cache", index.name_for(name)), data := index.file_of(entries))
         receipt.index_sha256 = hashlib.sha256(data).hexdigest()
         return receipt
 
@@ -135,18 +222,8 @@ def _sources(records: dict[str, int], documents: int, files: list[storage.FileIn
     return runs if sum(records.values()) == documents else None
 
 
-def _framed(make: Callable[[], Tokenized]) -> _Framed:
-    batch = make()
+def _framed(batch: Tokenized) -> _Batch:
+    data = tfrecord.frame(batch.records)
     sizes = np.fromiter(map(len, batch.records), np.int64, len(batch.records)) + tfrecord.FRAME_BYTES
-    return _Framed(batch, tfrecord.frame(batch.records), sizes)
-
-
-def _in_order(pool: ThreadPoolExecutor, work: Iterable[Callable[[], Tokenized]], ahead: int) -> Iterator[_Framed]:
-    """`pool.map` that reads only a little ahead, so that memory doesn't grow with a shard."""
-    pending: collections.deque[Future[_Framed]] = collections.deque()
-    for make in work:
-        pending.append(pool.submit(_framed, make))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    entries = index.entries_of(np.frombuffer(data, np.uint8), ragged.offsets(sizes), batch.features, batch.block)
+    return _Batch(data, entries, batch.features, batch.stats, batch.totals)

@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import gc
+import dataclasses
 import importlib
 import logging
 import re
@@ -15,7 +15,12 @@ from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources import remarks
 
 if TYPE_CHECKING:
+    from seqio_vocabs.caching.cacheable import Cacheable
+    from seqio_vocabs.caching.request import Request
     from seqio_vocabs.store.manifest import Manifest
+
+# The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
+_DEFAULTS = {"allow_id_zero": True}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,24 +34,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min_shards", type=int, metavar="N", help="of each split (64, or fewer for small data)")
     parser.add_argument("--max_shards", type=int, default=0, metavar="N", help="of each split (no limit)")
     parser.add_argument("--tfds_data_dir", metavar="DIR", help="overrides that of every TFDS source")
-    flags.add_list(parser, "pipeline_options", "Beam's options, such as --runner=DataflowRunner (this machine's cores)")
+    parser.add_argument(
+        "--workers", type=flags.positive, metavar="N", help="processes on this machine (one for each core)"
+    )
+    flags.add_list(parser, "pipeline_options", "run on Beam with these options, such as --runner=DataflowRunner")
     flags.add_switch(parser, "alsologtostderr", "show Beam's log")
     parser.add_argument("--name", "--task", "--task_name", help="of the cache that --vocab and --data make")
     parser.add_argument("--split", default="train", help="the split that --data is (train)")
     registration.add_options(parser)
 
 
+def needs_tensorflow(args: argparse.Namespace) -> bool:
+    """Not for the Task that --vocab and --data make, unless the user's modules or Gin have a say in it."""
+    return not (args.vocab and args.data) or registration.registers_tasks(args) or args.engine == "graph"
+
+
 def run(args: argparse.Namespace) -> None:
     _check(args)
-    if not args.verify:
+    if _given(args.pipeline_options) and not args.verify:
         _import_beam()
-    # Reading a tokenizer sets off full collections, and each would walk all of TensorFlow's and Beam's objects.
-    gc.freeze()
-    try:
-        with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
-            _run_job(args)
-    finally:
-        gc.unfreeze()
+    with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
+        _run_job(args)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -55,42 +63,66 @@ def _check(args: argparse.Namespace) -> None:
     _name_of(args)
     if args.verify and args.overwrite:
         raise CacheError("--verify writes nothing, so it can't --overwrite.", "Pass one of them.")
+    if args.workers and _given(args.pipeline_options):
+        raise CacheError(
+            "--workers is for a job without Beam, and --pipeline_options runs it on Beam.", "Pass one of them."
+        )
     if 0 < args.max_shards < (args.min_shards or 0):
         raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}.", "Lower it.")
 
 
-def _run_job(args: argparse.Namespace) -> None:
+def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Request", list["Cacheable"]]:
+    """Registers the Tasks with SeqIO and chooses among them. That may also name more folders with caches."""
     import seqio
 
+    from seqio_vocabs.caching.selection import select_tasks
+
+    if request.tfds_data_dir:
+        seqio.set_tfds_data_dir_override(request.tfds_data_dir)
+    registration.register_tasks(args)
+    registration.task_from_flags(args, _name_of(args), **_DEFAULTS)
+    others = [*seqio.get_global_cache_dirs(), *request.tasks_additional_cache_dirs]
+    request = dataclasses.replace(request, tasks_additional_cache_dirs=others)
+    if args.verify and not seqio.TaskRegistry.names():
+        return request, []
+    return request, select_tasks(request.tasks, request.excluded_tasks)
+
+
+def _run_job(args: argparse.Namespace) -> None:
+    from seqio_vocabs.caching import local
+    from seqio_vocabs.caching.cacheable import FromRecipe
     from seqio_vocabs.caching.job import build
-    from seqio_vocabs.caching.request import Request
+    from seqio_vocabs.caching.request import Request, choose
     from seqio_vocabs.caching.verify import verify
     from seqio_vocabs.core import storage
+    from seqio_vocabs.store.checksums import count_cores
 
-    tfds_data_dir = storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None
-    if tfds_data_dir:
-        seqio.set_tfds_data_dir_override(tfds_data_dir)
-    registration.register_tasks(args)
-    # The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
-    task = registration.task_from_flags(args, _name_of(args), allow_id_zero=True)
+    name = _name_of(args)
     request = Request(
         output_cache_dir=args.output_cache_dir,
-        tasks=[re.escape(task.name)] if task else _given(args.tasks),
+        tasks=[re.escape(name)] if name else _given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
         tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
         overwrite=bool(args.overwrite),
         ignore_other_caches=bool(args.ignore_other_caches),
         min_shards=args.min_shards,
         max_shards=args.max_shards if args.max_shards > 0 else None,
-        tfds_data_dir=tfds_data_dir,
+        tfds_data_dir=storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None,
         flags=registration.registering_flags(args),
     )
-    if args.verify:  # It needs no Beam.
-        outcomes = verify(request)
+    if needs_tensorflow(args):
+        request, tasks = _registered_tasks(args, request)
     else:
+        choose({name: [name]}, request.tasks, request.excluded_tasks, "Task")
+        tasks = [FromRecipe(registration.recipe_from_flags(args, name, **_DEFAULTS), args.engine or "auto")]
+    if args.verify:
+        outcomes = verify(request, tasks)
+    elif options := _given(args.pipeline_options):
         from seqio_vocabs.caching.beam_job import Job
 
-        outcomes = build(request, Job(_given(args.pipeline_options)).run)
+        outcomes = build(request, tasks, Job(options).run)
+    else:
+        outcomes = build(request, tasks, lambda plans: local.run(plans, args.workers or count_cores()))
     for outcome in outcomes:
         print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
         if outcome.manifest:
@@ -141,10 +173,12 @@ def _import_beam() -> None:
     handlers = list(logging.root.handlers)
     logging.disable(logging.WARNING)
     try:
-        for module in "apache_beam", "cloudpickle":
-            importlib.import_module(module)
+        importlib.import_module("apache_beam")
     except ImportError as error:
-        raise CacheError(f"Caching needs Apache Beam ({error}).", "Install the extra: seqio-vocabs[cache].") from None
+        raise CacheError(
+            f"--pipeline_options needs Apache Beam ({error}).",
+            "Install the extra seqio-vocabs[cache], or leave the flag out to run on this machine.",
+        ) from None
     finally:
         logging.disable(logging.NOTSET)
         logging.root.handlers[:] = handlers

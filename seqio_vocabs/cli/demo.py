@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import seqio
 
-    from seqio_vocabs.caching import job
+    from seqio_vocabs.caching import job, local, selection
     from seqio_vocabs.caching.request import Request
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.cli.dataset_report import print_step
@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> None:
     BatchReport(task, lengths, "train", 2, converter, shuffle=False, seed=0).print_batches(1, 2)
 
     with tempfile.TemporaryDirectory() as folder:
-        list(job.build(Request(folder, [task.name]), job.run_one_by_one))
+        cached = selection.select_tasks([task.name], [])
+        list(job.build(Request(folder), cached, lambda plans: local.run(plans, 1, shows_progress=False)))
         seqio.add_global_cache_dirs([folder])
         dataset = DeterministicDataset(task, lengths, converter, batch_size=2, order_version=2)
         dataset.batch(0)

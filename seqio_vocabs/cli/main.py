@@ -1,6 +1,7 @@
 """Parses the command line, runs a command and turns its errors into one message."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from seqio_vocabs import __version__
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
-from seqio_vocabs.core.errors import Error, recover
+from seqio_vocabs.core.errors import expected_errors, recover
 
 # Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status. It may say with
 # `needs_tensorflow(args)` that some of its uses need none.
@@ -33,14 +34,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    # Importing and reading a tokenizer make millions of objects, and by default the collector runs after every 700.
+    gc.set_threshold(100_000)
     args = build_parser().parse_args(list(_in_argparse_style(sys.argv[1:] if argv is None else argv)))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A token may be in any script, and the terminal in ASCII.
     set_environment()
-    mendable: tuple[type[Exception], ...] = (Error, OSError)
     if args.command not in _WITHOUT_TENSORFLOW and args.needs_tensorflow(args):
         import_tensorflow()
-        mendable += (sys.modules["tensorflow"].errors.OpError,)
 
     try:
         with warnings.catch_warnings():
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
-    except mendable as wrapped:
+    except expected_errors() as wrapped:
         error = recover(wrapped)
         advised = flags.as_flags(error.options, args)
         terminal.tell(f"error: {error}" + (f" As flags: {advised}" if advised else ""))

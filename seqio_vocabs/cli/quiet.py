@@ -1,7 +1,8 @@
 """Keeps TensorFlow's start-up lines out of a command's output."""
 
 import os
-import sys
+
+from seqio_vocabs.core.silence import closed_stderr
 
 
 def set_environment() -> None:
@@ -13,18 +14,10 @@ def set_environment() -> None:
 
 
 def import_tensorflow() -> None:
-    """Some of the lines are written by C++ before any setting is read, so standard error is closed off meanwhile."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    with closed_stderr():
         import tensorflow as tf
 
         import seqio_vocabs.api  # noqa: F401
 
         tf.get_logger().setLevel("ERROR")
         tf.constant(0)
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -13,8 +13,13 @@ from seqio_vocabs.core.errors import DataError, recover
 if TYPE_CHECKING:
     import seqio
 
+    from seqio_vocabs.objectives.base import Objective
+    from seqio_vocabs.recipes.recipe import Recipe
+
 _OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
-_ADD_TASK_OPTIONS = "parse_special_tokens allow_id_zero field format delimiter quoted skip_bad_records holdout"
+_RECIPE_OPTIONS = "parse_special_tokens allow_id_zero field"
+_READ_OPTIONS = "format delimiter quoted skip_bad_records holdout"
+_ADD_TASK_OPTIONS = f"{_RECIPE_OPTIONS} {_READ_OPTIONS}"
 _OBJECTIVE_OPTIONS = "inputs targets chat_template"
 
 
@@ -67,7 +72,6 @@ def data_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "seqio.Task | seqio.Mixture | None":
     """Registers the Task that --vocab and --data describe, with these defaults for `add_task`. None without them."""
-    from seqio_vocabs.objectives.named import UL2, objective_of
     from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
 
     if not (args.vocab or args.data):
@@ -76,6 +80,41 @@ def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "se
         return None
     if not (args.vocab and args.data):
         raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
+    objective = _objective(args)
+    task = name, _patterns(args), flags.load_vocabulary(args.vocab, args)
+    options = defaults | _given(args, _ADD_TASK_OPTIONS)
+    return add_task(*task, objective, **options) if objective else add_ul2_mixture(*task, **options)
+
+
+def recipe_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "Recipe":
+    """The recipe of the same Task, made without TensorFlow. Of UL2's Tasks, which share a cache, it is the first's."""
+    from seqio_vocabs.objectives.named import ul2_objectives
+    from seqio_vocabs.recipes.making import make_recipe
+    from seqio_vocabs.sources.files import Files
+    from seqio_vocabs.sources.part import ReadOptions
+
+    objective = _objective(args)
+    task, objective = (name, objective) if objective else next(iter(ul2_objectives(name).items()))
+    reading = ReadOptions(**_given(args, _READ_OPTIONS))
+    return make_recipe(
+        task,
+        lambda selection: Files(_patterns(args), selection, reading),
+        flags.load_tokenizer(args.vocab, args),
+        objective,
+        cache_name=name,
+        **defaults | _given(args, _RECIPE_OPTIONS),
+    )
+
+
+def _patterns(args: argparse.Namespace) -> dict[str, list[str]]:
+    # A holdout is taken out of the train split, whichever of the two is asked for.
+    return {"train" if args.holdout else args.split: args.data}
+
+
+def _objective(args: argparse.Namespace) -> "Objective | None":
+    """None for UL2, which is a Mixture of several."""
+    from seqio_vocabs.objectives.named import UL2, objective_of
+
     objective, settings = args.objective or "lm", _given(args, "inputs targets")
     if settings and objective != "text_to_text":
         raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
@@ -85,14 +124,7 @@ def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "se
                 "--chat_template is for --objective chat, preference or prompts.", "Add that, or leave it out."
             )
         settings["template"] = _template_text(args.chat_template)
-    # A holdout is taken out of the train split, whichever of the two is asked for.
-    task = name, {"train" if args.holdout else args.split: args.data}, flags.load_vocabulary(args.vocab, args)
-    options = defaults | _given(args, _ADD_TASK_OPTIONS)
-    return (
-        add_ul2_mixture(*task, **options)
-        if objective == UL2
-        else add_task(*task, objective_of(objective, **settings), **options)
-    )
+    return None if objective == UL2 else objective_of(objective, **settings)
 
 
 def _template_text(template: str) -> str:

@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 
 _UNUSABLE = (OSError, EOFError, pickle.UnpicklingError)
 
@@ -20,7 +21,9 @@ class _KeptCode(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba's own method first loads all of its compiler and SciPy, of which kept code needs only the runtime.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except _UNUSABLE:
             with contextlib.suppress(OSError):
                 self.flush()

@@ -1,6 +1,7 @@
 """The errors that a user can fix."""
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,6 +48,12 @@ class BadRecordError(DataError):
 
 class CacheError(Error):
     """A cache is missing or damaged, or was made with other settings."""
+
+
+def expected_errors() -> tuple[type[Exception], ...]:
+    """What bad input or a failed read raises. That includes TensorFlow's `OpError` in a process that has loaded it."""
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return (Error, OSError, errors.OpError) if errors else (Error, OSError)
 
 
 _by_message: dict[str, Error] = {}

@@ -15,6 +15,8 @@ from typing import Any
 
 # Python 3.13 and 3.14 give these to classes that lacked them before.
 _ADDED_BY_PYTHON = ("__replace__", "__annotate__", "__annotate_func__")
+# The attribute in which a function that was sent to another process has its Gin bindings.
+SENT_BINDINGS = "_gin_bindings"
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -109,6 +111,8 @@ def imports_in(function: Any) -> Iterator[tuple[str, str]]:
 
 
 def gin_bindings(function: Any) -> dict[str, Any]:
+    if isinstance(function, types.FunctionType) and SENT_BINDINGS in vars(function):
+        return vars(function)[SENT_BINDINGS]
     gin = sys.modules.get("gin")
     if gin is None or not isinstance(function, types.FunctionType) or not hasattr(function, "__wrapped__"):
         return {}

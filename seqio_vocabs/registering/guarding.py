@@ -66,6 +66,11 @@ def source_of(task: seqio.Task) -> ForeignSource:
     return ForeignSource(task.source, Selection({}), task.name)
 
 
+def describe_steps(task: seqio.Task) -> describing.Description:
+    """Describes those before the cache."""
+    return describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
+
+
 def contents_of_task(task: seqio.Task) -> finding.Contents:
     """Describes what the Task caches. It runs once, before the user's steps can change any state of their own."""
     if _CONTENTS not in vars(task):
@@ -73,9 +78,8 @@ def contents_of_task(task: seqio.Task) -> finding.Contents:
         prints = {name: _fingerprint(feature.vocabulary) for name, feature in features.items()}
 
         def describe() -> tuple[Settings, Settings]:
-            steps = describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
             ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
-            return ends | steps.settings, source_of(task).code().settings
+            return ends | describe_steps(task).settings, source_of(task).code().settings
 
         vars(task)[_CONTENTS] = finding.Contents.of(
             next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints),

@@ -1,35 +1,26 @@
 """Registers Tasks and Mixtures."""
 
-import dataclasses
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import gin
 import seqio
-import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import comparing, describing
-from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.encoding import encodes_in_graph
-from seqio_vocabs.objectives.fitting import TOO_LONG
-from seqio_vocabs.objectives.named import objective_of, ul2_objectives
-from seqio_vocabs.objectives.text_to_text import TextToText
-from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.recipes import finding
-from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, describe_code
+from seqio_vocabs.objectives.named import ul2_objectives
+from seqio_vocabs.recipes.making import make_recipe
+from seqio_vocabs.recipes.recipe import STREAM_VERSIONS
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.files import Patterns
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection, Step
-from seqio_vocabs.stream.encoding import ID_ZERO_FIX
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
 from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
-from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 from seqio_vocabs.vocabularies.adopting import adopted
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
@@ -86,37 +77,23 @@ def add_task(
             f"Task {name}: add_task takes a seqio.Vocabulary, not a {type(vocabulary).__name__}.",
             "Pass one from load(), or wrap your own tokenizer in PythonVocabulary.",
         )
-    vocabulary = adopted(vocabulary)
-    objective = _chosen(objective, field)
-    if stream_version not in STREAM_VERSIONS:
-        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
-    steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
     options = ReadOptions(format, delimiter, quoted, skip_bad_records, holdout)
-    tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
-    parsed = tuple(sorted(tokenizer.kept_markers)) or tokenizer.parses_special_tokens
-
-    def opened(objective: Objective) -> StreamSource:
-        return open_source(name, source, selection_for(objective, tokenizer, steps, kept), options, num_input_examples)
-
-    objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
-    if not has_seen_data and isinstance(objective, Tokens):
-        settings_then = finding.cached_settings([cache_name or name, name], seqio.get_global_cache_dirs())
-        objective = objective._fitted_to_cache(settings_then)
-    _check_features(name, objective, tokenizer, kept)
-    # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
-    if not allow_id_zero and tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
-        raise DataError(f"Task {name}: {vocabulary.id_to_token(0)!r} has id 0 in {vocabulary}.", ID_ZERO_FIX)
-    settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
-    return _registered(Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start))
-
-
-def selection_for(
-    objective: Objective, tokenizer: Tokenizer, steps: tuple[Step, ...] = (), kept: tuple[str, ...] = ()
-) -> Selection:
-    in_python = not encodes_in_graph(objective, tokenizer)
-    return Selection(
-        objective.fields(), steps, kept, tokenizer.max_document_bytes, in_python, objective._later_fields()
+    recipe = make_recipe(
+        name,
+        lambda selection: open_source(name, source, selection, options, num_input_examples),
+        adopted(vocabulary),
+        objective,
+        field=field,
+        parse_special_tokens=parse_special_tokens,
+        allow_id_zero=allow_id_zero,
+        shuffle_buffer_size=shuffle_buffer_size,
+        cache_name=cache_name,
+        preprocess=preprocess,
+        keep_fields=keep_fields,
+        stream_version=stream_version,
+        cache_dirs=seqio.get_global_cache_dirs(),
     )
+    return _registered(recipe)
 
 
 def open_source(
@@ -138,48 +115,6 @@ def open_source(
             "Leave them out.",
         )
     return ForeignSource(source, selection, name, can_skip)
-
-
-def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, ...]:
-    steps = () if preprocess is None else tuple(preprocess) if isinstance(preprocess, list | tuple) else (preprocess,)
-    if not all(map(callable, steps)):
-        raise DataError(
-            f"Task {name}: preprocess is {preprocess!r}.", "Pass a function or a list of them; in Gin, @name."
-        )
-    return steps
-
-
-def _fitted(objective: Objective, source: StreamSource) -> tuple[Objective, bool, dict[int, Settings]]:
-    """The objective as its first records make it; whether they could be read; and the recipe's `code_at_start`."""
-    has_seen_data, before = True, {}
-
-    def settings() -> Settings:
-        return {name: value for part in describe_code(source) for name, value in part.settings.items()}
-
-    def records() -> Iterator[dict[str, Any]]:
-        nonlocal has_seen_data
-        before.update(describing.in_each_version(settings))
-        try:
-            yield from source.outline()
-        except (DataError, OSError, tf.errors.OpError):
-            has_seen_data = False  # Reading reports it, and a host that only reads the cache may not have the files.
-
-    def changed() -> Settings:
-        old, new = before[describing.version()], settings()
-        return {name: old.get(name, ABSENT) for name in old | new if old.get(name, ABSENT) != new.get(name, ABSENT)}
-
-    objective = objective.fitted_to(records())
-    return objective, has_seen_data, describing.in_each_version(changed) if before else {}
-
-
-def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept: Sequence[str]) -> None:
-    if objective.too_long not in TOO_LONG:
-        raise DataError(f"Task {name}: too_long is {objective.too_long!r}.", f"Pass one of {', '.join(TOO_LONG)}.")
-    if taken := sorted({*objective.features(tokenizer), *objective.encoded_features(tokenizer)} & set(kept)):
-        raise DataError(
-            f'Task {name}: the kept field "{taken[0]}" has the name of a feature.',
-            "Copy it to another with preprocess.",
-        )
 
 
 def _registered(recipe: TaskRecipe) -> BatchedTask:
@@ -220,19 +155,6 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
     if old.source.data_source is new.source.data_source:
         found.pop("source", None)
     return found
-
-
-def _chosen(objective: Objective | str, field: str | None) -> Objective:
-    objective = objective_of(objective)
-    if field is None:
-        return objective
-    if isinstance(objective, TextToText):
-        raise DataError(
-            "text_to_text has two fields.", "Name them as in TextToText(inputs='{question}', targets='{answer}')."
-        )
-    if not dataclasses.is_dataclass(objective) or not hasattr(objective, "field"):
-        raise DataError(f"{type(objective).__name__} has no one field to replace.", "Give the objective its fields.")
-    return dataclasses.replace(objective, field=field)
 
 
 @gin.configurable(module="seqio_vocabs")

@@ -4,16 +4,16 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity.describing import Description, whole_options
-from seqio_vocabs.sources import holdout, readers, shares, splits
+from seqio_vocabs.sources import chunks, holdout, readers, shares, splits
+from seqio_vocabs.sources.chunks import Chunk
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand
 from seqio_vocabs.sources.readers import arrow, lines
@@ -31,7 +31,6 @@ _SMALLEST_SHARD_BYTES = 256 << 10
 _LARGEST_SHARD_BYTES = 64 << 20
 # A file that must be read through to count its records is counted only up to this size.
 _COUNTED_BYTES = 1 << 20
-_LOGGED_SKIPS = 10
 _log = logging.getLogger("seqio_vocabs")
 
 
@@ -55,6 +54,14 @@ class Files(Source):
 
     def __repr__(self) -> str:
         return f"FileSource({self.given_patterns})"
+
+    def without_seqio(self) -> "Files":
+        """A copy whose pickle opens without SeqIO, also if this is of a subclass."""
+        plain = Files({}, self.selection, ReadOptions())
+        vars(plain).update(
+            {name: getattr(self, name) for name in ("given_patterns", "patterns", "options", "kept_columns")}
+        )
+        return plain
 
     @property
     def splits(self) -> Sequence[str]:
@@ -125,18 +132,32 @@ class Files(Source):
             return 1
         return sum(1 for _ in self._entries(part)) if part.size <= _COUNTED_BYTES else None
 
-    def read_shard(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Block]:
-        def rows() -> Iterator[Row]:
-            for part in shares.contiguous_share(parts, index, count):
-                counter = itertools.count()
-                yield from map(operator.itemgetter(0), zip(self._watched_rows(part, tally), counter, strict=False))
-                tally.records_by_file[part.path] = next(counter)
+    def shard_sizes(self, parts: Sequence[Part], count: int) -> list[int]:
+        return shares.contiguous_sizes(parts, count)
 
-        return map(self.as_block, self.in_blocks(rows(), shares.BLOCK_BYTES))
+    def read_chunks(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Chunk]:
+        share = shares.contiguous_share(parts, index, count)
+        return chunks.joined(stretch for part in share for stretch in self._watched_stretches(part, tally))
 
-    def plain_columns(self, part: Part) -> list[list[Any]] | None:
-        """A part of a file of lines by column, all at once. None where its records must be read one by one."""
-        columns = lines.read_columns(part, self.selection)
+    def blocks_of(self, chunk: Chunk, tally: Tally) -> Iterator[Block]:
+        rows: list[Row] = []
+        for stretch in chunk:
+            part, before, counts = stretch.part, len(rows), tally.records_by_file
+            if isinstance(stretch, chunks.Records):
+                rows += self.rows(part, tally, stretch.entries())
+            elif not (columns := self.plain_columns(part, stretch.data)):
+                rows += self.rows(part, tally, lines.entries_in(part, self.selection, stretch.offset, stretch.data))
+            elif len(chunk) > 1:
+                rows += map(list, zip(*columns, strict=True))
+            else:  # The usual case, in which the columns needn't be turned into rows and back.
+                counts[part.path] = counts.get(part.path, 0) + len(columns[0])
+                return iter([self.as_block(columns)] if columns[0] else [])
+            counts[part.path] = counts.get(part.path, 0) + len(rows) - before
+        return map(self.as_block, self.in_blocks(iter(rows), 2 * shares.BLOCK_BYTES))
+
+    def plain_columns(self, part: Part, data: bytes | None = None) -> list[list[Any]] | None:
+        """The lines of a part, or those in `data`, by column. None where the records must be read one by one."""
+        columns = lines.read_columns(part, self.selection, data)
         if not columns or part.is_held_out is None:
             return columns
         is_taken = [self._is_on_side(row, part) for row in zip(*columns, strict=True)]
@@ -149,7 +170,7 @@ class Files(Source):
         later = later_json(row[-1]) if self.selection.later_fields else b""
         return part.is_held_out == holdout.is_held_out(row, self.selection.fields, self.options.holdout or 0, later)
 
-    def _watched_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
+    def _watched_stretches(self, part: Part, tally: Tally) -> Iterator[chunks.Lines | chunks.Records]:
         """Notes in `tally` if the file was written to meanwhile. In a bucket, a read is tied to one version."""
 
         def size_and_time() -> tuple[Any, ...]:
@@ -160,18 +181,12 @@ class Files(Source):
             return file.size, file.version[:1]
 
         before = size_and_time()
-        yield from self._fast_rows(part, tally)
+        if part.format in ("jsonl", "text") and part.turn.seats == 1:
+            yield from (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
+        else:
+            yield from chunks.parsed(part, self._entries(part))
         if before[0] != part.size or size_and_time() != before:
             tally.touched += (part.file,)
-
-    def _fast_rows(self, part: Part, tally: Tally) -> Iterator[Row]:
-        """`rows`, a block of lines at a time where that is possible. In a bucket each block would cost a request."""
-        if not (part.is_lines and part.turn.seats == 1 and self.selection.is_plain) or storage.is_remote(part.path):
-            yield from self.rows(part, tally)
-            return
-        for start in range(0, part.length, shares.BLOCK_BYTES):
-            columns = self.plain_columns(block := part.cut(start, start + shares.BLOCK_BYTES))
-            yield from map(list, zip(*columns, strict=True)) if columns else self.rows(block, tally)
 
     def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
         """Each block as its columns' values."""
@@ -185,9 +200,10 @@ class Files(Source):
     def _entries(self, part: Part) -> Iterator[Entry]:
         return part.turn.pick(readers.FORMATS[part.format].read(part, self.selection, self.options))
 
-    def rows(self, part: Part, tally: Tally) -> Iterator[Row]:
+    def rows(self, part: Part, tally: Tally, entries: Iterable[Entry] | None = None) -> Iterator[Row]:
+        """Of the whole part, or of those `entries` of it that have been read."""
         file = os.fsencode(f"{part.format} {part.path}")
-        for place, parse in self._entries(part):
+        for place, parse in self._entries(part) if entries is None else entries:
             origin = b"%d %b" % (place, file)
             try:
                 yield from [row for row in self.rows_of(parse(), origin, tally) if self._is_on_side(row, part)]
@@ -211,6 +227,6 @@ class Files(Source):
             raise DataError(
                 f"{self.place_of(origin)}: {error.cause}", hint.lstrip(), error.options
             ) from error.__cause__
-        if len(tally.skipped) < _LOGGED_SKIPS and origin not in tally.skipped:
+        if len(tally.skipped) < tally.logged_skips and origin not in tally.skipped:
             _log.warning("Skipped %s", visible(f"{self.place_of(origin)}: {error}"))
         tally.skipped.add(origin)

@@ -89,3 +89,13 @@ def contiguous_share(files: Sequence[Part], index: int, count: int) -> list[Part
             parts.append(file)
         stream += 1
     return parts
+
+
+def contiguous_sizes(files: Sequence[Part], count: int) -> list[int]:
+    """About how many bytes of text each of the `count` contiguous shares holds."""
+    streams = [file for file in files if not file.is_seekable]
+    whole = streams if len(streams) >= count else []
+    sizes = [(sum(map(text_bytes, files)) - sum(map(text_bytes, whole))) // count] * count
+    for number, file in enumerate(whole):
+        sizes[number * count // len(whole)] += text_bytes(file)
+    return sizes

@@ -42,6 +42,17 @@ class Tally:
     first_remarks: dict[str, tuple[bytes, str]] = dataclasses.field(default_factory=dict)
     # By split, the totals of the cache that was opened in place of the records.
     cached: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    # The first so many skipped records are logged.
+    logged_skips: int = 10
+
+    def add(self, later: "Tally") -> None:
+        """Adds what was left out of the records that follow."""
+        self.skipped |= later.skipped
+        self.dropped += later.dropped
+        for own, more in (self.records_by_file, later.records_by_file), (self.remarks, later.remarks):
+            own.update({name: own.get(name, 0) + count for name, count in more.items()})
+        for kind, remark in later.first_remarks.items():
+            self.first_remarks.setdefault(kind, remark)
 
     def counts(self) -> dict[str, int]:
         """Of the records, under the names that a manifest has them by. Those that are 0 are left out."""
@@ -97,9 +108,23 @@ class Source(abc.ABC):
     def count_shards(self, parts: Sequence[Any], at_least: int | None) -> int:
         """How many shards a cache of these parts should have."""
 
+    def shard_sizes(self, parts: Sequence[Any], count: int) -> list[int] | None:
+        """About how many bytes of text each of `count` shards holds, where that is known."""
+        return None
+
     @abc.abstractmethod
-    def read_shard(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Block]:
-        """Shard `index` of `count`, in batches. One after another, the shards are the whole split."""
+    def read_chunks(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Any]:
+        """Shard `index` of `count`, in chunks for `blocks_of`. One after another, the shards are the whole split.
+
+        This does only the work that must be done in order. A chunk pickles, so other processes can do the rest.
+        """
+
+    def blocks_of(self, chunk: Any, tally: Tally) -> Iterable[Block]:
+        return [chunk]
+
+    def read_split(self, split: str, tally: Tally) -> Iterator[Block]:
+        for chunk in self.read_chunks(split, self.list_parts(split), 0, 1, tally):
+            yield from self.blocks_of(chunk, tally)
 
     @abc.abstractmethod
     def peek(self, split: str) -> Iterator[Record]:

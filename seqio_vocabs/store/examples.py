@@ -60,16 +60,17 @@ def _integers(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]
     data, offsets = np.empty(width * len(values) + 1, np.uint8), np.empty(len(splits), np.int64)
     numbers = np.ascontiguousarray(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
     _write_varints(numbers, splits.astype(np.int64), data, offsets)
-    return _packed(key, INT64_LIST, data[: offsets[-1]].tobytes(), offsets)
+    return _packed(key, INT64_LIST, data, offsets)
 
 
 def _floats(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
-    return _packed(key, FLOAT_LIST, values.astype("<f4").tobytes(), 4 * splits)
+    return _packed(key, FLOAT_LIST, values.astype("<f4").view(np.uint8), 4 * splits)
 
 
-def _packed(key: bytes, kind: int, data: bytes, offsets: np.ndarray) -> list[bytes]:
+def _packed(key: bytes, kind: int, data: np.ndarray, offsets: np.ndarray) -> list[bytes]:
+    view = data.data  # Slicing this copies nothing.
     return [
-        _packed_head(key, kind, end - start) + data[start:end] for start, end in itertools.pairwise(offsets.tolist())
+        _packed_head(key, kind, end - start) + view[start:end] for start, end in itertools.pairwise(offsets.tolist())
     ]
 
 

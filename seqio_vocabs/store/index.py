@@ -4,15 +4,15 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.compiling import compiled
 from seqio_vocabs.core.errors import CacheError
-from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.store import parsing
 from seqio_vocabs.store.manifest import HASH_BASE, join_hashes
 from seqio_vocabs.store.parsing import checksum
@@ -101,41 +101,50 @@ def column_names(features: Mapping[str, Any]) -> list[str]:
     return [SIZE, *names, *[TARGETS_AT] * is_documents]
 
 
-class Builder:
-    """Makes one shard's index file of its records, as they pass."""
+class Entries(NamedTuple):
+    """What a shard's index holds of some records in a row."""
 
-    def __init__(self) -> None:
-        self._columns: list[np.ndarray] = []
-        self._stretches: list[np.ndarray] = []
-        self._hashes: list[tuple[int, int]] = []
+    columns: np.ndarray  # [columns, records]
+    stretches: np.ndarray  # [stretches, 2]
+    content: int
 
-    def add(self, data: np.ndarray, splits: np.ndarray, features: Mapping[str, Any]) -> None:
-        starts, ends = splits[:-1], splits[1:]
-        columns = [ends - starts]
-        # Each record ends in its own checksum.
-        checksums = data[ends[:, None] + np.arange(-4, 0)].view("<u4")[:, 0].astype(np.uint64)
-        self._hashes.append((int(checksums @ np.full(len(ends), HASH_BASE, np.uint64).cumprod()), len(ends)))
-        for name, (values, lengths) in parsing.parse(data, starts, ends, _vectors(features)).items():
-            firsts = ragged.offsets(lengths)[:-1]
-            if name.endswith("loss_mask"):
-                weighted = np.append(np.flatnonzero(values), len(values))
-                columns += lengths, np.minimum(weighted[weighted.searchsorted(firsts)] - firsts, lengths)
-            else:
-                ids = values if values.dtype.kind == "i" else np.zeros(len(values), int)
-                columns += lengths, np.append(ids, 0)[firsts] * (lengths > 0)
-        if TARGETS_AT in column_names(features):
-            low, high = parsing.locate(data, starts, ends, ["targets"])["targets"]
-            columns.append(np.maximum(low - starts, 0))
-            self._stretches.append(_stretches(data, splits, low, high))
-        self._columns.append(np.array(columns, np.int64).astype("<u4"))
 
-    def content(self) -> int:
-        """The hash of all the records so far, for the manifest."""
-        return join_hashes(self._hashes)
+def entries_of(
+    data: np.ndarray, splits: np.ndarray, features: Mapping[str, Any], block: Block | None = None
+) -> Entries:
+    """Of the framed records in `data`. They aren't parsed again if `block` has their values."""
+    starts, ends = splits[:-1], splits[1:]
+    columns, vectors, stretches = [ends - starts], _vectors(features), np.zeros((0, 2), np.uint32)
+    # Each record ends in its own checksum.
+    checksums = data[ends[:, None] + np.arange(-4, 0)].view("<u4")[:, 0].astype(np.uint64)
+    content = int(checksums @ np.full(len(ends), HASH_BASE, np.uint64).cumprod())
+    block = block or parsing.parse(data, starts, ends, vectors)
+    for name in vectors:
+        values, lengths = block[name]
+        firsts = ragged.offsets(lengths)[:-1]
+        if name.endswith("loss_mask"):
+            weighted = np.append(np.flatnonzero(values), len(values))
+            columns += lengths, np.minimum(weighted[weighted.searchsorted(firsts)] - firsts, lengths)
+        elif values.dtype.kind == "i" and len(values):
+            columns += lengths, values.take(firsts, mode="clip") * (lengths > 0)
+        else:
+            columns += lengths, np.zeros_like(lengths)
+    if TARGETS_AT in column_names(features):
+        low, high = parsing.locate(data, starts, ends, ["targets"])["targets"]
+        columns.append(np.maximum(low - starts, 0))
+        stretches = _stretches(data, splits, low, high)
+    return Entries(np.array(columns, np.int64).astype("<u4"), stretches.astype("<u4"), content)
 
-    def result(self) -> bytes:
-        columns = [np.concatenate(self._columns, 1)] if self._columns else []
-        return b"".join(array.astype("<u4").tobytes() for array in (*columns, *self._stretches))
+
+def content_of(entries: Sequence[Entries]) -> int:
+    """The hash of all the records, for the manifest."""
+    return join_hashes([(own.content, own.columns.shape[1]) for own in entries])
+
+
+def file_of(entries: Sequence[Entries]) -> bytes:
+    """A shard's index file."""
+    columns = [np.concatenate([own.columns for own in entries], 1)] if entries else []
+    return b"".join(array.tobytes() for array in (*columns, *(own.stretches for own in entries)))
 
 
 def count_stretches(sizes: np.ndarray) -> np.ndarray:
@@ -161,12 +170,9 @@ def _stretches(data: np.ndarray, splits: np.ndarray, low: np.ndarray, high: np.n
 
 def of_shard(path: str, features: Mapping[str, Any]) -> tuple[bytes, int]:
     """The index file of a shard that is written already, and its number of records."""
-    builder, count = Builder(), 0
     with storage.open_file(path) as stream:
-        for data, splits in parsing.read_frames(stream, 4 << 20):
-            builder.add(data, splits, features)
-            count += len(splits) - 1
-    return builder.result(), count
+        entries = [entries_of(data, splits, features) for data, splits in parsing.read_frames(stream, 4 << 20)]
+    return file_of(entries), sum(own.columns.shape[1] for own in entries)
 
 
 def read_files(folder: str, split: SplitIndex, hint: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:

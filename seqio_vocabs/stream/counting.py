@@ -47,9 +47,7 @@ def count_records(recipe: TaskRecipe, split: str) -> int:
 
     def sizes() -> Iterable[Size]:
         recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
-        return (
-            Size(ragged.count(block), 0) for block in source.read_shard(split, source.list_parts(split), 0, 1, Tally())
-        )
+        return (Size(ragged.count(block), 0) for block in source.read_split(split, Tally()))
 
     return _once(source, recipe.name, split, sizes).examples
 
@@ -98,7 +96,7 @@ def _encoded_sizes(recipe: TaskRecipe, split: str, names: list[str], is_cached: 
     else:
         recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         tokenizer = recipe.vocabulary.fastest_tokenizer().parsing(recipe.parse_special_tokens)
-        records = source.read_shard(split, source.list_parts(split), 0, 1, tally)
+        records = source.read_split(split, tally)
         encoded = (encode_block(recipe.objective, tokenizer, block, source, tally) for block in records)
     return (Size(ragged.count(block), sum(len(block[name][0]) for name in names)) for block in encoded)
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.core.errors import DataError, remember
+from seqio_vocabs.core.errors import remember
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding
 from seqio_vocabs.objectives.text_to_text import Template, TextToText
+from seqio_vocabs.recipes.making import id_zero_error
 from seqio_vocabs.sources.selection import KEPT, ORIGIN
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_in_parallel, size_of, to_batches, to_examples
@@ -20,17 +21,6 @@ from seqio_vocabs.stream.reading import TaskRecipe
 from seqio_vocabs.stream.tokens import append_eos
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
-
-ID_ZERO_FIX = (
-    "SeqIO and T5X take id 0 for padding, and would silently drop it. Give the vocabulary t5_start_tokens=True or, "
-    "outside T5X and with the feature converters of seqio_vocabs, pass allow_id_zero=True."
-)
-
-
-def id_zero_error(task_name: str, vocabulary: TokenizerVocabulary) -> DataError:
-    is_padding = vocabulary.pad_id == 0 and vocabulary.eos_id != 0
-    fix = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else ID_ZERO_FIX
-    return DataError(f"Task {task_name}: the data holds {vocabulary.id_to_token(0)}, id 0.", fix)
 
 
 def _encodes_in_graph(recipe: TaskRecipe) -> bool:
@@ -119,7 +109,7 @@ class Encode:
         checked = {}
         for name, feature in id_features(features, self._recipe).items():
             if name in batch and isinstance(feature.vocabulary, TokenizerVocabulary) and not self._recipe.allow_id_zero:
-                message = remember(id_zero_error(self._recipe.name, feature.vocabulary))
+                message = remember(id_zero_error(self._recipe.name, feature.vocabulary.as_tokenizer()))
                 ids = getattr(batch[name], "flat_values", batch[name])
                 with tf.control_dependencies([tf.Assert(tf.reduce_all(ids != 0), [message])]):
                     checked[name] = tf.ragged.map_flat_values(tf.identity, batch[name])

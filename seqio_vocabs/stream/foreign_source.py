@@ -111,7 +111,7 @@ class ForeignSource(StreamSource):
         shard = seqio.ShardInfo(index, count) if count > 1 else None
         return self._source.get_dataset(split=split, shuffle=False, seed=seed, shard_info=shard)
 
-    def read_shard(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Block]:
+    def read_chunks(self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally) -> Iterator[Block]:
         for batch in self.select(self.shard_in_order(split, parts, index, count), tally=tally):
             yield {name: [tensor.numpy() for tensor in flat_tensors(column)] for name, column in batch.items()}
 

@@ -15,11 +15,11 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import blocks, encoding, fitting
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.recipes import finding
+from seqio_vocabs.recipes.making import id_zero_error
 from seqio_vocabs.sources import contents
 from seqio_vocabs.sources.ahead import PIECES_AHEAD, one_ahead
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.stream.cached import cache_pieces, cache_settings
-from seqio_vocabs.stream.encoding import id_zero_error
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.reading import Read, TaskRecipe
 
@@ -141,7 +141,7 @@ class NumpyStream:
         if not recipe.allow_id_zero and not all(
             block[n][0].all() for n, x in features.items() if x.holds_ids and n in block
         ):
-            raise id_zero_error(recipe.name, recipe.vocabulary)
+            raise id_zero_error(recipe.name, recipe.tokenizer)
         if self._read.shuffle and isinstance(objective, SpanCorruption):
             block = ragged.take_rows(block, hashing.order(np.uint64(hashing.mix(key, 0)), ragged.count(block)))
         block = blocks.shape(objective, tokenizer, block, self._lengths, np.uint64(hashing.mix(key, 1)))

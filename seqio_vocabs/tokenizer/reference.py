@@ -18,10 +18,8 @@ from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.engines.base import library_errors
 
 # Elsewhere a plane is alike from its first code point to its last two, which are noncharacters.
-_VARIED = np.unique(
-    np.r_[
-        :0xD800, 0xE000:0x34000, 0xE0000:0xE0200, [p + o for p in range(0, CODE_POINTS, 0x10000) for o in (0, 0xFFFE)]
-    ]
+_VARIED = np.flatnonzero(
+    np.bincount(np.r_[:0xD800, 0xE000:0x34000, 0xE0000:0xE0200, :CODE_POINTS:0x10000, 0xFFFE:CODE_POINTS:0x10000])
 )
 _NAMES_HIGH_CODE_POINTS = re.compile(r"\\[xuU]\{?[0-9a-fA-F]{5}|[\U00030000-\U0010ffff]")
 # No normalizer changes or makes this hexagram.

@@ -1,4 +1,4 @@
-"""The job on runners whose workers are other processes, and the ports of the one that it takes by default."""
+"""The job on Beam's runners, and its ports when it runs without one."""
 
 import os
 import shutil
@@ -54,15 +54,13 @@ def test_beams_multi_process_runner(texts):
 @pytest.mark.slow
 def test_with_no_runner_named_it_needs_no_network_and_opens_no_port():
     needs_own_network()
-    psutil = pytest.importorskip("psutil")
     write_jsonl("train.jsonl", documents(5000))
     process = start("--gin_file", write_gin(), "--output_cache_dir=cache", "--min_shards=100", prefix=ONLY_LOOPBACK)
     tables = [Path(f"/proc/{process.pid}/net/{kind}") for kind in ("tcp", "tcp6")]
-    watched, sockets, looks = psutil.Process(process.pid), [], 0
+    sockets, looks = [], 0
     while not Path("cache/t").exists() and process.poll() is None:
         if Path("cache/.t.building").exists():
             sockets += [line for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-            sockets += watched.children()
             looks += 1
         threading.Event().wait(0.02)
     output, messages = process.communicate(timeout=300)

@@ -87,18 +87,18 @@ def test_a_stream_judges_a_large_file_by_samples_and_says_so(texts, pieces, monk
 @pytest.fixture
 def half_written_once(monkeypatch):
     """The next read of lines meets a file that is being copied over with its own bytes."""
-    read_columns = lines.read_columns
+    read_stretches = lines.read_stretches
 
-    def meanwhile(part, selection):
-        monkeypatch.setattr(lines, "read_columns", read_columns)
+    def meanwhile(part, size):
+        monkeypatch.setattr(lines, "read_stretches", read_stretches)
         data = Path(part.path).read_bytes()
         Path(part.path).write_bytes(data[: data.index(b"\n") + 1])
-        found = read_columns(part, selection)
+        found = list(read_stretches(part, size))
         Path(part.path).write_bytes(data)
         touch(part.path)
         return found
 
-    return lambda: monkeypatch.setattr(lines, "read_columns", meanwhile)
+    return lambda: monkeypatch.setattr(lines, "read_stretches", meanwhile)
 
 
 def test_what_was_read_of_a_half_written_file_is_read_again(texts, pieces, build, half_written_once):

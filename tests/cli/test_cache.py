@@ -195,6 +195,7 @@ def test_tfds_data_dir(build, monkeypatch):
         (["--excluded_tasks=t"], "leaves no Task"),
         (["--min_shards=3", "--max_shards=2"], "is above --max_shards"),
         (["--verify", "--overwrite"], "Pass one of them"),
+        (["--workers=2"], "--workers is for a job without Beam"),
         (["--verify"], "no complete cache"),
         (["--pipeline_options=--runner=Sprinter"], "Unexpected pipeline runner: Sprinter"),
         (["--output_cache_dir=train.jsonl"], "Can't write"),
@@ -210,12 +211,12 @@ def test_no_task(cache):
     assert "or --gin_file, or --module_import" in error_of(cache())
 
 
-def test_without_beam_only_verify_runs(texts, build, cache, monkeypatch):
-    add_task()
-    build()
+def test_only_pipeline_options_need_beam(texts, cli, cache, monkeypatch):
+    task = add_task()
     monkeypatch.setitem(sys.modules, "apache_beam", None)
     assert "seqio-vocabs[cache]" in error_of(cache())
-    assert "verified" in build("--verify")
+    assert cli("cache", "--output_cache_dir=cache")[0] == 0
+    assert read(task) == expected_ids(texts)
 
 
 def test_a_folders_name_stays_text(texts, build):

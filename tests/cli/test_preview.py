@@ -27,7 +27,8 @@ def test_span_corruption_with_real_tokenizers(cli, tmp_path, name):
     texts.write_jsonl(tmp_path / "a.jsonl", texts.english()[:20])
     options = "--objective", "span_corruption", "--extra_ids", 100, "--t5_start_tokens"
     status, output, _ = cli("preview", "--vocab", samples.path(name), "--data", tmp_path / "*.jsonl", *options)
-    assert status == 0 and output.count("⟦<extra_id_0>⟧") == 4
+    # In each of two rows: the inputs, the targets, and the start of what the decoder gets.
+    assert status == 0 and output.count("⟦<extra_id_0>⟧") == 6
     assert "int32[2, 128]" in output and "⟦padding × 99⟧" in output
 
 
@@ -190,7 +191,8 @@ def test_demo_is_quiet_and_needs_no_network(tmp_path):
     can_isolate = not subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode
     output = run_python("-c", code, isolated=can_isolate, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert output.startswith("This Gin config") and "⟦<extra_id_0>⟧" in output
-    assert re.search(r"epoch [\d,]{9,}\n\nThe jump .* ms.\n$", output) and not re.search("WARNING|E0000|cuda", output)
+    assert re.search(r"epoch [\d,]{9,} .*text.jsonl\n\nThe jump .* ms.\n$", output)
+    assert not re.search("WARNING|E0000|cuda", output)
 
 
 def test_help_does_not_load_tensorflow():

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import os
 import pickle
 import random
 
@@ -273,13 +274,14 @@ def test_unseen_pieces_of_a_document_are_joined_at_a_longer_length():
     [
         ({"lengths": {"targets": 64}}, "lengths was {'targets': 32} and is {'targets': 64}", "lengths={'targets': 64}"),
         ({"batch_size": 8}, "batch_size was 4 and is 8", "batch_size=8"),
-        ({"caches": {"mixed": 1, "long": 2}}, "rates was {'mixed': 1.0} and is", "rates={'mixed': 1.0, 'long': 2.0}"),
+        ({"caches": {"mixed": 1, "long": 2}}, "rates was {'mixed': 1.0} and is", "rates={'mixed': 1.0, LONG: 2.0}"),
         ({"stages": [sv.Stage(9, skip_steps=2)]}, "at step 9, skip_steps was None and is 2", "skip_steps=2"),
         ({"stages": [sv.Stage(2, exclude={"mixed": [5]})]}, "at step 2, exclude", "exclude={'mixed': [5]}"),
     ],
 )
 def test_a_refusal_prints_the_stage_that_makes_the_change(change, said, stage):
     options = {"caches": {"mixed": 1}, "lengths": {"targets": 32}, "batch_size": 4}
+    stage = stage.replace("LONG", repr(os.path.abspath("long")))  # A new cache is named by its folder.
     state = sv.open_dataset(**options).batches(start_step=10).get_state()
     with pytest.raises(sv.DataError) as error:
         sv.open_dataset(**options | change).batches().set_state(state)

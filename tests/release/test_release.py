@@ -41,7 +41,9 @@ def test_signatures_flags_and_gin_names(stored):
     for command, flags in then["flags"].items():
         assert set(flags) <= set(now["flags"][command])
     for name, parameters in then["signatures"].items():
-        found = now["signatures"][name]
+        # A parameter that was required may have got a default.
+        required = {parameter for parameter, _, default in parameters if default == "_empty"}
+        found = [[p, kind, "_empty" if p in required else default] for p, kind, default in now["signatures"][name]]
         positional = [parameter for parameter in parameters if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert found[: len(positional)] == positional, name
         assert all(parameter in found for parameter in parameters), name

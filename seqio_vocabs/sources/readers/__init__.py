@@ -22,9 +22,9 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "jsonl": Format(lines.read_jsonl, ("jsonl", "ndjson", "json"), "byte"),
+    "jsonl": Format(lines.read_lines, ("jsonl", "ndjson", "json"), "byte"),
     "json": Format(json_array.read, (), "record"),
-    "text": Format(lines.read_text, ("txt", "text"), "byte"),
+    "text": Format(lines.read_lines, ("txt", "text"), "byte"),
     "text_file": Format(lines.read_whole, (), None),
     "csv": Format(tables.read, ("csv",), "line"),
     "tsv": Format(tables.read, ("tsv",), "line"),

@@ -4,7 +4,7 @@ import codecs
 import functools
 import io
 import json
-import math
+import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -31,24 +31,38 @@ def _seek_line(stream: IO[bytes], part: Part) -> int:
     return offset + len(stream.readline(part.end - offset))
 
 
-def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
+def read_stretches(part: Part, size: int) -> Iterator[tuple[int, bytes]]:
+    """The part as stretches of whole lines, each of about `size` bytes, with their offsets."""
     with open_stream(part.file, (part.start, part.end)) as stream:
         offset = _seek_line(stream, part)
-        end = part.end if part.is_seekable else math.inf
-        while offset < end and (line := bounded(stream.readline, part.path)):
-            # On any line, since files that were joined with `cat` have a BOM at each seam.
-            for text in line.removeprefix(codecs.BOM_UTF8).splitlines():
-                if text and not text.isspace():
-                    yield offset, text
-            offset += len(line)
+        end = part.end if part.is_seekable else sys.maxsize
+        while offset < end and (data := stream.read(min(size, end - offset))):
+            if not data.endswith(b"\n"):
+                data += bounded(stream.readline, part.path)
+            yield offset, data
+            offset += len(data)
 
 
-def _clean_lines(part: Part) -> list[bytes] | None:
-    """The fast twin of `_lines`, for a short part without a BOM. A line may end in a line feed."""
+def _lines_in(stream: IO[bytes], part: Part, offset: int, end: int = sys.maxsize) -> Iterator[tuple[int, bytes]]:
+    while offset < end and (line := bounded(stream.readline, part.path)):
+        # On any line, since files that were joined with `cat` have a BOM at each seam.
+        for text in line.removeprefix(codecs.BOM_UTF8).splitlines():
+            if text and not text.isspace():
+                yield offset, text
+        offset += len(line)
+
+
+def _lines(part: Part) -> Iterator[tuple[int, bytes]]:
     with open_stream(part.file, (part.start, part.end)) as stream:
-        data = stream.read(max(part.end - _seek_line(stream, part), 0))
-        if data and not data.endswith(b"\n"):
-            data += bounded(stream.readline, part.path)
+        yield from _lines_in(stream, part, _seek_line(stream, part), part.end if part.is_seekable else sys.maxsize)
+
+
+def _read_whole_part(part: Part) -> bytes:
+    return b"".join([data for _, data in read_stretches(part, part.length)])
+
+
+def _clean_lines(data: bytes) -> list[bytes] | None:
+    """A faster `_lines_in`, which gives None if there is a BOM. A line may end in a line feed."""
     # `readlines` searches many bytes at a time, where `splitlines` looks at each. Its lines keep their ends.
     lines = data.splitlines() if b"\r" in data else io.BytesIO(data).readlines()
     if codecs.BOM_UTF8[:1] in data and any(line.startswith(codecs.BOM_UTF8) for line in lines):
@@ -57,16 +71,19 @@ def _clean_lines(part: Part) -> list[bytes] | None:
 
 
 def count_lines(part: Part) -> int:
-    lines = _clean_lines(part)
+    lines = _clean_lines(_read_whole_part(part))
     return sum(1 for _ in _lines(part)) if lines is None else len(lines)
 
 
-def read_columns(part: Part, selection: Selection) -> list[list[bytes]] | None:
-    """The fast twin of the readers below: each field's values, or None if anything needs a closer look."""
+def read_columns(part: Part, selection: Selection, data: bytes | None = None) -> list[list[bytes]] | None:
+    """Each field's values in a short part, or in `data`, a stretch of it that has been read.
+
+    This is much faster than the readers below. It gives None if a record needs a closer look by those.
+    """
     kinds = list(selection.fields.values())
     if not selection.is_plain or not set(kinds) <= {"text", "value"} or (part.format == "text" and len(kinds) > 1):
         return None
-    if (lines := _clean_lines(part)) is None:
+    if (lines := _clean_lines(_read_whole_part(part) if data is None else data)) is None:
         return None
     if part.turn.seats > 1:
         lines = [lines[index] for index in part.turn.among(len(lines))]
@@ -103,9 +120,20 @@ def parse_json(line: bytes) -> Any:
         raise BadRecordError(f"not JSON ({reason}).", "Write one whole JSON object on each line.") from None
 
 
-def read_jsonl(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
-    for offset, line in _lines(part):
-        yield offset, functools.partial(parse_json, line)
+def read_lines(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
+    return _entries(_lines(part), part, selection)
+
+
+def entries_in(part: Part, selection: Selection, offset: int, data: bytes) -> Iterator[Entry]:
+    """Those of a stretch that has been read."""
+    return _entries(_lines_in(io.BytesIO(data), part, offset), part, selection)
+
+
+def _entries(lines: Iterator[tuple[int, bytes]], part: Part, selection: Selection) -> Iterator[Entry]:
+    name = _only_field(part, selection) if part.format == "text" else None
+    parse = parse_json if name is None else lambda line: {name: _decode(line)}
+    for offset, line in lines:
+        yield offset, functools.partial(parse, line)
 
 
 def _only_field(part: Part, selection: Selection) -> str:
@@ -116,12 +144,6 @@ def _only_field(part: Part, selection: Selection) -> str:
             f"{part.path} is plain text, without fields {list(selection.fields)}.", "Use JSON Lines or CSV."
         )
     return next(iter(selection.fields))
-
-
-def read_text(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
-    name = _only_field(part, selection)
-    for offset, line in _lines(part):
-        yield offset, functools.partial(lambda line: {name: _decode(line)}, line)
 
 
 def read_whole(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:

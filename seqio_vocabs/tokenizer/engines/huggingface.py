@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.core.spec import BPE, AddedToken
 from seqio_vocabs.formats import huggingface_writer
 from seqio_vocabs.tokenizer.engines import library
@@ -33,7 +33,7 @@ class HuggingFaceEngine(LibraryEngine):
                 or not self._can_join
                 or sum(map(len, texts)) > _SHORT_CHARACTERS * len(texts)
             ):
-                return flatten(tokenizer.encode(texts), ids)
+                return flatten(tokenizer.encode(texts), None if self._has_our_ids(parse_special_tokens) else ids)
             groups = (texts[at : at + _TEXTS_JOINED] for at in range(0, len(texts), _TEXTS_JOINED))
             flat, _ = flatten(tokenizer.encode([_END.join(group) + _END for group in groups]), ids)
         ends = np.flatnonzero(flat == _END_ID)
@@ -54,6 +54,12 @@ class HuggingFaceEngine(LibraryEngine):
             and all(step.kind in ("Split", "Digits") for step in spec.splitters)
             and not any(_END[0] in token.content for token in spec.added)
         )
+
+    @once_per_owner
+    def _has_our_ids(self, parse_special_tokens: bool) -> bool:
+        """Whether the library numbers each token that a text can hold as we do."""
+        ids = (self._parsing if parse_special_tokens else self._plain)[1]
+        return bool(((ids == np.arange(len(ids))) | (ids == _END_ID)).all())
 
     @lazy
     def _parsing(self) -> tuple[library.Tokenizer, np.ndarray]:

@@ -1,6 +1,7 @@
 """One face for tokenizers 0.23 and 1.0."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,12 @@ import tokenizers
 
 # 1.0 encodes only once compiled.
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+
+
+def use_one_thread() -> None:
+    """For the whole process. By default the library starts a thread for each core."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    getattr(tokenizers, "set_max_threads", lambda count: None)(1)
 
 
 class Tokenizer:

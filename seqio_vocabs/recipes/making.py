@@ -1,0 +1,133 @@
+"""Checks the arguments of a Task, and makes its `Recipe`."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from seqio_vocabs.core.errors import DataError, expected_errors
+from seqio_vocabs.identity import describing
+from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.encoding import encodes_in_graph
+from seqio_vocabs.objectives.fitting import TOO_LONG
+from seqio_vocabs.objectives.named import objective_of
+from seqio_vocabs.objectives.text_to_text import TextToText
+from seqio_vocabs.objectives.tokens import Tokens
+from seqio_vocabs.recipes import finding
+from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, SourceT, VocabularyT, describe_code
+from seqio_vocabs.sources.selection import Selection, Step
+from seqio_vocabs.sources.source import Source
+from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+_ID_ZERO_FIX = (
+    "SeqIO and T5X take id 0 for padding, and would silently drop it. Give the vocabulary t5_start_tokens=True or, "
+    "outside T5X and with the feature converters of seqio_vocabs, pass allow_id_zero=True."
+)
+
+
+def make_recipe(
+    name: str,
+    open_source: Callable[[Selection], SourceT],
+    vocabulary: VocabularyT,
+    objective: Objective | str,
+    *,
+    field: str | None = None,
+    parse_special_tokens: bool | Sequence[str] = False,
+    allow_id_zero: bool = False,
+    shuffle_buffer_size: int | None = None,
+    cache_name: str | None = None,
+    preprocess: Step | Sequence[Step] | None = None,
+    keep_fields: Sequence[str] = (),
+    stream_version: int = STREAM_VERSIONS[-1],
+    cache_dirs: Sequence[str] = (),
+) -> Recipe[SourceT, VocabularyT]:
+    """Takes the options of `add_task`. On a host without the data, a cache in `cache_dirs` says what that is like."""
+    objective = _chosen(objective, field)
+    if stream_version not in STREAM_VERSIONS:
+        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
+    steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
+    tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
+    parsed = tuple(sorted(tokenizer.kept_markers)) or tokenizer.parses_special_tokens
+
+    def opened(objective: Objective) -> SourceT:
+        return open_source(selection_for(objective, tokenizer, steps, kept))
+
+    objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
+    if not has_seen_data and isinstance(objective, Tokens):
+        objective = objective._fitted_to_cache(finding.cached_settings([cache_name or name, name], cache_dirs))
+    _check_features(name, objective, tokenizer, kept)
+    # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
+    if not allow_id_zero and tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
+        raise DataError(f"Task {name}: {tokenizer.id_to_token(0)!r} has id 0 in {vocabulary}.", _ID_ZERO_FIX)
+    settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
+    return Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start)
+
+
+def id_zero_error(task_name: str, tokenizer: Tokenizer) -> DataError:
+    is_padding = tokenizer.pad_id == 0 and tokenizer.eos_id != 0
+    fix = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else _ID_ZERO_FIX
+    return DataError(f"Task {task_name}: the data holds {tokenizer.id_to_token(0)}, id 0.", fix)
+
+
+def selection_for(
+    objective: Objective, tokenizer: Tokenizer, steps: tuple[Step, ...] = (), kept: tuple[str, ...] = ()
+) -> Selection:
+    in_python = not encodes_in_graph(objective, tokenizer)
+    return Selection(
+        objective.fields(), steps, kept, tokenizer.max_document_bytes, in_python, objective._later_fields()
+    )
+
+
+def _chosen(objective: Objective | str, field: str | None) -> Objective:
+    objective = objective_of(objective)
+    if field is None:
+        return objective
+    if isinstance(objective, TextToText):
+        raise DataError(
+            "text_to_text has two fields.", "Name them as in TextToText(inputs='{question}', targets='{answer}')."
+        )
+    if not dataclasses.is_dataclass(objective) or not hasattr(objective, "field"):
+        raise DataError(f"{type(objective).__name__} has no one field to replace.", "Give the objective its fields.")
+    return dataclasses.replace(objective, field=field)
+
+
+def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, ...]:
+    steps = () if preprocess is None else tuple(preprocess) if isinstance(preprocess, list | tuple) else (preprocess,)
+    if not all(map(callable, steps)):
+        raise DataError(
+            f"Task {name}: preprocess is {preprocess!r}.", "Pass a function or a list of them; in Gin, @name."
+        )
+    return steps
+
+
+def _fitted(objective: Objective, source: Source) -> tuple[Objective, bool, dict[int, Settings]]:
+    """The objective as its first records make it; whether they could be read; and the recipe's `code_at_start`."""
+    has_seen_data, before = True, {}
+
+    def settings() -> Settings:
+        return {name: value for part in describe_code(source) for name, value in part.settings.items()}
+
+    def records() -> Iterator[dict[str, Any]]:
+        nonlocal has_seen_data
+        before.update(describing.in_each_version(settings))
+        try:
+            yield from source.outline()
+        except expected_errors():
+            has_seen_data = False  # Reading reports it, and a host that only reads the cache may not have the files.
+
+    def changed() -> Settings:
+        old, new = before[describing.version()], settings()
+        return {name: old.get(name, ABSENT) for name in old | new if old.get(name, ABSENT) != new.get(name, ABSENT)}
+
+    objective = objective.fitted_to(records())
+    return objective, has_seen_data, describing.in_each_version(changed) if before else {}
+
+
+def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept: Sequence[str]) -> None:
+    if objective.too_long not in TOO_LONG:
+        raise DataError(f"Task {name}: too_long is {objective.too_long!r}.", f"Pass one of {', '.join(TOO_LONG)}.")
+    if taken := sorted({*objective.features(tokenizer), *objective.encoded_features(tokenizer)} & set(kept)):
+        raise DataError(
+            f'Task {name}: the kept field "{taken[0]}" has the name of a feature.',
+            "Copy it to another with preprocess.",
+        )

@@ -1,0 +1,84 @@
+"""Reads files in chunks that pickle, so that one process can read while others parse and tokenize."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.sources.part import Entry, Part
+from seqio_vocabs.sources.shares import BLOCK_BYTES
+
+_MAX_RECORDS = 8192
+
+
+class Lines(NamedTuple):
+    """Whole lines of JSON Lines or text, not yet parsed."""
+
+    part: Part
+    offset: int
+    data: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+
+class Records(NamedTuple):
+    """Records of any other format, each with its place. A bad one is given as its error."""
+
+    part: Part
+    records: list[tuple[int, Any]]
+    size: int
+
+    def entries(self) -> Iterator[Entry]:
+        for place, record in self.records:
+            yield place, lambda record=record: _unless_bad(record)  # type: ignore[misc]
+
+
+# It holds several stretches only where files are small.
+Chunk = list[Lines | Records]
+
+
+def parsed(part: Part, entries: Iterable[Entry]) -> Iterator[Records]:
+    records: list[tuple[int, Any]] = []
+    size = 0
+    for place, parse in entries:
+        try:
+            record = parse()
+        except BadRecordError as error:
+            record = error
+        records.append((place, record))
+        size += _size_of(record)
+        if size >= BLOCK_BYTES or len(records) == _MAX_RECORDS:
+            yield Records(part, records, max(size, BLOCK_BYTES))
+            records, size = [], 0
+    if records:
+        yield Records(part, records, size)
+
+
+def joined(stretches: Iterable[Lines | Records]) -> Iterator[Chunk]:
+    chunk: Chunk = []
+    size = 0
+    for stretch in stretches:
+        chunk.append(stretch)
+        if (size := size + stretch.size) >= BLOCK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _unless_bad(record: Any) -> Any:
+    if isinstance(record, BadRecordError):
+        raise record
+    return record
+
+
+def _size_of(value: Any) -> int:
+    """About how many bytes a parsed value takes."""
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(map(_size_of, value.values()))
+    if isinstance(value, list) and value:
+        return 8 * len(value) if isinstance(value[0], int | float) else sum(map(_size_of, value))
+    return getattr(value, "nbytes", 8)
