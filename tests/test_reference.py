@@ -73,6 +73,17 @@ def test_every_public_name_has_a_docstring():
     assert [title for title, text in DOCSTRINGS.items() if not text or text.startswith(f"{title}(")] == []
 
 
+def test_every_parameter_is_documented():
+    missing = [
+        f"{title}({name})"
+        for title, text in DOCSTRINGS.items()
+        if not text.startswith(write_api.INTERNAL)
+        for name in _parameters(title, PUBLIC[title])
+        if name not in _listed_arguments(text) and not re.search(rf"`\**{name}[`=]", text)
+    ]
+    assert missing == []
+
+
 def test_every_documented_parameter_exists():
     listed = ((title, name) for title, text in DOCSTRINGS.items() for name in _listed_arguments(text))
     assert [(title, name) for title, name in listed if name not in _parameters(title, PUBLIC[title])] == []

@@ -93,8 +93,8 @@ def open_cache(recipe: Recipe, split: str, roots: Sequence[str]) -> CachedSplit:
     command = build_command(recipe.name, root, manifest.flags if manifest else None, overwrite=True)
     if manifest is None:
         warnings.warn(
-            f"The cache in {folder} has no manifest, so nothing shows that it was made with this vocabulary. "
-            f"To get one: {command}",
+            f"The cache in {folder} has no manifest, so it can't be checked against this vocabulary. To get one: "
+            f"{command}",
             stacklevel=4,
         )
         return CachedSplit(folder, split, None, command)
@@ -124,7 +124,8 @@ def check_fit(
     if clauses := differences(contents, source, manifest, (split,)):
         raise CacheError(
             f"The cache in {folder} doesn't fit Task {task_name}: {comparing.listed(clauses)}.",
-            f"Rebuild it with the flags that register the Task as it is now. With those of the last build: {command}",
+            "Rebuild it, with the flags that register the Task as it is now. The flags of the last build give this "
+            f"command: {command}",
         )
 
 

@@ -84,10 +84,14 @@ def _chosen(objective: Objective | str, field: str | None) -> Objective:
         return objective
     if isinstance(objective, TextToText):
         raise DataError(
-            "text_to_text has two fields.", "Name them as in TextToText(inputs='{question}', targets='{answer}')."
+            "The option field doesn't apply to text_to_text, which has two fields.",
+            "Name them as in TextToText(inputs='{question}', targets='{answer}').",
         )
     if not dataclasses.is_dataclass(objective) or not hasattr(objective, "field"):
-        raise DataError(f"{type(objective).__name__} has no one field to replace.", "Give the objective its fields.")
+        raise DataError(
+            f"The option field doesn't apply to {type(objective).__name__}, which has no single field to replace.",
+            "Name the fields in the objective's own arguments.",
+        )
     return dataclasses.replace(objective, field=field)
 
 
@@ -95,7 +99,8 @@ def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, .
     steps = () if preprocess is None else tuple(preprocess) if isinstance(preprocess, list | tuple) else (preprocess,)
     if not all(map(callable, steps)):
         raise DataError(
-            f"Task {name}: preprocess is {preprocess!r}.", "Pass a function or a list of them; in Gin, @name."
+            f"Task {name}: preprocess is {preprocess!r}.",
+            "Pass a function or a list of functions. In Gin, write each as @name.",
         )
     return steps
 
@@ -129,5 +134,5 @@ def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept:
     if taken := sorted({*objective.features(tokenizer), *objective.encoded_features(tokenizer)} & set(kept)):
         raise DataError(
             f'Task {name}: the kept field "{taken[0]}" has the name of a feature.',
-            "Copy it to another with preprocess.",
+            "Copy it to a field of another name with preprocess, and keep that one.",
         )

@@ -63,7 +63,8 @@ class Rates:
                 mean = sum(share * size(task).tokens / max(size(task).examples, 1) for task, share in inner.items())
                 if not mean:
                     raise DataError(
-                        f"{name} has no tokens, so it can't get its share of them.", "Check its data and the lengths."
+                        f"{name} has no tokens, so it can't get its share of them.",
+                        "Check the Task's data and the lengths.",
                     )
                 rate /= mean
             for task, share in inner.items():
@@ -78,7 +79,10 @@ def check_rates(owner: str, rates: Mapping[Any, Any]) -> None:
     """`owner` begins the message, as in "Mixture web"."""
     is_number = [isinstance(rate, numbers.Real) and 0 <= float(rate) < math.inf for rate in rates.values()]
     if not all(is_number) or not any(rates.values()):
-        raise DataError(f"{owner} has the rates {rates}.", "Pass numbers, 0 or more, and not all 0.")
+        raise DataError(
+            f"{owner} has the rates {rates}.",
+            "Each rate must be a number, 0 or more, and at least one must be above 0.",
+        )
 
 
 def within_budget(rates: Mapping[str, float], sizes: Mapping[str, Size], budget: Budget) -> dict[str, float]:

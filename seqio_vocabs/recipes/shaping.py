@@ -77,7 +77,7 @@ class Shaping:
             )
         if not any(inherits(self.objective, kind, "shape_batch") for kind in (Objective, SpanCorruption)):
             raise DataError(
-                f"{self.name}.shape_batch may join documents, so no row could be made by itself.",
+                f"{self.name}.shape_batch may join documents, so a deterministic dataset can't make one row at a time.",
                 "Override shape instead, and join them with packing='concat'.",
             )
 

@@ -49,28 +49,72 @@ def add_task(
     stream_version: int = STREAM_VERSIONS[-1],
     holdout: float | None = None,
 ) -> BatchedTask:
-    """Registers and returns a `seqio.Task`. Registering the same Task again returns the first.
+    """Registers a `seqio.Task` that reads records, tokenizes them, and turns them into examples.
+
+    Registering the same Task again returns the first one. Wherever a field is named, the name may be a path, such as
+    `meta.body` or `answers.text[0]`. A key that is spelled exactly like the path wins.
+
+    These are the file formats, with their suffixes and what one record is. A file may also be compressed, and end in
+    .gz, .zst, .xz or .bz2.
+
+    - "jsonl" (.jsonl, .ndjson, .json): an object on a line.
+    - "json" (.json): an object in the file's one array, or an indented object.
+    - "text" (.txt, .text): a line.
+    - "text_file": a whole file.
+    - "csv" and "tsv" (.csv, .tsv): a row under the header.
+    - "parquet" (.parquet) and "arrow" (.arrow, .feather): a row. These need the extra `parquet`. Without pandas,
+      `preprocess` gets times in microseconds.
+    - "tfrecord" (.tfrecord, .tfrecords): a `tf.train.Example`.
+    - "array_record" (.array_record, .arrayrecord): the same. It needs the extra `array-record`.
 
     Args:
-        source: `{split: file pattern}`, where a pattern may also be a folder or a list, or any `seqio.DataSource`.
-        objective: An objective, or for its defaults "lm", "span_corruption", "prefix_lm", "text_to_text", "chat",
-            "preference", "prompts" or "tokens".
-        field: The field with the text or the messages, in place of the objective's.
-        format: "jsonl", "json", "text" (a document per line), "text_file" (one per file), "csv", "tsv", "parquet",
-            "arrow", "tfrecord" or "array_record". By default the file's suffix says, as it does for compression.
-        delimiter: For CSV and TSV. With `quoted=False`, their quotes are plain text.
-        skip_bad_records: Leave bad records out, and count them in `task.counts()`, instead of stopping.
-        parse_special_tokens: A document that spells a special token gets that token. A list names the tokens for which
-            that holds.
-        allow_id_zero: Let id 0 be a real token. Only this package's feature converters cope, and T5X doesn't.
+        name: The Task's name in SeqIO's registry.
+        source: `{split: pattern}`, where a pattern is a glob (which may hold `**`), a folder or a list, local or in a
+            bucket. Or any `seqio.DataSource`, including TFDS.
+        vocabulary: Any `seqio.Vocabulary`, usually from `load`. One that is neither this package's nor SeqIO's
+            SentencePiece class is called once for each text, and its extra ids are the sentinels.
+        objective: An `Objective`, or a name for one with its defaults: "lm", "span_corruption", "prefix_lm",
+            "text_to_text", "chat", "preference", "prompts" or "tokens".
+        field: The field that holds the text or the messages, in place of the objective's.
+        format: One of the formats above. By default each file's suffix decides.
+        delimiter: The character between the columns of a CSV or TSV file. By default it is detected, where only one of
+            comma, tab, semicolon and bar gives the Task's fields.
+        quoted: Pass False for a CSV or TSV file whose quotes are plain text.
+        skip_bad_records: Leave out records that can't be used, and count them in `task.counts()`. By default the first
+            one stops the run, with its file and line.
+        parse_special_tokens: By default, a special token that is spelled in a document stays text. True makes all of
+            them tokens, and a list makes only those tokens.
+        allow_id_zero: Accept a vocabulary in which text can encode to id 0, as GPT-2's "!" does. This package's feature
+            converters handle that, but SeqIO's converters and T5X take id 0 for padding.
         shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
-        cache_name: Read and write the cache of this name, so that Tasks with the same tokens can share one.
-        num_input_examples: The records in each split of the files, for `seqio.mixing_rate_num_examples`.
-        preprocess: A function, or a list of them, from a record (a dict) to a record, several, or None to drop it.
-        keep_fields: Fields that reach the examples, the cache and the metrics unchanged.
-        stream_version: 1 reads in the order of release 0.1.0, to finish a run whose iterator that release saved.
+        cache_name: The name of the Task's cache, by default `name`. Tasks with the same tokens can share one cache.
+            Each then shuffles it in an order of its own.
+        num_input_examples: `{split: number of records}`, for `seqio.mixing_rate_num_examples`. Without it, the records
+            are counted once when the number is needed.
+        preprocess: A Python function, or a list of them, that takes a record (a dict) and returns a record, several
+            records, or None to drop it. It runs before the objective and the cache, perhaps more than once for a
+            record, so it should have no side effects. If it raises an error, the record is a bad record.
+        keep_fields: Fields that reach the examples, the cache and the metrics unchanged: text, bytes, numbers, and
+            lists of those. The first 1,000 records decide each one's type. Floats become float32.
+        stream_version: Pass 1 to read in the order of release 0.1.0, to finish a run whose iterator that release saved.
+            The default is 2.
         holdout: A share of the train records, such as 0.01, that becomes the split "validation". A hash of the fields
-            that the objective uses decides, so equal records fall on one side, and adding files moves none.
+            that the objective uses decides, so equal records land in the same split, and adding files moves none. The
+            source must be files.
+
+    Returns:
+        The Task, a `BatchedTask`.
+
+    Raises:
+        DataError: An argument is wrong, the vocabulary doesn't suit the objective or uses id 0 for text, or a different
+            Task has this name.
+
+    Examples:
+        >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER, t5_start_tokens=True)
+        >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, vocabulary, "lm")
+        >>> example = next(task.get_dataset({"targets": 128}, shuffle=False).as_numpy_iterator())
+        >>> vocabulary.decode(example["targets"])[:19]
+        'Twice a day the sea'
     """
     if not isinstance(vocabulary, seqio.Vocabulary):
         raise DataError(
@@ -145,7 +189,7 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
             found[part] = [f"it was {old.vocabulary} and is {new.vocabulary}"]
             continue
         for clause in comparing.differences(comparing.as_json(then[part].settings), now[part].settings) or [
-            "an object in it is another"
+            "it holds a different object"
         ]:
             name = "source" if part.startswith("source") else re.split("[ .]", clause)[0]
             found.setdefault(name if name in arguments else "objective", []).append(clause)
@@ -161,7 +205,23 @@ def _differences(old: TaskRecipe, new: TaskRecipe) -> dict[str, list[str]]:
 def add_ul2_mixture(name: str, source: DataSource, vocabulary: TokenizerVocabulary, **options: Any) -> seqio.Mixture:
     """Registers UL2's mixture of denoisers: seven Tasks at equal rates, which share one cache.
 
-    `options` are those of `add_task`.
+    Six of them corrupt spans, after the prompt "[NLU]" or "[NLG]". The seventh is a prefix LM, after "[S2S]".
+
+    Args:
+        name: The name of the Mixture and of its cache. The Tasks' names begin with it.
+        source: As for `add_task`.
+        vocabulary: A vocabulary with sentinels, as from `load(..., extra_ids=100)`.
+        **options: The other options of `add_task`.
+
+    Returns:
+        The `seqio.Mixture`.
+
+    Raises:
+        DataError: As for `add_task`, or a different Mixture has this name.
+
+    Examples:
+        >>> len(sv.add_ul2_mixture("ul2", {"train": sv.tasks.DEMO_TEXT}, sv.tasks.DEMO_VOCABULARY).tasks)
+        7
     """
     objectives = ul2_objectives(name)
     options = {"cache_name": name, **options}
@@ -176,23 +236,29 @@ def add_ul2_mixture(name: str, source: DataSource, vocabulary: TokenizerVocabula
 
 @gin.configurable(module="seqio_vocabs")
 def name_of(task: seqio.Task | seqio.Mixture) -> str:
-    """For Gin: T5X wants a Task's name, and evaluating this registers the Task first."""
+    """Returns the name of `task`, a Task or a Mixture.
+
+    This is for Gin files. T5X wants a name, and evaluating the argument registers the Task first.
+    """
     return task.name
 
 
 @gin.configurable(module="seqio_vocabs")
 def embedding_size_of(vocabulary: TokenizerVocabulary) -> int:
-    """For Gin: a network's `vocab_size`."""
+    """Returns the `embedding_size` of `vocabulary`. This is for Gin files, to set a network's `vocab_size`."""
     return vocabulary.embedding_size
 
 
 @gin.configurable(module="seqio_vocabs")
 def bos_id_of(vocabulary: TokenizerVocabulary) -> int:
-    """For Gin: a converter's `bos_id` for a pretrained model. It is 0 for one that has no BOS."""
+    """Returns the BOS id of `vocabulary`, or 0 if it has none. This is for Gin files, to set a converter's `bos_id`."""
     return vocabulary.bos_id or 0
 
 
 @gin.configurable(module="seqio_vocabs")
 def start_of(vocabulary: TokenizerVocabulary) -> str:
-    """For Gin: a converter's `start` for a pretrained model, which has seen nothing but its own BOS before a text."""
+    """Returns "bos" if `vocabulary` has a BOS, and otherwise "first_token".
+
+    This is for Gin files, to set a converter's `start` so that each document begins as a pretrained model knows it.
+    """
     return "first_token" if vocabulary.bos_id is None else "bos"

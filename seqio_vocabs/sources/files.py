@@ -42,7 +42,9 @@ class Files(Source):
         if options.format not in (None, *readers.FORMATS):
             raise DataError(f"There is no format {options.format!r}.", f"Pass one of {', '.join(readers.FORMATS)}.")
         if options.delimiter is not None and len(options.delimiter) != 1:
-            raise DataError(f"The delimiter {options.delimiter!r} isn't one character.", "Pass one, such as ';'.")
+            raise DataError(
+                f"The delimiter {options.delimiter!r} isn't one character.", "Pass a single character, such as ';'."
+            )
         self.given_patterns = {
             split: [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
             for split, given in patterns.items()
@@ -79,7 +81,10 @@ class Files(Source):
     def list_parts(self, split: str) -> list[Part]:
         """Each file, whole."""
         if split not in self.patterns:
-            raise DataError(f"There is no split {split!r}, only {', '.join(self.patterns)}.", "Add it to the source.")
+            raise DataError(
+                f"There is no split {split!r}, only {', '.join(self.patterns)}.",
+                "Pass one of those, or add the split to the source.",
+            )
         with_notes = self.options.format == "text_file"
         with storage.sharing_listings():
             found = {pattern: expand(pattern, with_notes) for pattern in self.patterns[split]}

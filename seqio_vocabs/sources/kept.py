@@ -69,7 +69,7 @@ def to_kept(name: str, value: Any, column: Column) -> Any:
             )
         if dtype != column.dtype and int(np.float32(item)) != item:
             raise BadRecordError(
-                f'the kept field "{name}" holds {item}, which its float32 would round.',
+                f'the kept field "{name}" holds {item}, which would be rounded as a float32.',
                 "Make the field text or whole numbers with preprocess.",
             )
         return to_column(name, item, "text", 1 << 31) if isinstance(item, str) else item

@@ -58,7 +58,9 @@ def no_field(name: str, kind: Kind, present: Iterable[str]) -> BadRecordError:
     if not present:
         return BadRecordError(f"{cause}.", "Remove the record.")
     if top_field(name) in present:
-        return BadRecordError(f'"{top_field(name)}" holds nothing at {name}.', "Check the path, or mend the record.")
+        return BadRecordError(
+            f'"{top_field(name)}" holds nothing at {name}.', "Check the field's path, or fix the record."
+        )
     first = present[0][:40]
     if kind not in ("any", "optional") and "messages" in present:
         hint, options = 'For conversations, pass objective="chat".', {"objective": "chat"}
@@ -76,7 +78,7 @@ def no_field(name: str, kind: Kind, present: Iterable[str]) -> BadRecordError:
 def wrong_type(name: str, value: Any, wanted: str) -> BadRecordError:
     is_empty = isinstance(value, list) and not value
     found = "null" if value is None else f"{'an empty' if is_empty else 'a'} {type(value).__name__}"
-    return BadRecordError(f'field "{name}" is {found}, not {wanted}.', "Mend the record, or name another field.")
+    return BadRecordError(f'field "{name}" is {found}, not {wanted}.', "Fix the record, or name another field.")
 
 
 def to_column(name: str, value: Any, kind: Kind, max_bytes: int) -> Any:
@@ -93,7 +95,10 @@ def to_column(name: str, value: Any, kind: Kind, max_bytes: int) -> Any:
         value = value.decode(errors="surrogateescape")
     elif kind == "value" and isinstance(value, int | float | np.number):
         if isinstance(value, float | np.floating) and not math.isfinite(value):
-            raise BadRecordError(f'field "{name}" is {json.dumps(float(value))}, not a value.', "Fill it in.")
+            raise BadRecordError(
+                f'field "{name}" is {json.dumps(float(value))}, not a value.',
+                "Give the field a value, or remove the record.",
+            )
         value = json.dumps(value, default=_as_json)
     if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
         raise BadRecordError(
@@ -134,7 +139,7 @@ def _utf8(name: str, text: str) -> bytes:
         raise BadRecordError("not valid UTF-8.", "Save the file as UTF-8.")
     raise BadRecordError(
         f'field "{name}" holds \\u{point:04x}, half of a surrogate pair, as a text that was cut inside an emoji does.',
-        "Remove it.",
+        "Remove that character.",
     )
 
 

@@ -85,7 +85,9 @@ class Selection:
             raise no_field(next(iter(self.fields)), "any", record)
         for name, column in kept.items():
             if (value := look_up(record, name)) is MISSING:
-                raise BadRecordError(no_field(name, "any", record).cause, "Mend it, or take it out of keep_fields.")
+                raise BadRecordError(
+                    no_field(name, "any", record).cause, "Add the field to the record, or take it out of keep_fields."
+                )
             row.append(to_kept(name, value, column))
         return [*row, origin]
 
@@ -113,7 +115,7 @@ def _run(step: Step, record: Record) -> list[Record]:
     except BadRecordError:
         raise
     except Exception as error:  # A user's function can fail in any way.
-        raise BadRecordError(f"the step {name} raised {error!r}.", "Mend the step or the record.") from error
+        raise BadRecordError(f"the step {name} raised {error!r}.", "Fix the step or the record.") from error
     for made in records:
         if not isinstance(made, Mapping):
             raise BadRecordError(

@@ -147,7 +147,9 @@ class Source(abc.ABC):
                     continue
                 first = tally.first_remarks[kind] = without_later_values(origin), f"{cause} {hint}"
             if tally is self.tally:
-                warnings.warn(visible(f'{self.with_place(*first)} task.counts() has all as "{kind}".'), stacklevel=1)
+                warnings.warn(
+                    visible(f'{self.with_place(*first)} task.counts() counts all such cases as "{kind}".'), stacklevel=1
+                )
 
     def with_place(self, origin: bytes, words: str) -> str:
         return f"{self.place_of(origin) if origin else 'In a record'}: {words}"

@@ -49,7 +49,7 @@ def warn_of_other_splits(split: str, pattern: str, paths: Sequence[str]) -> None
     _warn(
         f"The split {split!r} reads all of {pattern}, with files that belong to other splits by {source}: {listed}. "
         + (f"To leave them out, pass {advice[0] if len(advice) == 1 else advice!r}. " if advice else "")
-        + "If they are meant, give the split a list with a pattern for each kind."
+        + "If you do want them, give the split a list with a pattern for each group of files."
     )
 
 

@@ -33,7 +33,8 @@ def damaged(path: str, why: object) -> DataError:
 
 def changed(path: str) -> DataError:
     return DataError(
-        f"{path} was changed or removed while it was being read.", "Leave the data alone during a run, and start again."
+        f"{path} was changed or removed while it was being read.",
+        "Don't change the data during a run. Start the run again.",
     )
 
 

@@ -88,6 +88,8 @@ def check_unchanged(path: str, size: int, version: tuple[object, ...]) -> FileIn
     if not (is_known if is_same is None else is_same):
         raise changed(path)
     if not is_known and not _checksums[file].is_whole:
-        _log.warning("%s was touched or replaced. Its size and samples of its bytes are as before, so we go on.", path)
+        _log.warning(
+            "%s was touched or replaced. Its size and samples of its bytes are unchanged, so reading goes on.", path
+        )
     _latest[file] = now
     return now

@@ -49,7 +49,7 @@ def test_a_table_with_two_readings(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "inputs,targets\na,b\n\ufeffinputs,targets\nc,d\n", "line 3: the header again"),
+        ("a.csv", "inputs,targets\na,b\n\ufeffinputs,targets\nc,d\n", "line 3: the header appears again"),
         (
             "a.jsonl",
             '{"inputs":"a","targets":"b"}\n{"inputs":"x","targets":NaN}\n{"inputs":"c","targets":"d"}',

@@ -107,7 +107,7 @@ def test_files_as_people_save_them(tmp_path, name, clean):
     ("name", "data", "message"),
     [
         ("a.csv", "text\na\n".encode("utf-16"), "UTF-16"),
-        ("a.csv", b"text\na\nb, c\n", "line 3: 2 columns under 1"),
+        ("a.csv", b"text\na\nb, c\n", "line 3: 2 columns, but the header has 1"),
         ("a.csv", b'text\na\n"b\nc\n', "line 3: a quote is out of place"),
         ("a.txt", b"a\n\ncaf\xe9\n", "line 3: not valid UTF-8"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b\n', "line 3: not JSON"),

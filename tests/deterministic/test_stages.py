@@ -339,7 +339,7 @@ def test_stages_in_gin():
         ({"exclude": {"long": [1]}}, {}, "doesn't have by then"),
         ({"exclude": {"mixed": [60]}}, {}, "document 60 of mixed, which has 60"),
         ({"exclude": {"mixed": 3}}, {}, "list of document numbers"),
-        ({"rates": {"mixed": 0}}, {}, "not all 0"),
+        ({"rates": {"mixed": 0}}, {}, "at least one must be above 0"),
         ({"rates": {"nowhere": 1}}, {}, "no complete cache"),
         ({"lengths": {"inputs": 9}}, {}, "lengths for targets"),
         ({"skip_steps": -1}, {}, "0 or more"),

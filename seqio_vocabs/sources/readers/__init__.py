@@ -44,7 +44,7 @@ def format_of(file: FileInfo) -> str:
     for format, known in FORMATS.items():
         if suffix in known.suffixes:
             return format
-    raise DataError(f"{path}: its name doesn't say what it holds.", f"Pass format, one of {', '.join(FORMATS)}.")
+    raise DataError(f"{path}: its name doesn't say what format it has.", f"Pass format, one of {', '.join(FORMATS)}.")
 
 
 def describe_place(path: str, format: str, place: int) -> str:

@@ -82,8 +82,10 @@ def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Ent
                 # Not a record to skip: nobody knows where the next one starts.
                 raise DataError(
                     f"{part.path}, record {number}: cut off or not JSON ({getattr(error, 'msg', error)}).",
-                    "Mend the file, or copy it again.",
+                    "Fix the file, or copy it again.",
                 ) from None
             yield number, lambda record=record: record  # type: ignore[misc]
         if scanner.peek():
-            raise DataError(f"{part.path} goes on after its array.", "Save one array, or one object on each line.")
+            raise DataError(
+                f"{part.path} has more text after its array.", "Save one array, or one object on each line."
+            )

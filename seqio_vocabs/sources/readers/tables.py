@@ -77,7 +77,9 @@ def _find_header(head: list[str], part: Part, selection: Selection, options: Rea
         ways = " or ".join(
             f"line {h.above + 1} with {_DELIMITERS.get(h.delimiter, h.delimiter)}" for h in readings.values()
         )
-        raise DataError(f"{place}: the header could be {ways}.", "Pass delimiter, and remove what lies above it.")
+        raise DataError(
+            f"{place}: the header could be {ways}.", "Pass delimiter, and remove the lines above the header."
+        )
     if readings or selection.preprocess:
         return next(iter(readings.values()), first)
     for other, called in _DELIMITERS.items():
@@ -118,7 +120,7 @@ def read(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Ent
             if header.names.count(name) > 1:
                 raise DataError(f'{part.path}, line {header.above + 1}: two columns are named "{name}".', "Rename one.")
         if title := "".join(head[: header.above]).strip(" \t\n,;"):
-            warnings.warn(f"{part.path}: {title[:60]!r} lies above the header, and is left out.", stacklevel=1)
+            warnings.warn(f"{part.path}: {title[:60]!r} is above the header, and is left out.", stacklevel=1)
         yield from _entries(itertools.chain(head[header.above :], lines), part, header, selection, options)
 
 
@@ -140,7 +142,7 @@ def _entries(
             # Not a record to skip: after a stray quote, nobody knows where the next one starts.
             raise DataError(
                 f"{part.path}, line {line}: a quote is out of place ({error}).",
-                "Mend it or, if the file's quotes are plain text, pass quoted=False.",
+                "Fix that line or, if the file's quotes are plain text, pass quoted=False.",
                 {"quoted": False},
             ) from None
         if line == header.above + 1 or not any(cell.strip() for cell in row):
@@ -155,13 +157,16 @@ def _entries(
             if cells != [cell.lower() for cell in header.cells]:
                 raise DataError(
                     f"{part.path}, line {line}: a second header has the columns in another order.",
-                    "Keep the files that were joined apart.",
+                    "If several files were joined into this one, pass them separately.",
                 )
-            yield line, _refuse("the header again, as when files are joined.", "Remove it.")
+            yield line, _refuse("the header appears again, as when files are joined.", "Remove that line.")
         elif any(row[width:]) or not wanted.isdisjoint(header.names[len(row) :]):
             yield (
                 line,
-                _refuse(f"{len(row)} columns under {width}.", f"Quote any text that holds {header.delimiter!r}."),
+                _refuse(
+                    f"{len(row)} columns, but the header has {width}.",
+                    f"Quote any text that holds {header.delimiter!r}.",
+                ),
             )
         else:
             yield line, dict(zip(header.names, row, strict=False)).copy
