@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import corpora, report
 
 # Each is a module with a TITLE, and a function `measure` from a Run to Rows.
-SECTIONS = ("streams", "limits", "engine", "caching", "conversations", "mixtures", "deterministic", "memory")
+SECTIONS = ("command", "caching", "streams", "limits", "engine", "conversations", "mixtures", "deterministic", "memory")
 _TRANSFORMERS = Path(sys.prefix, "tokenizers-0.23")
 
 
@@ -22,6 +22,8 @@ def _arguments():
     parser.add_argument(
         "--corpus", **absolute, action="append", required=True, help='JSON Lines with "text"; repeat it'
     )
+    parser.add_argument("--large", **absolute, help="a corpus of some 400 MB for the cache command (the first one)")
+    parser.add_argument("--peers", type=lambda path: Path(path).absolute(), help="the Python that has the peers")
     parser.add_argument("--checkout", **absolute, help="another checkout of this package, to measure in the same run")
     parser.add_argument(
         "--transformers", **absolute, help="a folder with transformers (that of `make test-transformers`)"
@@ -31,7 +33,11 @@ def _arguments():
     args = parser.parse_args()
     if unknown := set(args.sections) - {*SECTIONS, "parity"}:
         parser.error(f"there is no section {unknown.pop()}")
-    if missing := [path for path in (*args.corpus, args.checkout, args.transformers) if path and not path.exists()]:
+    if missing := [
+        path
+        for path in (*args.corpus, args.large, args.peers, args.checkout, args.transformers)
+        if path and not path.exists()
+    ]:
         parser.error(f"{missing[0]} doesn't exist")
     if len({path.name for path in args.corpus}) < len(args.corpus):
         parser.error("two corpora have the same name")
@@ -53,7 +59,8 @@ def _run_section(name, args):
     with tempfile.TemporaryDirectory() as folder:
         texts = [corpora.Corpus.of(path, folder) for path in args.corpus]
         small = corpora.warm_up(folder), corpora.tiny(folder)
-        run = report.Run(texts, *small, Path(folder), args.checkout, args.transformers, args.repeats)
+        options = args.checkout, args.transformers, args.repeats, args.large or args.corpus[0], args.peers
+        run = report.Run(texts, *small, Path(folder), *options)
         try:
             rows = list(section.measure(run))
         except RuntimeError:  # The other sections are still worth their time.

@@ -11,7 +11,7 @@ import tensorflow as tf
 from benchmarks import harness, tasks
 from benchmarks.report import Row
 
-TITLE = "The cache job, MB"
+TITLE = "The cache job in one process on Beam, MB, start-up apart"
 
 
 def _flags(task, root):

@@ -13,7 +13,7 @@ _CHECKED = 50
 _BATCH = 256
 
 
-def _conversation(text):
+def conversation(text):
     turns = [text[at : at + _TURN_CHARACTERS].strip() or "." for at in range(0, len(text), _TURN_CHARACTERS)]
     turns = (turns + turns[:1] * (len(turns) % 2))[:12]
     return {"messages": [{"role": r, "content": t} for r, t in zip(itertools.cycle(("user", "assistant")), turns)]}
@@ -59,9 +59,9 @@ def measure(run):
 
     if not run.transformers:
         raise RuntimeError("This needs transformers. Run `make test-transformers` first, or pass --transformers.")
-    small = corpora.write(run.folder / "small.jsonl", map(_conversation, corpora.read(run.tiny.jsonl)))
+    small = corpora.write(run.folder / "small.jsonl", map(conversation, corpora.read(run.tiny.jsonl)))
     corpus = run.corpora[-1]
-    records = list(map(_conversation, filter(None, corpora.read(corpus.jsonl)[:_DOCUMENTS])))
+    records = list(map(conversation, filter(None, corpora.read(corpus.jsonl)[:_DOCUMENTS])))
     size = corpora.size_of(message["content"] for record in records for message in record["messages"])
     path = corpora.write(run.folder / f"conversations-{corpus}", records)
     arguments = path, small, str(samples.path("qwen3")), samples.chat_templates()["qwen3_training"], size

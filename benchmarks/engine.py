@@ -1,4 +1,6 @@
-"""The compiled engine alone, on one core, beside the sentencepiece library."""
+"""The compiled engine alone, on one core, beside the newest sentencepiece and, for BPE, gigatoken."""
+
+import json
 
 import numpy as np
 import sentencepiece
@@ -7,9 +9,9 @@ from benchmarks import corpora, harness
 from benchmarks.report import Row
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-TITLE = "The compiled engine on one core, MB"
+TITLE = "The compiled engine on one core, MB, start-up apart"
 _BATCH = 500
-# The library remembers no words, so a share of the documents gives its rate.
+# sentencepiece remembers no words, so a share of the documents gives its rate.
 _LIBRARY_STEP = 8
 
 
@@ -19,11 +21,19 @@ def one_pass(name, corpus, path, warm_up):
     with harness.timed() as ours:
         for start in range(0, len(texts), _BATCH):
             tokenizer.encode_flat(texts[start : start + _BATCH])
-    library, share = sentencepiece.SentencePieceProcessor(model_file=path), texts[::_LIBRARY_STEP]
-    with harness.timed() as theirs:
-        expected = library.encode(share, num_threads=1)
+    share = texts[::_LIBRARY_STEP]
+    expected = sentencepiece.SentencePieceProcessor(model_file=path).encode(share)
     assert np.array_equal(tokenizer.encode_flat(share)[0], np.concatenate(expected)), f"{name} gives other ids."
-    return harness.rates(corpora.size_of(texts), ours), harness.rates(corpora.size_of(share), theirs)
+    return harness.rates(corpora.size_of(texts), ours)
+
+
+def _peer(library, step, sample, corpus, run):
+    """Its name, with a note if its ids aren't ours, and its rates."""
+    texts, output = corpora.read(corpus.jsonl)[::step], run.folder / "ids.npy"
+    printed = harness.command(*run.peer("encode.py"), library, sample.path, corpus.jsonl, step, output)["output"]
+    version, seconds = json.loads(printed)
+    is_same = np.array_equal(np.load(output), Tokenizer.load(sample.path).encode_flat(texts)[0])
+    return f"{library} {version}" + ", with other ids" * (not is_same), harness.rates(corpora.size_of(texts), seconds)
 
 
 def start(path, warm_up):
@@ -40,8 +50,10 @@ def measure(run):
     t5, *_ = models = list(map(Sample.named, ("t5_model", "mistral", "gemma3")))
     for sample in models:
         for corpus in run.corpora:
-            ours, theirs = harness.in_process(one_pass, sample.name, corpus.jsonl, sample.path, run.warm_up.jsonl)
-            yield Row(f"{sample}, {corpus}", ours, "sentencepiece", theirs)
+            ours = harness.in_process(one_pass, sample.name, corpus.jsonl, sample.path, run.warm_up.jsonl)
+            yield Row(f"{sample}, {corpus}", ours, *_peer("sentencepiece", _LIBRARY_STEP, sample, corpus, run))
+            if sample != t5:
+                yield Row(f"{sample}, {corpus}", ours, *_peer("gigatoken", 1, sample, corpus, run))
     for label in "the first time, which compiles", "later":
         seconds = harness.in_process(start, t5.path, run.warm_up.jsonl, NUMBA_CACHE_DIR=str(run.folder / "numba"))
         yield Row(f"T5: seconds to start, {label}", seconds)

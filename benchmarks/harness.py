@@ -8,6 +8,8 @@ import multiprocessing.util
 import os
 import pickle
 import re
+import resource
+import select
 import statistics
 import subprocess
 import sys
@@ -15,6 +17,8 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+
+import psutil
 
 _SMALL_PASSES = 3
 _CALL = """
@@ -45,6 +49,25 @@ def in_process(function, *arguments, first_on_path=None, timeout=1800, **environ
         raise RuntimeError(f"{function.__name__}{arguments} failed:\n{result.stderr[-3000:]}")
     _log(function, arguments, last := result.stdout.splitlines()[-1], start)
     return json.loads(last)
+
+
+def command(*words, cores=None, cwd=None):
+    """Runs a program on so many cores. Gives its seconds with its children's, its output, and a child's peak memory."""
+    start, before, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN), 0.0
+    pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
+        process = subprocess.Popen([*pinned, *map(str, words)], stdout=output, stderr=messages, cwd=cwd)
+        with open(os.pidfd_open(process.pid)) as ended:
+            while not select.select([ended], [], [], 0.5)[0]:
+                with contextlib.suppress(psutil.Error, OSError, TypeError):  # A child may just have ended.
+                    peak = max([peak, *(gigabytes(process=c.pid) for c in psutil.Process(process.pid).children())])
+        status, wall, after = process.wait(), time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        output.seek(0), messages.seek(0)
+        if status:
+            raise RuntimeError(f"{words} failed:\n{messages.read()[-3000:]}")
+        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        print(f"{wall:5.1f} s, {cpu:5.1f} s of CPU time: {' '.join(map(str, words[-3:]))}", file=sys.stderr)
+        return {"wall": wall, "cpu": cpu, "worker GB": peak, "output": output.read()}
 
 
 def forked(function, *arguments, checkout=None):
@@ -112,9 +135,9 @@ def rates(amount, seconds, fixed=None):
     return {clock: round(amount / 1e6 / (seconds[clock] - (fixed[clock] if fixed else 0)), 2) for clock in seconds}
 
 
-def gigabytes(kind="VmHWM"):
+def gigabytes(kind="VmHWM", process="self"):
     """By default this process's peak. `getrusage` would start at the parent's."""
-    return round(int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9, 2)
+    return round(int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e9, 2)
 
 
 def table(header, rows):

@@ -25,6 +25,15 @@ class Run:
     transformers: Path | None
     # How many processes measure each of our short passes.
     repeats: int
+    # The corpus for the cache command, and the Python of an environment with benchmarks/peers/requirements.txt.
+    large: Path
+    peers: Path | None
+
+    def peer(self, program):
+        """The start of a command that runs one of benchmarks/peers."""
+        if not self.peers:
+            raise RuntimeError("This needs --peers. See docs/speed.md.")
+        return self.peers, Path(__file__).parent / "peers" / program
 
 
 class Row(NamedTuple):

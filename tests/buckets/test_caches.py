@@ -3,6 +3,7 @@
 import collections
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +112,10 @@ def test_a_deterministic_dataset_has_the_rows_that_it_has_on_a_disk(bucket, long
         )
 
     root = bucket.put_all("cache/t", contents("cache/t")).removesuffix("/t")
-    assert np.array_equal(batches(root), batches("cache"))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert np.array_equal(batches(root), batches("cache"))
+    said = [str(warning.message) for warning in caught if "requests for each step" in str(warning.message)]
+    assert len(said) == (shuffle is True) and all("shuffle='blocks'" in text for text in said)
     if shuffle == "blocks":
         assert bucket.proxy.downloaded() <= 1.2 * shard_bytes(bucket) / 2 and len(bucket.proxy.requests) < 40
 

@@ -45,9 +45,9 @@ def test_a_worker_is_killed_halfway(bucket, build, tmp_path):
         uploads = []
 
         def kill_halfway(request, number):
-            if request.sent and "/cache/train.tfrecord" in request.url:
+            if request.sent:
                 uploads.append(request)
-                if len(uploads) == SHARDS // 2:
+                if len(uploads) == 3 * SHARDS // 2:  # Each shard has its index file and a receipt.
                     workers[0].kill()
 
         bucket.proxy.reset(kill_halfway)

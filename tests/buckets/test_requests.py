@@ -41,7 +41,6 @@ def test_our_own_requests_are_the_librarys_but_for_their_promises(bucket, settin
     path = bucket.put("a b/ü+.txt", DATA)
     file, library = storage.stat(path), buckets_of(path).client.system
     (head,) = sent(bucket, lambda: storage.stat(path))
-    assert head in sent(bucket, lambda: library.info(path))
     assert is_paid == bool({"userProject", "x-amz-request-payer"} & head[2].keys())
 
     as_stored = {"accept-encoding": "gzip"} if bucket.scheme == "gs" else {}
@@ -50,6 +49,8 @@ def test_our_own_requests_are_the_librarys_but_for_their_promises(bucket, settin
     assert sent(bucket, lambda: storage.read_ranges([(file, 5, 900)])) == [(*place, fields | as_stored | tied)]
     del fields["range"]
     assert sent(bucket, lambda: storage.read_bytes(path)) == [(*place, fields | as_stored)]
+    # This comes last, since gcsfs may return before all of its requests have arrived.
+    assert head in sent(bucket, lambda: library.info(path))
 
 
 @pytest.mark.parametrize("module", [gcs, s3])

@@ -157,7 +157,8 @@ def test_a_listing_costs_one_request_for_the_prefix(bucket, pattern, prefix):
     bucket.put_all("many", {f"part-{number}.jsonl": b"{}" for number in range(20)})
     bucket.put("other/a.jsonl", b"{}")
     assert len(file_source(f"{bucket.url}/{pattern}").list_parts("train")) == 20
-    assert len(bucket.proxy.requests) == 1 and all(f"prefix={prefix}&" in url for url in bucket.proxy.listings())
+    listing, card = bucket.proxy.requests
+    assert f"prefix={prefix}&" in listing.url and "README.md" in card.url
 
 
 @pytest.mark.parametrize("rate", [1, None])
