@@ -46,7 +46,7 @@ class Job:
             self._pipeline = beam.Pipeline(runner, self._options)
         except (ValueError, ImportError, AttributeError, SystemExit) as error:
             reason = "one has a wrong value" if isinstance(error, SystemExit) else str(recover(error)).rstrip(".")
-            raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Mend them.") from None
+            raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Correct them.") from None
 
     def run(self, plans: Mapping[Staging, Writing]) -> None:
         if self._is_local:

@@ -99,19 +99,19 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
     if cache.is_complete(folder):
         if request.overwrite:
             return None, False
-        mend = f"Rebuild it: {request.command(task.name, overwrite=True)}"
+        hint = f"Rebuild it: {request.command(task.name, overwrite=True)}"
     elif other := request.other_cache(task.cache_name):
-        folder, mend = (
+        folder, hint = (
             other,
             f"Build one in {request.output_cache_dir}: {request.command(task.name)} --ignore_other_caches",
         )
         if request.overwrite:
-            raise CacheError(f"The cache of {task.name} is in {folder}, which --overwrite leaves alone.", mend)
+            raise CacheError(f"The cache of {task.name} is in {folder}, which --overwrite leaves alone.", hint)
     else:
         return None, False
     manifest, needs_index = Manifest.read(folder), folder == own_folder and index_problems(folder) != []
     if manifest is None:
-        warnings.warn(f"The cache in {folder} has no manifest, so nothing shows that it fits. {mend}", stacklevel=2)
+        warnings.warn(f"The cache in {folder} has no manifest, so nothing shows that it fits. {hint}", stacklevel=2)
     else:
         changes, unreadable = source_problems(manifest, task, thorough=False)
         # An index is made of the shards alone, so the source may be long gone.
@@ -127,10 +127,10 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
             raise CacheError(
                 f"The cache in {folder} doesn't fit Task {task.name}: "
                 f"{comparing.listed(list(dict.fromkeys(problems)))}.",
-                advice_on_new_files(task.name, problems) + loss * bool(lost) + mend,
+                advice_on_new_files(task.name, problems) + loss * bool(lost) + hint,
             )
         for doubt in *unreadable, *task.doubts(manifest):
-            warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {mend}", stacklevel=2)
+            warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {hint}", stacklevel=2)
     return Outcome(task.cache_name, folder, "already cached in", manifest), needs_index
 
 

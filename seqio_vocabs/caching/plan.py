@@ -25,7 +25,7 @@ class SplitPlan:
     files: list[FileInfo]
     parts: list[Any]
     shards: int
-    # Equal in two plans only if their shards get the same records. Mending one split then keeps the others' shards.
+    # Equal in two plans only if their shards get the same records. Fixing one split then keeps the others' shards.
     key: str
     first_records: str | None
     # The files whose checksums the workers take, since their store keeps none.
@@ -47,8 +47,8 @@ class Plan:
         return _digest(FORMAT_VERSION, contents.fingerprint, contents.settings, contents.source_code, self.task.key())
 
 
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def make_plan(task: Cacheable, min_shards: int | None, max_shards: int | None, tfds_data_dir: str | None) -> Plan:

@@ -68,12 +68,12 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
         problems = rerun_problems(folder, manifest, task, thorough=True)
     of_index = index_problems(folder)
     if problems or of_index:
-        mend = (
+        hint = (
             f"Rebuild it: {command}" if problems else f"Build the index again: {command.removesuffix(' --overwrite')}"
         )
         listed = (f"  {problem}" for problem in problems + (of_index or []))
         raise CacheError(
-            "\n".join([f"The cache in {folder} is wrong:", *listed, advice_on_new_files(name, problems) + mend])
+            "\n".join([f"The cache in {folder} is wrong:", *listed, advice_on_new_files(name, problems) + hint])
         )
     for doubt in task.doubts(manifest) if task else ():
         warnings.warn(f"The cache in {folder} may be out of date: {doubt}. Rebuild it: {command}", stacklevel=2)

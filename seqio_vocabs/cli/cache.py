@@ -24,23 +24,32 @@ _DEFAULTS = {"allow_id_zero": True}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output_cache_dir", required=True, metavar="DIR", help="gets a folder for each Task")
-    flags.add_list(parser, "tasks", "regular expressions for the Tasks and Mixtures to cache (all)")
+    parser.add_argument(
+        "--output_cache_dir", required=True, metavar="DIR", help="where each Task's cache gets a folder"
+    )
+    flags.add_list(parser, "tasks", "regular expressions for the Tasks and Mixtures to cache (default: all)")
     flags.add_list(parser, "excluded_tasks", "regular expressions for those to leave out")
     flags.add_switch(parser, "verify", "write nothing, and check every shard and source file against the manifest")
     flags.add_switch(parser, "overwrite", "replace a cache, once the new one is complete")
     flags.add_list(parser, "tasks_additional_cache_dirs", "skip the Tasks that are cached in these folders")
-    flags.add_switch(parser, "ignore_other_caches", "cache those too")
-    parser.add_argument("--min_shards", type=int, metavar="N", help="of each split (64, or fewer for small data)")
-    parser.add_argument("--max_shards", type=int, default=0, metavar="N", help="of each split (no limit)")
-    parser.add_argument("--tfds_data_dir", metavar="DIR", help="overrides that of every TFDS source")
+    flags.add_switch(parser, "ignore_other_caches", "cache a Task even if another folder has its cache")
     parser.add_argument(
-        "--workers", type=flags.positive, metavar="N", help="processes on this machine (one for each core)"
+        "--min_shards", type=int, metavar="N", help="the fewest shards in a split (default: 64, fewer for small data)"
+    )
+    parser.add_argument(
+        "--max_shards", type=int, default=0, metavar="N", help="the most shards in a split (default: no limit)"
+    )
+    parser.add_argument("--tfds_data_dir", metavar="DIR", help="the data folder of every TFDS source")
+    parser.add_argument(
+        "--workers",
+        type=flags.positive,
+        metavar="N",
+        help="the number of worker processes (default: one for each core)",
     )
     flags.add_list(parser, "pipeline_options", "run on Beam with these options, such as --runner=DataflowRunner")
     flags.add_switch(parser, "alsologtostderr", "show Beam's log")
-    parser.add_argument("--name", "--task", "--task_name", help="of the cache that --vocab and --data make")
-    parser.add_argument("--split", default="train", help="the split that --data is (train)")
+    parser.add_argument("--name", "--task", "--task_name", help="the name of the cache that --vocab and --data make")
+    parser.add_argument("--split", default="train", help="the split that --data is (default: train)")
     registration.add_options(parser)
 
 
@@ -68,7 +77,9 @@ def _check(args: argparse.Namespace) -> None:
             "--workers is for a job without Beam, and --pipeline_options runs it on Beam.", "Pass one of them."
         )
     if 0 < args.max_shards < (args.min_shards or 0):
-        raise CacheError(f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}.", "Lower it.")
+        raise CacheError(
+            f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}.", "Lower --min_shards."
+        )
 
 
 def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Request", list["Cacheable"]]:

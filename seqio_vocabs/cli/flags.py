@@ -53,12 +53,18 @@ def add_vocabulary_options(parser: argparse.ArgumentParser) -> None:
     for role in "bos", "eos", "pad":
         group.add_argument(f"--{role}_token", metavar="TOKEN", help=f"the token with the role {role.upper()}")
     group.add_argument("--embedding_size", type=positive, metavar="N", help="the rows of the embedding")
-    group.add_argument("--engine", choices=("auto", "graph", "python"))
-    group.add_argument("--max_document_bytes", type=positive, metavar="N", help="refuse longer texts (32 MiB)")
-    group.add_argument("--encoding", help="of a rank file: gpt2, cl100k_base, o200k_base, o200k_harmony, llama3, ...")
-    group.add_argument("--pattern", help="a rank file's own split pattern")
+    group.add_argument("--engine", choices=("auto", "graph", "python"), help="what runs the tokenizer (default: auto)")
+    group.add_argument("--max_document_bytes", type=positive, metavar="N", help="refuse longer texts (default: 32 MiB)")
     group.add_argument(
-        "--special_tokens", type=_token_and_id, action="append", metavar="TOKEN=ID", help="a rank file's own; repeat it"
+        "--encoding", help="the encoding of a tiktoken rank file: gpt2, cl100k_base, o200k_base, llama3, ..."
+    )
+    group.add_argument("--pattern", help="the regular expression that splits text for a rank file")
+    group.add_argument(
+        "--special_tokens",
+        type=_token_and_id,
+        action="append",
+        metavar="TOKEN=ID",
+        help="a special token of a rank file; repeat the flag for several",
     )
 
 
@@ -123,19 +129,34 @@ def as_words(options: Mapping[str, Any]) -> list[str]:
 
 def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:
     group = parser.add_argument_group("the data")
-    group.add_argument("--data", nargs="+", action="extend", required=required, metavar="FILES", help="or patterns")
-    group.add_argument("--field", help='the field with the text ("text")')
-    group.add_argument("--format", help="such as jsonl, text, text_file, csv or parquet (by the suffix)")
-    group.add_argument("--delimiter", help="of CSV and TSV")
+    group.add_argument(
+        "--data",
+        nargs="+",
+        action="extend",
+        required=required,
+        metavar="FILES",
+        help="the files, folders or patterns to read",
+    )
+    group.add_argument("--field", help='the field with the text (default: "text")')
+    group.add_argument("--format", help="such as jsonl, text, text_file, csv or parquet (default: by the suffix)")
+    group.add_argument("--delimiter", help="the character between the columns of CSV and TSV")
     add_switch(group, "quoted", "quotes in CSV and TSV enclose a value (the default)")
     add_switch(group, "skip_bad_records", "leave bad records out and count them, instead of stopping")
 
 
 def add_task_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("registering Tasks")
-    group.add_argument("--gin_file", action="append", default=[], metavar="FILE", help="repeat it for several")
     group.add_argument(
-        "--gin_bindings", action="append", default=[], metavar="BINDING", help="or write --gin.NAME=VALUE"
+        "--gin_file", action="append", default=[], metavar="FILE", help="a Gin file; repeat the flag for several"
+    )
+    group.add_argument(
+        "--gin_bindings", action="append", default=[], metavar="BINDING", help="a Gin binding, also as --gin.NAME=VALUE"
     )
     add_list(group, "gin_search_paths", "folders in which to look for Gin files")
-    group.add_argument("--module_import", action="append", default=[], metavar="MODULE", help="repeat it for several")
+    group.add_argument(
+        "--module_import",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module that registers Tasks; repeat the flag for several",
+    )

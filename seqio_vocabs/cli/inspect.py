@@ -1,12 +1,13 @@
 """Show what a vocabulary or a cache is, and how it tokenizes a text."""
 
 import argparse
+import glob
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.cli import flags, summary, terminal
-from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.errors import DataError, VocabularyError
 
 if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         return
     problem, engines = report["t5x"]["problem"], report["engine"]
     if report["engine_for_files"] != engines:
-        engines = f"{report['engine_for_files']} in a Task over files and in the cache job; {engines} in encode_tf"
+        engines = f"{report['engine_for_files']} in a Task over files; {engines} in encode_tf"
     terminal.print_table(
         [
             ("kind", report["kind"]),
@@ -65,10 +66,17 @@ def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer |
     """Returns the cache's description, if the folder is a cache, and the tokenizer, unless the cache has no copy."""
     from seqio_vocabs.core import storage
     from seqio_vocabs.store.cache import is_complete
+    from seqio_vocabs.store.manifest import COMPLETED
 
     folder = storage.absolute(args.vocab)
     if not (storage.is_url(folder) or os.path.isdir(folder)) or not _can_tell(lambda: is_complete(folder)):
-        return None, flags.load_tokenizer(args.vocab, args)
+        try:
+            return None, flags.load_tokenizer(args.vocab, args)
+        except VocabularyError:
+            if inner := sorted(glob.glob(os.path.join(glob.escape(args.vocab), "*", COMPLETED))):
+                example = os.path.dirname(inner[0])
+                raise DataError(f"{args.vocab} holds caches.", f"Name one of them, such as {example}.") from None
+            raise
     from seqio_vocabs.deterministic import folders
 
     if ignored := list(flags.vocabulary_options(args).keys() - {"engine"}):

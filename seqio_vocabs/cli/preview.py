@@ -37,7 +37,9 @@ def _lengths(text: str) -> dict[str, int]:
 
 
 def _step(text: str) -> int:
-    return 0 if text == "0" else flags.positive(text)
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} isn't a step, which is a whole number from 0 on")
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

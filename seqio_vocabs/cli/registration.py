@@ -26,11 +26,15 @@ _OBJECTIVE_OPTIONS = "inputs targets chat_template"
 def add_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the Task made from --vocab and --data")
     group.add_argument("--vocab", help=flags.VOCAB_HELP)
-    group.add_argument("--objective", choices=_OBJECTIVES.split(), help="(lm)")
+    group.add_argument(
+        "--objective", choices=_OBJECTIVES.split(), help="what the Task makes of each record (default: lm)"
+    )
     group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
-    group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text")
+    group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text, such as '{answer}'")
     group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, Jinja or its file")
-    group.add_argument("--holdout", type=float, metavar="SHARE", help='of the records, for the split "validation"')
+    group.add_argument(
+        "--holdout", type=float, metavar="SHARE", help='the share of the records that becomes the split "validation"'
+    )
     flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
     flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
     flags.add_data_options(parser, required=False)

@@ -3,12 +3,14 @@
 import itertools
 import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.examples import Pieces
+from seqio_vocabs.deterministic.run import Phase
 from seqio_vocabs.deterministic.timeline import Timeline
 
 # A departure of more than this share counts as one that a run could measure.
@@ -144,5 +146,15 @@ def on_reading(timeline: Timeline, batch_size: int, host_rows: int) -> None:
             f"A full shuffle fetches each document from the bucket by itself, which takes about "
             f"{math.ceil(per_row * batch_size):,} requests for each step, over all hosts. shuffle='blocks' takes far "
             "fewer.",
+            stacklevel=1,
+        )
+
+
+def on_later_batch_sizes(phases: Sequence[Phase], hosts: int) -> None:
+    """This is no error, since a run may be started again on another number of hosts before that step."""
+    if phase := next((phase for phase in phases if phase.batch_size and phase.batch_size % hosts), None):
+        warnings.warn(
+            f"From step {phase.step} on, a batch has {phase.batch_size} rows, which {hosts} hosts can't share equally. "
+            "The run will stop there. Change that Stage's batch_size, or plan to resume on another number of hosts.",
             stacklevel=1,
         )

@@ -235,7 +235,7 @@ class RowSource:
             steps = min([count - len(batches), *(phase.step - step for phase in following)])
             self._locate(step + steps - 1, batch_size)
             host, stretch = _places_of_host(size, shard_info), self._timeline.stretch(number)
-            self._advise(size, len(host))
+            self._advise(number, size, len(host))
             numbers = ragged.ranges(row + np.arange(steps) * size + host.start, np.full(steps, len(host)))
             is_padding = numbers >= (MAX_ROWS if self.num_rows is None else self.num_rows)
             # Any row can stand in for padding. The previous step's row is in a block that this host has already
@@ -251,10 +251,11 @@ class RowSource:
             )
         return batches
 
-    def _advise(self, batch_size: int, host_rows: int) -> None:
+    def _advise(self, phase: int, batch_size: int, host_rows: int) -> None:
         if not vars(self).get("_has_advised"):
             self._has_advised = True
             advice.on_reading(self._timeline, batch_size, host_rows)
+            advice.on_later_batch_sizes(self._run.phases[phase + 1 :], batch_size // host_rows)
 
     def check_batches(self, batch_size: int, shard_info: Any) -> tuple[int, int]:
         """Checks `batch_size` and `shard_info` for the first step, and returns the host's first row and row count."""
@@ -304,6 +305,13 @@ class RowSource:
     @once_per_owner
     def _description(self, batch_size: int | None) -> state.Description:
         return state.describe(self._run, batch_size)
+
+    def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
+        """Returns digests of the data and the settings that decided the batches before `step`, at this `batch_size`.
+
+        They are those of release 0.2.0, which had no stages. The state of `batches()` covers stages too.
+        """
+        return released.digests_before(self._timeline, step - self._run.first_step, batch_size)
 
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
         if self._run.released:

@@ -24,14 +24,14 @@ def columns_of(features: Features) -> dict[str, Column]:
 
 
 def encodes_plain_text(objective: Objective) -> bool:
-    """Whether `encode` is one of ours that only tokenizes strings. Those have twins for a block and in the graph."""
+    """Whether `encode` is one of ours that only tokenizes strings. Those also run on a block, or in the graph."""
     if isinstance(objective, TextToText) and objective.targets_optional:
         return False
     return any(inherits(objective, kind, "fields", "encode", "encode_batch") for kind in (Documents, TextToText))
 
 
 def encodes_in_graph(objective: Objective, tokenizer: Tokenizer) -> bool:
-    """Whether the twin in the graph serves. It parses all special tokens or none, and ends a text in EOS."""
+    """Whether the graph's version of `encode` will do. It parses all special tokens or none, and ends a text in EOS."""
     if not encodes_plain_text(objective) or tokenizer.kept_markers:
         return False
     if isinstance(objective, TextToText):
@@ -93,12 +93,12 @@ def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) 
         raise
     except Exception as error:  # A user's method can fail in any way.
         raise BadRecordError(
-            f"{type(objective).__name__}.encode raised {error!r}.", "Mend it or the record."
+            f"{type(objective).__name__}.encode raised {error!r}.", "Fix that method, or the record."
         ) from error
 
 
 def checked(example: Any, features: Features, method: str, extra: Sequence[str] = ()) -> Example:
-    """Refuses what would otherwise be dropped, rounded or misaligned without a word."""
+    """Refuses what would otherwise be silently dropped, rounded or misaligned."""
     if not isinstance(example, dict) or example.keys() - extra != features.keys():
         found = sorted(example.keys() - extra) if isinstance(example, dict) else f"a {type(example).__name__}"
         raise DataError(f"{method} returned {found}, and the features are {sorted(features)}.", "Make them agree.")
@@ -131,7 +131,7 @@ def check_ids(block: Block, features: Features, tokenizer: Tokenizer, method: st
         if feature.holds_ids and len(ids) and not 0 <= ids.min() <= ids.max() < tokenizer.vocab_size:
             raise DataError(
                 f"{method} returned {name} with an id outside the vocabulary's {tokenizer.vocab_size:,}.",
-                "Mend it or, if these aren't ids, give the feature holds_ids=False.",
+                "Fix that method or, if these aren't ids, give the feature holds_ids=False.",
             )
 
 

@@ -14,7 +14,7 @@ _SAMPLE_BYTES = 4 << 10
 _SAMPLES_PER_FILE = 256
 
 
-def facts_of(files: Sequence[storage.FileInfo]) -> dict[str, str]:
+def settings_of(files: Sequence[storage.FileInfo]) -> dict[str, str]:
     folder = os.path.dirname((first := min(files).path)[: shared_length(first, max(files).path)])
     is_small = sum(file.size for file in files) <= _READ_BYTES
     samples = None if is_small else min(max(_READ_BYTES // _SAMPLE_BYTES // len(files), 2), _SAMPLES_PER_FILE)

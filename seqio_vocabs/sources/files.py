@@ -186,7 +186,7 @@ class Files(Source):
             return file.size, file.version[:1]
 
         before = size_and_time()
-        if part.format in ("jsonl", "text") and part.turn.seats == 1:
+        if part.format in ("jsonl", "text") and part.turn.readers == 1:
             yield from (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
         else:
             yield from chunks.parsed(part, self._entries(part))

@@ -44,7 +44,7 @@ class Pieces:
     def _length(self, part: Part) -> int:
         if _can_cut(part):
             return part.length
-        return min(max(shares.text_bytes(part) // part.turn.seats, 1), self._block)
+        return min(max(shares.text_bytes(part) // part.turn.readers, 1), self._block)
 
     def has_bounded_batches(self) -> bool:
         """Not so where a few large files lie among many small ones: a batch of many blocks could hold only theirs."""
@@ -107,4 +107,4 @@ class Pieces:
 
 
 def _can_cut(part: Part) -> bool:
-    return part.is_lines and part.turn.seats == 1
+    return part.is_lines and part.turn.readers == 1

@@ -28,40 +28,40 @@ def small_bytes(path: str, hosts: int) -> int:
     return SMALL_BYTES if storage.local_path(path) is not None else min(hosts * _REMOTE_BYTES_PER_HOST, SMALL_BYTES)
 
 
-def rotation(round: Any, seats: Any) -> Any:
-    """A number below `seats` that follows no period: the golden ratio's multiples. It takes tensors too."""
-    return round % 2**31 * 2654435769 % 2**32 * seats // 2**32
+def rotation(round: Any, readers: Any) -> Any:
+    """A number below `readers` that follows no period: the golden ratio's multiples. It takes tensors too."""
+    return round % 2**31 * 2654435769 % 2**32 * readers // 2**32
 
 
 class Turn(NamedTuple):
-    """One record of each round of `seats` records."""
+    """One record of each round of `readers` records."""
 
-    seat: int = 0
-    seats: int = 1
+    reader: int = 0
+    readers: int = 1
     # How many records of earlier files were dealt before these.
     offset: int = 0
-    # Whether the order of the seats changes from round to round, so that data that alternates is shared fairly too.
+    # Whether the order of the readers changes from round to round, so that data that alternates is shared fairly too.
     rotates: bool = True
 
     def indices(self) -> Iterator[int]:
-        for round in itertools.count(self.offset // self.seats):
-            place = (self.seat + self.rotates * rotation(round, self.seats)) % self.seats
-            if (index := round * self.seats + place - self.offset) >= 0:
+        for round in itertools.count(self.offset // self.readers):
+            place = (self.reader + self.rotates * rotation(round, self.readers)) % self.readers
+            if (index := round * self.readers + place - self.offset) >= 0:
                 yield index
 
     def among(self, count: int) -> Iterator[int]:
         return itertools.takewhile(count.__gt__, self.indices())
 
     def as_array(self, count: int) -> np.ndarray:
-        """The fast twin of `among`."""
-        rounds = np.arange(self.offset // self.seats, (self.offset + count) // self.seats + 1)
-        places = (self.seat + self.rotates * rotation(rounds, self.seats)) % self.seats
-        indices = rounds * self.seats + places - self.offset
+        """The same as `among`, in NumPy."""
+        rounds = np.arange(self.offset // self.readers, (self.offset + count) // self.readers + 1)
+        places = (self.reader + self.rotates * rotation(rounds, self.readers)) % self.readers
+        indices = rounds * self.readers + places - self.offset
         return indices[(indices >= 0) & (indices < count)]
 
     def pick(self, items: Iterable[T]) -> Iterator[T]:
         items = iter(items)
-        if self.seats == 1:
+        if self.readers == 1:
             yield from items
             return
         for last, index in itertools.pairwise(itertools.chain([-1], self.indices())):
@@ -106,12 +106,12 @@ def _slices(files: Iterable[tuple[int, int]], hosts: int, largest: float) -> lis
     loads = [(0.0, number) for number in range(hosts)]
     turns: list[dict[int, Turn]] = [{} for _ in range(hosts)]
     for index, size in files:
-        seats = min(max(math.ceil(size / largest), 1), hosts)
-        takers = [heapq.heappop(loads) for _ in range(seats)]
-        for seat, (load, number) in enumerate(takers):
+        readers = min(max(math.ceil(size / largest), 1), hosts)
+        takers = [heapq.heappop(loads) for _ in range(readers)]
+        for reader, (load, number) in enumerate(takers):
             # Among hosts with equal loads the order rotates too.
-            heapq.heappush(loads, (load + size / seats + rotation(index + number, 1024) / 2**20, number))
-            turns[number][index] = Turn(seat, seats)
+            heapq.heappush(loads, (load + size / readers + rotation(index + number, 1024) / 2**20, number))
+            turns[number][index] = Turn(reader, readers)
     return turns
 
 

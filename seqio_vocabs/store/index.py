@@ -1,4 +1,4 @@
-"""What random access to a cache needs, beside SeqIO's files. docs/caching.md describes the format."""
+"""What random access to a cache needs, beside SeqIO's files. docs/formats.md describes the format."""
 
 import dataclasses
 import hashlib

@@ -34,7 +34,7 @@ class ShardPieces:
             if cache.manifest and storage.read_bytes(cache.path(COMPLETED)) != cache.manifest.stamp():
                 raise cache.replaced()
             try:
-                for data, splits in parsing.read_frames(stream, _BLOCK_BYTES * min(turn.seats, 16)):
+                for data, splits in parsing.read_frames(stream, _BLOCK_BYTES * min(turn.readers, 16)):
                     own = turn._replace(offset=turn.offset + done).as_array(len(splits) - 1)
                     done += len(splits) - 1
                     if len(own):

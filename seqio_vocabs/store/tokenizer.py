@@ -1,4 +1,4 @@
-"""A cache's copy of its tokenizer, so that a reader needs no tokenizer files. docs/caching.md describes the format."""
+"""A cache's copy of its tokenizer, so that a reader needs no tokenizer files. docs/formats.md describes the format."""
 
 import dataclasses
 import hashlib

@@ -57,7 +57,7 @@ class FileSource(Files, StreamSource, seqio.DataSource):
     def batches(self, read: Read) -> Dataset:
         files = self.list_parts(read.split)
         pieces, is_as_released = self.pieces(files, read)
-        settings = once(lambda: {"part": "files", **contents.facts_of(self.files_of(files))})
+        settings = once(lambda: {"part": "files", **contents.settings_of(self.files_of(files))})
         reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
         is_as_released &= not reads_ahead
         batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)

@@ -166,7 +166,7 @@ class ForeignSource(StreamSource):
     def _settings_of(self, split: str, files: list[storage.FileInfo]) -> dict[str, Any]:
         files = files or self.files_of(self.list_parts(split))
         # A source may give its records in another order each time, so they can't stand for it here.
-        return contents.facts_of(files) if files else {"the source": self.names(split)[0]}
+        return contents.settings_of(files) if files else {"the source": self.names(split)[0]}
 
     @lazy
     def _is_plain_files(self) -> bool:

@@ -72,7 +72,9 @@ class NumpyStream:
     @lazy
     def settings(self) -> dict[str, Any]:
         return (
-            cache_settings(self._cache) if self._cache else contents.facts_of(self.recipe.source.files_of(self._files))
+            cache_settings(self._cache)
+            if self._cache
+            else contents.settings_of(self.recipe.source.files_of(self._files))
         )
 
     @property

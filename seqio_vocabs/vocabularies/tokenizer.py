@@ -97,7 +97,7 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def engine_in_python(self) -> str:
-        """The engine that encodes where Python reads the data anyway, as in a Task over files and in the cache job.
+        """The engine that encodes where Python reads the data anyway, as in a Task over files.
 
         It is "compiled", "python" or "graph". Under `engine="auto"` it is the fastest one: the compiled engine for a
         SentencePiece model, tokenizers 1.0 for a tokenizer.json, and otherwise the graph.

@@ -58,3 +58,10 @@ def test_lost_text_is_pointed_out(cli):
 def test_preview_names_the_engine_too(cli, tmp_path, flags, engine):
     data = texts.write_jsonl(tmp_path / "a.jsonl", ["Kelp sways."])
     assert f"by the {engine} engine" in cli("preview", "--vocab", samples.path("t5_model"), "--data", data, *flags)[1]
+
+
+def test_the_folder_above_a_cache_is_told_apart_from_a_tokenizers(cli, tmp_path):
+    (tmp_path / "web").mkdir()
+    (tmp_path / "web" / "COMPLETED").touch()
+    status, _, messages = cli("inspect", tmp_path)
+    assert status == 1 and f"such as {tmp_path / 'web'}" in messages

@@ -289,6 +289,12 @@ def test_a_refusal_prints_the_stage_that_makes_the_change(change, said, stage):
     sv.open_dataset(**options, stages=[eval(f"sv.Stage(10, {stage})")]).batches().set_state(state)
 
 
+def test_a_later_batch_size_that_the_hosts_cannot_share_is_said_at_the_first_read():
+    rows = sv.open_dataset("mixed", {"targets": 32}, batch_size=4, stages=[sv.Stage(1000, batch_size=6)])
+    with pytest.warns(UserWarning, match="From step 1000 on, a batch has 6 rows, which 4 hosts"):
+        rows.batch(0, shard_info=(1, 4))
+
+
 def test_a_refusal_names_the_task_and_the_one_setting():
     def batches(density):
         objective = sv.SpanCorruption(noise_density=density)

@@ -35,6 +35,7 @@ def check_dataset(name):
     assert cases.batches_of(rows) == SAMPLES["batches"][name]
     # Grain's loader compares this with the text in its state.
     assert not SAMPLES["reprs"][name] != repr(rows)  # noqa: SIM202
+    assert json.loads(json.dumps(rows.facts_at(cases.SAVED_AT, 4))) == SAMPLES["states"][name]["digest"]
     batches = rows.batches(4)
     batches.set_state(SAMPLES["states"][name])
     # Under T5X a run asks for order version 2, and the record says to go on in version 1.

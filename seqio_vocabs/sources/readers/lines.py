@@ -85,7 +85,7 @@ def read_columns(part: Part, selection: Selection, data: bytes | None = None) ->
         return None
     if (lines := _clean_lines(_read_whole_part(part) if data is None else data)) is None:
         return None
-    if part.turn.seats > 1:
+    if part.turn.readers > 1:
         lines = [lines[index] for index in part.turn.among(len(lines))]
     if max(map(len, lines), default=0) > selection.max_bytes:
         return None

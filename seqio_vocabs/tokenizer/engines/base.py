@@ -51,13 +51,13 @@ def flatten(rows: Sequence[Sequence[int]] | Sequence[np.ndarray], ids: np.ndarra
 
 
 @contextlib.contextmanager
-def library_errors(library: str, mend: str) -> Iterator[None]:
+def library_errors(library: str, hint: str) -> Iterator[None]:
     try:
         yield
     except (Error, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # A Rust panic isn't an Exception.
-        raise LibraryError(f"{library} failed: {error}.", mend) from error
+        raise LibraryError(f"{library} failed: {error}.", hint) from error
 
 
 class TokenFinder:

@@ -13,7 +13,7 @@ from seqio_vocabs.formats import huggingface_writer
 from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten, library_errors
 
-_MEND = "Check the tokenizer's file, or try another version of tokenizers."
+_HINT = "Check the tokenizer's file, or try another version of tokenizers."
 # Stands in for a hidden token's spelling. It is longer than any word that the file's own tokens could match.
 _UNSPELLABLE = "hidden-7c1f09d4b6e84a52a3d05e9b8f216c7d-"
 # Each text has a fixed cost, in the library and here. So short ones go in joined, each ended by an added token.
@@ -27,7 +27,7 @@ _TEXTS_JOINED = 64
 class HuggingFaceEngine(LibraryEngine):
     def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
         tokenizer, ids = self._parsing if parse_special_tokens else self._plain
-        with library_errors("tokenizers", _MEND):
+        with library_errors("tokenizers", _HINT):
             if (
                 len(texts) < _TEXTS_JOINED
                 or not self._can_join
@@ -40,7 +40,7 @@ class HuggingFaceEngine(LibraryEngine):
         return np.delete(flat, ends), np.diff(ends, prepend=-1).astype(np.int32) - 1
 
     def decode(self, ids: Sequence[int]) -> str:
-        with library_errors("tokenizers", _MEND):
+        with library_errors("tokenizers", _HINT):
             return self._parsing[0].native.decode(self._library_ids[ids].tolist(), skip_special_tokens=False)
 
     @lazy
@@ -89,7 +89,7 @@ class HuggingFaceEngine(LibraryEngine):
         aliased = [token for token in self.spec.added if token.content != self.spec.tokens[token.id]]
         hidden = self.spec.hidden_ids if aliased or not parse_special_tokens else ()
         _renumber(model, spellings, {str(self.spec.tokens[id]) for id in hidden})
-        with library_errors("tokenizers", _MEND):
+        with library_errors("tokenizers", _HINT):
             tokenizer = library.Tokenizer(document, parse_special_tokens)
         known = {token: id for id, token in enumerate(self.spec.tokens)}
         ids = {index: known.get(token, 0) for index, token in enumerate(spellings)}
