@@ -74,6 +74,7 @@ def test_ul2_from_flags(cli, tmp_path):
     flags = "--vocab", DEMO_MODEL, "--extra_ids=100", "--data", data, "--objective=ul2", "--name=web"
     assert cli("cache", *flags, "--output_cache_dir", tmp_path)[0] == 0
     seqio.set_global_cache_dirs([str(tmp_path)])
+    sv.add_ul2_mixture("web", {"train": data}, sv.load(DEMO_MODEL, extra_ids=100))
     registered = sv.DeterministicDataset("web", BOTH, sv.EncDecFeatureConverter(packing="best_fit"), order_version=2)
     rows = sv.open_dataset(tmp_path / "web", BOTH)
     assert len(rows.task_names) == 7 and plain(rows) == plain(registered)
