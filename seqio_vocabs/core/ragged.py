@@ -95,6 +95,14 @@ def slices(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.nd
     return np.concatenate([values[a:b] for a, b in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)])
 
 
+def append_to_each(values: np.ndarray, lengths: np.ndarray, value: int) -> np.ndarray:
+    """The values of the same lists, each with `value` at its end."""
+    splits, end = offsets(lengths), np.array([value], values.dtype)
+    if len(values) <= _LONG_SLICE * len(lengths):
+        return np.insert(values, splits[1:], end)
+    return np.concatenate([part for a, b in itertools.pairwise(splits.tolist()) for part in (values[a:b], end)])
+
+
 def take(flat: Flat, indices: np.ndarray) -> Flat:
     """The records at `indices`."""
     if len(flat) == 1:

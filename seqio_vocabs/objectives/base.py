@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Flat
 from seqio_vocabs.identity.comparing import without_defaults
@@ -246,7 +247,7 @@ def with_end(encoded: tuple[np.ndarray, np.ndarray], end: int | None) -> Flat:
     """Adds the id `end`, if there is one, to each text's ids."""
     ids, lengths = encoded
     if end is not None:
-        ids = np.insert(ids, np.cumsum(lengths), end)
+        ids = ragged.append_to_each(ids, lengths, end)
     return [ids, lengths.astype(np.int64) + (end is not None)]
 
 

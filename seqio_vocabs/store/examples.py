@@ -57,7 +57,7 @@ def _strings(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
 def _integers(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
     # A negative number takes all of its 64 bits.
     width = 10 if values.min(initial=0) < 0 else len(_varint(int(values.max(initial=0))))
-    data, offsets = np.empty(width * len(values) + 1, np.uint8), np.empty(len(splits), np.int64)
+    data, offsets = np.empty(width * len(values) + 2, np.uint8), np.empty(len(splits), np.int64)
     numbers = np.ascontiguousarray(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
     _write_varints(numbers, splits.astype(np.int64), data, offsets)
     return _packed(key, INT64_LIST, data, offsets)
@@ -77,17 +77,19 @@ def _packed(key: bytes, kind: int, data: np.ndarray, offsets: np.ndarray) -> lis
 @in_place
 def _write_varints(values: np.ndarray, splits: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
     """Protobuf's varints, seven bits to a byte, and the offset in `data` of each of `splits`."""
-    size = offsets[0] = 0
+    size = offsets[0] = np.uint64(0)  # An index without a sign needs no check for counting from the end.
     for row in range(len(splits) - 1):
-        for at in range(splits[row], splits[row + 1]):
-            value = np.uint64(np.int64(values[at]))
-            while value >= np.uint64(1 << 14):
+        for number in values[splits[row] : splits[row + 1]]:
+            value = np.uint64(np.int64(number))
+            while value >= np.uint64(1 << 21):
                 data[size] = value | np.uint64(0x80)
-                value, size = value >> np.uint64(7), size + 1
-            # Ids of one and of two bytes come in no order, so the last two bytes are written without a branch.
-            is_wide = np.uint64(value >= np.uint64(0x80))
-            data[size], data[size + 1] = value | is_wide << np.uint64(7), value >> np.uint64(7)
-            size += 1 + np.int64(is_wide)  # type: ignore[assignment]
+                value, size = value >> np.uint64(7), size + np.uint64(1)
+            # Ids of one, two and three bytes come in no order, so the last three bytes are written without a branch.
+            has_two, has_three = np.uint64(value >= np.uint64(1 << 7)), np.uint64(value >= np.uint64(1 << 14))
+            data[size] = value | has_two << np.uint64(7)
+            data[size + np.uint64(1)] = value >> np.uint64(7) | has_three << np.uint64(7)
+            data[size + np.uint64(2)] = value >> np.uint64(14)
+            size += np.uint64(1) + has_two + has_three
         offsets[row + 1] = size
 
 

@@ -130,7 +130,8 @@ def entries_of(
         else:
             columns += lengths, np.zeros_like(lengths)
     if TARGETS_AT in column_names(features):
-        low, high = parsing.locate(data, starts, ends, ["targets"])["targets"]
+        # The records have just been made, or parsing has checked their checksums.
+        low, high = parsing.locate(data, starts, ends, ["targets"], checks=False)["targets"]
         columns.append(np.maximum(low - starts, 0))
         stretches = _stretches(data, splits, low, high)
     return Entries(np.array(columns, np.int64).astype("<u4"), stretches.astype("<u4"), content)

@@ -103,7 +103,9 @@ def _field(data: np.ndarray, at: int, end: int) -> tuple[Any, Any, Any]:
 
 
 @compiled
-def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray, key_splits: np.ndarray) -> tuple:
+def _locate(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.ndarray, key_splits: np.ndarray, checks: bool
+) -> tuple:
     """[keys, 2, records]: where each list's values begin and end. Also gives the first damaged record, or -1."""
     spans = np.zeros((len(key_splits) - 1, 2, len(starts)), np.int64)
     for record in range(len(starts)):
@@ -112,7 +114,7 @@ def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: np.nda
             return spans, record
         if checksum(data[start - _HEAD_BYTES : start - 4]) != _word(data, start - 4):
             return spans, record
-        if checksum(data[start:end]) != _word(data, end):
+        if checks and checksum(data[start:end]) != _word(data, end):
             return spans, record
         _, at, end = _field(data, start, end)
         while at < end:
@@ -179,11 +181,13 @@ def _values(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, dtype: str) 
     return np.array([data[low:high].tobytes() for low, high in bounds], object), counts
 
 
-def locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: list[str]) -> dict[str, np.ndarray]:
+def locate(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, keys: list[str], checks: bool = True
+) -> dict[str, np.ndarray]:
     """By key, where its values begin and end in each of the framed records that lie between `starts` and `ends`."""
     encoded = [key.encode() for key in keys]
     key_splits = ragged.offsets(np.array(list(map(len, encoded)), np.int64))
-    spans, damaged = _locate(data, starts, ends, np.frombuffer(b"".join(encoded), np.uint8), key_splits)
+    spans, damaged = _locate(data, starts, ends, np.frombuffer(b"".join(encoded), np.uint8), key_splits, checks)
     if damaged >= 0:
         raise DamagedRecordError(damaged)
     return dict(zip(keys, spans, strict=True))

@@ -33,7 +33,10 @@ class HuggingFaceEngine(LibraryEngine):
                 or not self._can_join
                 or sum(map(len, texts)) > _SHORT_CHARACTERS * len(texts)
             ):
-                return flatten(tokenizer.encode(texts), None if self._has_our_ids(parse_special_tokens) else ids)
+                if (alike := self._count_alike(parse_special_tokens)) < len(ids) // 2:
+                    return flatten(tokenizer.encode(texts), ids)
+                flat, lengths = flatten(tokenizer.encode(texts))
+                return (flat if flat.max(initial=0) < alike else ids.take(flat)), lengths
             groups = (texts[at : at + _TEXTS_JOINED] for at in range(0, len(texts), _TEXTS_JOINED))
             flat, _ = flatten(tokenizer.encode([_END.join(group) + _END for group in groups]), ids)
         ends = np.flatnonzero(flat == _END_ID)
@@ -56,10 +59,10 @@ class HuggingFaceEngine(LibraryEngine):
         )
 
     @once_per_owner
-    def _has_our_ids(self, parse_special_tokens: bool) -> bool:
-        """Whether the library numbers each token that a text can hold as we do."""
+    def _count_alike(self, parse_special_tokens: bool) -> int:
+        """Below this number the library's ids are ours. Mostly only a few added tokens, at the end, have others."""
         ids = (self._parsing if parse_special_tokens else self._plain)[1]
-        return bool(((ids == np.arange(len(ids))) | (ids == _END_ID)).all())
+        return int(np.append(ids != np.arange(len(ids)), True).argmax())
 
     @lazy
     def _parsing(self) -> tuple[library.Tokenizer, np.ndarray]:
