@@ -4,8 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
-# The newest sentencepiece that installs beside Beam, which goes in front for one file of tests.
-NEWER := $(VENV)/sentencepiece-0.2.2
+# The newest sentencepiece, with a protobuf that Beam refuses. It goes in front for the tests of its models.
+NEWER := $(VENV)/sentencepiece-0.2.3
 # The install for reading, with no TensorFlow or JAX.
 READING := $(VENV)/reading
 INSTALL := $(BIN)/python -m pip install --quiet
@@ -36,8 +36,9 @@ test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
 test-sentencepiece: $(VENV)/.dev
-	$(INSTALL) --upgrade --no-deps --target $(NEWER) 'sentencepiece==0.2.2'
-	PYTHONPATH=$(abspath $(NEWER)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py
+	$(INSTALL) --upgrade --no-warn-conflicts --target $(NEWER) 'sentencepiece[protobuf]==0.2.3'
+	PYTHONPATH=$(abspath $(NEWER)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py \
+		tests/vocabularies/test_sentencepiece.py tests/test_stored_vocabularies.py
 
 # The full environment caches a folder of text, and the small one reads it.
 test-reading: $(VENV)/.package $(READING)/.done
@@ -45,7 +46,7 @@ test-reading: $(VENV)/.package $(READING)/.done
 	folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && mkdir "$$folder/data" && \
 	cp tasks/data/text.jsonl "$$folder/data" && \
 	$(BIN)/seqio-vocabs cache --vocab tasks/data/tokenizer.model --data "$$folder/data" --name web \
-		--output_cache_dir "$$folder/cache" --pipeline_options=--runner=FnApiRunner && \
+		--output_cache_dir "$$folder/cache" && \
 	$(READING)/bin/python -I tests/small_install.py "$$folder/cache/web" tasks/data/text.jsonl tasks/data/tokenizer.model
 
 lint: $(VENV)/.dev

@@ -108,3 +108,10 @@ def test_train_resume_infer_and_evaluate(tmp_path, model):
     assert all(isinstance(row["prediction"], str) for row in predictions)
     run("eval", small.format("eval"), "text_to_text", EVAL_OUTPUT_DIR=str(tmp_path / "eval"), **settings)
     assert re.search(r'"exact_match": \d', next((tmp_path / "eval").rglob("mine-metrics.jsonl")).read_text())
+
+    texts.write_jsonl(tmp_path / "a.jsonl", [{"inputs": record["inputs"]} for record in records])
+    settings |= {"seqio_vocabs.TextToText.targets_optional": True, "INFER_OUTPUT_DIR": str(tmp_path / "bare")}
+    run("infer", small.format("infer"), "text_to_text", **settings)
+    (output,) = (tmp_path / "bare").glob("mine-predict.jsonl*00001")
+    bare = list(map(json.loads, output.read_text().splitlines()))
+    assert [row["prediction"] for row in bare] == [row["prediction"] for row in predictions]

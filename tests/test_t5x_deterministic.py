@@ -102,10 +102,11 @@ def batches(name):
     return {step: [row for host in sorted(own) for row in own[host]] for step, own in parts.items()}
 
 
-def on_two_hosts(arguments):
+def on_two_hosts(arguments, second_only=()):
     flags = "--multiprocess_gpu", "--coordinator_address=127.0.0.1:8476", "--process_count=2"
     env = os.environ | {"LOG": "two.log", "JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
-    hosts = [subprocess.Popen([sys.executable, *arguments, *flags, f"--process_index={n}"], env=env) for n in range(2)]
+    commands = ([sys.executable, *arguments, *flags, f"--process_index={n}", *second_only * n] for n in range(2))
+    hosts = [subprocess.Popen(command, env=env) for command in commands]
     try:
         while None in (codes := [host.poll() for host in hosts]) and not any(codes):
             time.sleep(0.2)
@@ -144,6 +145,20 @@ def test_a_mixture_is_killed_resumed_and_fine_tuned(cli, tmp_path, monkeypatch):
         assert max(train("tuned", steps, start, run="finetune")) == steps
     # It is the same data, so it goes on at the checkpoint's place.
     assert min(tuned := batches("tuned")) == 40 and not [x for x in range(40, 70) if tuned[x] == whole[x - 40]]
+
+
+def test_hosts_that_read_other_caches_stop_before_the_first_step(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tasks.gin").write_text(TASKS)
+    Path("spy.py").write_text(SPY)
+    texts.write_jsonl(tmp_path / "b.jsonl", texts.source_code()[:2])
+    for folder, count in ("stale", 7), ("cache", 8):
+        texts.write_jsonl(tmp_path / "a.jsonl", texts.english()[:count])
+        assert cli("cache", "--gin_file=tasks.gin", f"--output_cache_dir={folder}", "--workers=1")[0] == 0
+    arguments = command("two", 10), ["--seqio_additional_cache_dirs=stale"]
+    with pytest.raises(AssertionError, match=r"Host 1 has other data than host 0.*stale"):
+        run_python("-c", f"from {__name__} import on_two_hosts; on_two_hosts{arguments}", isolated=True, timeout=500)
+    assert not Path("two.log").exists()
 
 
 # Each id stands once in the three corpora, so a batch shows which tokens it has.

@@ -50,6 +50,14 @@ def test_it_is_a_grain_source():
     np.testing.assert_array_equal(next(other)[TARGETS], rows.batch(3, 4)[TARGETS])
 
 
+def test_grain_fetches_a_batch_in_one_read(monkeypatch):
+    rows, sizes = dataset(num_epochs=2), []
+    read = rows._read
+    monkeypatch.setattr(rows, "_read", lambda stretch, numbers: sizes.append(len(numbers)) or read(stretch, numbers))
+    grain.MapDataset.source(rows).batch(8)[1]
+    assert sizes == [8]
+
+
 @pytest.mark.slow
 def test_grains_worker_processes():
     rows = dataset(num_epochs=1)

@@ -1,6 +1,6 @@
 """Under every version of sentencepiece, the ids are those of TensorFlow Text's kernel, on which SeqIO trains.
 
-`make test-sentencepiece` runs this file again with the newest version that installs beside Beam.
+`make test-sentencepiece` runs this file again with the newest version.
 """
 
 import pytest
