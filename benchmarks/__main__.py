@@ -1,4 +1,4 @@
-"""Measures, prints, and rewrites the table and the chart in docs/speed.md."""
+"""Measures, prints, and rewrites the tables and the chart in docs/speed.md."""
 
 import argparse
 import importlib
@@ -54,8 +54,7 @@ def _run_parity(args):
 
 
 def _run_section(name, args):
-    modules = {name: importlib.import_module(f"benchmarks.{name}") for name in SECTIONS}
-    section = modules[name]
+    section = importlib.import_module(f"benchmarks.{name}")
     with tempfile.TemporaryDirectory() as folder:
         texts = [corpora.Corpus.of(path, folder) for path in args.corpus]
         small = corpora.warm_up(folder), corpora.tiny(folder)
@@ -68,7 +67,7 @@ def _run_section(name, args):
             return False
     print(report.as_text(section.TITLE, rows, bool(args.checkout)), flush=True)
     if not args.keep_docs:
-        report.write_section(section.TITLE, rows, [module.TITLE for module in modules.values()])
+        report.write_section(name, rows)
         if name == "streams":
             report.write_setting(run)
             report.draw(section.bars(rows))

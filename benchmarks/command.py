@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def without_repeated_words(record):
 vocabulary = sv.load({vocab!r})
 sv.add_task("job", {{"train": {data!r}}}, vocabulary, "lm", preprocess=without_repeated_words, allow_id_zero=True)
 """
-_MANY_SHARDS = 2000
+_SHARDS, _MANY_SHARDS = 64, 2000
 _TERABYTE, _SHARD_BYTES, _CORES = 1e12, 64 << 20, 100
 # Conversations are slower than text, so about this many bytes of them are enough.
 _CONVERSATION_BYTES = 150e6
@@ -51,16 +52,20 @@ def _median(run, measure):
     return harness.median_of(run.repeats, lambda: {name: x for name, x in measure().items() if name != "output"})
 
 
-def _rates(size, result):
-    return harness.rates(size, {clock: result[clock] for clock in ("wall", "cpu")})
+def _rates(size, result, start=None):
+    return harness.rates(size, {clock: result[clock] for clock in ("wall", "cpu")}, start)
 
 
-def _datatrove(run, tokenizer, tokens):
+def _halves(run):
+    """A folder with the corpus as two files."""
     (folder := run.folder / "halves").mkdir()
     lines = run.large.read_bytes().splitlines(keepends=True)
     for half in 0, 1:
         (folder / f"{half}.jsonl").write_bytes(b"".join(lines[half::2]))
-    del lines
+    return folder
+
+
+def _datatrove(run, tokenizer, folder, tokens):
     result = harness.command(
         *run.peer("with_datatrove.py"), tokenizer, folder, output := run.folder / "datatrove", cores=2
     )
@@ -69,39 +74,58 @@ def _datatrove(run, tokenizer, tokens):
     return result
 
 
-def _other_jobs(run, gpt2):
-    """By their labels, the flags of jobs that one process couldn't spread over cores."""
-    from tests import samples
+def _beside_one_core(label, two, one, start=None):
+    """`start` is the same job on next to no data, whose seconds are taken off."""
+    return Row(label, _rates(two["text_bytes"], two, start), "ours on one core", _rates(one["text_bytes"], one, start))
 
+
+def _on_two_cores_and_one(run, *flags):
+    return [our_job(run, *flags, cores=cores) for cores in (2, 1)]
+
+
+def _one_compressed_file(run, gpt2, start):
     with run.large.open("rb") as plain, gzip.open(packed := run.folder / "large.jsonl.gz", "wb", 1) as file:
         shutil.copyfileobj(plain, file)
-    yield "one gzip file", _flags(gpt2, packed)
-    (run.folder / "job_task.py").write_text(_TASK_WITH_A_STEP.format(data=str(run.large), vocab=str(gpt2)))
-    yield "a Python step, whose module loads TensorFlow", ["--module_import=job_task"]
+    two, one = _on_two_cores_and_one(run, *_flags(gpt2, packed))
+    yield _beside_one_core("The same, as one gzip file", two, one)
+    busy = (two["cpu"] - start["cpu"]) / (two["launcher"] - start["cpu"])
+    yield Row("The cores that this one file can keep busy: all CPU time over the launcher's", busy)
+
+
+def _python_step(run, gpt2):
+    for name, data in ("large_task", run.large), ("tiny_task", run.tiny.jsonl):
+        (run.folder / f"{name}.py").write_text(_TASK_WITH_A_STEP.format(data=str(data), vocab=str(gpt2)))
+    two, one = _on_two_cores_and_one(run, "--module_import=large_task")
+    yield _beside_one_core("The same, with a Python step", two, one)
+    start = _median(run, lambda: our_job(run, "--module_import=tiny_task"))
+    yield _beside_one_core(f"That, without the {start['wall']:.0f} s in which its module loads SeqIO", two, one, start)
+    yield Row("Its largest worker's peak GB", two["worker GB"])
+
+
+def _conversations(run):
+    from tests import samples
+
     texts = list(filter(None, corpora.read(run.large)))
     texts = texts[: int(len(texts) * _CONVERSATION_BYTES / corpora.size_of(texts))]
     chats = corpora.write(run.folder / "conversations.jsonl", map(conversations.conversation, texts))
     (template := run.folder / "template.jinja").write_text(samples.chat_templates()["qwen3_training"])
-    flags = "--objective=chat", f"--chat_template={template}", "--skip_bad_records"
-    yield "conversations with Qwen 3", (*_flags(samples.path("qwen3"), chats), *flags)
+    flags = *_flags(samples.path("qwen3"), chats), "--objective=chat", f"--chat_template={template}"
+    two, one = _on_two_cores_and_one(run, *flags)
+    yield _beside_one_core(f"Qwen 3, {two['text_bytes'] / 1e6:.0f} MB of conversations cut from that text", two, one)
+    yield Row("Its largest worker's peak GB", two["worker GB"])
 
 
-def _launchers_share(run, gpt2, one_core):
-    """What the launcher does alone: a start, and a little for each shard. All else is spread over the cores."""
-    small = _flags(gpt2, run.corpora[0].jsonl)
-    start = _median(run, lambda: our_job(run, *_flags(gpt2, run.tiny.jsonl)))["wall"]
-    few, many = (
-        _median(run, lambda n=n: our_job(run, *small, f"--min_shards={n}", cores=2)) for n in (64, _MANY_SHARDS)
-    )
-    per_shard = (many["launcher"] - few["launcher"]) / (_MANY_SHARDS - 64)
-    yield Row("The launcher alone: seconds to start and end", start)
+def _launchers_share(run, gpt2, one_core, start):
+    """The launcher alone does the start, and a little for each shard. All else is spread over the cores."""
+    flags = _flags(gpt2, run.corpora[0].jsonl)
+    few, many = (_median(run, lambda n=n: our_job(run, *flags, f"--min_shards={n}")) for n in (_SHARDS, _MANY_SHARDS))
+    per_shard = (many["launcher"] - few["launcher"]) / (_MANY_SHARDS - _SHARDS)
+    yield Row("The launcher alone: seconds to start and end", start["wall"])
     yield Row("The launcher alone: milliseconds for each shard", 1000 * per_shard)
-    yield Row(
-        f"The launcher alone: its share of the time on one core, {run.large.name}",
-        f"{(start + 64 * per_shard) / one_core['wall']:.0%}",
-    )
-    spread = (one_core["wall"] - start) * _TERABYTE / one_core["text_bytes"] / _CORES
-    alone = start + per_shard * _TERABYTE / _SHARD_BYTES
+    share = (start["wall"] + _SHARDS * per_shard) / one_core["wall"]
+    yield Row("The launcher alone: its share of the first job on one core", f"{share:.0%}")
+    spread = (one_core["wall"] - start["wall"]) * _TERABYTE / one_core["text_bytes"] / _CORES
+    alone = start["wall"] + per_shard * _TERABYTE / _SHARD_BYTES
     yield Row(f"Worked out from these, a terabyte on {_CORES} cores: minutes", (spread + alone) / 60)
     yield Row("Of those, the launcher's", alone / 60)
 
@@ -109,30 +133,34 @@ def _launchers_share(run, gpt2, one_core):
 def measure(run):
     from tests import samples
 
-    gpt2, label = samples.path("gpt2"), f"GPT-2, {run.large.name}"
+    gpt2 = samples.path("gpt2")
     tokenizer, ids = gpt2 / "tokenizer.json", run.folder / "ids"
     our_job(run, *_flags(gpt2, run.warm_up.jsonl))  # Compiles.
-    # In turns, so that a slow spell of the machine hits all three alike.
+    start = _median(run, lambda: our_job(run, *_flags(gpt2, run.tiny.jsonl)))
+    halves, script_on = _halves(run), (sys.executable, Path(__file__).parent / "peers" / "script.py", tokenizer)
+    twice = " & ".join(shlex.join(map(str, (*script_on, halves / f"{n}.jsonl", f"{ids}{n}"))) for n in (0, 1))
+    # In turns, so that a slow spell of the machine hits them all alike.
     turns = [
         (
-            our_job(run, *_flags(gpt2, run.large), cores=2),
-            harness.command(sys.executable, Path(__file__).parent / "peers" / "script.py", tokenizer, run.large, ids),
-            our_job(run, *_flags(gpt2, run.large), cores=1),
+            *_on_two_cores_and_one(run, *_flags(gpt2, run.large)),
+            harness.command(*script_on, run.large, ids),
+            harness.command("sh", "-c", f"{twice} && wait $!", cores=2),
         )
         for _ in range(run.repeats)
     ]
-    ours, script, one_core = (_median(run, iter(results).__next__) for results in zip(*turns, strict=True))
-    if ids.stat().st_size != 4 * (ours["tokens"] - ours["documents"]):
+    ours, one_core, script, scripts = (_median(run, iter(results).__next__) for results in zip(*turns, strict=True))
+    if ids.stat().st_size != 2 * (ours["tokens"] - ours["documents"]):
         raise RuntimeError("The script wrote another number of ids.")
     size = ours["text_bytes"]
+    label = f"GPT-2, {run.large.name}, {size / 1e6:.0f} MB"
     yield Row(label, _rates(size, ours), "a ten-line script, on one core", _rates(size, script))
     yield Row("Our CPU time, as a multiple of the script's", ours["cpu"] / script["cpu"])
-    yield Row(label, _rates(size, ours), "datatrove", _rates(size, _datatrove(run, tokenizer, ours["tokens"])))
-    yield Row(label, _rates(size, ours), "ours on one core", _rates(size, one_core))
-    for kind, flags in _other_jobs(run, gpt2):
-        two, one = (our_job(run, *flags, cores=cores) for cores in (2, 1))
-        yield Row(
-            f"The same, as {kind}", _rates(two["text_bytes"], two), "ours on one core", _rates(one["text_bytes"], one)
-        )
-        yield Row("Its largest worker's peak GB", two["worker GB"])
-    yield from _launchers_share(run, gpt2, one_core)
+    yield Row(label, _rates(size, ours), "datatrove", _rates(size, _datatrove(run, tokenizer, halves, ours["tokens"])))
+    yield _beside_one_core(label, ours, one_core)
+    control = _rates(size, scripts), "the script on one core", _rates(size, script)
+    yield Row("What two cores give here: the script on each half at once", *control)
+    yield Row("Our largest worker's peak GB, with what it shares with the others", ours["worker GB"])
+    yield from _one_compressed_file(run, gpt2, start)
+    yield from _python_step(run, gpt2)
+    yield from _conversations(run)
+    yield from _launchers_share(run, gpt2, one_core, start)

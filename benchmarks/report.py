@@ -74,16 +74,10 @@ def replace_marked(page, mark, change):
     page.write_text(text)
 
 
-def write_section(title, rows, titles):
-    """Each section is a run of the one table's rows, under its title. The other sections stay as they are."""
-
-    def change(table):
-        sections = {found[1]: found[0] for found in re.finditer(r"(?m)^\| \*\*(.*?)\*\*.*\n(?:\| [^*].*\n)*", table)}
-        own = [(f"**{title}**", *[""] * (len(_HEADER) - 1)), *(row.cells()[: len(_HEADER)] for row in rows)]
-        *header, sections[title] = f"{harness.table(_HEADER, own)}\n".split("\n", 2)
-        return "\n".join([*header, "".join(sections.get(title, "") for title in titles)])
-
-    replace_marked(DOCS / "speed.md", "table", change)
+def write_section(name, rows):
+    """Each section has a table of its own, between marks that have its name."""
+    table = harness.table(_HEADER, [row.cells()[: len(_HEADER)] for row in rows])
+    replace_marked(DOCS / "speed.md", name, lambda _: table)
 
 
 def write_setting(run):

@@ -11,4 +11,5 @@ tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1]).compile()
 with open(sys.argv[2], "rb") as lines, open(sys.argv[3], "wb") as output:
     while batch := lines.readlines(1 << 19):
         rows = tokenizer.encode_batch([orjson.loads(line)["text"] for line in batch], add_special_tokens=False)
-        output.write(np.concatenate([np.from_dlpack(row.ids_dlpack) for row in rows if len(row)]))
+        ids = [np.from_dlpack(row.ids_dlpack) for row in rows if len(row)]
+        output.write(np.concatenate(ids, dtype=np.uint16, casting="unsafe"))

@@ -16,13 +16,17 @@ class _Key(NamedTuple):
 
 
 class StepDataset:
-    """One host's batches by step, for PyTorch's `DataLoader`. `RowSource.by_step` returns one.
+    """One host's batches by step, for Grain or PyTorch's `DataLoader`. `RowSource.by_step` returns one.
 
     `steps[n]` is this host's part of the batch of step n. `len(steps)` is the number of steps, if that is finite.
     """
 
     def __init__(self, rows: Steps, batch_size: int | None, shard_info: Any) -> None:
         self._rows, self._batch_size, self._shard_info = rows, batch_size, shard_info
+
+    def __repr__(self) -> str:
+        """Grain's `DataLoader` compares this with the text in its saved state."""
+        return f"{self._rows!r}.by_step({self._batch_size})"
 
     def __getitem__(self, key: int | _Key) -> Rows:
         if isinstance(key, _Key):

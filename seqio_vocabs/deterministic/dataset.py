@@ -113,7 +113,7 @@ class RowSource:
             found |= {at: {name: x[place] for name, x in rows.items()} for place, at in enumerate(own.tolist())}
         return [found[at] for at in range(len(numbers))]
 
-    # Grain's name for it.
+    # Grain's name for it. Its public releases don't call it yet, so `by_step` is the faster source there.
     _getitems = __getitems__
 
     def _read(self, stretch: Stretch, numbers: np.ndarray, host: range | None = None) -> Rows:
@@ -287,10 +287,10 @@ class RowSource:
         return Batches(self, size, shard_info, start_step, storage.local_path(self._folder) is None)
 
     def by_step(self, batch_size: int | None = None, shard_info: Any = None) -> StepDataset:
-        """Returns this host's batches as a dataset that is indexed by step, for PyTorch's `DataLoader`.
+        """Returns this host's batches as a dataset indexed by step, for Grain or PyTorch's `DataLoader`.
 
-        Give the loader `batch_size=None` and the result's `sampler()`. The arguments `batch_size` and `shard_info` are
-        as for `batch`.
+        Give PyTorch's loader `batch_size=None` and the result's `sampler()`. The arguments `batch_size` and
+        `shard_info` are as for `batch`.
         """
         return StepDataset(self, batch_size, shard_info)
 

@@ -50,12 +50,23 @@ def test_it_is_a_grain_source():
     np.testing.assert_array_equal(next(other)[TARGETS], rows.batch(3, 4)[TARGETS])
 
 
-def test_grain_fetches_a_batch_in_one_read(monkeypatch):
+def test_grain_fetches_a_batch_in_one_read_and_refuses_the_state_of_other_rows(monkeypatch):
+    def loader(rows):
+        steps = rows.by_step(8, (1, 2))
+        sampler = grain.samplers.SequentialSampler(len(steps), grain.sharding.NoSharding())
+        return iter(grain.DataLoader(data_source=steps, sampler=sampler))
+
     rows, sizes = dataset(num_epochs=2), []
-    read = rows._read
-    monkeypatch.setattr(rows, "_read", lambda stretch, numbers: sizes.append(len(numbers)) or read(stretch, numbers))
-    grain.MapDataset.source(rows).batch(8)[1]
-    assert sizes == [8]
+    expected, read = rows.batch(1, 8, (1, 2))[TARGETS], rows._read
+    monkeypatch.setattr(rows, "_read", lambda *given: sizes.append(len(given[1])) or read(*given))
+    np.testing.assert_array_equal(grain.MapDataset.source(rows.by_step(8, (1, 2)))[1][TARGETS], expected)
+    assert sizes == [4]
+    first, again, other = (loader(dataset(num_epochs=2, seed=seed)) for seed in (0, 0, 1))
+    next(first)
+    again.set_state(first.get_state())
+    np.testing.assert_array_equal(next(again)[TARGETS], expected)
+    with pytest.raises(ValueError, match="DataSource in checkpoint does not match"):
+        other.set_state(first.get_state())
 
 
 @pytest.mark.slow
