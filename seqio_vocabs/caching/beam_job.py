@@ -52,7 +52,7 @@ class Job:
         if self._is_local:
             local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
             return
-        checksums = {staging.folder: shipping.send(plan, staging) for staging, plan in plans.items()}
+        checksums = {staging.folder: shipping.send_to_cluster(plan, staging) for staging, plan in plans.items()}
         try:
             self._run([(*work,) for work in local.list_work(plans)], beam.Map(_write_elsewhere, checksums))
         except Exception as error:  # Each runner has its own.

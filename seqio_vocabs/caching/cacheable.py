@@ -57,6 +57,11 @@ class Cacheable(abc.ABC):
     def code(self) -> Settings:
         """Describes the user's code as it is now, with any state that running has given it."""
 
+    def runs_users_code(self) -> bool:
+        contents = self.contents()
+        names = *contents.settings, *contents.source_code
+        return any(name.startswith("preprocess") or name.endswith(".code") for name in names)
+
     def key(self) -> Any:
         """What, beside its contents and its source, decides whether a finished shard can be kept."""
         return None

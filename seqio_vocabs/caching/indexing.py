@@ -45,6 +45,10 @@ class Indexing:
     def code(self) -> Settings:
         return {}
 
+    @property
+    def runs_users_code(self) -> bool:
+        return False
+
     def paths(self) -> list[str]:
         return [os.path.join(self.folder, COMPLETED)]
 

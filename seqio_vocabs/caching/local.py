@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import multiprocessing.sharedctypes
 import sys
 import threading
@@ -14,8 +15,11 @@ from typing import Any, NamedTuple
 import tqdm
 
 from seqio_vocabs.caching import processes
-from seqio_vocabs.caching.processes import Answer, Call, Jobs
+from seqio_vocabs.caching.pooled import Answer, Jobs, StoppedError
+from seqio_vocabs.caching.processes import Call, CantSendError, Way
+from seqio_vocabs.caching.rerunning import spread
 from seqio_vocabs.caching.worker import Encoded, Writing
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources.shares import BLOCK_BYTES
 from seqio_vocabs.store.staging import Staging
@@ -25,6 +29,8 @@ from seqio_vocabs.tokenizer.engines.library import use_one_thread
 _LARGE_SHARDS = 16
 # The job gives up once so many pools in a row have lost a worker before they finished any shard.
 _FRUITLESS_POOLS = 2
+# Of a source that isn't files, the launcher makes the starts of only so many shards again, since each is a whole chunk.
+_CHECKED_CHUNKS = 4
 
 
 class Work(NamedTuple):
@@ -50,9 +56,15 @@ def run(plans: Mapping[Staging, Writing], workers: int, on_threads: bool = False
         if workers > 1 and job.is_divisible and not on_threads:
             try:
                 return job.in_processes()
-            except processes.CantSendError as error:
+            except CantSendError as error:
                 warnings.warn(f"{error} So the job runs on threads of one process, which is slower.", stacklevel=1)
         return job.on_threads()
+
+
+class _OtherResultsError(CantSendError):
+    def __init__(self, plan: Writing, folder: str) -> None:
+        super().__init__(f"The code of {plan} gives other results in another process.")
+        self.folder = folder
 
 
 class _Bar(tqdm.tqdm):
@@ -66,8 +78,11 @@ class _Run:
         loaded = {staging.folder: (plan, plan.worker(staging)) for staging, plan in plans.items()}
         self._jobs = Jobs(loaded.__getitem__, multiprocessing.sharedctypes.RawValue("b"))
         sizes = {(s.folder, split): plan.sizes(split) for s, plan in plans.items() for split in plan.shards}
-        # The shards that aren't finished, each with its bytes of text if those are known.
-        self._left = {work: own[work.shard] if (own := sizes[work[:2]]) else None for work in list_work(plans)}
+        # Each shard's bytes of text, where those are known.
+        self._sizes = {work: own[work.shard] if (own := sizes[work[:2]]) else None for work in list_work(plans)}
+        self._left = dict(self._sizes)
+        # The shards whose starts the launcher is yet to make too, to see that the workers' code acts as its own does.
+        self._checked: set[Work] = set()
         self._documents, self._said, self._lock = 0, set[str](), threading.Lock()
         _Bar.set_lock(threading.RLock())  # By default it is a semaphore, which a killed job would leave behind.
         # A log file gets a line now and then, where a terminal redraws one.
@@ -82,6 +97,7 @@ class _Run:
         self._bar.close()
 
     def on_threads(self) -> None:
+        self._checked = set()
         pool = ThreadPoolExecutor(self._workers)
         try:
             self._write(functools.partial(pool.submit, lambda name, *given: Answer(getattr(self._jobs, name)(*given))))
@@ -89,13 +105,58 @@ class _Run:
             pool.shutdown(cancel_futures=True)
 
     def in_processes(self) -> None:
+        *first_ways, last_way = processes.ways(self._plans, self._jobs)
+        for way in first_ways:
+            with contextlib.suppress(CantSendError):
+                return self._in_pools(way)
+        return self._in_pools(last_way)
+
+    def _in_pools(self, way: Way) -> None:
+        self._checked = set() if way == "fork" else set(self._shards_to_check())
+        try:
+            self._in_pool_after_pool(way)
+        except _OtherResultsError as error:
+            # The pool has ended, so no worker adds a receipt after this.
+            storage.remove_files(receipts := Staging(error.folder).path("receipts"), storage.list_names(receipts))
+            self._left |= {work: size for work, size in self._sizes.items() if work.staging_folder == error.folder}
+            self._bar.n, self._documents = len(self._sizes) - len(self._left), 0
+            raise
+
+    def _shards_to_check(self) -> Iterator[Work]:
+        for staging, plan in self._plans.items():
+            for split, count in plan.shards.items() if plan.runs_users_code else ():
+                numbers = spread(count) if plan.sizes(split) else spread(count, _CHECKED_CHUNKS)
+                yield from (Work(staging.folder, split, number) for number in numbers)
+
+    def _check(self, work: Work) -> None:
+        """Finds what no description of the code shows, such as a library that is set up only in the launcher."""
+        plan, worker = self._jobs.load(work.staging_folder)
+
+        def made_here() -> bytes:
+            # The workers have logged and warned of these records already. The lock holds back other threads' warnings.
+            with self._lock, warnings.catch_warnings(action="ignore"):
+                logging.disable()
+                try:
+                    return worker.make_start(work.split, work.shard)
+                finally:
+                    logging.disable(logging.NOTSET)
+
+        start = made_here()
+        if start == worker.read_start(work.split, work.shard, len(start)):
+            return
+        if start == made_here():
+            raise _OtherResultsError(plan, work.staging_folder)
+        # The code is random or keeps state, so comparing says nothing.
+        self._checked = {other for other in self._checked if other.staging_folder != work.staging_folder}
+
+    def _in_pool_after_pool(self, way: Way) -> None:
         fruitless = 0
         while True:
             left = len(self._left)
             # A process takes memory and time to start, so there are no more of them than there is work for.
             count = min(self._workers, sum(max((size or 0) // BLOCK_BYTES, 1) for size in self._left.values()))
             try:
-                with processes.started(self._plans, self._jobs, count) as call:
+                with processes.started(self._plans, self._jobs, count, way) as call:
                     return self._write(call)
             except BrokenProcessPool:
                 fruitless = fruitless + 1 if len(self._left) == left else 0
@@ -135,7 +196,7 @@ class _Run:
 
         def report(documents: int) -> None:
             if self._jobs.is_stopped.value:
-                raise processes.StoppedError
+                raise StoppedError
             self._advance(documents)
 
         self._jobs.load(work.staging_folder)[1].write_shard(work.split, work.shard, report, self._workers, submit)
@@ -145,17 +206,22 @@ class _Run:
         for future in as_completed(futures):
             self._advance(self._taken(future), shards=1)
             del self._left[futures[future]]
+            if futures[future] in self._checked:
+                self._check(futures[future])
 
     def _taken(self, future: Future[Answer]) -> Any:
-        value, said = future.result()
+        value, said, log = future.result()
+        for record in log:
+            logging.getLogger(record.name).handle(record)
         for text in said:
             self._warn(text)
         return value
 
     def _warn(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            warnings.warn(text, stacklevel=1)
+        with self._lock:
+            if text not in self._said:
+                self._said.add(text)
+                warnings.warn(text, stacklevel=1)
 
     def _advance(self, documents: int, shards: int = 0) -> None:
         with self._lock:

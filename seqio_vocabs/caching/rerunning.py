@@ -20,13 +20,15 @@ _BATCHES = 64
 _FEW_SHARDS = 8
 
 
+def spread(shards: int, count: int = _BATCHES) -> list[int]:
+    """The numbers of at most `count` shards, from all over a split."""
+    return sorted({index * shards // count for index in range(count)})
+
+
 def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -> list[str]:
     """For a cache whose files and source are as its manifest says."""
-    contents = task.contents()
-    has_steps = any(name.startswith("preprocess") for name in contents.settings)
-    has_code = any(name.endswith(".code") for name in (*contents.settings, *contents.source_code))
     # Release 0.2.0 read some conversations otherwise. Release 0.1.0 shared the records out in another way.
-    if manifest.format_version == 1 or not (has_steps or has_code or task.doubts(manifest)):
+    if manifest.format_version == 1 or not (task.runs_users_code() or task.doubts(manifest)):
         return []
     problems, results = _compare(folder, manifest, task, thorough)
     if problems and results != _compare(folder, manifest, task, thorough)[1]:
@@ -45,7 +47,7 @@ def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -
     for split in task.source.splits:
         shards, parts = manifest.splits[split].shards, task.source.list_parts(split)
         batches = None if thorough and len(shards) < _FEW_SHARDS else -(-_BATCHES // len(shards))
-        for number in sorted({index * len(shards) // _BATCHES for index in range(_BATCHES)}):
+        for number in spread(len(shards)):
             work, first = task.read_chunks(split, parts, number, len(shards), tally := Tally()), None
             tokenized = (batch for chunk in itertools.islice(work, batches) for batch in task.tokenize(chunk, tally))
             made = (record for batch in tokenized for record in batch.records)

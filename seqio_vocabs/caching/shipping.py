@@ -1,18 +1,22 @@
 """Gets a plan to workers in other processes, which know nothing of the launcher's Gin settings, files or folder."""
 
+import ast
 import contextlib
 import functools
 import hashlib
 import inspect
 import io
+import linecache
 import marshal
 import os
 import pickle
+import re
 import site
 import sys
 import types
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
@@ -24,28 +28,70 @@ from seqio_vocabs.identity import code
 from seqio_vocabs.store.staging import Staging, writing
 
 _FILE_NAME = "plan.pickle"
+# Calls into these register Tasks, or change what a worker on this machine inherits or is told anyway.
+_HARMLESS = {
+    "seqio",
+    "seqio_vocabs",
+    "t5",
+    "gin",
+    "tensorflow",
+    "os",
+    "posix",
+    "sys",
+    "logging",
+    "warnings",
+    "builtins",
+}
 
 
 class UnpicklableError(CacheError):
     pass
 
 
-def send(plan: Writing, staging: Staging) -> str:
-    """Writes the plan where the workers write, since runners limit the size of a job. Returns its checksum."""
+class Pickled(NamedTuple):
+    data: bytes
+    # The user's modules whose code it holds or names.
+    modules: set[str]
+    # Why a copy of that code may not act as it does here, unless its modules are imported.
+    doubt: str | None
+
+
+def pickled(plan: Writing, copies_code: bool) -> Pickled:
+    """With `copies_code`, workers need neither the user's modules nor Gin. Without it, they import both."""
+    pickler = _Pickler(result := io.BytesIO(), copies_code)
     try:
-        try:
-            with _pickling_own_modules():
-                data = _pickled(plan)
-        except Exception:  # A module may hold what can't be pickled, such as a lock. Workers then import it themselves.
-            data = _pickled(plan)
+        with pickling_contents(), _pickling_own_modules() if copies_code else contextlib.nullcontext():
+            pickler.dump(plan)
     except Exception as error:  # An object may refuse in any way.
         raise UnpicklableError(
             f"{plan} can't be sent to other processes ({error}).",
             "Make its source, steps and tokenizer picklable, or leave out --pipeline_options to run on this machine.",
         ) from None
+    modules = {name: file for name, file in _own_modules() if name in pickler.homes}
+    doubts = ["it calls Gin itself"] * pickler.calls_gin
+    doubts += (f"{modules[name]}, line {line} sets up a library" for name in modules for line in _setup_lines(name))
+    return Pickled(result.getvalue(), set(modules), next(iter(doubts), None))
+
+
+def send(data: bytes, staging: Staging) -> str:
+    """Writes a plan where the workers write, since runners limit the size of a job. Returns its checksum."""
     with writing(staging.path(_FILE_NAME)):
         storage.write_bytes(staging.path(_FILE_NAME), data)
     return hashlib.sha256(data).hexdigest()
+
+
+def send_to_cluster(plan: Writing, staging: Staging) -> str:
+    try:
+        data, _, doubt = pickled(plan, copies_code=True)
+    except UnpicklableError:  # A module may hold what can't be pickled, such as a lock. Workers then import it.
+        data, doubt = pickled(plan, copies_code=False).data, None
+    if doubt:
+        warnings.warn(
+            f"Beam's workers get a copy of the code of {plan}, which may act otherwise there: {doubt}. Run the same "
+            "command with --verify afterwards, which compares the cache with what the code gives here.",
+            stacklevel=1,
+        )
+    return send(data, staging)
 
 
 @functools.lru_cache(8)
@@ -67,20 +113,30 @@ def receive(folder: str, checksum: str) -> tuple[Writing, ShardWriter]:
 
 
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: IO[bytes], binds_gin: bool) -> None:
+        super().__init__(file)
+        self._binds_gin, self.calls_gin, self.homes = binds_gin, False, set[str]()
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             # cloudpickle would drop the name of its file, by which a worker finds the source to describe.
             return marshal.loads, (marshal.dumps(value),)
-        if not isinstance(value, types.FunctionType) or value.__globals__.get("__name__") != "gin.config":
-            return super().reducer_override(value)
-        # Gin keeps a function's bindings in this process, so they are sent along with the function.
-        gin, enclosed, inner = sys.modules["gin"], code.enclosed(value), getattr(value, "__wrapped__", None)
+        if isinstance(value, types.FunctionType | type | types.ModuleType):
+            self.homes.add(home := value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or "")
+            self.calls_gin |= home.partition(".")[0] == "gin"
+        is_gins = isinstance(value, types.FunctionType) and value.__globals__.get("__name__") == "gin.config"
+        return (self._binds_gin and is_gins and self._with_bindings(value)) or super().reducer_override(value)
+
+    def _with_bindings(self, wrapper: Any) -> Any:
+        """Gin keeps a function's bindings in this process, so they are sent along with the function."""
+        gin, enclosed, inner = sys.modules["gin"], code.enclosed(wrapper), getattr(wrapper, "__wrapped__", None)
         if inner and "scope_components" in enclosed:
             with gin.config_scope(list(enclosed["scope_components"])):
-                return pickle.loads, (_pickled(inner),)
-        if inner and "selector" in enclosed:
-            return _bound, (inner, gin.get_bindings(enclosed["selector"]))
-        return super().reducer_override(value)
+                (scoped := _Pickler(result := io.BytesIO(), binds_gin=True)).dump(inner)
+            self.homes |= scoped.homes
+            self.calls_gin |= scoped.calls_gin
+            return pickle.loads, (result.getvalue(),)
+        return (_bound, (inner, gin.get_bindings(enclosed["selector"]))) if inner and "selector" in enclosed else None
 
 
 def _bound(function: Callable[..., Any], bindings: dict[str, Any]) -> Callable[..., Any]:
@@ -96,23 +152,34 @@ def _bound(function: Callable[..., Any], bindings: dict[str, Any]) -> Callable[.
     return call
 
 
-def _pickled(value: Any) -> bytes:
-    with pickling_contents():
-        _Pickler(result := io.BytesIO()).dump(value)
-    return result.getvalue()
+def _own_modules() -> Iterator[tuple[str, str]]:
+    """The name and the file of each loaded module that is the user's own, as against an installed one."""
+    installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
+    for name, file, _ in code.loaded_modules():
+        if name.partition(".")[0] != "seqio_vocabs" and not file.startswith(installed):
+            yield name, file
+
+
+def _setup_lines(name: str) -> Iterator[int]:
+    """The lines in which importing a module calls or changes a library, as `jieba.load_userdict(...)` does."""
+    values = vars(sys.modules[name])
+    statements: list[ast.AST] = [*ast.parse("".join(linecache.getlines(values["__file__"]))).body]
+    for node in statements:
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.expr):
+            statements += ast.iter_child_nodes(node)
+        called = node.value if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+        changed = (x for x in getattr(node, "targets", ()) if isinstance(x, ast.Attribute | ast.Subscript))
+        if root := called or next(changed, None):
+            used = values.get(re.split(r"\W", ast.unparse(root))[0])
+            home = used.__name__ if isinstance(used, types.ModuleType) else inspect.isroutine(used) and used.__module__
+            if home and home != name and home.partition(".")[0] not in _HARMLESS:
+                yield root.lineno
 
 
 @contextlib.contextmanager
 def _pickling_own_modules() -> Iterator[None]:
     """Makes a pickle carry the code of the user's modules in this folder, such as one that defines a source."""
-    installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
-    modules = [
-        sys.modules[name]
-        for name, file, _ in code.loaded_modules()
-        if name.partition(".")[0] != "seqio_vocabs"
-        and file.startswith(os.path.join(os.getcwd(), ""))
-        and not file.startswith(installed)
-    ]
+    modules = [sys.modules[name] for name, file in _own_modules() if file.startswith(os.path.join(os.getcwd(), ""))]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -45,6 +45,9 @@ class Writing(Protocol):
     def code(self) -> Settings:
         """Describes the user's code as it is now."""
 
+    @property
+    def runs_users_code(self) -> bool: ...
+
     def paths(self) -> list[str]:
         """Some files that every worker must be able to read."""
 
@@ -67,6 +70,10 @@ class Tokenizing:
 
     def code(self) -> Settings:
         return self.plan.task.code()
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self.plan.task.runs_users_code()
 
     def paths(self) -> list[str]:
         return [file.path for split in self.plan.splits.values() for file in split.files[:1]]
@@ -143,12 +150,26 @@ class Worker:
 
     def warm_up(self) -> None:
         """Encodes the first chunk and drops it, which loads the tokenizer and the compiled code."""
-        split, planned = next(iter(self._plan.splits.items()))
-        with warnings.catch_warnings(action="ignore"), self._explaining(split):
-            for chunk in itertools.islice(
-                self._plan.task.read_chunks(split, planned.parts, 0, planned.shards, Tally()), 1
-            ):
-                self.encode(split, chunk, 0)
+        with warnings.catch_warnings(action="ignore"):
+            self._encode_first(next(iter(self._plan.splits)), 0, lambda chunk: chunk)
+
+    def make_start(self, split: str, number: int) -> bytes:
+        """The first few records of a shard, as this process makes them."""
+        return self._encode_first(split, number, self._plan.task.source.start_of)
+
+    def read_start(self, split: str, number: int, size: int) -> bytes:
+        """The first bytes of a shard that has been written."""
+        path = self._staging.path("cache", cache.shard_name(split, number, self._plan.splits[split].shards))
+        with writing(path), storage.open_file(path, (0, max(size, 1))) as file:
+            return file.read(size)
+
+    def _encode_first(self, split: str, number: int, cut: Callable[[Any], Any]) -> bytes:
+        planned = self._plan.splits[split]
+        with self._explaining(split):
+            first = itertools.islice(
+                self._plan.task.read_chunks(split, planned.parts, number, planned.shards, Tally()), 1
+            )
+            return b"".join(batch.data for chunk in first for batch in self.encode(split, cut(chunk), 0)[0])
 
     def _batches(self, split: str, number: int, tally: Tally, submit: Submit | None, cores: int) -> Iterator[_Batch]:
         """In order. It reads only a little ahead, so that memory doesn't grow with a shard."""

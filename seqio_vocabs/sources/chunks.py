@@ -8,6 +8,8 @@ from seqio_vocabs.sources.part import Entry, Part
 from seqio_vocabs.sources.shares import BLOCK_BYTES
 
 _MAX_RECORDS = 8192
+# The size of a stretch's start, by either measure.
+_START_BYTES, _START_RECORDS = 8 << 10, 8
 
 
 class Lines(NamedTuple):
@@ -21,6 +23,9 @@ class Lines(NamedTuple):
     def size(self) -> int:
         return len(self.data)
 
+    def start(self) -> "Lines":
+        return self._replace(data=self.data[: self.data.find(b"\n", _START_BYTES) + 1 or None])
+
 
 class Records(NamedTuple):
     """Records of any other format, each with its place. A bad one is given as its error."""
@@ -28,6 +33,9 @@ class Records(NamedTuple):
     part: Part
     records: list[tuple[int, Any]]
     size: int
+
+    def start(self) -> "Records":
+        return self._replace(records=self.records[:_START_RECORDS])
 
     def entries(self) -> Iterator[Entry]:
         for place, record in self.records:

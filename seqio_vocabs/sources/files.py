@@ -160,6 +160,9 @@ class Files(Source):
             counts[part.path] = counts.get(part.path, 0) + len(rows) - before
         return map(self.as_block, self.in_blocks(iter(rows), 2 * shares.BLOCK_BYTES))
 
+    def start_of(self, chunk: Chunk) -> Chunk:
+        return [chunk[0].start()]
+
     def plain_columns(self, part: Part, data: bytes | None = None) -> list[list[Any]] | None:
         """The lines of a part, or those in `data`, by column. None where the records must be read one by one."""
         columns = lines.read_columns(part, self.selection, data)

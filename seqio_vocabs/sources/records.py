@@ -77,7 +77,8 @@ def no_field(name: str, kind: Kind, present: Iterable[str]) -> BadRecordError:
 
 def wrong_type(name: str, value: Any, wanted: str) -> BadRecordError:
     is_empty = isinstance(value, list) and not value
-    found = "null" if value is None else f"{'an empty' if is_empty else 'a'} {type(value).__name__}"
+    article = "an empty" if is_empty else "an" if type(value) is int else "a"
+    found = "null" if value is None else f"{article} {type(value).__name__}"
     return BadRecordError(f'field "{name}" is {found}, not {wanted}.', "Fix the record, or name another field.")
 
 

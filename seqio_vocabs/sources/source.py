@@ -122,6 +122,10 @@ class Source(abc.ABC):
     def blocks_of(self, chunk: Any, tally: Tally) -> Iterable[Block]:
         return [chunk]
 
+    def start_of(self, chunk: Any) -> Any:
+        """A chunk of just its first few records, where it can be cut."""
+        return chunk
+
     def read_split(self, split: str, tally: Tally) -> Iterator[Block]:
         for chunk in self.read_chunks(split, self.list_parts(split), 0, 1, tally):
             yield from self.blocks_of(chunk, tally)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import mimetypes
 import os
 import signal
 import sys
@@ -14,6 +15,11 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
+from seqio_vocabs.caching import shipping
+from seqio_vocabs.caching.cacheable import FromRecipe
+from seqio_vocabs.caching.plan import make_plan
+from seqio_vocabs.caching.pooled import Jobs
+from seqio_vocabs.caching.worker import Tokenizing
 from tests.caching.helpers import (
     TOKENIZER,
     add_task,
@@ -33,7 +39,7 @@ pytestmark = pytest.mark.slow
 FLAGS = "--vocab", TOKENIZER, "--name=t", "--output_cache_dir=cache"
 # Each process that runs the step leaves a file that says whether it has loaded TensorFlow.
 STEPS = """
-import os, signal, sys, threading, time
+import logging, mimetypes, os, signal, sys, threading, time
 import gin
 
 LAUNCHER, seen, lock = os.getpid(), set(), threading.Lock()
@@ -63,8 +69,24 @@ def dying(record):
     return record
 
 def remembering(record):
-    seen.add(record["text"])
+    if int(record["text"].split()[-1]) > 50:
+        seen.add(record["text"])
     return record
+
+split, model = "a global that is named like a method", None
+
+def ordinary(record):
+    global model
+    model = model or {"kelp": 1}
+    logging.getLogger("of_step").info("saw %s", record["text"].split()[-1])
+    return record
+
+def scoping(record):
+    with gin.config_scope("sea"):
+        return suffix(record)
+
+def guessing(record):
+    return {"text": str(mimetypes.guess_type("a.kelp")[0]) if record["text"].endswith(WHERE) else record["text"]}
 
 def locking(record):
     with lock:
@@ -73,9 +95,9 @@ def locking(record):
 
 
 @pytest.fixture
-def steps(monkeypatch, tmp_path):
+def steps(monkeypatch, tmp_path, request):
     name = f"steps_{tmp_path.name}"
-    Path(f"{name}.py").write_text(STEPS)
+    Path(f"{name}.py").write_text(STEPS + getattr(request, "param", ""))
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__(name)
     del sys.modules[name]
@@ -153,13 +175,14 @@ def test_a_bad_record_and_a_warning_come_back_from_the_workers(job):
 
 
 def test_a_killed_worker_is_replaced_unless_they_all_keep_dying(steps, job):
-    texts = documents(1000)
-    task = add_task(write_jsonl("train.jsonl", texts), preprocess=steps.dying)
-    assert "fewer --workers" in error_of(job("--min_shards=4"))
+    texts = documents(9000)
+    # Large messages are then on their way to the workers.
+    task = add_task(write_gzip("train.jsonl.gz", texts), preprocess=steps.dying)
+    assert "fewer --workers" in error_of(job())
     assert not Path("cache/t").exists()
     Path("only once").touch()
-    status, output, messages = job("--min_shards=4")
-    assert status == 0 and "A worker process was killed" in messages and "keeping" in output
+    status, _, messages = job()
+    assert status == 0 and "A worker process was killed" in messages
     assert read(task) == expected_ids(texts)
 
 
@@ -185,24 +208,54 @@ def test_a_step_with_state_is_told_that_each_worker_has_its_own(steps, job, text
     assert status == 0 and messages.count("keeps state between records") == 1
 
 
-def test_a_module_that_cannot_be_pickled_is_imported_by_the_workers(steps, job, texts):
-    task = add_task(preprocess=steps.locking)
+def test_ordinary_code_gets_no_warning_and_its_log_reaches_the_launcher(steps, job, texts, caplog):
+    add_task(preprocess=[steps.ordinary, steps.noting])
+    with caplog.at_level("INFO", "of_step"):
+        status, _, messages = job("--min_shards=4")
+    assert status == 0 and "warning" not in messages and workers_with_tensorflow() == [False, False]
+    assert sorted(int(r.getMessage()[4:]) for r in caplog.records if r.process != os.getpid()) == list(range(60))
+
+
+# Only the last record shows the setup, so no sample of the first few would.
+@pytest.mark.parametrize(
+    "steps", ["WHERE = ' 599'\nmimetypes.add_type('sea/weed', '.kelp')"], ids=["setup"], indirect=True
+)
+def test_workers_import_a_module_that_sets_up_a_library_or_calls_gin_or_cannot_be_pickled(steps, job):
+    texts = documents(600)
+    gin.parse_config(f"sea/{steps.__name__}.suffix_of_test.word = 'crab'")
+    write_jsonl("train.jsonl", texts)
+    tasks = [add_task(name=step.__name__, preprocess=step) for step in (steps.guessing, steps.scoping, steps.locking)]
+    for task, doubt in zip(tasks[:2], ("sets up a library", "calls Gin"), strict=True):
+        assert doubt in shipping.pickled(FromRecipe(task.recipe), copies_code=True).doubt
+    status, _, messages = job("--min_shards=2")
+    assert status == 0 and "threads" not in messages, messages
+    expected = [*texts[:-1], "sea/weed"], [f"{text} crab" for text in texts], texts
+    assert list(map(read, tasks)) == list(map(expected_ids, expected))
+
+
+@pytest.mark.parametrize("steps", ["WHERE = ''"], ids=["everywhere"], indirect=True)
+def test_shards_that_differ_from_the_launchers_are_made_again(steps, job, texts):
+    mimetypes.add_type("sea/otter", ".kelp")
+    task = add_task(preprocess=steps.guessing)
     status, _, messages = job("--min_shards=4")
-    assert status == 0 and "threads" not in messages
-    assert read(task) == expected_ids(texts)
+    assert status == 0 and "gives other results in another process" in messages
+    assert read(task) == expected_ids(["sea/otter"] * len(texts))
 
 
 def test_a_task_that_workers_cannot_have_as_it_is_runs_on_threads(steps, job, texts):
-    # The lock has the module imported by name, which loses this change.
-    steps.others = lambda: ["changed"]
-    task = add_task(preprocess=[steps.locking, steps.noting])
-    status, _, messages = job("--min_shards=4")
-    assert status == 0 and "isn't the same in another process" in messages and "runs on threads" in messages
     lock = steps.lock
-    other = add_task(name="u", preprocess=lambda record: lock and record)
+    task = add_task(preprocess=lambda record: lock and record)
     status, _, messages = job("--min_shards=4")
-    assert status == 0 and "can't be sent to other processes" in messages
-    assert read(task) == read(other) == expected_ids(texts)
+    assert status == 0 and "can't be sent to other processes" in messages and "runs on threads" in messages
+    assert read(task) == expected_ids(texts)
+
+
+def test_a_worker_notices_code_that_is_not_the_launchers(steps, texts):
+    plan = Tokenizing(make_plan(FromRecipe(add_task(preprocess=steps.ordinary).recipe), None, None, None))
+    jobs, code = Jobs(lambda folder: (plan, None), None), plan.code()
+    assert jobs.difference("", code) is None
+    steps.model = 3
+    assert "isn't the same in another process: preprocess.0.model" in jobs.difference("", code)
 
 
 def test_a_handwritten_task_and_a_seqio_source_run_in_workers_too(job):
