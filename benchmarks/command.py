@@ -153,12 +153,15 @@ def measure(run):
         raise RuntimeError("The script wrote another number of ids.")
     size = ours["text_bytes"]
     label = f"GPT-2, {run.large.name}, {size / 1e6:.0f} MB"
-    yield Row(label, _rates(size, ours), "a ten-line script, on one core", _rates(size, script))
-    yield Row("Our CPU time, as a multiple of the script's", ours["cpu"] / script["cpu"])
+    # Two busy cores can slow each other down, so each side is compared on as many of them.
+    yield Row(label, _rates(size, ours), "a ten-line script, on each half at once", _rates(size, scripts))
+    yield Row("Our CPU time, as a multiple of the script's", ours["cpu"] / scripts["cpu"])
+    yield Row(f"{label}, on one core", _rates(size, one_core), "the script, on one core", _rates(size, script))
+    yield Row("Our CPU time, as a multiple of the script's", one_core["cpu"] / script["cpu"])
     yield Row(label, _rates(size, ours), "datatrove", _rates(size, _datatrove(run, tokenizer, halves, ours["tokens"])))
     yield _beside_one_core(label, ours, one_core)
     control = _rates(size, scripts), "the script on one core", _rates(size, script)
-    yield Row("What two cores give here: the script on each half at once", *control)
+    yield Row("For comparison, the script on two cores", *control)
     yield Row("Our largest worker's peak GB, with what it shares with the others", ours["worker GB"])
     yield from _one_compressed_file(run, gpt2, start)
     yield from _python_step(run, gpt2)

@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import logging
 import multiprocessing
-import os
 import signal
 import sys
 import tempfile
@@ -54,7 +53,6 @@ def started(plans: Mapping[Staging, Writing], jobs: Jobs, count: int, way: Way) 
         gc.freeze()  # A collection in a worker would write to every object, and so copy all the shared pages.
     else:
         jobs = dataclasses.replace(jobs, load=_sent(plans, way))
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     loggers = {"": logging.root, **logging.root.manager.loggerDict}
     levels = {name: level for name, logger in loggers.items() if (level := getattr(logger, "level", 0))}
     context = multiprocessing.get_context("fork" if way == "fork" else "spawn")

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import importlib
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -60,6 +61,8 @@ def needs_tensorflow(args: argparse.Namespace) -> bool:
 
 def run(args: argparse.Namespace) -> None:
     _check(args)
+    # The job does no linear algebra, and NumPy would start a thread for each core in each process.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if _given(args.pipeline_options) and not args.verify:
         _import_beam()
     with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):

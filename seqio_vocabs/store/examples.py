@@ -57,9 +57,12 @@ def _strings(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
 def _integers(key: bytes, values: np.ndarray, splits: np.ndarray) -> list[bytes]:
     # A negative number takes all of its 64 bits.
     width = 10 if values.min(initial=0) < 0 else len(_varint(int(values.max(initial=0))))
-    data, offsets = np.empty(width * len(values) + 2, np.uint8), np.empty(len(splits), np.int64)
-    numbers = np.ascontiguousarray(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
-    _write_varints(numbers, splits.astype(np.int64), data, offsets)
+    data, offsets = np.empty(width * len(values) + 4, np.uint8), np.empty(len(splits), np.int64)
+    if width <= 3:
+        word_at = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))  # The four bytes from each place on.
+        _write_short_varints(values.astype(np.uint32), splits.astype(np.int64), word_at, offsets)
+    else:
+        _write_varints(values.astype(np.int64), splits.astype(np.int64), data, offsets)
     return _packed(key, INT64_LIST, data, offsets)
 
 
@@ -77,19 +80,34 @@ def _packed(key: bytes, kind: int, data: np.ndarray, offsets: np.ndarray) -> lis
 @in_place
 def _write_varints(values: np.ndarray, splits: np.ndarray, data: np.ndarray, offsets: np.ndarray) -> None:
     """Protobuf's varints, seven bits to a byte, and the offset in `data` of each of `splits`."""
-    size = offsets[0] = np.uint64(0)  # An index without a sign needs no check for counting from the end.
+    size = offsets[0] = 0
     for row in range(len(splits) - 1):
         for number in values[splits[row] : splits[row + 1]]:
-            value = np.uint64(np.int64(number))
-            while value >= np.uint64(1 << 21):
+            value = np.uint64(number)
+            while value >= np.uint64(0x80):
                 data[size] = value | np.uint64(0x80)
-                value, size = value >> np.uint64(7), size + np.uint64(1)
-            # Ids of one, two and three bytes come in no order, so the last three bytes are written without a branch.
-            has_two, has_three = np.uint64(value >= np.uint64(1 << 7)), np.uint64(value >= np.uint64(1 << 14))
-            data[size] = value | has_two << np.uint64(7)
-            data[size + np.uint64(1)] = value >> np.uint64(7) | has_three << np.uint64(7)
-            data[size + np.uint64(2)] = value >> np.uint64(14)
-            size += np.uint64(1) + has_two + has_three
+                value, size = value >> np.uint64(7), size + 1
+            data[size], size = value, size + 1
+        offsets[row + 1] = size
+
+
+@in_place
+def _write_short_varints(values: np.ndarray, splits: np.ndarray, word_at: np.ndarray, offsets: np.ndarray) -> None:
+    """The same for values of up to three bytes, as all ids are, and four times as fast. It overwrites `values`.
+
+    Short and long ids come in no order, so neither loop has a branch.
+    """
+    for at in range(len(values)):
+        value = values[at]
+        has_two, has_three = np.uint32(value >= 1 << 7), np.uint32(value >= 1 << 14)
+        spread = value & 0x7F | (value >> 7 & 0x7F) << 8 | value >> 14 << 16
+        # The varint's bytes, and in the fourth its length.
+        values[at] = spread | has_two << 7 | has_three << 15 | (1 + has_two + has_three) << 24
+    size = offsets[0] = np.uint64(0)  # An index without a sign needs no check for counting from the end.
+    for row in range(len(splits) - 1):
+        for word in values[splits[row] : splits[row + 1]]:
+            word_at[size] = word
+            size += np.uint64(word >> 24)
         offsets[row + 1] = size
 
 

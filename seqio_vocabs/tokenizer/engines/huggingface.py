@@ -112,4 +112,4 @@ def _renumber(model: dict[str, Any], spellings: list[str], hidden: set[str]) -> 
         model["unk_token"] = _UNSPELLABLE + model["unk_token"]
     if hidden and "merges" in model:
         pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-        model["merges"] = [pair for pair in pairs if hidden.isdisjoint((*pair, "".join(pair)))]
+        model["merges"] = [(a, b) for a, b in pairs if not (a in hidden or b in hidden or a + b in hidden)]
