@@ -1,6 +1,5 @@
 """`seqio-vocabs cache` as a whole command: beside a ten-line script and datatrove, and on two cores beside one."""
 
-import functools
 import gzip
 import json
 import shlex
@@ -80,20 +79,14 @@ def _beside_one_core(label, two, one, start=None):
     return Row(label, _rates(two["text_bytes"], two, start), "ours on one core", _rates(one["text_bytes"], one, start))
 
 
-def _in_turns(run, *measures):
-    """The median of each. They take turns, so that a slow spell of the machine hits them all alike."""
-    turns = [[measure() for measure in measures] for _ in range(run.repeats)]
-    return [_median(run, iter(results).__next__) for results in zip(*turns, strict=True)]
-
-
 def _on_two_cores_and_one(run, *flags):
-    return [functools.partial(our_job, run, *flags, cores=cores) for cores in (2, 1)]
+    return [our_job(run, *flags, cores=cores) for cores in (2, 1)]
 
 
 def _one_compressed_file(run, gpt2, start):
     with run.large.open("rb") as plain, gzip.open(packed := run.folder / "large.jsonl.gz", "wb", 1) as file:
         shutil.copyfileobj(plain, file)
-    two, one = _in_turns(run, *_on_two_cores_and_one(run, *_flags(gpt2, packed)))
+    two, one = _on_two_cores_and_one(run, *_flags(gpt2, packed))
     yield _beside_one_core("The same, as one gzip file", two, one)
     busy = (two["cpu"] - start["cpu"]) / (two["launcher"] - start["cpu"])
     yield Row("The cores that this one file can keep busy: all CPU time over the launcher's", busy)
@@ -102,7 +95,7 @@ def _one_compressed_file(run, gpt2, start):
 def _python_step(run, gpt2):
     for name, data in ("large_task", run.large), ("tiny_task", run.tiny.jsonl):
         (run.folder / f"{name}.py").write_text(_TASK_WITH_A_STEP.format(data=str(data), vocab=str(gpt2)))
-    two, one = _in_turns(run, *_on_two_cores_and_one(run, "--module_import=large_task"))
+    two, one = _on_two_cores_and_one(run, "--module_import=large_task")
     yield _beside_one_core("The same, with a Python step", two, one)
     start = _median(run, lambda: our_job(run, "--module_import=tiny_task"))
     yield _beside_one_core(f"That, without the {start['wall']:.0f} s in which its module loads SeqIO", two, one, start)
@@ -117,7 +110,7 @@ def _conversations(run):
     chats = corpora.write(run.folder / "conversations.jsonl", map(conversations.conversation, texts))
     (template := run.folder / "template.jinja").write_text(samples.chat_templates()["qwen3_training"])
     flags = *_flags(samples.path("qwen3"), chats), "--objective=chat", f"--chat_template={template}"
-    two, one = _in_turns(run, *_on_two_cores_and_one(run, *flags))
+    two, one = _on_two_cores_and_one(run, *flags)
     yield _beside_one_core(f"Qwen 3, {two['text_bytes'] / 1e6:.0f} MB of conversations cut from that text", two, one)
     yield Row("Its largest worker's peak GB", two["worker GB"])
 
@@ -146,12 +139,16 @@ def measure(run):
     start = _median(run, lambda: our_job(run, *_flags(gpt2, run.tiny.jsonl)))
     halves, script_on = _halves(run), (sys.executable, Path(__file__).parent / "peers" / "script.py", tokenizer)
     twice = " & ".join(shlex.join(map(str, (*script_on, halves / f"{n}.jsonl", f"{ids}{n}"))) for n in (0, 1))
-    ours, one_core, script, scripts = _in_turns(
-        run,
-        *_on_two_cores_and_one(run, *_flags(gpt2, run.large)),
-        lambda: harness.command(*script_on, run.large, ids),
-        lambda: harness.command("sh", "-c", f"{twice} && wait $!", cores=2),
-    )
+    # In turns, so that a slow spell of the machine hits them all alike.
+    turns = [
+        (
+            *_on_two_cores_and_one(run, *_flags(gpt2, run.large)),
+            harness.command(*script_on, run.large, ids),
+            harness.command("sh", "-c", f"{twice} && wait $!", cores=2),
+        )
+        for _ in range(run.repeats)
+    ]
+    ours, one_core, script, scripts = (_median(run, iter(results).__next__) for results in zip(*turns, strict=True))
     if ids.stat().st_size != 2 * (ours["tokens"] - ours["documents"]):
         raise RuntimeError("The script wrote another number of ids.")
     size = ours["text_bytes"]
