@@ -81,10 +81,8 @@ def send(data: bytes, staging: Staging) -> str:
 
 
 def send_to_cluster(plan: Writing, staging: Staging) -> str:
-    try:
-        data, _, doubt = pickled(plan, copies_code=True)
-    except UnpicklableError:  # A module may hold what can't be pickled, such as a lock. Workers then import it.
-        data, doubt = pickled(plan, copies_code=False).data, None
+    """Only a copy will do. Workers that imported the user's modules instead would lack the launcher's Gin bindings."""
+    data, _, doubt = pickled(plan, copies_code=True)
     if doubt:
         warnings.warn(
             f"Beam's workers get a copy of the code of {plan}, which may act otherwise there: {doubt}. Run the same "

@@ -20,6 +20,7 @@ from seqio_vocabs.caching.cacheable import FromRecipe
 from seqio_vocabs.caching.plan import make_plan
 from seqio_vocabs.caching.pooled import Jobs
 from seqio_vocabs.caching.worker import Tokenizing
+from seqio_vocabs.store.staging import Staging
 from tests.caching.helpers import (
     TOKENIZER,
     add_task,
@@ -248,6 +249,12 @@ def test_a_task_that_workers_cannot_have_as_it_is_runs_on_threads(steps, job, te
     status, _, messages = job("--min_shards=4")
     assert status == 0 and "can't be sent to other processes" in messages and "runs on threads" in messages
     assert read(task) == expected_ids(texts)
+
+
+def test_a_cluster_is_refused_a_step_that_cannot_be_copied(steps, texts):
+    plan = Tokenizing(make_plan(FromRecipe(add_task(preprocess=steps.locking).recipe), None, None, None))
+    with pytest.raises(sv.CacheError, match="can't be sent to other processes"):
+        shipping.send_to_cluster(plan, Staging(os.getcwd()))
 
 
 def test_a_worker_notices_code_that_is_not_the_launchers(steps, texts):
