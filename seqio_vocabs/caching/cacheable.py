@@ -141,7 +141,7 @@ class FromRecipe(Cacheable):
         tokenizer = self.recipe.tokenizer
         tokenizer.fallback = _graph_engine
         if self._engine == "graph":
-            return tokenizer.running_on(tokenizer.tables.shared(_graph_engine))
+            return tokenizer.running_on(_graph_engine(tokenizer.tables))
         return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer
 
     @lazy

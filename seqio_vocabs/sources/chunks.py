@@ -7,7 +7,6 @@ from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.sources.part import Entry, Part
 from seqio_vocabs.sources.shares import BLOCK_BYTES
 
-_MAX_RECORDS = 8192
 # The size of a stretch's start, by either measure.
 _START_BYTES, _START_RECORDS = 8 << 10, 8
 
@@ -46,7 +45,7 @@ class Records(NamedTuple):
 Chunk = list[Lines | Records]
 
 
-def parsed(part: Part, entries: Iterable[Entry]) -> Iterator[Records]:
+def parsed(part: Part, entries: Iterable[Entry], max_records: int) -> Iterator[Records]:
     records: list[tuple[int, Any]] = []
     size = 0
     for place, parse in entries:
@@ -56,7 +55,7 @@ def parsed(part: Part, entries: Iterable[Entry]) -> Iterator[Records]:
             record = error
         records.append((place, record))
         size += _size_of(record)
-        if size >= BLOCK_BYTES or len(records) == _MAX_RECORDS:
+        if size >= BLOCK_BYTES or len(records) == max_records:
             yield Records(part, records, max(size, BLOCK_BYTES))
             records, size = [], 0
     if records:

@@ -192,7 +192,7 @@ class Files(Source):
         if part.format in ("jsonl", "text") and part.turn.readers == 1:
             yield from (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
         else:
-            yield from chunks.parsed(part, self._entries(part))
+            yield from chunks.parsed(part, self._entries(part), BLOCK_RECORDS)
         if before[0] != part.size or size_and_time() != before:
             tally.touched += (part.file,)
 
