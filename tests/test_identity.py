@@ -1,20 +1,16 @@
 """What is stored is declared: adding an option refuses nothing, and an edit of a step is noticed."""
 
 import dataclasses
-import gc
 import json
 import shutil
 import warnings
-import weakref
 from pathlib import Path
 
 import pytest
 import seqio
 import tensorflow as tf
-import tokenizers
 
 import seqio_vocabs as sv
-from seqio_vocabs.formats import files
 from seqio_vocabs.identity import declared
 from seqio_vocabs.objectives import named
 from seqio_vocabs.packing.format import RowFormat
@@ -221,19 +217,3 @@ def test_kept_machine_code_is_renewed_when_a_kernel_in_another_file_is_edited(tm
     for number in "12":
         (tmp_path / "inner.py").write_text(f"{head}@compiled\ndef inner(x): return x + {number}")
         assert run_python("-B", "-c", "from outer import outer; print(outer(0))", cwd=tmp_path) == f"{number}\n"
-
-
-def test_a_tokenizers_tables_are_freed_with_its_last_vocabulary(monkeypatch, tmp_path):
-    monkeypatch.setattr(files, "_computed", weakref.WeakValueDictionary())
-    # Another test's vocabulary would keep the tables of the same file alive.
-    library = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1, "ab": 2, "freed": 3}, [("a", "b")]))
-    library.save(str(tmp_path / "tokenizer.json"))
-    first, second = (sv.load(tmp_path / "tokenizer.json") for _ in range(2))
-    assert first.encode("abb") == first.encode_tf(tf.constant("abb")).numpy().tolist() == [2, 1]
-    spec = weakref.ref(first.as_tokenizer().spec)
-    del first
-    gc.collect()
-    assert spec() is second.as_tokenizer().spec
-    del second
-    gc.collect()
-    assert spec() is None

@@ -19,6 +19,7 @@ from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.graph.engine import GraphEngine, decode_by_callback, encode_by_callback
 from seqio_vocabs.graph.id_filter import filter_ids
 from seqio_vocabs.graph.plan.support import choose_engine
+from seqio_vocabs.graph.resources import keeping_captures
 from seqio_vocabs.graph.rows import Rows
 from seqio_vocabs.graph.strings import repair, within_limits
 from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin
@@ -266,7 +267,7 @@ class TokenizerVocabulary(Vocabulary):
                 return self._graph.encoder(parse_special_tokens, self._remembers_words)(strings)
             return encode_by_callback(self._core, strings, parse_special_tokens)
 
-        return map_strings(encode, s)
+        return map_strings(keeping_captures(encode), s)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
         """Decodes one row of ids.
@@ -317,7 +318,7 @@ class TokenizerVocabulary(Vocabulary):
     def _decode_rows(self, ids: Any, truncate_at_eos: bool, skip_special_tokens: bool) -> Any:
         id_filter = self._core.tables.id_filter(skip_special_tokens)
         decode = self._graph.ops.decode if self.engine == "graph" else functools.partial(decode_by_callback, self._core)
-        return map_rows(lambda rows: decode(filter_ids(id_filter, rows, truncate_at_eos)), ids)
+        return map_rows(keeping_captures(lambda rows: decode(filter_ids(id_filter, rows, truncate_at_eos))), ids)
 
     @_no_autograph
     def words_tf(self, strings: Any) -> tf.Tensor | tf.RaggedTensor:
@@ -326,7 +327,7 @@ class TokenizerVocabulary(Vocabulary):
         Words are spelled as tokens are (`Ġkelp`), so the two can be lined up. A special token is one word. This always
         runs on the graph engine.
         """
-        words = functools.partial(self._graph.ops.words, spellings=self._graph.spellings)
+        words = keeping_captures(functools.partial(self._graph.ops.words, spellings=self._graph.spellings))
         return map_strings(lambda texts: words(repair(within_limits(texts, self._max_document_bytes))), strings)
 
     @_no_autograph

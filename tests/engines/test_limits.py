@@ -115,6 +115,6 @@ def test_loading_within_a_distribution_strategy(tmp_path):
 def test_tables_exist_once_per_process(tmp_path):
     path = tiny.tokenizer_json(tmp_path)
     tf.data.Dataset.from_tensors("kelp").map(sv.load(path).encode_tf)
-    count = len(resources._RESOURCES)
+    before = set(resources._handles)
     tf.data.Dataset.from_tensors(["kelp"]).map(sv.load(path).encode_tf)
-    assert len(resources._RESOURCES) == count > 0
+    assert before >= set(resources._handles) != set()

@@ -44,10 +44,10 @@ def test_layouts_share_their_tables(tmp_path):
     path = tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<shared>")])
 
     def new_tables(**options):
-        before = len(resources._RESOURCES)
+        before = dict(resources._handles)
         vocabulary = sv.load(path, engine="graph", **options)
         tf.data.Dataset.from_tensors("kelp").map(vocabulary.encode_tf)
-        made = resources._RESOURCES[before:]
+        made = [resources._trackables[key] for key in resources._trackables if key not in before]
         return vocabulary, [int(table.size()) if hasattr(table, "size") else "a kernel" for table in made]
 
     first, entries = new_tables()
