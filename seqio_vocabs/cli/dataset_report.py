@@ -7,13 +7,14 @@ from typing import Any
 from seqio_vocabs.cli import rows, terminal
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.deterministic.steps import locate
 
 
 def print_step(dataset: RowSource, step: int, vocabulary: Any) -> None:
     run = dataset._run
     if step >= (dataset.count_steps() or step + 1):
         raise DataError(f"There is no step {step:,}.", f"The last is {(dataset.count_steps() or 0) - 1:,}.")
-    phase, first = run.phases[run.phase_at(step)], dataset._locate(step, None)[1]
+    phase, first = run.phases[run.phase_at(step)], locate(dataset._timeline, step, None)[1]
     print(f"Step {step:,}, with the seed {run.seed} and the lengths {dict(phase.lengths)}")
     # Any id may be a real token, so the rows are padded with one that isn't.
     shown = (

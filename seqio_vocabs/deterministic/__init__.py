@@ -4,7 +4,8 @@ From the top down:
 
     opening, dataset             what users call
     batches, by_step             iterating, and PyTorch's DataLoader
-    state, released              what is stored of a run, and comparing it
+    resuming, state, released    what is stored of a run, and comparing it
+    steps                        which rows a step's batch holds
     timeline, schedule           which Task each row comes from, across the stages
     run, stage                   a run's settings
     legs, epochs, layout         one Task's rows, and which examples they hold

@@ -8,22 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqio_vocabs.core import ragged, storage
-from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.once import lazy, once_per_owner
-from seqio_vocabs.deterministic import advice, released, state
+from seqio_vocabs.core.once import lazy
+from seqio_vocabs.deterministic import advice, released, resuming, state
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.by_step import StepDataset
 from seqio_vocabs.deterministic.epochs import Reader
 from seqio_vocabs.deterministic.released import Order
-from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Phase, Run
+from seqio_vocabs.deterministic.run import Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.stage import whole_number
+from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, host_and_hosts, locate, places_of_host
 from seqio_vocabs.deterministic.timeline import Stretch, Timeline
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.features import Rows
 
-# Version 1 holds digests, and version 2 the settings themselves.
-STATE_VERSION = 2
 # Several small batches are read at once, since each read has a fixed cost.
 _TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18, 256
 
@@ -66,7 +64,7 @@ class RowSource:
     def __repr__(self) -> str:
         """Grain compares this with that of its saved state, so it differs for any two datasets whose rows do."""
         run = self._run
-        settings = run.released or state.identity(state.flattened(self._description(None)))
+        settings = run.released or state.identity(state.flattened(resuming.description(self._timeline, None)))
         text = released.Repr(f"DeterministicDataset({comparing.digest(settings)})")
         text.run = run
         return text
@@ -169,39 +167,9 @@ class RowSource:
         types = {kind for task, name, x in masks for kind in (x.dtype, task.data.columns.get(name, x).dtype)}
         return np.float32 if "float32" in types else np.int32
 
-    def _batch_size(self, phase: Phase, given: int | None) -> int:
-        if given is None and phase.batch_size is None:
-            raise DataError(
-                "The dataset has no batch size.",
-                "Pass the size of the global batch as batch_size, here or when you open the dataset.",
-            )
-        size = whole_number("The batch size", phase.batch_size if given is None else given, 1)
-        if phase.batch_size not in (None, size):
-            since = f" from step {phase.step} on" * (phase is not self._run.phases[0])
-            raise DataError(
-                f"The dataset was made for batches of {phase.batch_size}{since}, not {size}.",
-                "Leave batch_size out of this call, so that each step uses the dataset's own.",
-            )
-        return size
-
-    def _locate(self, step: int, batch_size: int | None, may_be_end: bool = False) -> tuple[int, int, int]:
-        """The number of a step's phase, its first row and its batch size."""
-        run, end = self._run, self.count_steps(batch_size)
-        number = run.phase_at(operator.index(step))
-        phase = run.phases[number]
-        size = self._batch_size(phase, batch_size)
-        row = phase.first_row + (int(step) - phase.step) * size
-        if step < run.first_step or row + size > MAX_ROWS or (end is not None and step >= end + may_be_end):
-            raise IndexError(f"There is no step {step}: the dataset has {'no end' if end is None else end}.")
-        return number, row, size
-
     def count_steps(self, batch_size: int | None = None) -> int | None:
         """Returns the number of steps, or None if the dataset is endless. `batch_size` is as for `batch`."""
-        run, rows = self._run, self.num_rows
-        if rows is None:
-            return None
-        last = run.phases[max(int(run.first_rows.searchsorted(rows)) - 1, 0)]
-        return last.step + -(-(rows - last.first_row) // (last.batch_size or self._batch_size(last, batch_size)))
+        return count_steps(self._timeline, batch_size)
 
     def batch(self, step: int, batch_size: int | None = None, shard_info: Any = None) -> Rows:
         """Returns this host's part of one step's batch, and reads only that part.
@@ -230,11 +198,11 @@ class RowSource:
         """
         batches: list[Rows] = []
         while len(batches) < count:
-            number, row, size = self._locate(step := first + len(batches), batch_size)
+            number, row, size = locate(self._timeline, step := first + len(batches), batch_size)
             following = self._run.phases[number + 1 : number + 2]
             steps = min([count - len(batches), *(phase.step - step for phase in following)])
-            self._locate(step + steps - 1, batch_size)
-            host, stretch = _places_of_host(size, shard_info), self._timeline.stretch(number)
+            locate(self._timeline, step + steps - 1, batch_size)
+            host, stretch = places_of_host(size, shard_info), self._timeline.stretch(number)
             self._advise(number, size, len(host))
             numbers = ragged.ranges(row + np.arange(steps) * size + host.start, np.full(steps, len(host)))
             is_padding = numbers >= (MAX_ROWS if self.num_rows is None else self.num_rows)
@@ -259,7 +227,7 @@ class RowSource:
 
     def check_batches(self, batch_size: int, shard_info: Any) -> tuple[int, int]:
         """Checks `batch_size` and `shard_info` for the first step, and returns the host's first row and row count."""
-        host = _places_of_host(self._batch_size(self._run.phases[0], batch_size), shard_info)
+        host = places_of_host(batch_size_of(self._run, self._run.phases[0], batch_size), shard_info)
         return host.start, len(host)
 
     def batches(self, batch_size: int | None = None, shard_info: Any = None, start_step: int = 0) -> Batches:
@@ -282,7 +250,7 @@ class RowSource:
         phase = self._run.phases[self._run.phase_at(whole_number("start_step", start_step, 0))]
         # With stages, a state may yet lead to a step that has another size.
         if len({phase.batch_size for phase in self._run.phases}) == 1:
-            _places_of_host(self._batch_size(phase, batch_size), shard_info)
+            places_of_host(batch_size_of(self._run, phase, batch_size), shard_info)
         size = None if batch_size is None else whole_number("The batch size", batch_size, 1)
         return Batches(self, size, shard_info, start_step, storage.local_path(self._folder) is None)
 
@@ -298,13 +266,9 @@ class RowSource:
         """How many steps to read together from this one on. They have one shape, so that an error comes at its step."""
         run, tokens = self._run, _TOKENS_AT_ONCE if storage.local_path(self._folder) else _REMOTE_TOKENS_AT_ONCE
         phase, later = run.phases[run.phase_at(first)], run.next_shape_after(first)
-        rows = max((phase.batch_size or batch_size or 1) // _host_and_hosts(shard_info)[1], 1)
+        rows = max((phase.batch_size or batch_size or 1) // host_and_hosts(shard_info)[1], 1)
         steps = min(max(tokens // (rows * sum(phase.lengths.values())), 1), _MOST_STEPS_AT_ONCE)
         return min(steps, later.step - first) if later else steps
-
-    @once_per_owner
-    def _description(self, batch_size: int | None) -> state.Description:
-        return state.describe(self._run, batch_size)
 
     def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
         """Returns digests of the data and the settings that decided the batches before `step`, at this `batch_size`.
@@ -314,63 +278,24 @@ class RowSource:
         return released.digests_before(self._timeline, step - self._run.first_step, batch_size)
 
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
-        if self._run.released:
-            size = self._batch_size(self._run.start, batch_size)
-            digests = released.digests_before(self._timeline, step, size)
-            return {"format_version": 1, "step": step, "digest": comparing.as_json(digests)}
-        settings = state.before(self._description(batch_size), step - self._run.first_step)
-        return {"format_version": STATE_VERSION, "step": step, "settings": comparing.as_json(settings)}
+        return resuming.state_at(self._timeline, step, batch_size)
 
     def _resumed(self, saved: Mapping[str, Any], batch_size: int | None) -> "RowSource":
-        """This dataset in the order of a saved state. Refuses a state from which it can't go on."""
-        if saved["format_version"] > STATE_VERSION:
-            raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-        stored = saved.get("digest" if saved["format_version"] == 1 else "settings")
-        if not isinstance(stored, Mapping):
-            raise DataError(f"{saved!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
+        stored, step = resuming.settings_in(saved), whole_number("The step", saved["step"], 0)
         otherwise = "To go on anyway, with different batches, pass start_step instead of the state."
-        return self._going_on(
-            stored, whole_number("The step", saved["step"], 0), batch_size, "The saved state", otherwise
-        )
+        return self._going_on(stored, step, batch_size, "The saved state", otherwise)
 
     def _in_order(self, order_version: int) -> "RowSource":
         is_own = order_version == self.order_version
         return self if is_own else RowSource(dataclasses.replace(self._run, order_version=order_version))
 
-    def _going_on(self, stored: Mapping[str, Any], step: int, batch_size: int | None, *words: str) -> "RowSource":
-        """Checks this dataset against `stored`, and returns it in that order version. `words` go into the error."""
-        version, run = stored["order_version"], self._run
-        if version not in ORDER_VERSIONS:
-            raise DataError(
-                f"{words[0]} is in order version {version}, from a newer seqio-vocabs.", "Upgrade seqio-vocabs here."
-            )
-        if run.released and "stages" in stored:
-            raise DataError(
-                f"{words[0]} is newer than this dataset, which release 0.2.0 pickled.",
-                "Create the dataset again with this release, instead of unpickling it.",
-            )
-        rows = self._in_order(version)
-        if "stages" in stored:
-            state.check(stored, rows._description(batch_size), step, rows._run, *words)
-            rows._check_epochs(stored["run"]["num_epochs"], step, batch_size, *words)
-        else:
-            released.check(stored, rows._timeline, step, batch_size or run.phases[0].batch_size or 0, *words)
+    def _going_on(
+        self, stored: Mapping[str, Any], step: int, batch_size: int | None, owner: str, otherwise: str
+    ) -> "RowSource":
+        """Returns this dataset in the order version of `stored`, if it passes `resuming.check`."""
+        rows = self._in_order(resuming.order_version_in(stored, owner))
+        resuming.check(stored, rows._timeline, step, batch_size, owner, otherwise)
         return rows
-
-    def _check_epochs(self, before: int | None, step: int, batch_size: int | None, *words: str) -> None:
-        """A run of one Task may change its `num_epochs`, unless that would pass over rows or end before `step`."""
-        run, end = self._run, self.count_steps(batch_size) if self._run.num_epochs else None
-        if before == run.num_epochs:
-            return
-        if end is not None and step > end:
-            raise DataError(f"{words[0]} is at step {step}, and this dataset ends at step {end}.", "Raise num_epochs.")
-        old = RowSource(dataclasses.replace(run, num_epochs=before, steps=None))
-        if old.num_rows is not None and old.num_rows < self._locate(step, batch_size, may_be_end=True)[1]:
-            raise DataError(
-                f"{words[0]} is past the end of num_epochs={before}, whose last batch was filled up with padding. "
-                "With more epochs that batch has real rows instead, and going on would skip them.",
-                f"To give that batch again, with those rows, pass start_step={step - 1} instead of the state.",
-            )
 
     def origins(self, index: int) -> list[Origin]:
         """Returns an `Origin` for each part of the row `index`, in the order of the parts.
@@ -402,7 +327,7 @@ class RowSource:
 
         A row that only pads the last batch has an empty list.
         """
-        _, first, size = self._locate(step, batch_size)
+        _, first, size = locate(self._timeline, step, batch_size)
         found = self._origins(np.arange(first, min(first + size, self.num_rows or MAX_ROWS)))
         return found + [[] for _ in range(size - len(found))]
 
@@ -426,7 +351,7 @@ class RowSource:
             A dict `{task: {"tokens": ..., "epochs": ...}}`. "tokens" counts those in the Task's rows so far, without
             padding. "epochs" also counts what was skipped, or given up by a restart.
         """
-        _, row, _ = self._locate(step, batch_size, may_be_end=True)
+        _, row, _ = locate(self._timeline, step, batch_size, may_be_end=True)
         # A stage at this very step hasn't acted yet.
         return self._timeline.progress(
             min(row, self.num_rows or MAX_ROWS), self._run.phase_at(step - 1) if row else None
@@ -446,17 +371,3 @@ class RowSource:
             layout, lost = epochs.layout(0), dict(zip(names, epochs.examples.counts(), strict=True))
             counts[task.name] = {"rows": layout.rows, "examples": layout.examples, "tokens": layout.tokens, **lost}
         return counts
-
-
-def _host_and_hosts(shard_info: Any) -> tuple[int, int]:
-    return (shard_info.index, shard_info.num_shards) if hasattr(shard_info, "num_shards") else shard_info or (0, 1)
-
-
-def _places_of_host(batch_size: int, shard_info: Any) -> range:
-    host, hosts = _host_and_hosts(shard_info)
-    if not 0 <= host < hosts or batch_size % hosts:
-        raise DataError(
-            f"Host {host} of {hosts} can't get an equal part of a batch of {batch_size}.",
-            "Pass the size of the global batch, which the number of hosts must divide.",
-        )
-    return range(host * (batch_size // hosts), (host + 1) * (batch_size // hosts))
