@@ -8,9 +8,11 @@ OLDER := $(VENV)/tokenizers-0.23
 NEWER := $(VENV)/sentencepiece-0.2.3
 # The install for reading, with no TensorFlow or JAX.
 READING := $(VENV)/reading
-INSTALL := $(BIN)/python -m pip install --quiet
-# pip compiles on one core, and the packages' own tests too. Some packages hold files that aren't meant to compile.
-COMPILE := -$(BIN)/python -m compileall -qq -j 0 -x '/tests/|_test\.py$$' $(VENV)/lib seqio_vocabs tasks
+# Nothing is compiled in advance, since most of what is installed is never imported. Python keeps what it does import.
+unexport PYTHONDONTWRITEBYTECODE
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+# uv is several times as fast. It doesn't read pip's settings, which may say where a CPU build of PyTorch is.
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
 # Runs a command in a network of its own, from which no request can reach a real bucket. It needs iproute2.
 ONLY_LOOPBACK := unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh
 WORKERS ?= 2
@@ -36,7 +38,7 @@ test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
 test-sentencepiece: $(VENV)/.dev
-	$(INSTALL) --upgrade --no-warn-conflicts --target $(NEWER) 'sentencepiece[protobuf]==0.2.3'
+	$(PIP_INSTALL) --upgrade --no-warn-conflicts --target $(NEWER) 'sentencepiece[protobuf]==0.2.3'
 	PYTHONPATH=$(abspath $(NEWER)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py \
 		tests/vocabularies/test_sentencepiece.py tests/test_stored_vocabularies.py
 
@@ -66,25 +68,26 @@ environments: $(VENV)/.dev $(OLDER)/.done $(READING)/.done
 # Takes the newest versions that resolve. Run .ci/run before committing them.
 constraints:
 	$(PYTHON) -m venv --clear $(VENV)
-	$(INSTALL) -e '.[dev]'
+	$(PIP_INSTALL) -e '.[dev]'
 	$(BIN)/python -m pip freeze --exclude seqio-vocabs > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.package: setup.py constraints.txt | $(BIN)/python
-	$(INSTALL) --no-compile -c constraints.txt -e .
-	$(COMPILE)
+$(BIN)/uv: | $(BIN)/python
+	$(PIP_INSTALL) uv==0.13.15
+
+$(VENV)/.package: setup.py constraints.txt | $(BIN)/uv
+	$(UV_INSTALL) -c constraints.txt -e .
 	touch $@
 
-$(VENV)/.dev: setup.py constraints.txt | $(BIN)/python
-	$(INSTALL) --no-compile -c constraints.txt -e '.[dev]'
-	$(COMPILE)
+$(VENV)/.dev: setup.py constraints.txt | $(BIN)/uv
+	$(UV_INSTALL) -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.package
 
 $(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
-	$(INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0' torchdata==0.11.0
+	$(PIP_INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0' torchdata==0.11.0
 	touch $@
 
 $(READING)/.done: requirements-reading.txt constraints.txt | $(BIN)/python
