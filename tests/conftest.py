@@ -2,13 +2,18 @@ import contextlib
 import gc
 import importlib
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="3")
+# PyTorch's threads spin while they wait for each other, and the other worker has the second core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Importing and tracing make millions of objects, and by default the collector runs after every 700.
 gc.set_threshold(100_000)
 
 import hypothesis
 import pytest
+from tensorflow.python.util import tf_stack
 
 from seqio_vocabs.cli.main import main
 from seqio_vocabs.formats import files
@@ -19,6 +24,12 @@ pytest_plugins = ["tests.workers"]
 
 # A process reads each tokenizer once, however many tests load it.
 files._computed = {}
+
+# TensorFlow stores Python's stack with each op, to show in errors. Under pytest that is a sixth of the time of tracing.
+if not os.environ.get("TEST_OP_STACKS"):
+    with ThreadPoolExecutor(1) as pool:
+        _short_stack = pool.submit(tf_stack.extract_stack).result()
+    tf_stack.extract_stack = lambda stacklevel=1: _short_stack
 
 hypothesis.settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -77,6 +88,16 @@ def clean_registries():
     # Loaded tokenizers stay for good, and the collector would walk through them all again and again.
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_modules(tmp_path_factory):
+    """Forgets the modules that a test has written and imported, since a later one may use the same name."""
+    before, folder = set(sys.modules), str(tmp_path_factory.getbasetemp())
+    yield
+    for name in sys.modules.keys() - before:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(folder):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -107,11 +107,13 @@ def _start_gcs():
 
 
 def _start_s3():
-    from moto.server import ThreadedMotoServer
+    """moto's server for all services would list its modules at each request, to find the one that is meant."""
+    from moto.server import create_backend_app
+    from werkzeug.serving import make_server
 
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    return server.get_host_and_port()[1]
+    listener = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True)
+    threading.Thread(target=listener.serve_forever, daemon=True).start()
+    return listener.server_port
 
 
 if __name__ == "__main__":

@@ -86,6 +86,12 @@ def start(*arguments, before="", prefix=()):
     return subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def finish(process):
+    """Its exit status, its output and its messages."""
+    output, messages = process.communicate(timeout=300)
+    return process.returncode, output, messages
+
+
 def wait_for(condition, process):
     while not condition():
         assert process.poll() is None, process.communicate()

@@ -18,6 +18,7 @@ from tests.caching.helpers import (
     documents,
     error_of,
     expected_ids,
+    finish,
     read,
     start,
     vocabulary,
@@ -25,18 +26,8 @@ from tests.caching.helpers import (
     write_jsonl,
 )
 
-JOB = ("--module_import=job_tasks", "--output_cache_dir=cache", LOCAL)
-
-
-def write_module(source, options=""):
-    Path("job_tasks.py").write_text(
-        f"import seqio_vocabs as sv\nsv.add_task('t', {source}, sv.load({str(TOKENIZER)!r}, {options}), 'lm')\n"
-    )
-
-
-def finish(process):
-    output, messages = process.communicate(timeout=300)
-    return process.returncode, output, messages
+# A job that is given by flags loads no TensorFlow, and so starts several times as fast.
+JOB = ("--vocab", TOKENIZER, "--data=train.jsonl", "--name=t", "--output_cache_dir=cache", LOCAL)
 
 
 def finished_shards():
@@ -47,7 +38,7 @@ def finished_shards():
 @pytest.mark.slow
 def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build):
     texts = documents(4000)
-    write_module({"train": write_jsonl("train.jsonl", texts)})
+    write_jsonl("train.jsonl", texts)
     process = start(*JOB, "--min_shards=400")
     try:
         wait_for(lambda: len(finished_shards()) >= 3, process)
@@ -58,7 +49,7 @@ def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build)
         process.kill()
     assert finish(process)[0] == -signal.SIGKILL
 
-    task = add_task()
+    task = add_task(allow_id_zero=True)  # As the flags make it.
     assert not Path("cache/t").exists()
     with pytest.raises(sv.CacheError, match="has no cache"):
         read(task)
@@ -79,9 +70,12 @@ def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
     build()
     before = contents("cache/t")
     source = {"train": "train.jsonl", "large": write_jsonl("large.jsonl", documents(1000))}
-    write_module(source)
+    Path("job_tasks.py").write_text(
+        f"import seqio_vocabs as sv\nsv.add_task('t', {source}, sv.load({str(TOKENIZER)!r}), 'lm')\n"
+    )
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
-    result = finish(start(*JOB, "--overwrite", f"{LOCAL},--direct_num_workers=1", before=limit))
+    arguments = "--module_import=job_tasks", "--output_cache_dir=cache", "--overwrite"
+    result = finish(start(*arguments, f"{LOCAL},--direct_num_workers=1", before=limit))
     assert "Can't write" in error_of(result) and "File too large" in error_of(result)
     assert all(line.startswith(("Caching", "error: ")) for line in result[2].splitlines() if line)
     assert contents("cache/t") == before
@@ -98,7 +92,7 @@ def test_a_full_disk_leaves_nothing_that_reads_as_complete():
     mount = "mount -t tmpfs -o size=100k tmpfs cache"
     if subprocess.run(f"unshare -rm {mount}", shell=True, capture_output=True).returncode:
         pytest.skip("A small disk needs `unshare -rm`, which this system doesn't allow.")
-    write_module({"train": write_jsonl("train.jsonl", documents(3000))})
+    write_jsonl("train.jsonl", documents(3000))
     script = f'{mount}; "$@"; status=$?; find cache -type f; exit $status'
     result = finish(start(*JOB, "--min_shards=20", prefix=["unshare", "-rm", "sh", "-c", script, "sh"]))
     assert "No space left on device" in error_of(result) and "finished shards are kept" in error_of(result)
@@ -119,8 +113,7 @@ sys.addaudithook(kill)
 def test_a_kill_between_the_two_renames_is_recovered(texts, build):
     add_task()
     build()
-    write_module({"train": "train.jsonl"}, "extra_ids=3")
-    assert finish(start(*JOB, "--overwrite", before=KILL_BEFORE_THE_SWAP))[0] == -signal.SIGKILL
+    assert finish(start(*JOB, "--extra_ids=3", "--overwrite", before=KILL_BEFORE_THE_SWAP))[0] == -signal.SIGKILL
     assert not Path("cache/t").exists()
     task = add_task(vocab=vocabulary(extra_ids=3))
     assert "already cached" in build()

@@ -28,6 +28,7 @@ from tests.caching.helpers import (
     documents,
     error_of,
     expected_ids,
+    finish,
     read,
     start,
     vocabulary,
@@ -109,12 +110,6 @@ def job(cli):
     return lambda *arguments: cli("cache", "--output_cache_dir=cache", "--workers=2", *arguments)
 
 
-def finish(process):
-    output, messages = process.communicate(timeout=300)
-    assert process.returncode == 0, messages
-    return output, messages
-
-
 def workers_with_tensorflow():
     notes = {int(path.name[4:]): path.read_text() for path in Path().glob("pid-*")}
     return [note == "True" for pid, note in notes.items() if pid != os.getpid()]
@@ -134,7 +129,8 @@ def test_the_bytes_are_the_same_for_any_number_of_workers_and_no_process_loads_t
     made = []
     for workers in 1, 3:
         arguments = *FLAGS, "--skip_bad_records", "--overwrite", f"--workers={workers}", "--data", *files
-        output, messages = finish(start(*arguments, before=forbidden))
+        status, output, messages = finish(start(*arguments, before=forbidden))
+        assert status == 0, messages
         assert output.split()[-1] == "1" and messages.count("a.jsonl.gz, line 8001") == 1
         made.append(contents("cache/t"))
     assert made[0] == made[1]
@@ -199,7 +195,8 @@ def test_the_workers_end_with_their_launcher_and_the_shards_are_kept(stop):
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert len(workers) == 2 and process.returncode in (-signal.SIGKILL, 130) and not Path("cache/t").exists()
     time.sleep(0.1)
-    assert "keeping" in finish(start(*arguments))[0]
+    status, output, messages = finish(start(*arguments))
+    assert status == 0 and "keeping" in output, messages
     assert read(add_task()) == expected_ids(texts)
 
 

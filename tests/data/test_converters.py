@@ -50,9 +50,9 @@ def test_same_rows_as_seqios(name, lengths, options, pack):
     ours, stock = (getattr(package, name)(pack=pack, **options) for package in (sv, seqio))
     # SeqIO closes a row after as many examples as the longest length.
     dataset = _examples(lengths, count=9)
-    assert listed(ours(dataset, lengths)) == listed(stock(dataset, lengths))
-    assert ours(dataset, lengths).element_spec == stock(dataset, lengths).element_spec
-    assert pack or len(ours(dataset, lengths)) == 9
+    found, expected = ours(dataset, lengths), stock(dataset, lengths)
+    assert listed(found) == listed(expected) and found.element_spec == expected.element_spec
+    assert pack or len(found) == 9
     assert ours.get_model_feature_lengths(lengths) == stock.get_model_feature_lengths(lengths)
 
 

@@ -181,7 +181,9 @@ def check_each_token_comes_once(rows, stages, steps, options):
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))])
-def test_any_stages(seed):
+def test_any_stages(seed, monkeypatch):
+    # Otherwise each reader would read 300 steps ahead of the 40 that are checked.
+    monkeypatch.setattr("seqio_vocabs.deterministic.dataset._MOST_STEPS_AT_ONCE", 16)
     rng = random.Random(seed)
     options, stages = random_run(rng)
     rows = sv.open_dataset(**options, stages=stages, tags=True)
