@@ -19,7 +19,7 @@ WORKERS ?= 2
 PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
 PLAIN := not transformers and not t5x and not buckets
 
-.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint api environments constraints
+.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint side-checks api environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
@@ -57,6 +57,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy seqio_vocabs tasks
 	$(BIN)/lint-imports
 	$(BIN)/python docs/write_api.py --check
+
+# The checks that take little memory, one at a time. .ci/run has them fill the time in which the main tests wait.
+side-checks: $(VENV)/.dev
+	$(MAKE) -j 1 test-buckets lint demo test-reading test-sentencepiece WORKERS=1
 
 # Writes docs/api.md from the docstrings.
 api: $(VENV)/.dev

@@ -22,7 +22,7 @@ import psutil
 import pytest
 
 # A worker above this size takes no further group. It includes about 1 GB that all workers share.
-MAX_WORKER_BYTES = 2500 << 20
+MAX_WORKER_BYTES = 2000 << 20
 
 
 def pytest_addoption(parser):
