@@ -73,7 +73,9 @@ def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
     Path("job_tasks.py").write_text(
         f"import seqio_vocabs as sv\nsv.add_task('t', {source}, sv.load({str(TOKENIZER)!r}), 'lm')\n"
     )
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
+    # Under the limit, Python would keep a cut-off .pyc file, and every later import of that module would fail.
+    limit = "import resource, sys; sys.dont_write_bytecode = True\n"
+    limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
     arguments = "--module_import=job_tasks", "--output_cache_dir=cache", "--overwrite"
     result = finish(start(*arguments, f"{LOCAL},--direct_num_workers=1", before=limit))
     assert "Can't write" in error_of(result) and "File too large" in error_of(result)

@@ -226,6 +226,7 @@ def test_kept_code_that_is_cut_off_or_cant_be_written_is_compiled_again(tmp_path
         "from seqio_vocabs.core.compiling import compiled\n"
         "def twice(x):\n    return 2 * x\n"
         "if sys.argv[1:]:\n"
+        "    sys.dont_write_bytecode = True\n"
         "    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
         "    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
         "twice = compiled(twice)\n"
