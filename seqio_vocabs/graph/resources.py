@@ -62,12 +62,16 @@ def variable(shape: list[int]) -> tf.Tensor:
 def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.SentencepieceTokenizer:
     model = serialize_quietly(proto)
     digest = hashlib.sha256(model).hexdigest()
+    # A loaded SavedModel shares kernels by name, so of two with the default name one would run as both.
+    options = {"out_type": out_type, "name": f"sentencepiece_{digest[:16]}"}
+    with tf.init_scope():
+        if not tf.executing_eagerly():  # A graph of TensorFlow 1 owns its resources, and can share none.
+            return tf_text.SentencepieceTokenizer(model, **options)
     if (handle := _models.get(digest)) is None:
         handle = _models[digest] = _create(gen_sentencepiece_tokenizer.sentencepiece_op, model=model)
     # Run eagerly, the constructor would load the model into a resource that it shares with any other equal tokenizer.
     with tf.Graph().as_default():
-        # A loaded SavedModel shares kernels by name, so of two with the default name one would run as both.
-        kernel = tf_text.SentencepieceTokenizer(model, out_type=out_type, name=f"sentencepiece_{digest[:16]}")
+        kernel = tf_text.SentencepieceTokenizer(model, **options)
     kernel._model_resource = _trackables.setdefault(id(handle), kernel._model_resource)
     kernel._model_resource._resource_handle = handle
     return kernel
@@ -106,8 +110,9 @@ def _create(op: Callable[..., tf.Tensor], **attributes: Any) -> tf.Tensor:
 
 
 def _destroy_with(handle: tf.Tensor) -> None:
-    _handles[id(handle)] = handle
-    weakref.finalize(handle, _destroy, tf.identity(handle), os.getpid()).atexit = False
+    if tf.executing_eagerly():
+        _handles[id(handle)] = handle
+        weakref.finalize(handle, _destroy, tf.identity(handle), os.getpid()).atexit = False
 
 
 def _destroy(handle: tf.Tensor, process: int) -> None:

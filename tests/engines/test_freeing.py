@@ -66,3 +66,16 @@ def test_a_dataset_outlives_its_vocabulary(path_and_ids, method):
     assert spec() is None
     found = next(iter(dataset)).numpy().tolist()
     assert found == ids if method == "encode_tf" else len(found) == 4
+
+
+@pytest.mark.parametrize("path_and_ids", ["unigram"], indirect=True)
+def test_a_graph_of_tensorflow_1_leaves_no_resource_to_a_later_vocabulary(path_and_ids):
+    path, ids = path_and_ids
+
+    def in_a_session():
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            return session.run(sv.load(path).encode_tf(TEXT)).tolist()
+
+    for encode in in_a_session, in_a_session, lambda: sv.load(path).encode_tf(TEXT).numpy().tolist():
+        assert encode() == ids
+        gc.collect()
