@@ -1,6 +1,7 @@
 """Building a cache in a bucket, and reading it as a stream and as a deterministic dataset."""
 
 import collections
+import faulthandler
 import subprocess
 import sys
 import warnings
@@ -146,9 +147,12 @@ def test_a_cached_task_runs_on_tf_data_service(google, texts, build):
     dispatcher = service.DispatchServer()
     dataset = task.get_dataset({"targets": 999}, use_cached=True, shuffle=False)
     with subprocess.Popen([sys.executable, "-c", WORKER, dispatcher.target.removeprefix("grpc://")]) as worker:
+        # The client would wait for a worker that has died forever, and no signal interrupts it.
+        faulthandler.dump_traceback_later(300, exit=True, file=sys.__stderr__)
         try:
             served = list(dataset.apply(service.distribute("parallel_epochs", dispatcher.target)).as_numpy_iterator())
         finally:
+            faulthandler.cancel_dump_traceback_later()
             worker.kill()
     assert [example["targets"].tolist() for example in served] == expected_ids(texts)
 
