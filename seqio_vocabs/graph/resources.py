@@ -25,8 +25,8 @@ R = TypeVar("R")
 _handles = weakref.WeakValueDictionary[int, tf.Tensor]()
 _trackables = weakref.WeakValueDictionary[int, Any]()
 _kept: dict[int, tf.Tensor] = {}
-# The handle of each SentencePiece model by its digest, since several layouts of a tokenizer often need the same one.
-_models = weakref.WeakValueDictionary[str, tf.Tensor]()
+# The SentencePiece models in use by their digests, since several layouts of a tokenizer often need the same one.
+_models = weakref.WeakValueDictionary[str, Any]()
 
 
 def constant(values: Any, dtype: tf.DType = tf.int32) -> tf.Tensor:
@@ -67,13 +67,14 @@ def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.S
     with tf.init_scope():
         if not tf.executing_eagerly():  # A graph of TensorFlow 1 owns its resources, and can share none.
             return tf_text.SentencepieceTokenizer(model, **options)
-    if (handle := _models.get(digest)) is None:
-        handle = _models[digest] = _create(gen_sentencepiece_tokenizer.sentencepiece_op, model=model)
     # Run eagerly, the constructor would load the model into a resource that it shares with any other equal tokenizer.
     with tf.Graph().as_default():
         kernel = tf_text.SentencepieceTokenizer(model, **options)
-    kernel._model_resource = _trackables.setdefault(id(handle), kernel._model_resource)
-    kernel._model_resource._resource_handle = handle
+    if (resource := _models.get(digest)) is None:
+        resource = kernel._model_resource
+        resource._resource_handle = _create(gen_sentencepiece_tokenizer.sentencepiece_op, model=model)
+        _models[digest] = _trackables[id(resource.resource_handle)] = resource
+    kernel._model_resource = resource
     return kernel
 
 
@@ -93,7 +94,8 @@ def keeping_captures(function: Callable[[T], R]) -> Callable[[T], R]:
     def wrapped(argument: T) -> R:
         result = function(argument)
         if tf.inside_function():
-            captured = tf.compat.v1.get_default_graph().external_captures
+            # The graph of a TensorFlow 1 `Defun` has no such list.
+            captured = getattr(tf.compat.v1.get_default_graph(), "external_captures", ())
             _kept.update((id(tensor), tensor) for tensor in captured if id(tensor) in _handles)
         return result
 

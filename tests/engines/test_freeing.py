@@ -79,3 +79,15 @@ def test_a_graph_of_tensorflow_1_leaves_no_resource_to_a_later_vocabulary(path_a
     for encode in in_a_session, in_a_session, lambda: sv.load(path).encode_tf(TEXT).numpy().tolist():
         assert encode() == ids
         gc.collect()
+
+
+def test_a_new_vocabulary_takes_no_resource_that_was_only_kept_for_a_dataset(path_and_ids):
+    """Such a resource is lost when TensorFlow connects to a cluster."""
+    path, ids = path_and_ids
+    before = dict(resources._handles)
+    tf.data.Dataset.from_tensors(TEXT).map(sv.load(path).encode_tf)
+    for _ in "the dataset", "what its functions held":
+        gc.collect()
+    kept = [handle for key, handle in resources._kept.items() if key not in before]
+    assert kept and all(map(exists, kept))
+    assert sv.load(path).encode_tf(TEXT).numpy().tolist() == ids
