@@ -4,8 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
-# The newest sentencepiece, with a protobuf that Beam refuses. It goes in front for the tests of its models.
-NEWER := $(VENV)/sentencepiece-0.2.3
+# What the extra `cache` installs: Beam, and an older sentencepiece and pyarrow.
+BEAM := $(VENV)/beam
+BEAM_VERSIONS := 'apache-beam[dask]==2.79.0' sentencepiece==0.2.2
+# The last sentencepiece that breaks ties as TensorFlow Text does.
+OLD_SENTENCEPIECE := $(VENV)/sentencepiece-0.2.1
 # The install for reading, with no TensorFlow or JAX.
 READING := $(VENV)/reading
 # Nothing is compiled in advance, since most of what is installed is never imported. Python keeps what it does import.
@@ -17,9 +20,9 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/pytho
 ONLY_LOOPBACK := unshare -rn sh -c 'ip link set lo up && exec "$$@"' sh
 WORKERS ?= 2
 PYTEST := $(BIN)/python -m pytest --workers=$(WORKERS)
-PLAIN := not transformers and not t5x and not buckets
+PLAIN := not transformers and not t5x and not buckets and not beam
 
-.PHONY: demo test test-slow test-buckets test-transformers test-sentencepiece test-reading lint side-checks api environments constraints
+.PHONY: demo test test-slow test-buckets test-beam test-transformers test-sentencepiece test-reading lint side-checks api environments constraints
 
 demo: $(VENV)/.package
 	$(BIN)/seqio-vocabs demo
@@ -32,14 +35,17 @@ test-slow: $(VENV)/.dev
 	$(PYTEST) -m 'slow and $(PLAIN)'
 
 test-buckets: $(VENV)/.dev
-	$(ONLY_LOOPBACK) $(PYTEST) -m buckets tests/buckets
+	$(ONLY_LOOPBACK) $(PYTEST) -m 'buckets and not beam' tests/buckets
+
+test-beam: $(VENV)/.dev $(BEAM)/.done
+	PYTHONPATH=$(abspath $(BEAM)) $(ONLY_LOOPBACK) $(PYTEST) -m beam tests/caching tests/cli tests/existing tests/buckets
 
 test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
 test-sentencepiece: $(VENV)/.dev
-	$(PIP_INSTALL) --upgrade --no-warn-conflicts --target $(NEWER) 'sentencepiece[protobuf]==0.2.3'
-	PYTHONPATH=$(abspath $(NEWER)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py \
+	$(UV_INSTALL) --target $(OLD_SENTENCEPIECE) sentencepiece==0.2.1
+	PYTHONPATH=$(abspath $(OLD_SENTENCEPIECE)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py \
 		tests/vocabularies/test_sentencepiece.py tests/test_stored_vocabularies.py
 
 # The full environment caches a folder of text, and the small one reads it.
@@ -60,16 +66,16 @@ lint: $(VENV)/.dev
 
 # The checks that take little memory, one at a time. .ci/run has them fill the time in which the main tests wait.
 side-checks: $(VENV)/.dev
-	$(MAKE) -j 1 test-buckets lint demo test-reading test-sentencepiece WORKERS=1
+	$(MAKE) -j 1 test-buckets test-beam lint demo test-reading test-sentencepiece WORKERS=1
 
 # Writes docs/api.md from the docstrings.
 api: $(VENV)/.dev
 	$(BIN)/python docs/write_api.py
 
 # All that the checks install. With -j they are made side by side.
-environments: $(VENV)/.dev $(OLDER)/.done $(READING)/.done
+environments: $(VENV)/.dev $(BEAM)/.done $(OLDER)/.done $(READING)/.done
 
-# Takes the newest versions that resolve. Run .ci/run before committing them.
+# Takes the newest versions that resolve, as a plain install does. Run .ci/run before committing them.
 constraints:
 	$(PYTHON) -m venv --clear $(VENV)
 	$(PIP_INSTALL) -e '.[dev]'
@@ -88,6 +94,11 @@ $(VENV)/.package: setup.py constraints.txt | $(BIN)/uv
 $(VENV)/.dev: setup.py constraints.txt | $(BIN)/uv
 	$(UV_INSTALL) -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.package
+
+$(BEAM)/.done: constraints.txt | $(BIN)/uv
+	grep -Ev '^(protobuf|pyarrow|sentencepiece)==' constraints.txt > $(VENV)/beam.txt
+	$(UV_INSTALL) --target $(BEAM) -c $(VENV)/beam.txt $(BEAM_VERSIONS)
+	touch $@
 
 $(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt

@@ -7,7 +7,7 @@ NESTED = ["tasks", "configs", "configs.objectives", "configs.t5x", "configs.voca
 
 setup(
     name="seqio-vocabs",
-    version="0.3.0",
+    version="0.4.0",
     description="Any tokenizer as a SeqIO vocabulary, with exactly its ids, fast in tf.data",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -44,15 +44,15 @@ setup(
         "tqdm",
     ],
     extras_require={
-        # sentencepiece 0.2.3 needs a protobuf that Beam refuses.
+        # sentencepiece 0.2.3 needs a protobuf that Beam refuses before 2.79.
         "cache": ["apache-beam>=2.70", "sentencepiece<0.2.3"],
         "array-record": ["array_record"],
         "gcs": ["gcsfs>=2026.4", "aiohttp>=3.11"],
         "s3": ["s3fs>=2026.4"],
         "parquet": ["pyarrow"],
         "testing": ["hypothesis"],
+        # Without Beam, which would hold back the versions that a plain install gets. The Makefile adds it for one pass.
         "dev": [
-            "apache-beam[dask]>=2.70",
             "array_record",
             "babel",
             "flask",  # With flask-cors, for moto's server.
@@ -73,7 +73,6 @@ setup(
             "ruff",
             "s3fs",
             "safetensors",
-            "sentencepiece<0.2.2",  # Expected ids come from it, and later versions break Unigram ties otherwise.
             "setuptools",
         ],
     },

@@ -26,7 +26,7 @@ def without_repeated_words(record):
     return {{"text": " ".join(word for last, word in zip([None, *words], words) if word.lower() != last)}}
 
 vocabulary = sv.load({vocab!r})
-sv.add_task("job", {{"train": {data!r}}}, vocabulary, "lm", preprocess=without_repeated_words, allow_id_zero=True)
+sv.add_task("job", {{"train": {data!r}}}, vocabulary, "lm", preprocess=without_repeated_words)
 """
 _SHARDS, _MANY_SHARDS = 64, 2000
 _TERABYTE, _SHARD_BYTES, _CORES = 1e12, 64 << 20, 100

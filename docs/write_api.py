@@ -20,19 +20,11 @@ PAGE = ROOT / "docs" / "api.md"
 # A docstring that begins so is of a member that only the package itself uses. The page leaves it out.
 INTERNAL = "Internal:"
 
-# Classes that users are given but never construct, by their module.
-RETURNED = {
-    "TokenizerVocabulary": "vocabularies.tokenizer",
-    "StreamDecoder": "tokenizer.streaming",
-    "Extension": "tokenizer.tokenizer",
-    "BatchedTask": "registering.task",
-    "BatchedMixture": "registering.mixture",
-    "RowSource": "deterministic.dataset",
-    "Origin": "deterministic.dataset",
-    "Batches": "deterministic.batches",
-    "StepDataset": "deterministic.by_step",
+# Classes that users are given, but never construct.
+NOT_CONSTRUCTED = {
+    *("TokenizerVocabulary", "StreamDecoder", "Extension", "BatchedTask", "BatchedMixture"),
+    *("RowSource", "Origin", "Batches", "StepDataset", "Tokenizer", "Vocabulary"),
 }
-NOT_CONSTRUCTED = {*RETURNED, "Tokenizer", "Vocabulary"}
 SECTIONS = {
     "Vocabularies": "load Vocabulary TokenizerVocabulary SentencePieceVocabulary HuggingFaceVocabulary "
     "TiktokenVocabulary PythonVocabulary UnigramVocabulary PassThroughVocabulary Tokenizer StreamDecoder",
@@ -74,11 +66,14 @@ _TEMPLATES = {
 
 def _entries(package: griffe.Module, name: str) -> Iterator[tuple[str, int, Any]]:
     """Yields the title, the heading level and the object of a public name, and then of its documented members."""
-    module = {"open_dataset": "deterministic.opening", "testing": "", **RETURNED}.get(name, "api")
+    module = {"open_dataset": "deterministic.opening", "testing": ""}.get(name, "api")
     found = _resolved(package[f"{module}.{name}".lstrip(".")])
     yield name, 3, found
-    for member_name in found.exports if found.is_module else found.members:
-        member = found.members[member_name]
+    members = dict(found.members)
+    if name in ("Vocabulary", "Tokenizer"):
+        members |= package["tokenizer.padding.PaddedBatches"].members
+    for member_name in found.exports if found.is_module else members:
+        member = members[member_name]
         if found.is_module or (member.docstring and not member_name.startswith("_")):
             member = _resolved(member)
             if not member.docstring.value.startswith(INTERNAL):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs import importing
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # The public names that work without TensorFlow, by their module. The others come from `api`.
 _WITHOUT_TENSORFLOW = {
@@ -17,6 +17,9 @@ _WITHOUT_TENSORFLOW = {
     "trainers.maxtext": "as_maxtext",
     "trainers.maxtext_run": "train_with_maxtext",
     "trainers.transformers": "as_transformers",
+    "deterministic.batches": "Batches",
+    "deterministic.by_step": "StepDataset",
+    "deterministic.dataset": "Origin RowSource",
     "deterministic.opening": "open_dataset",
     "deterministic.stage": "Stage",
     "editing.embeddings": "carry_embedding",
@@ -30,7 +33,8 @@ _WITHOUT_TENSORFLOW = {
     "objectives.prompts": "Prompts",
     "objectives.text_to_text": "TextToText",
     "objectives.tokens": "Tokens",
-    "tokenizer.tokenizer": "Tokenizer",
+    "tokenizer.streaming": "StreamDecoder",
+    "tokenizer.tokenizer": "Extension Tokenizer",
 }
 _MODULES = {name: module for module, names in _WITHOUT_TENSORFLOW.items() for name in names.split()}
 

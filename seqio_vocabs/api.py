@@ -13,6 +13,9 @@ from seqio_vocabs.converters.classes import (
 )
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
 from seqio_vocabs.deterministic import opening
+from seqio_vocabs.deterministic.batches import Batches
+from seqio_vocabs.deterministic.by_step import StepDataset
+from seqio_vocabs.deterministic.dataset import Origin, RowSource
 from seqio_vocabs.deterministic.stage import Stage
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
@@ -25,11 +28,14 @@ from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.prompts import Prompts
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
+from seqio_vocabs.registering import hook
 from seqio_vocabs.registering.deterministic import DeterministicDataset
 from seqio_vocabs.registering.guarding import guard_cache
-from seqio_vocabs.registering.mixture import add_mixture
+from seqio_vocabs.registering.mixture import BatchedMixture, add_mixture
 from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
-from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.tokenizer.streaming import StreamDecoder
+from seqio_vocabs.tokenizer.tokenizer import Extension, Tokenizer
 from seqio_vocabs.trainers.maxtext import as_maxtext
 from seqio_vocabs.trainers.maxtext_run import train_with_maxtext
 from seqio_vocabs.trainers.t5x import get_t5x_dataset, note_t5x_start
@@ -42,8 +48,10 @@ from seqio_vocabs.vocabularies.python import PythonVocabulary
 from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
 from seqio_vocabs.vocabularies.simple import PassThroughVocabulary, UnigramVocabulary
 from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
+from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 from seqio_vocabs.vocabularies.training import train_sentencepiece
 
+hook.install()
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
 for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
@@ -56,6 +64,9 @@ vars(sys.modules["seqio_vocabs"])["open_dataset"] = open_dataset
 __all__ = [
     "LM",
     "BadRecordError",
+    "BatchedMixture",
+    "BatchedTask",
+    "Batches",
     "CacheError",
     "Chat",
     "DataError",
@@ -63,22 +74,28 @@ __all__ = [
     "DeterministicDataset",
     "EncDecFeatureConverter",
     "Error",
+    "Extension",
     "Feature",
     "HuggingFaceVocabulary",
     "LMFeatureConverter",
     "Objective",
+    "Origin",
     "PassThroughVocabulary",
     "Preference",
     "PreferenceFeatureConverter",
     "PrefixLM",
     "Prompts",
     "PythonVocabulary",
+    "RowSource",
     "SentencePieceVocabulary",
     "SpanCorruption",
     "Stage",
+    "StepDataset",
+    "StreamDecoder",
     "TextToText",
     "TiktokenVocabulary",
     "Tokenizer",
+    "TokenizerVocabulary",
     "Tokens",
     "UnigramVocabulary",
     "UnsupportedError",

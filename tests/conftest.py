@@ -61,7 +61,9 @@ def pytest_collection_finish(session):
     """Leaves the process as each worker should find it: nothing registered, and the slow imports done."""
     forget_registrations()
     if session.config.getoption("workers"):
-        importlib.import_module("apache_beam")
+        if any(item.get_closest_marker("beam") for item in session.items):
+            with contextlib.suppress(ImportError):  # Then those tests fail, and say what is missing.
+                importlib.import_module("apache_beam")
         if any(item.get_closest_marker("transformers") for item in session.items):
             with contextlib.suppress(ImportError):  # Then those tests skip.
                 importlib.import_module("transformers.models.auto.tokenization_auto")

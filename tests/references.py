@@ -10,6 +10,7 @@ import unittest.mock
 import sentencepiece
 import tiktoken
 import tokenizers
+from sentencepiece import sentencepiece_model_pb2
 from tiktoken_ext import openai_public
 
 from tests import samples
@@ -33,9 +34,20 @@ class SentencePiece:
     def __init__(self, path):
         self.native = sentencepiece.SentencePieceProcessor(model_file=str(path))
         self.size = len(self.native)
+        model = sentencepiece_model_pb2.ModelProto.FromString(self.native.serialized_model_proto())
+        self._is_unigram = model.trainer_spec.model_type == model.trainer_spec.UNIGRAM
 
     def encode(self, texts):
-        return self.native.encode(list(texts))
+        """From 0.2.2 the library breaks Unigram's ties otherwise than the kernel that SeqIO trains with."""
+        if not self._is_unigram or not (texts := list(texts)):
+            return self.native.encode(list(texts))
+        return self._kernel.tokenize(texts).to_list()
+
+    @functools.cached_property
+    def _kernel(self):
+        import tensorflow_text
+
+        return tensorflow_text.SentencepieceTokenizer(self.native.serialized_model_proto())
 
     def decode(self, ids):
         return self.native.decode(ids) if ids else ""

@@ -17,7 +17,6 @@ from tests.data.helpers import build_caches, forget_registrations
 def _public():
     """Yields every public function, class, method and property, with its title."""
     named = {name: getattr(sv, name) for name in [*sv.__all__, "testing"]}
-    named |= {name: pydoc.locate(f"seqio_vocabs.{module}.{name}") for name, module in write_api.RETURNED.items()}
     seen = set()
     for name, value in named.items():
         yield name, value
@@ -99,6 +98,15 @@ def test_help_sees_through_gins_wrappers(title):
 def test_the_page_has_a_heading_for_every_public_name():
     headings = re.findall(r"^#+ `(.*)`$", write_api.PAGE.read_text(encoding="utf-8"), re.MULTILINE)
     assert {*sv.__all__, "RowSource.batch", "preprocessors.tokenize", "testing.check_vocabulary"} <= set(headings)
+
+
+def test_every_name_on_the_page_can_be_reached():
+    headings = re.findall(r"^#+ `(.*)`$", write_api.PAGE.read_text(encoding="utf-8"), re.MULTILINE)
+    assert {"Origin", "Tokenizer.decode_batch"} <= set(headings)
+    for title in headings:
+        owner, _, member = title.partition(".")
+        value = getattr(sv, owner)
+        assert not member or hasattr(value, member) or member in value.__annotations__, title
 
 
 def test_the_check_fails_on_a_page_that_is_out_of_date(tmp_path, monkeypatch):

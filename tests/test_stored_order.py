@@ -53,9 +53,9 @@ def register():
     sv.add_mixture("all", {"lm": 3, "chat": 1}, unit="tokens")
 
 
-def dataset(name):
+def dataset(name, **versions):
     task, lengths, converter, packing, options = DATASETS[name]
-    return sv.DeterministicDataset(task, lengths, converter(packing=packing), **options)
+    return sv.DeterministicDataset(task, lengths, converter(packing=packing), **options, **versions)
 
 
 def stream(name):
@@ -107,12 +107,13 @@ def test_the_caches_open_and_verify(samples, cli):
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_the_order(samples, name):
-    assert facts_of(dataset(name)) == samples[name]
+    assert facts_of(dataset(name, order_version=1, rows_version=1)) == samples[name]
 
 
 def test_a_pickle_a_state_and_t5xs_record(samples):
     assert facts_of(pickle.loads(Path("v2/runs/spans.pickle").read_bytes())) == samples["spans"]
-    batches, expected = dataset("mixture").batches(4), digest([dataset("mixture").batch(5, 4)])
+    batches = dataset("mixture").batches(4)
+    expected = digest([dataset("mixture", order_version=1, rows_version=1).batch(5, 4)])
     batches.set_state(samples["state"])
     resumed = t5x_start.begin(dataset("mixture")._run, t5x_start.Checkpoint("v2/runs", 105, is_own=True))
     assert digest([next(batches)]) == digest([resumed.rows.batch(105)]) == expected

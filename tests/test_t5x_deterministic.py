@@ -122,10 +122,7 @@ def test_a_mixture_is_killed_resumed_and_fine_tuned(cli, tmp_path, monkeypatch):
         texts.write_jsonl(tmp_path / f"{name}.jsonl", documents)
     Path("tasks.gin").write_text(TASKS)
     Path("spy.py").write_text(SPY)
-    assert (
-        cli("cache", "--gin_file=tasks.gin", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner")[0]
-        == 0
-    )
+    assert cli("cache", "--gin_file=tasks.gin", "--output_cache_dir=cache", "--workers=1")[0] == 0
     losses, whole = train("whole", 40), batches("whole")
     assert losses[40] < 0.9 * losses[10]
 
@@ -234,7 +231,7 @@ def test_a_run_goes_on_through_stages_and_a_fork_cools_down(cli, tmp_path, monke
     for name, text in {"tasks": NUMBERED, "more": MORE, "longer": LONGER, "cooler": COOLER}.items():
         Path(f"{name}.gin").write_text(text)
     Path("spy.py").write_text(SPY)
-    caching = "cache", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"
+    caching = "cache", "--output_cache_dir=cache", "--workers=1"
     assert cli(*caching, "--gin_file=tasks.gin")[0] == 0
     flags = ("--gin_file=more.gin",)
 

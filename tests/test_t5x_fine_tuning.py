@@ -112,7 +112,7 @@ def test_a_carried_checkpoint_is_fine_tuned_on_a_mixture_from_its_caches(cli, tm
     )
     (tmp_path / "my_steps.py").write_text(STEPS)
     (tmp_path / "mixture.gin").write_text(MIXTURE)
-    flags = "--gin_file=mixture.gin", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"
+    flags = "--gin_file=mixture.gin", "--output_cache_dir=cache", "--workers=1"
     run_python("-m", "seqio_vocabs", "cache", *flags, cwd=tmp_path)
     assert json.loads((tmp_path / "cache" / "filtered" / "stats.train.json").read_text())["examples"] == 4
     for file in files:

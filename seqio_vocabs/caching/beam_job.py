@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions,
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from seqio_vocabs.caching import local, shipping
+from seqio_vocabs.caching.plan import UNREPEATABLE
 from seqio_vocabs.caching.worker import Writing
 from seqio_vocabs.core.errors import CacheError, Error, recover
 from seqio_vocabs.store.checksums import count_cores
@@ -52,6 +54,8 @@ class Job:
         if self._is_local:
             local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
             return
+        for plan in (plan for plan in plans.values() if plan.needs_one_process):
+            raise CacheError(f"{plan} must be cached by one process.", "Leave out --pipeline_options.")
         checksums = {staging.folder: shipping.send_to_cluster(plan, staging) for staging, plan in plans.items()}
         try:
             self._run([(*work,) for work in local.list_work(plans)], beam.Map(_write_elsewhere, checksums))
@@ -64,6 +68,8 @@ class Job:
                 f"The Beam job failed ({type(error).__name__}: {last_line}).",
                 "For its log, pass --alsologtostderr. Run this again: finished shards are kept.",
             ) from None
+        for staging, plan in plans.items():
+            _check_copy(staging, plan)
 
     def _run(self, works: list[Work], write: beam.PTransform) -> None:
         _ = self._pipeline | "Shards" >> beam.Create(works) | "Tokenize" >> write
@@ -78,6 +84,24 @@ class Job:
         finally:
             if self._is_dask:
                 result.client.close()
+
+
+def _check_copy(staging: Staging, plan: Writing) -> None:
+    """Beam's workers get a copy of the user's code, which lacks whatever importing its modules has set up."""
+    worker = plan.worker(staging)
+    for work in local.shards_to_check({staging: plan}):
+        if (verdict := local.compare_start(worker, work)) == "random":
+            warnings.warn(
+                f"The code of {plan} gives other results each time that it runs. {UNREPEATABLE}", stacklevel=1
+            )
+            return
+        if verdict == "differs":
+            staging.forget_receipts()
+            raise CacheError(
+                f"The code of {plan} gives other results on Beam's workers than here.",
+                "If it needs a library to be set up, or calls Gin, do that inside the step. Or leave out "
+                "--pipeline_options.",
+            )
 
 
 def _write_elsewhere(work: Work, checksums: Mapping[str, str]) -> None:

@@ -12,8 +12,9 @@ from seqio_vocabs.core import ragged
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.identity.comparing import Settings, as_json
+from seqio_vocabs.migrations.caches import doubts_about_release
 from seqio_vocabs.objectives import encoding, named
-from seqio_vocabs.recipes.finding import Contents, contents_of, doubts_about_release
+from seqio_vocabs.recipes.finding import Contents, contents_of
 from seqio_vocabs.recipes.making import id_zero_error
 from seqio_vocabs.recipes.recipe import Recipe, describe_code
 from seqio_vocabs.recipes.shaping import Shaping
@@ -41,6 +42,8 @@ class Cacheable(abc.ABC):
     name: str
     cache_name: str
     source: Source
+    # Whether the records of each shard are written in a random order.
+    shuffles = False
 
     @abc.abstractmethod
     def contents(self) -> Contents: ...
@@ -142,7 +145,8 @@ class FromRecipe(Cacheable):
         tokenizer.fallback = _graph_engine
         if self._engine == "graph":
             return tokenizer.running_on(_graph_engine(tokenizer.tables))
-        return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer
+        library = tokenizer.tables.library
+        return tokenizer.running_on(library) if self._engine == "python" and not library.refusal else tokenizer
 
     @lazy
     def _features(self) -> Mapping[str, Any]:
@@ -161,7 +165,7 @@ class FromRecipe(Cacheable):
         totals = {"documents": ragged.count(block), "text_bytes": self._count_text_bytes(columns, block)}
         for name, feature in self._features.items():
             ids = block[name][0]
-            if feature.holds_ids and not recipe.allow_id_zero and not ids.all():
+            if feature.holds_ids and recipe.id_zero == "padding" and not ids.all():
                 raise id_zero_error(recipe.name, self._tokenizer)
             if feature.rank and ids.dtype.kind == "i":
                 vocabulary = self._tokenizer if feature.holds_ids else None

@@ -23,6 +23,9 @@ _SEEDING = threading.Lock()
 
 
 class FromTask(Cacheable):
+    # SeqIO's own reader reads such a Task's cache, and relies on the job to have shuffled it.
+    shuffles = True
+
     def __init__(self, task: seqio.Task) -> None:
         self._task, self.name, self.cache_name, self.source = task, task.name, task.name, source_of(task)
 

@@ -49,10 +49,14 @@ class Indexing:
     def runs_users_code(self) -> bool:
         return False
 
+    @property
+    def needs_one_process(self) -> bool:
+        return False
+
     def paths(self) -> list[str]:
         return [os.path.join(self.folder, COMPLETED)]
 
-    def worker(self, staging: Staging) -> "Indexer":
+    def worker(self, staging: Staging, is_alone: bool = False) -> "Indexer":
         return Indexer(self, staging)
 
     def seal(self, staging: Staging) -> None:

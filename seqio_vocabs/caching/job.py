@@ -122,7 +122,7 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
             lost = " and ".join(repr(split) for split in manifest.splits if split not in task.source.splits)
             loss = (
                 f"Rebuilding it would remove its split {lost}, which this Task lacks. To keep that, cache this under "
-                "another name, or use --holdout or a Gin file for several splits. "
+                "another name, or give the Task that split too. "
             )
             raise CacheError(
                 f"The cache in {folder} doesn't fit Task {task.name}: "

@@ -10,16 +10,16 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import tqdm
 
 from seqio_vocabs.caching import processes
+from seqio_vocabs.caching.plan import UNREPEATABLE
 from seqio_vocabs.caching.pooled import Answer, Jobs, StoppedError
 from seqio_vocabs.caching.processes import Call, CantSendError, Way
 from seqio_vocabs.caching.rerunning import spread
 from seqio_vocabs.caching.worker import Encoded, Writing
-from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources.shares import BLOCK_BYTES
 from seqio_vocabs.store.staging import Staging
@@ -48,8 +48,40 @@ def list_work(plans: Mapping[Staging, Writing]) -> list[Work]:
     ]
 
 
+def shards_to_check(plans: Mapping[Staging, Writing]) -> Iterator[Work]:
+    for staging, plan in plans.items():
+        for split, count in plan.shards.items() if plan.runs_users_code else ():
+            numbers = spread(count) if plan.sizes(split) else spread(count, _CHECKED_CHUNKS)
+            yield from (Work(staging.folder, split, number) for number in numbers)
+
+
+def compare_start(worker: Any, work: Work) -> Literal["same", "differs", "random"]:
+    """Makes the start of a shard that another process has written, and compares the two.
+
+    That finds what no description of the code shows, such as a library that is set up only in the launcher.
+    """
+
+    def made_here() -> list[bytes]:
+        with warnings.catch_warnings(action="ignore"):
+            logging.disable()
+            try:
+                return worker.make_start(work.split, work.shard)
+            finally:
+                logging.disable(logging.NOTSET)
+
+    start = made_here()
+    if start == worker.read_start(work.split, work.shard, len(start)):
+        return "same"
+    return "differs" if start == made_here() else "random"
+
+
 def run(plans: Mapping[Staging, Writing], workers: int, on_threads: bool = False, shows_progress: bool = True) -> None:
     """Writes all the shards. One worker, or a job that has next to no data, runs in this process."""
+    if workers > 1 and (in_order := {staging: plan for staging, plan in plans.items() if plan.needs_one_process}):
+        run(in_order, 1, shows_progress=shows_progress)
+        plans = {staging: plan for staging, plan in plans.items() if staging not in in_order}
+    if not plans:
+        return None
     if workers == 1:
         use_one_thread()
     with contextlib.closing(_Run(plans, workers, shows_progress)) as job:
@@ -75,12 +107,13 @@ class _Bar(tqdm.tqdm):
 class _Run:
     def __init__(self, plans: Mapping[Staging, Writing], workers: int, shows_progress: bool) -> None:
         self._plans, self._workers = plans, workers
-        loaded = {staging.folder: (plan, plan.worker(staging)) for staging, plan in plans.items()}
-        self._jobs = Jobs(loaded.__getitem__, multiprocessing.sharedctypes.RawValue("b"))
         sizes = {(s.folder, split): plan.sizes(split) for s, plan in plans.items() for split in plan.shards}
         # Each shard's bytes of text, where those are known.
         self._sizes = {work: own[work.shard] if (own := sizes[work[:2]]) else None for work in list_work(plans)}
         self._left = dict(self._sizes)
+        is_alone = workers == 1 or (not self.is_divisible and None not in self._sizes.values())
+        loaded = {staging.folder: (plan, plan.worker(staging, is_alone)) for staging, plan in plans.items()}
+        self._jobs = Jobs(loaded.__getitem__, multiprocessing.sharedctypes.RawValue("b"))
         # The shards whose starts the launcher is yet to make too, to see that the workers' code acts as its own does.
         self._checked: set[Work] = set()
         self._documents, self._said, self._lock = 0, set[str](), threading.Lock()
@@ -112,42 +145,26 @@ class _Run:
         return self._in_pools(last_way)
 
     def _in_pools(self, way: Way) -> None:
-        self._checked = set() if way == "fork" else set(self._shards_to_check())
+        self._checked = set() if way == "fork" else set(shards_to_check(self._plans))
         try:
             self._in_pool_after_pool(way)
         except _OtherResultsError as error:
             # The pool has ended, so no worker adds a receipt after this.
-            storage.remove_files(receipts := Staging(error.folder).path("receipts"), storage.list_names(receipts))
+            Staging(error.folder).forget_receipts()
             self._left |= {work: size for work, size in self._sizes.items() if work.staging_folder == error.folder}
             self._bar.n, self._documents = len(self._sizes) - len(self._left), 0
             raise
 
-    def _shards_to_check(self) -> Iterator[Work]:
-        for staging, plan in self._plans.items():
-            for split, count in plan.shards.items() if plan.runs_users_code else ():
-                numbers = spread(count) if plan.sizes(split) else spread(count, _CHECKED_CHUNKS)
-                yield from (Work(staging.folder, split, number) for number in numbers)
-
     def _check(self, work: Work) -> None:
-        """Finds what no description of the code shows, such as a library that is set up only in the launcher."""
         plan, worker = self._jobs.load(work.staging_folder)
-
-        def made_here() -> bytes:
-            # The workers have logged and warned of these records already. The lock holds back other threads' warnings.
-            with self._lock, warnings.catch_warnings(action="ignore"):
-                logging.disable()
-                try:
-                    return worker.make_start(work.split, work.shard)
-                finally:
-                    logging.disable(logging.NOTSET)
-
-        start = made_here()
-        if start == worker.read_start(work.split, work.shard, len(start)):
-            return
-        if start == made_here():
+        # The workers have logged and warned of these records already. The lock holds back other threads' warnings.
+        with self._lock:
+            verdict = compare_start(worker, work)
+        if verdict == "differs":
             raise _OtherResultsError(plan, work.staging_folder)
-        # The code is random or keeps state, so comparing says nothing.
-        self._checked = {other for other in self._checked if other.staging_folder != work.staging_folder}
+        if verdict == "random":
+            self._warn(f"The code of {plan} gives other results each time that it runs. {UNREPEATABLE}")
+            self._checked = {other for other in self._checked if other.staging_folder != work.staging_folder}
 
     def _in_pool_after_pool(self, way: Way) -> None:
         fruitless = 0

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import uuid
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from seqio_vocabs.store.manifest import FORMAT_VERSION
 
 # Which checksums of the source a receipt holds. Shards with other receipts are written again.
 _RECEIPTS_VERSION = 2
+_IF_HARMLESS = "If that state changes no result, as a counter or a memo doesn't, give the step a `fingerprint`."
+UNREPEATABLE = "The cache can't be repeated: made again, it may hold other tokens, unless that generator is seeded."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Plan:
     task: Cacheable
     splits: dict[str, SplitPlan]
     tfds_data_dir: str | None
+    # Whether the user's steps keep state or are random, so that one process must run them once on each record.
+    needs_one_process: bool = False
 
     def key(self) -> str:
         """Equal for two plans only if they make the same tokens of the same records."""
@@ -71,4 +76,30 @@ def make_plan(task: Cacheable, min_shards: int | None, max_shards: int | None, t
         splits[str(split)] = SplitPlan(files, parts, shards, key, source.first_records_digest(split), hashed)
     if not splits:
         raise DataError(f"Task {task.name} has no split.", "Give its source one.")
-    return Plan(task, splits, tfds_data_dir)
+    try:
+        return Plan(task, splits, tfds_data_dir, _needs_one_process(task, splits))
+    except DataError as error:
+        raise DataError(f"Task {task.name}: {error.cause}", error.hint, error.options) from None
+
+
+def _needs_one_process(task: Cacheable, splits: dict[str, SplitPlan]) -> bool:
+    """If so, the source is made ready to go on from the records that the steps have already run on."""
+    source = task.source
+    _ = source.kept_columns  # Finding them runs the steps, which must be over before the job begins.
+    sample = source.check_steps(is_for_cache=True)
+    if sample is None or not sample.needs_one_process:
+        return False
+    why = f"keeps state ({sample.state[0]})" if sample.state else "draws from a shared random generator"
+    for split in splits.values():
+        if obstacle := source.why_not_once_in_order(split.parts, split.shards):
+            raise DataError(
+                f"its preprocess {why}, so it must run once on each record, in order, but {obstacle.cause}.",
+                f"{obstacle.hint} {_IF_HARMLESS}",
+            )
+    source.results_ahead = sample.hand_over()
+    warnings.warn(
+        f"The preprocess of Task {task.name} {why}. So one process runs it, once on each record, in order, and a job "
+        f"that is interrupted starts again. {_IF_HARMLESS if sample.state else UNREPEATABLE}",
+        stacklevel=1,
+    )
+    return True

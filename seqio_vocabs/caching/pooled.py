@@ -1,6 +1,5 @@
 """What runs in the threads or the processes of a job on this machine."""
 
-import collections
 import dataclasses
 import functools
 import importlib
@@ -30,8 +29,6 @@ from seqio_vocabs.tokenizer.engines.library import use_one_thread
 
 # A pipe takes a message of this size in one piece.
 _SMALL_BYTES = 2048
-# The user's code is looked at for state after each shard, or after so many chunks of a shard that is shared out.
-_CHUNKS_BETWEEN_LOOKS = 16
 
 
 class StoppedError(Exception):
@@ -68,7 +65,7 @@ class Jobs:
         return sum(counts)
 
     def encode(self, folder: str, *arguments: Any) -> Any:
-        return self.load(folder)[1].encode(*arguments)
+        return self.load(folder)[1].encode_shared(*arguments)
 
     def difference(self, folder: str, code: Settings) -> str | None:
         """What keeps this process from making the same shards as the launcher, whose user's code is `code`."""
@@ -142,9 +139,6 @@ def _load(folder: str, checksum: str, modules: tuple[str, ...], gin_config: str)
 _jobs: Jobs
 _messages: str
 _log: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-# By staging folder: the user's code when it was last looked at, and how many calls have run it.
-_code: dict[str, Settings] = {}
-_calls: collections.Counter[str] = collections.Counter()
 
 
 def start(jobs: Jobs, messages: str, log_levels: Mapping[str, int]) -> None:
@@ -168,25 +162,10 @@ def _end_with_launcher() -> None:
 
 def answer(question: tuple[Any, ...]) -> Message:
     """Calls a method of `Jobs`. `question` is its name, a staging folder, and the other arguments."""
-    method, folder, *arguments = question
+    method, *arguments = question
     if method == "difference":
-        return Message(Answer(_jobs.difference(folder, *arguments)), _messages)
-    plan = _jobs.load(folder)[0]
-    if folder not in _code:
-        _code[folder] = plan.code()
+        return Message(Answer(_jobs.difference(*arguments)), _messages)
     with warnings.catch_warnings(record=True) as caught:
-        value = getattr(_jobs, method)(folder, *arguments)
-    said = [str(warning.message) for warning in caught]
-    if (method != "encode" or not _calls[folder] % _CHUNKS_BETWEEN_LOOKS) and _has_changed(folder, plan):
-        said.append(
-            f"The code of {plan} keeps state between records, such as a counter or a set of what it has seen. Each "
-            "worker process has its own copy of that. If one record's result depends on others, pass --workers 1."
-        )
-    _calls[folder] += 1
-    return Message(Answer(value, tuple(said), tuple(_log.get() for _ in range(_log.qsize()))), _messages)
-
-
-def _has_changed(folder: str, plan: Writing) -> bool:
-    """A value that was missing or None before is no state. That is how a model is loaded when it is first needed."""
-    before, _code[folder] = _code[folder], plan.code()
-    return any(before.get(name) not in (None, value) for name, value in _code[folder].items())
+        value = getattr(_jobs, method)(*arguments)
+    said = tuple(str(warning.message) for warning in caught)
+    return Message(Answer(value, said, tuple(_log.get() for _ in range(_log.qsize()))), _messages)

@@ -5,12 +5,11 @@ This finds what no description of the code shows, such as an edit of a file that
 
 import hashlib
 import itertools
-import os
 import warnings
-from collections.abc import Iterator
 
 from seqio_vocabs.caching.cacheable import Cacheable
-from seqio_vocabs.core import storage, tfrecord
+from seqio_vocabs.caching.shuffling import in_source_order
+from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.store.manifest import Manifest
 
@@ -30,15 +29,24 @@ def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: b
     # Release 0.2.0 read some conversations otherwise. Release 0.1.0 shared the records out in another way.
     if manifest.format_version == 1 or not (task.runs_users_code() or task.doubts(manifest)):
         return []
-    problems, results = _compare(folder, manifest, task, thorough)
-    if problems and results != _compare(folder, manifest, task, thorough)[1]:
-        warnings.warn(
-            f"The code of Task {task.name} gives other results each time that it runs, as a random step or one with a "
-            f"counter does. So the cache in {folder} can't be checked by running it again.",
-            stacklevel=2,
-        )
-        return []
-    return problems[:1]
+    if not _is_unrepeatable(task):
+        problems, results = _compare(folder, manifest, task, thorough)
+        if not problems or results == _compare(folder, manifest, task, thorough)[1]:
+            return problems[:1]
+    warnings.warn(
+        f"The code of Task {task.name} is random or keeps state, so the cache in {folder} can't be checked by running "
+        "it again on some of the records.",
+        stacklevel=2,
+    )
+    return []
+
+
+def _is_unrepeatable(task: Cacheable) -> bool:
+    try:
+        sample = task.source.check_steps(is_for_cache=True)
+    except DataError:
+        return True
+    return bool(sample and sample.needs_one_process)
 
 
 def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -> tuple[list[str], bytes]:
@@ -51,7 +59,7 @@ def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -
             work, first = task.read_chunks(split, parts, number, len(shards), tally := Tally()), None
             tokenized = (batch for chunk in itertools.islice(work, batches) for batch in task.tokenize(chunk, tally))
             made = (record for batch in tokenized for record in batch.records)
-            cached, count = _records(os.path.join(folder, shards[number].name)), 0
+            cached, count = in_source_order(folder, shards[number]), 0
             for count, record in enumerate(made, 1):
                 digest.update(record)
                 first = first or (count if record != next(cached, None) else None)
@@ -59,11 +67,3 @@ def _compare(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -
                 document = sum(shard.examples for shard in shards[:number]) + (first or count + 1) - 1
                 problems.append(f"the Task's code now gives other tokens for document {document:,} of {split!r}")
     return problems, digest.digest()
-
-
-def _records(path: str) -> Iterator[bytes]:
-    with storage.open_file(path) as stream:
-        try:
-            yield from tfrecord.read(stream)
-        except EOFError:  # A damaged record is no more the right one than a missing one is.
-            return

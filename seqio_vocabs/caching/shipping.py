@@ -14,7 +14,6 @@ import re
 import site
 import sys
 import types
-import warnings
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -82,14 +81,7 @@ def send(data: bytes, staging: Staging) -> str:
 
 def send_to_cluster(plan: Writing, staging: Staging) -> str:
     """Only a copy will do. Workers that imported the user's modules instead would lack the launcher's Gin bindings."""
-    data, _, doubt = pickled(plan, copies_code=True)
-    if doubt:
-        warnings.warn(
-            f"Beam's workers get a copy of the code of {plan}, which may act otherwise there: {doubt}. Run the same "
-            "command with --verify afterwards, which compares the cache with what the code gives here.",
-            stacklevel=1,
-        )
-    return send(data, staging)
+    return send(pickled(plan, copies_code=True).data, staging)
 
 
 @functools.lru_cache(8)

@@ -14,6 +14,7 @@ from seqio_vocabs.caching.source_files import altered
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, expected_errors, recover
 from seqio_vocabs.recipes.finding import advice_on_new_files, differences
+from seqio_vocabs.sources import holdout
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection
@@ -131,7 +132,11 @@ def _shard_problems(folder: str, name: str, split: Split, thorough: bool) -> Ite
 def _files_now(split: str, manifest: Manifest, source: Source | None) -> list[storage.FileInfo]:
     recorded = manifest.splits[split]
     if source is None and "format" in manifest.settings:
-        source = Files({split: recorded.source[-1]}, Selection({}), ReadOptions(manifest.settings["format"]))
+        settings, patterns = manifest.settings, {name: own.source[-1] for name, own in manifest.splits.items()}
+        if "holdout" in settings:
+            patterns.pop(holdout.VALIDATION, None)
+        known = {name: settings[name] for name in ("format", "holdout", "subset", "all_files") if name in settings}
+        source = Files(patterns, Selection({}), ReadOptions(**known))
     if source is None:
         return list(filter(None, storage.stat_all([file["path"] for file in recorded.files])))
     return source.files_of(source.list_parts(split))
@@ -145,7 +150,8 @@ def _file_problems(
     if [os.path.basename(file["path"]) for file in recorded] == [os.path.basename(file.path) for file in files]:
         # The project may have moved.
         then = {file.path: old for file, old in zip(files, recorded, strict=True)}
-    yield from (f"the source file {path} is gone" for path in sorted(then.keys() - {file.path for file in files}))
+    for path in sorted(then.keys() - {file.path for file in files}):
+        yield f"the source file {path} " + ("is no longer one of the split's" if storage.exists(path) else "is gone")
     same_size = []
     for file in files:
         if file.path not in then:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
+import io
 import itertools
 import os
 import uuid
@@ -15,10 +16,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from seqio_vocabs.caching.cacheable import Tokenized, add_counts
-from seqio_vocabs.caching.plan import Plan
+from seqio_vocabs.caching.plan import UNREPEATABLE, Plan
+from seqio_vocabs.caching.shuffling import in_source_order, shuffled
 from seqio_vocabs.caching.source_files import changed_during_job
+from seqio_vocabs.caching.watching import Watch, needs_one_process
 from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import CacheError, DataError, expected_errors, recover
+from seqio_vocabs.core.once import lazy
 from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.store import cache, checksums, index
@@ -26,6 +30,8 @@ from seqio_vocabs.store.manifest import PEAK_RECORDS, Shard
 from seqio_vocabs.store.staging import Receipt, Staging, writing
 
 TOTALS = ("documents", "tokens", "text_bytes", "unknown_tokens", "skipped_records")
+# The user's code is looked at for state after each shard, or after so many chunks of a shard that is shared out.
+_CHUNKS_BETWEEN_LOOKS = 16
 
 
 class ShardWriter(Protocol):
@@ -48,10 +54,14 @@ class Writing(Protocol):
     @property
     def runs_users_code(self) -> bool: ...
 
+    @property
+    def needs_one_process(self) -> bool: ...
+
     def paths(self) -> list[str]:
         """Some files that every worker must be able to read."""
 
-    def worker(self, staging: Staging) -> ShardWriter: ...
+    def worker(self, staging: Staging, is_alone: bool = False) -> ShardWriter:
+        """One that `is_alone` is given all the shards, one after another."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,11 +85,15 @@ class Tokenizing:
     def runs_users_code(self) -> bool:
         return self.plan.task.runs_users_code()
 
+    @property
+    def needs_one_process(self) -> bool:
+        return self.plan.needs_one_process
+
     def paths(self) -> list[str]:
         return [file.path for split in self.plan.splits.values() for file in split.files[:1]]
 
-    def worker(self, staging: Staging) -> "Worker":
-        return Worker(self.plan, staging)
+    def worker(self, staging: Staging, is_alone: bool = False) -> "Worker":
+        return Worker(self.plan, staging, is_alone)
 
 
 class _Batch(NamedTuple):
@@ -101,12 +115,18 @@ Submit = Callable[[str, Any, int], Callable[[], Encoded]]
 class Worker:
     """One for each plan and process. Many threads may call it."""
 
-    def __init__(self, plan: Plan, staging: Staging) -> None:
-        self._plan, self._staging = plan, staging
+    def __init__(self, plan: Plan, staging: Staging, is_alone: bool) -> None:
+        self._plan, self._staging, self._is_alone = plan, staging, is_alone
+        self._has_written, self._shared_chunks = False, itertools.count()
         if plan.tfds_data_dir:
             import seqio
 
             seqio.set_tfds_data_dir_override(plan.tfds_data_dir)
+
+    @lazy
+    def _watch(self) -> Watch:
+        """It is first asked for before the user's code runs, and after a new process has got its Gin bindings."""
+        return Watch(self._plan.task)
 
     def write_shard(
         self, split: str, number: int, report: Callable[[int], None], cores: int = 1, submit: Submit | None = None
@@ -115,16 +135,20 @@ class Worker:
 
         With several `cores`, this thread only reads and writes. Other threads tokenize, or whoever `submit` calls on.
         """
-        planned = self._plan.splits[split]
+        planned, watch = self._plan.splits[split], self._watch
         name = cache.shard_name(split, number, planned.shards)
-        if (earlier := self._staging.read_receipt(name, planned.key)) and self._is_intact(earlier):
+        if (earlier := self._staging.read_receipt(name, planned.key)) and self._can_keep(earlier):
             report(earlier.shard.examples)
             return
+        self._has_written = True
 
         def tokenize(report: Callable[[int], None]) -> tuple[Receipt, Tally]:
             with ThreadPoolExecutor(cores) as threads:
                 helpers = submit or (None if cores == 1 else lambda *given: threads.submit(self.encode, *given).result)
-                return self._write(name, self._batches(split, number, tally := Tally(), helpers, cores), report), tally
+                batches = self._batches(split, number, tally := Tally(), helpers, cores)
+                if self._plan.task.shuffles:
+                    batches = _shuffled(name, batches, report)
+                return self._write(name, batches, report), tally
 
         # These come first, so that a change while the shard is made shows in the end.
         source_checksums = checksums.of_blocks(planned.share_of_blocks(number), cores)
@@ -135,6 +159,11 @@ class Worker:
             for file in tally.touched:
                 if receipt.shard != first.shard or storage.stat(file.path).size != file.size:
                     raise changed_during_job(file.path, self._plan.task.name)
+        if self._is_alone:
+            receipt.can_be_kept = not self._plan.needs_one_process and watch.is_due() and not watch.changed()
+        else:
+            watch.check()
+        receipt.shard.is_shuffled = self._plan.task.shuffles
         receipt.totals |= tally.counts()
         receipt.remarks = {kind: [os.fsdecode(origin), words] for kind, (origin, words) in tally.first_remarks.items()}
         receipt.split_key, receipt.source_checksums = planned.key, source_checksums
@@ -142,34 +171,64 @@ class Worker:
         with writing(self._staging.path("receipts", name)):
             self._staging.write_receipt(receipt)
 
+    def _can_keep(self, receipt: Receipt) -> bool:
+        """Whether an earlier run's shard is what this run would make, and skipping it leaves out no state."""
+        if not receipt.can_be_kept or self._plan.needs_one_process:
+            return False
+        return not (self._is_alone and self._has_written and self._watch.changed()) and self._is_intact(receipt)
+
     def encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
         """All the work on a chunk that needn't be done in order."""
+        before = self._watch.random_state()
+        batches, tally = self._encode(split, chunk, logged_skips)
+        if self._watch.random_state() != before and not self._plan.needs_one_process:
+            name = self._plan.task.name
+            if self._is_alone:
+                warnings.warn(
+                    f"The code of Task {name} draws from a shared random generator. {UNREPEATABLE}", stacklevel=1
+                )
+            # Another thread may have drawn from the generator, so only other results prove anything.
+            elif [batch.data for batch in batches] != [batch.data for batch in self._encode(split, chunk, 0)[0]]:
+                raise needs_one_process(name, "is random")
+        return batches, tally
+
+    def _encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
         tally = Tally(logged_skips=logged_skips)
         with self._explaining(split):
             return [_framed(batch) for batch in self._plan.task.tokenize(chunk, tally)], tally
+
+    def encode_shared(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
+        """`encode` for a shard that another process writes."""
+        encoded = self.encode(split, chunk, logged_skips)
+        if not next(self._shared_chunks) % _CHUNKS_BETWEEN_LOOKS:
+            self._watch.check()
+        return encoded
 
     def warm_up(self) -> None:
         """Encodes the first chunk and drops it, which loads the tokenizer and the compiled code."""
         with warnings.catch_warnings(action="ignore"):
             self._encode_first(next(iter(self._plan.splits)), 0, lambda chunk: chunk)
 
-    def make_start(self, split: str, number: int) -> bytes:
+    def make_start(self, split: str, number: int) -> list[bytes]:
         """The first few records of a shard, as this process makes them."""
-        return self._encode_first(split, number, self._plan.task.source.start_of)
+        data = self._encode_first(split, number, self._plan.task.source.start_of)
+        return list(tfrecord.read(io.BytesIO(data)))
 
-    def read_start(self, split: str, number: int, size: int) -> bytes:
-        """The first bytes of a shard that has been written."""
-        path = self._staging.path("cache", cache.shard_name(split, number, self._plan.splits[split].shards))
-        with writing(path), storage.open_file(path, (0, max(size, 1))) as file:
-            return file.read(size)
+    def read_start(self, split: str, number: int, count: int) -> list[bytes]:
+        """The first records of a shard that has been written."""
+        planned, folder = self._plan.splits[split], self._staging.path("cache")
+        receipt = self._staging.read_receipt(cache.shard_name(split, number, planned.shards), planned.key)
+        with writing(folder):
+            return list(itertools.islice(in_source_order(folder, receipt.shard), count)) if receipt else []
 
     def _encode_first(self, split: str, number: int, cut: Callable[[Any], Any]) -> bytes:
-        planned = self._plan.splits[split]
+        planned, watch = self._plan.splits[split], self._watch
         with self._explaining(split):
-            first = itertools.islice(
-                self._plan.task.read_chunks(split, planned.parts, number, planned.shards, Tally()), 1
-            )
-            return b"".join(batch.data for chunk in first for batch in self.encode(split, cut(chunk), 0)[0])
+            chunks = self._plan.task.read_chunks(split, planned.parts, number, planned.shards, Tally())
+            encoded = [self._encode(split, cut(chunk), 0)[0] for chunk in itertools.islice(chunks, 1)]
+        if watch.is_due():
+            watch.check()
+        return b"".join(batch.data for batches in encoded for batch in batches)
 
     def _batches(self, split: str, number: int, tally: Tally, submit: Submit | None, cores: int) -> Iterator[_Batch]:
         """In order. It reads only a little ahead, so that memory doesn't grow with a shard."""
@@ -241,6 +300,26 @@ def _sources(records: dict[str, int], documents: int, files: list[storage.FileIn
     if len(runs) == 1:
         return [[runs[0][0], documents]]
     return runs if sum(records.values()) == documents else None
+
+
+def _shuffled(shard_name: str, batches: Iterable[_Batch], report: Callable[[int], None]) -> Iterator[_Batch]:
+    """The same records in a random order. The last batch has the counts of them all."""
+    features: dict[str, Any] = {}
+    stats: dict[str, int] = {}
+    totals: dict[str, int] = {}
+
+    def counted() -> Iterator[tuple[bytes, np.ndarray]]:
+        for batch in batches:
+            features.update(batch.features)
+            add_counts(stats, batch.stats)
+            add_counts(totals, batch.totals)
+            report(0)  # That is where a job that has failed elsewhere stops this worker.
+            yield batch.data, batch.entries.columns[0]
+
+    for data, sizes in shuffled(shard_name, counted()):
+        entries = index.entries_of(np.frombuffer(data, np.uint8), ragged.offsets(sizes), features, None)
+        yield _Batch(data, entries, features, {}, {})
+    yield _framed(Tokenized([], features, stats, totals))
 
 
 def _framed(batch: Tokenized) -> _Batch:

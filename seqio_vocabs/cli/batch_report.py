@@ -13,7 +13,8 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.encoding import encodes_in_graph
 from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import mask_of
-from seqio_vocabs.registering import rates
+from seqio_vocabs.packing.framing import ExampleKind, row_format
+from seqio_vocabs.registering import hook, rates
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources import remarks
 from seqio_vocabs.stream import counting
@@ -35,13 +36,17 @@ class BatchReport:
     ) -> None:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
         self._task, self._lengths, self._split, self._limit = task, lengths, split, limit
-        self._format = format = converter.row_format(lengths, task.output_features)
+        # Conversations that are mixed with documents are measured as documents, which is off by a token at most.
+        kind = min((one.kind for one in hook.facts_of(task)), key=lambda kind: kind.is_sequence, default=ExampleKind())
+        self._format = format = row_format(converter.row_settings, lengths, task.output_features, kind)
         if any(task.output_features[name].rank != 1 for name in format.lengths):
             raise DataError(
                 f"{task.name} has a list of texts in each example, which a model's batch can't hold.",
                 "Join the texts into one with preprocess.",
             )
-        examples = task.get_dataset(lengths, split=split, num_epochs=1, **options).take(limit).cache()
+        examples = (
+            task.get_dataset(format.example_lengths(lengths), split=split, num_epochs=1, **options).take(limit).cache()
+        )
 
         def measurements(example: Mapping[str, tf.Tensor]) -> dict[str, Any]:
             firsts = {name: tf.concat([example[name][:1], [-1]], 0)[0] for name in format.lengths}

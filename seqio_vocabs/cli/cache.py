@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from seqio_vocabs.caching.request import Request
     from seqio_vocabs.store.manifest import Manifest
 
-# The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
-_DEFAULTS = {"allow_id_zero": True}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -50,7 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_list(parser, "pipeline_options", "run on Beam with these options, such as --runner=DataflowRunner")
     flags.add_switch(parser, "alsologtostderr", "show Beam's log")
     parser.add_argument("--name", "--task", "--task_name", help="the name of the cache that --vocab and --data make")
-    parser.add_argument("--split", default="train", help="the split that --data is (default: train)")
+    parser.add_argument(
+        "--split", help="cache --data as this split alone (default: each split that it holds, or train)"
+    )
     registration.add_options(parser)
 
 
@@ -94,7 +93,7 @@ def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Re
     if request.tfds_data_dir:
         seqio.set_tfds_data_dir_override(request.tfds_data_dir)
     registration.register_tasks(args)
-    registration.task_from_flags(args, _name_of(args), **_DEFAULTS)
+    registration.task_from_flags(args, _name_of(args))
     others = [*seqio.get_global_cache_dirs(), *request.tasks_additional_cache_dirs]
     request = dataclasses.replace(request, tasks_additional_cache_dirs=others)
     if args.verify and not seqio.TaskRegistry.names():
@@ -128,7 +127,7 @@ def _run_job(args: argparse.Namespace) -> None:
         request, tasks = _registered_tasks(args, request)
     else:
         choose({name: [name]}, request.tasks, request.excluded_tasks, "Task")
-        tasks = [FromRecipe(registration.recipe_from_flags(args, name, **_DEFAULTS), args.engine or "auto")]
+        tasks = [FromRecipe(registration.recipe_from_flags(args, name), args.engine or "auto")]
     if args.verify:
         outcomes = verify(request, tasks)
     elif options := _given(args.pipeline_options):

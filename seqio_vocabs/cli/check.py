@@ -10,6 +10,7 @@ from seqio_vocabs.cli.documents import read_batches
 from seqio_vocabs.core.text import shared_length
 
 if TYPE_CHECKING:
+    from seqio_vocabs.tokenizer.engines.base import Engine
     from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 _CONTEXT = 5
@@ -36,6 +37,14 @@ def run(args: argparse.Namespace) -> int:
 class _Comparison:
     def __init__(self, vocabulary: "TokenizerVocabulary", parse_special_tokens: bool) -> None:
         self._vocabulary, self._parse = vocabulary, parse_special_tokens
+        # Not the vocabulary's `encode`, which turns to the graph where the library fails.
+        tables = vocabulary.as_tokenizer().tables
+        self._reference: Engine = tables.library
+        self._reference_name: str = tables.spec.library
+        if tables.library.refusal:
+            from seqio_vocabs.graph.reference import KernelEngine
+
+            self._reference, self._reference_name = KernelEngine(tables.spec), "TensorFlow Text"
         self._counts: collections.Counter[str] = collections.Counter()
         self._unknown_characters: collections.Counter[str] = collections.Counter()
         # For each kind of finding, the table rows that show its first occurrence.
@@ -48,9 +57,8 @@ class _Comparison:
         vocabulary = self._vocabulary
         ids = vocabulary.encode_tf(tf.constant(np.array(texts, object)), self._parse)
         decoded = vocabulary.decode_tf(ids, truncate_at_eos=False).numpy()
-        # Not `encode`, which turns to the graph where the library fails.
         library = vocabulary.as_tokenizer().tables.library
-        flat, lengths = library.encode(texts, self._parse)
+        flat, lengths = self._reference.encode(texts, self._parse)
         rows = zip(texts, ids.to_list(), np.split(flat, np.cumsum(lengths)), decoded, strict=False)
         for text, ours, row, our_text in rows:
             theirs = row.tolist()
@@ -94,7 +102,7 @@ class _Comparison:
             [
                 ("Documents", counts["documents"]),
                 ("Tokens", counts["tokens"]),
-                (f"Differ from {vocabulary.as_tokenizer().spec.library}", f"{counts['mismatch']:,} documents"),
+                (f"Differ from {self._reference_name}", f"{counts['mismatch']:,} documents"),
                 *self.first.get("mismatch", ()),
                 ("Unknown tokens", f"{counts['unknown']:,} ({counts['unknown'] / max(counts['tokens'], 1):.2%})"),
                 *([("  mostly for", " ".join(characters[:_SHOWN_UNKNOWN]))] if characters else ()),

@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         cached = selection.select_tasks([task.name], [])
         list(job.build(Request(folder), cached, lambda plans: local.run(plans, 1, shows_progress=False)))
         seqio.add_global_cache_dirs([folder])
-        dataset = DeterministicDataset(task, lengths, converter, batch_size=2, order_version=2)
+        dataset = DeterministicDataset(task, lengths, converter, batch_size=2)
         dataset.batch(0)
         start = time.perf_counter()
         dataset.batch(_FAR_STEP)

@@ -10,18 +10,25 @@ _BATCH_BYTES = 1 << 20
 _BATCH_DOCUMENTS = 4096
 
 
-def read_batches(args: argparse.Namespace) -> Iterator[list[str]]:
-    """All documents, in order. Shows a progress bar on a terminal, and says how many records were skipped."""
+def read_batches(args: argparse.Namespace, learns: bool = False) -> Iterator[list[str]]:
+    """All documents, in order. Shows a progress bar on a terminal, and says how many records were skipped.
+
+    A command that `learns` from them gets only the train split of a folder that has several.
+    """
     import tqdm
 
-    from seqio_vocabs.sources.files import Files
+    from seqio_vocabs.sources.files import Files, patterns_by_split
     from seqio_vocabs.sources.part import ReadOptions
     from seqio_vocabs.sources.selection import Selection
     from seqio_vocabs.sources.streams import compression_of
 
-    options = ReadOptions(args.format, args.delimiter, args.quoted is not False, bool(args.skip_bad_records))
-    source = Files({"all": args.data}, Selection({args.field or "text": "text"}), options)
-    files = source.list_parts("all")
+    given = ("format", "delimiter", "quoted", "skip_bad_records", "subset", "all_files")
+    options = ReadOptions(**{name: value for name in given if (value := getattr(args, name)) is not None})
+    selection = Selection({args.field or "text": "text"})
+    patterns = patterns_by_split(args.data, options)
+    source = Files(patterns, selection, options)
+    splits = ["train"] if learns and "train" in patterns else list(patterns)
+    files = [file for split in splits for file in source.list_parts(split)]
     is_packed = any(compression_of(file.path) or file.format == "parquet" for file in files)
     total = None if is_packed else sum(file.size for file in files)
     batch: list[str] = []

@@ -140,6 +140,10 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:
     group.add_argument("--field", help='the field with the text (default: "text")')
     group.add_argument("--format", help="such as jsonl, text, text_file, csv or parquet (default: by the suffix)")
     group.add_argument("--delimiter", help="the character between the columns of CSV and TSV")
+    group.add_argument(
+        "--subset", help="the subset of a folder whose dataset card lists several (default: its default)"
+    )
+    add_switch(group, "all_files", "read every file of a folder or a pattern, whichever split or subset it is of")
     add_switch(group, "quoted", "quotes in CSV and TSV enclose a value (the default)")
     add_switch(group, "skip_bad_records", "leave bad records out and count them, instead of stopping")
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from seqio_vocabs import __version__
 from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.cli.quiet import import_tensorflow, set_environment
-from seqio_vocabs.core.errors import expected_errors, recover
+from seqio_vocabs.core.errors import Error, expected_errors, recover
 
 # Each is a module with `add_arguments(parser)` and `run(args)`, which may return an exit status. It may say with
 # `needs_tensorflow(args)` that some of its uses need none.
@@ -46,7 +46,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: terminal.tell(f"warning: {message}")
-            status = args.run(args)
+            try:
+                status = args.run(args)
+            except SystemExit as exit:
+                raise Error(
+                    f"Your code called sys.exit({exit.code!r}) before the command had finished.",
+                    "Take that call out of the steps, the objective and the modules that register Tasks.",
+                ) from None
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -81,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--order_version",
         type=int,
         choices=(1, 2),
-        help="the order of a Task's deterministic dataset (default: as in Gin, or 1)",
+        help="the order of a Task's deterministic dataset (default: as in Gin, or 2)",
     )
     parser.add_argument(
         "--packing",
@@ -220,7 +220,10 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
     packing = args.packing or gin.get_bindings(kind).get("packing")
     if (args.step is not None or args.steps) and args.pack is not False and not packing:
         raise DataError("A step's rows depend on the packing.", "Pass the run's packing, such as --packing best_fit.")
-    return kind(pack=args.pack is not False, pad_id=PADDING, packing=packing or "sequential")
+    converter = kind(pack=args.pack is not False, pad_id=PADDING, packing=packing or "sequential")
+    if args.vocab:  # The same flags make a cache, which is read without a converter.
+        converter._reader = "open_dataset"
+    return converter
 
 
 def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.Namespace) -> "RowSource":

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqio_vocabs.cli import rows, terminal
 from seqio_vocabs.core.errors import Error
-from seqio_vocabs.objectives.base import Example
+from seqio_vocabs.objectives.base import Example, listed
 from seqio_vocabs.objectives.encoding import record_of
 from seqio_vocabs.packing.format import mask_of
 from seqio_vocabs.sources import remarks
@@ -31,18 +31,19 @@ def print_records(recipe: TaskRecipe, split: str, limit: int) -> None:
     unseen, is_first = set(remarks.counts_in(recipe.source.tally.counts())), True
     # A host that reads a cache may not have the source.
     with contextlib.suppress(Error, OSError):
-        for number, record, example, said in _encoded(recipe, split, min(limit, _SEARCHED_RECORDS)):
+        for number, record, examples, said in _encoded(recipe, split, min(limit, _SEARCHED_RECORDS)):
             if is_first or not unseen.isdisjoint(remark.kind for remark in said):
                 print(terminal.styled(terminal.visible(f"Record {number:,} of Task {recipe.name}"), "1"))
                 _print_fields(record, said)
-                _print_tokens(example, recipe)
+                for example in examples:
+                    _print_tokens(example, recipe)
                 print()
             unseen, is_first = unseen - {remark.kind for remark in said}, False
             if not unseen:
                 return
 
 
-def _encoded(recipe: TaskRecipe, split: str, limit: int) -> Iterator[tuple[int, Any, Example, list[Remark]]]:
+def _encoded(recipe: TaskRecipe, split: str, limit: int) -> Iterator[tuple[int, Any, list[Example], list[Remark]]]:
     selection, tokenizer = recipe.source.selection, recipe.tokenizer
     columns = recipe.source.columns
     for number, given in enumerate(itertools.islice(recipe.source.peek(split), limit), 1):
@@ -50,11 +51,11 @@ def _encoded(recipe: TaskRecipe, split: str, limit: int) -> Iterator[tuple[int, 
             row = dict(zip(columns, selection.row_of(given, recipe.source.kept_columns, b""), strict=True))
             record = record_of(row, selection.fields)
             with remarks.collecting() as collected:
-                example = recipe.objective.encode(record, tokenizer)
+                made = recipe.objective.encode(record, tokenizer)
         except Error:  # Reading the batches has reported it, or skipped it.
             continue
-        if example is not None:
-            yield number, record, example, [remark for found in collected.by_record.values() for remark in found]
+        if examples := listed(made):
+            yield number, record, examples, [remark for found in collected.by_record.values() for remark in found]
 
 
 def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:

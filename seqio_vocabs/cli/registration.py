@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
 
 _OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
 _RECIPE_OPTIONS = "parse_special_tokens allow_id_zero field"
-_READ_OPTIONS = "format delimiter quoted skip_bad_records holdout"
+_READ_OPTIONS = "format delimiter quoted skip_bad_records holdout subset all_files"
 _ADD_TASK_OPTIONS = f"{_RECIPE_OPTIONS} {_READ_OPTIONS}"
 _OBJECTIVE_OPTIONS = "inputs targets chat_template"
+# The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
+_DEFAULTS: dict[str, Any] = {"allow_id_zero": True}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--holdout", type=float, metavar="SHARE", help='the share of the records that becomes the split "validation"'
     )
     flags.add_switch(group, "parse_special_tokens", "a document that spells a special token gets that token")
-    flags.add_switch(group, "allow_id_zero", "let id 0 be a real token, which T5X can't take")
+    flags.add_switch(group, "allow_id_zero", "accept data that holds the padding at id 0")
     flags.add_data_options(parser, required=False)
     flags.add_vocabulary_options(parser)
     flags.add_task_options(parser)
@@ -74,8 +77,8 @@ def data_options(args: argparse.Namespace) -> dict[str, Any]:
     return _given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS}")
 
 
-def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "seqio.Task | seqio.Mixture | None":
-    """Registers the Task that --vocab and --data describe, with these defaults for `add_task`. None without them."""
+def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.Mixture | None":
+    """Registers the Task that --vocab and --data describe. None without them."""
     from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
 
     if not (args.vocab or args.data):
@@ -86,11 +89,11 @@ def task_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "se
         raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
     objective = _objective(args)
     task = name, _patterns(args), flags.load_vocabulary(args.vocab, args)
-    options = defaults | _given(args, _ADD_TASK_OPTIONS)
+    options = _DEFAULTS | _given(args, _ADD_TASK_OPTIONS)
     return add_task(*task, objective, **options) if objective else add_ul2_mixture(*task, **options)
 
 
-def recipe_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "Recipe":
+def recipe_from_flags(args: argparse.Namespace, name: str) -> "Recipe":
     """The recipe of the same Task, made without TensorFlow. Of UL2's Tasks, which share a cache, it is the first's."""
     from seqio_vocabs.objectives.named import ul2_objectives
     from seqio_vocabs.recipes.making import make_recipe
@@ -99,20 +102,35 @@ def recipe_from_flags(args: argparse.Namespace, name: str, **defaults: Any) -> "
 
     objective = _objective(args)
     task, objective = (name, objective) if objective else next(iter(ul2_objectives(name).items()))
-    reading = ReadOptions(**_given(args, _READ_OPTIONS))
+    patterns, reading = _patterns(args), ReadOptions(**_given(args, _READ_OPTIONS))
     return make_recipe(
         task,
-        lambda selection: Files(_patterns(args), selection, reading),
+        lambda selection: Files(patterns, selection, reading),
         flags.load_tokenizer(args.vocab, args),
         objective,
         cache_name=name,
-        **defaults | _given(args, _RECIPE_OPTIONS),
+        **_DEFAULTS | _given(args, _RECIPE_OPTIONS),
     )
 
 
 def _patterns(args: argparse.Namespace) -> dict[str, list[str]]:
-    # A holdout is taken out of the train split, whichever of the two is asked for.
-    return {"train" if args.holdout else args.split: args.data}
+    """Without --split, each split that --data holds."""
+    from seqio_vocabs.sources.files import patterns_by_split
+    from seqio_vocabs.sources.part import ReadOptions
+
+    if args.split:  # A holdout is taken out of the train split, whichever of the two is asked for.
+        return {"train" if args.holdout and args.split == "validation" else args.split: args.data}
+    try:
+        patterns = patterns_by_split(args.data, ReadOptions(**_given(args, _READ_OPTIONS)))
+    except DataError:  # Reading the files reports it, and an existing cache may not need them.
+        return {"train": args.data}
+    if args.holdout and patterns.pop("validation", None):
+        warnings.warn(
+            "--holdout makes the split 'validation' out of the train split, so the data's own validation files aren't "
+            "read. To use those instead, leave --holdout out.",
+            stacklevel=1,
+        )
+    return patterns
 
 
 def _objective(args: argparse.Namespace) -> "Objective | None":
@@ -147,7 +165,7 @@ def registering_flags(args: argparse.Namespace) -> list[str]:
     if args.data:
         options = _given(args, "vocab objective") | data_options(args) | flags.vocabulary_options(args)
         words += [
-            *flags.as_words(options | ({} if args.split == "train" else {"split": args.split})),
+            *flags.as_words(options | _given(args, "split")),
             "--data",
             *args.data,
         ]

@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
 
     check_folder(args.output, bool(args.overwrite))
     options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
-    vocabulary = train_sentencepiece(itertools.chain.from_iterable(documents.read_batches(args)), **options)
+    texts = itertools.chain.from_iterable(documents.read_batches(args, learns=True))
+    vocabulary = train_sentencepiece(texts, **options)
     vocabulary.save(args.output, bool(args.overwrite))
     print(
         f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary.as_tokenizer())}, "

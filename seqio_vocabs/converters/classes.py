@@ -1,19 +1,31 @@
 """Feature converters that give SeqIO's features, in batches, with masks made from lengths and not from id 0."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gin
 import seqio
 import tensorflow as tf
 
+from seqio_vocabs.converters.formats import format_for, with_room_for_start
 from seqio_vocabs.converters.model_features import FIRST, PREFIX, model_features
 from seqio_vocabs.converters.packing import Examples, pack_by_cutting, pack_by_plan, pack_in_order
+from seqio_vocabs.converters.under_t5x import for_t5x, is_called_by_t5x
 from seqio_vocabs.core.errors import DataError, remember
 from seqio_vocabs.graph.rows import Rows, take
 from seqio_vocabs.identity.describing import whole_options
+from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.objectives.base import SIDES
-from seqio_vocabs.packing.format import Model, RowFormat, RowSettings, check_settings, length_of_pairs, mask_of
+from seqio_vocabs.packing.format import (
+    ROWS_VERSIONS,
+    Model,
+    Reader,
+    RowFormat,
+    RowSettings,
+    check_settings,
+    length_of_pairs,
+    mask_of,
+)
 from seqio_vocabs.stream.batches import (
     EXAMPLES_PER_BATCH,
     Batch,
@@ -24,8 +36,9 @@ from seqio_vocabs.stream.batches import (
     size_of,
     to_batches,
 )
-from seqio_vocabs.stream.saved_iterators import Mark, mark, marks_in
-from seqio_vocabs.stream.tokens import slices
+from seqio_vocabs.stream.provenance import IS_SEQUENCE
+from seqio_vocabs.stream.saved_iterators import Mark, mark
+from seqio_vocabs.stream.tokens import shortened, slices
 
 Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
 
@@ -34,6 +47,8 @@ class Converter(seqio.FeatureConverter):
     """The base class of this package's feature converters. `LMFeatureConverter` describes the arguments."""
 
     _model: Model
+    # `preview` sets this to show the rows of `open_dataset`.
+    _reader: Reader = "converter"
     # The default for a converter that release 0.2.0 pickled, which lacks this attribute.
     _max_segments: int | None = None
 
@@ -42,51 +57,47 @@ class Converter(seqio.FeatureConverter):
         pack: bool = True,
         use_custom_packing_ops: bool = False,
         apply_length_check: bool = True,
-        bos_id: int = 0,
+        bos_id: int | None = None,
         passthrough_features: Passthrough = None,
-        pad_id: int = 0,
+        pad_id: int | None = None,
         packing: str = "sequential",
-        start: str = "bos",
+        start: str | None = None,
         max_segments: int | None = None,
         **settings: Any,
     ) -> None:
-        if pad_id is None or bos_id is None:
-            raise DataError(
-                "The converter's pad_id and bos_id must be ids, and can't be None.",
-                "If the vocabulary has no such token, pass its eos_id.",
-            )
         check_settings(packing, start, max_segments)
         super().__init__(
             pack=pack,
             use_custom_packing_ops=use_custom_packing_ops,
             apply_length_check=apply_length_check,
-            bos_id=bos_id,
+            bos_id=bos_id or 0,
             passthrough_features=passthrough_features,
             **settings,
         )
-        self._pad_id, self._packing, self._start, self._max_segments = pad_id, packing, start, max_segments
+        self._given_bos_id, self._pad_id, self._start = bos_id, pad_id, start
+        self._packing, self._max_segments = packing, max_segments
 
     @property
     def row_settings(self) -> RowSettings:
         """Internal: this converter's settings as plain values, for making the same rows without TensorFlow."""
-        return RowSettings(
-            self._model,
-            self._packing if self.pack else None,
-            self._start,
-            self.bos_id,
-            self._pad_id,
-            getattr(self, "_loss_on_targets_only", True),
-            tuple(self._passthrough_features),
-            self._max_segments,
+        settings = RowSettings(
+            model=self._model,
+            packing=self._packing if self.pack else None,
+            start=self._start,
+            bos_id=self._given_bos_id,
+            pad_id=self._pad_id,
+            loss_on_targets_only=getattr(self, "_loss_on_targets_only", True),
+            passthrough=tuple(self._passthrough_features),
+            max_segments=self._max_segments,
+            reader=self._reader,
+            rows_version=ROWS_VERSIONS[-1],
         )
-
-    def row_format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
-        """Internal: returns the format of the rows for a Task with these lengths and features."""
-        return self.row_settings.format(lengths, features, lacks_bos)
+        return for_t5x(settings) if is_called_by_t5x() else settings
 
     def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
-        format = self.row_format(task_feature_lengths, ds.element_spec, any(x.lacks_bos for x in marks_in(ds)))
-        self.row_settings.warn_of_missing_bos(x.needs_bos for x in marks_in(ds))
+        settings = self.row_settings
+        format, is_mixed = format_for(settings, ds, task_feature_lengths)
+        ds = with_room_for_start(ds, format, task_feature_lengths)
         for name in format.lengths:
             if (spec := ds.element_spec[name]).dtype != tf.int32 or spec.shape.rank != 1:
                 raise DataError(
@@ -95,21 +106,29 @@ class Converter(seqio.FeatureConverter):
                 )
 
         def unpacked(batch: Batch) -> Batch:
-            examples = self._prepare(batch, format)
+            examples = self._prepare(batch, format, is_mixed)
             features = model_features(examples, tf.range(size_of(batch) + 1), format)
             return features | {name: _dense(batch[name]) for name in format.passthrough}
 
         if format.packing:
-            packed = _pack(map_batches(to_batches(ds), lambda batch: self._prepare(batch, format)), format, ds)
+            packed = _pack(
+                map_batches(to_batches(ds), lambda batch: self._prepare(batch, format, is_mixed)), format, ds
+            )
             rows = map_batches(packed, lambda examples, bounds: model_features(examples, bounds, format)).unbatch()
         else:
             rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
             # T5X's evaluation asks for the length.
             rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
-        return mark(rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}))
+        # Release 0.1.0 saved no settings with an iterator, and had SeqIO's defaults.
+        first_defaults = with_first_defaults(settings, None, None)
+        is_as_released = format == format_for(first_defaults, ds, task_feature_lengths)[0]
+        return mark(rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}, is_as_released))
 
-    def _prepare(self, batch: Batch, format: RowFormat) -> Examples:
+    def _prepare(self, batch: Batch, format: RowFormat, is_mixed: bool) -> Examples:
         examples = {name: self._fitted(name, as_rows(batch[name]), format) for name in format.lengths}
+        examples |= {name: _beginning_with(examples[name], format, name) for name in format.framed}
+        if format.dropped_eos is not None:
+            examples["inputs"] = slices(examples["inputs"], 0, tf.maximum(examples["inputs"].lengths - 1, 0))
         for name in format.decoders:
             if (mask := mask_of(name)) in batch:
                 examples[mask] = _weights(as_rows(batch[mask]), examples[name].lengths, mask)
@@ -119,17 +138,21 @@ class Converter(seqio.FeatureConverter):
                 before = inputs.values if name == "targets" else tf.ones_like(inputs.values, rows.values.dtype)
                 examples[name] = Rows(before, inputs.splits).concat_columns(rows)
             examples[PREFIX] = Rows.one_each(inputs.lengths)
-        for name in format.decoders if format.bos_id or _has_first_inputs(format) else ():
+        # Otherwise every example begins with BOS, and a saved iterator has no column for the first inputs.
+        has_first_inputs = format.start == "first_token" or format.packing == "concat" or is_mixed
+        for name in format.decoders if format.has_bos or has_first_inputs else ():
             rows = examples[name]
-            firsts = take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
+            firsts = _first_ids(rows)
             is_skipped = format.skips_first(firsts, rows.lengths)
+            if is_mixed:
+                is_skipped |= batch[IS_SEQUENCE] & (rows.lengths > 0)
             skipped = tf.cast(is_skipped, tf.int32)
             examples |= {
                 key: slices(examples[key], skipped, rows.lengths) for key in (name, mask_of(name)) if key in examples
             }
             if format.is_joined:
                 examples[PREFIX] = Rows.one_each(tf.maximum(examples[PREFIX].values - skipped, 0))
-            if _has_first_inputs(format):
+            if has_first_inputs:
                 examples[FIRST + name] = Rows.one_each(tf.where(is_skipped, firsts, format.bos_id))
         return examples
 
@@ -145,9 +168,16 @@ class Converter(seqio.FeatureConverter):
             return Rows(tf.identity(rows.values), rows.splits)
 
 
-def _has_first_inputs(format: RowFormat) -> bool:
-    """Whether an example may begin with another input than BOS. If not, a saved iterator has no such column."""
-    return format.start == "first_token" or format.packing == "concat"
+def _first_ids(rows: Rows) -> tf.Tensor:
+    """An empty row gets some other row's id."""
+    return take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
+
+
+def _beginning_with(rows: Rows, format: RowFormat, name: str) -> Rows:
+    """Puts `text_start` before each example that doesn't begin with it. A full one loses its last token but one."""
+    lacks_it = tf.cast((rows.lengths == 0) | (_first_ids(rows) != format.text_start), tf.int32)
+    starts = Rows.from_lengths(tf.fill([tf.reduce_sum(lacks_it)], format.text_start), lacks_it)
+    return shortened(starts.concat_columns(rows), format.lengths[name], keeps_last=True)
 
 
 def _weights(mask: Rows, lengths: tf.Tensor, name: str) -> Rows:
@@ -182,8 +212,11 @@ class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
 
     It gives the features of `seqio.LMFeatureConverter`, with static shapes, and is faster. A feature "loss_mask"
     becomes the loss weights, which SeqIO's converter would ignore. Masks are made from lengths, so they are right for
-    any `pad_id` and `bos_id`, and also where id 0 is a real token. It warns if the tokenizer has a BOS and plain
-    documents wouldn't begin with it.
+    any `pad_id` and `bos_id`, and also where id 0 is a real token.
+
+    With no option set, each example begins as the tokenizer's model expects, just as in `open_dataset`. A conversation
+    is exactly its template's ids. A plain document gets a BOS if the tokenizer's library adds one, or if one token is
+    both BOS and EOS. T5's own tokenizer, and any vocabulary that isn't this package's, starts with id 0, as in SeqIO.
 
     A row has "decoder_input_tokens", "decoder_target_tokens" and "decoder_loss_weights". A packed row also has
     "decoder_segment_ids" and "decoder_positions".
@@ -192,17 +225,19 @@ class LMFeatureConverter(Converter, seqio.LMFeatureConverter):
         pack: Put several examples in each row.
         use_custom_packing_ops: Has no effect. SeqIO's converters take it.
         apply_length_check: Refuse an example that is longer than its length. With False it is truncated.
-        bos_id: The decoder's first input for each example, under `start="bos"`.
+        bos_id: The decoder's first input for every example, in place of the tokenizer's choice.
         passthrough_features: `{name: FeatureSpec}`, features that are copied to the rows unchanged. Each needs a fixed
             shape, and the rows can't be packed.
-        pad_id: The id that fills the rows. T5X needs 0.
+        pad_id: The id that fills the rows. By default it is the tokenizer's pad token, or else its EOS. Under T5X it
+            is 0.
         packing: How examples share rows. "sequential" is SeqIO's way: a row closes when the next example doesn't fit.
             "best_fit" fills rows from a window of examples, cuts none, and leaves next to no padding. "concat" cuts
             examples at the ends of rows, and leaves no padding; the first input of a cut piece is the token before it.
             "concat" is only for targets without inputs.
-        start: How an example begins. "bos" puts `bos_id` before it, unless it already begins with that. "first_token"
-            adds nothing: the inputs are `ids[:-1]` and the targets `ids[1:]`, as transformers trains. Each example's
-            first token then has no loss, also in each piece of a document that was split.
+        start: How every example begins, in place of the tokenizer's choice. "bos" puts `bos_id` before it, unless it
+            already begins with that. "first_token" adds nothing: the inputs are `ids[:-1]` and the targets `ids[1:]`,
+            as transformers trains. Each example's first token then has no loss, also in each piece of a document that
+            was split.
         max_segments: The most examples in a packed row, for a model that has such a limit.
         **settings: Passed on to SeqIO's constructor.
 
@@ -227,6 +262,10 @@ class EncDecFeatureConverter(Converter, seqio.EncDecFeatureConverter):
 
     It gives the features of `seqio.EncDecFeatureConverter`: those of `LMFeatureConverter`, and "encoder_input_tokens".
     A packed row also has "encoder_segment_ids" and "encoder_positions".
+
+    Unless you pass `start`, a text begins with what the tokenizer's library puts there, such as BART's `<s>`. The
+    decoder starts with the config's `decoder_start_token_id`, or else with BOS, or else with id 0. Under T5X, and with
+    renumbered ids, it starts with id 0.
 
     `pack`, `use_custom_packing_ops`, `apply_length_check`, `bos_id`, `passthrough_features`, `pad_id`, `packing`,
     `start`, `max_segments` and `**settings` are as for `LMFeatureConverter`.
@@ -257,11 +296,11 @@ class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
         pack: bool = True,
         use_custom_packing_ops: bool = False,
         apply_length_check: bool = True,
-        bos_id: int = 0,
+        bos_id: int | None = None,
         passthrough_features: Passthrough = None,
-        pad_id: int = 0,
+        pad_id: int | None = None,
         packing: str = "sequential",
-        start: str = "bos",
+        start: str | None = None,
         max_segments: int | None = None,
     ) -> None:
         settings = (

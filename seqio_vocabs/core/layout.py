@@ -118,6 +118,8 @@ def _add_tokens(source: Spec, options: LayoutOptions) -> Spec:
     spec = source.with_added(added.values())
     roles = source.roles._replace(**{role: spec.find(token) for role, token in options.named_roles.items()})
     extra_tokens = tuple(dict.fromkeys((*source.extra_tokens, *options.extra_tokens)))
+    if options.bos_token:
+        spec = dataclasses.replace(spec, adds_bos=True, names_bos=True)
     return dataclasses.replace(spec, roles=roles, extra_tokens=extra_tokens)
 
 

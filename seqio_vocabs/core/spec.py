@@ -115,6 +115,13 @@ class Slot(NamedTuple):
     type_id: int = 0
 
 
+class ConfigConflict(NamedTuple):
+    cause: str
+    # Whether the config describes another tokenizer file of the model, as XLM-R's does. Someone who names this very
+    # file then gets the ids that they asked for.
+    is_of_other_file: bool = False
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Spec:
     # The library whose results are the right ones.
@@ -137,6 +144,14 @@ class Spec:
     named_tokens: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # A config's "legacy": transformers gives the text after each of a template's markers the model's dummy prefix.
     prefix_after_markers: bool = False
+    # Whether a BOS goes before each text, where a config's "add_bos_token" or the user says so.
+    adds_bos: bool | None = None
+    # False if the tokenizer's config says that it has no BOS, though the model's config gives one an id, as Qwen's do.
+    names_bos: bool = True
+    # The token with which the model's config starts the decoder of an encoder-decoder model.
+    decoder_start: str | None = None
+    # How the config beside the tokenizer asks for other ids than its library gives, if it does.
+    conflict: ConfigConflict | None = None
     # Why release 0.1.0 read these files as another tokenizer, if it did.
     read_otherwise: str | None = None
     # The tokenizer as its library takes it, so that the python engine doesn't depend on our reading of it.

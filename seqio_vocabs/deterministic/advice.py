@@ -1,6 +1,5 @@
 """Warns where a deterministic dataset loses data, departs from its rates, or costs more than it needs to."""
 
-import itertools
 import math
 import warnings
 from collections.abc import Sequence
@@ -9,14 +8,12 @@ import numpy as np
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.deterministic.examples import Pieces
 from seqio_vocabs.deterministic.run import Phase
 from seqio_vocabs.deterministic.timeline import Timeline
 
 # A departure of more than this share counts as one that a run could measure.
 _MEASURABLE = 0.01
 _FEW_ROWS = 4
-_VERSION_2 = "For a new run, pass order_version=2, which fixes this and gives other rows."
 # The `stacklevel` that points a warning at the user's call of `open_dataset`.
 _STACK_LEVEL = 5
 
@@ -36,9 +33,6 @@ def on_opening(timeline: Timeline) -> None:
             "steps instead of num_epochs.",
             stacklevel=_STACK_LEVEL - 1,
         )
-    if run.order_version == 1:
-        for problem in filter(None, [_error_of_rate_changes(timeline), *_errors_of_tasks(timeline)]):
-            warnings.warn(f"{problem} {_VERSION_2}", stacklevel=_STACK_LEVEL - 1)
 
 
 def _warn_of_losses(timeline: Timeline) -> None:
@@ -77,64 +71,9 @@ def _warn_of_finite_mixture(timeline: Timeline) -> None:
         )
 
 
-def _error_of_rate_changes(timeline: Timeline) -> str | None:
-    """Version 1 drops each Task's rounding error at each of the `rate_changes`, and those add up."""
-    run = timeline.run
-    changes = list(itertools.takewhile(lambda phase: phase.forgets_errors, run.phases[1:]))
-    if len(changes) < _FEW_ROWS:
-        return None
-    due = np.zeros(len(run.tasks))
-    for number, following in enumerate(changes):
-        stretch = timeline.stretch(number)
-        shares = np.array(stretch.schedule.shares, float)
-        due += shares / shares.sum() * (following.first_row - stretch.phase.first_row)
-    got = timeline.stretch(len(changes)).schedule.done_before(0)
-    errors = np.abs(got - due) / (_FEW_ROWS + _MEASURABLE * due)
-    if errors[task := int(errors.argmax())] <= 1:
-        return None
-    return (
-        f"Order version 1 starts its rounding again at each of the rate_changes. So up to step {changes[-1].step}, "
-        f"Task {run.tasks[task].name} gets {got[task]:,} rows where its rates ask for {due[task]:,.0f}."
-    )
-
-
-def _errors_of_tasks(timeline: Timeline) -> list[str]:
-    """Each kind of error in the first Task that has it."""
-    found: dict[str, str] = {}
-    for task in timeline.stretch(0).schedule.active:
-        epochs = timeline.epochs(task, timeline.run.phases[0])
-        examples, layout = epochs.examples, epochs.layout(0)
-        _, size, left = epochs.count_blocks(0)
-        if epochs.open_blocks and size and left > _MEASURABLE * layout.rows:
-            found.setdefault(
-                "blocks",
-                f"Under order version 1, every epoch of Task {examples.task_name} ends with the same {left:,} of its "
-                f"{layout.rows:,} rows, in the source's order.",
-            )
-        cuts = layout.examples - examples.data.count
-        if isinstance(examples, Pieces) and examples.format.packing == "concat" and cuts > _MEASURABLE * layout.rows:
-            found.setdefault(
-                "concat",
-                f"Under order version 1, 'concat' cuts the long documents of Task {examples.task_name} at the length "
-                f"as well as at the rows' ends, which makes about {cuts:,} more segments in each epoch.",
-            )
-    return list(found.values())
-
-
-def on_reading(timeline: Timeline, batch_size: int, host_rows: int) -> None:
-    """Gives the warnings that need the number of hosts, which is known at a dataset's first batch."""
+def on_reading(timeline: Timeline, batch_size: int) -> None:
+    """Gives the warning that needs the batch size, which is known at a dataset's first batch."""
     run, stretch = timeline.run, timeline.stretch(0)
-    if (
-        run.shuffle == "blocks"
-        and run.order_version == 1
-        and host_rows < batch_size
-        and len(stretch.schedule.active) > 1
-    ):
-        warnings.warn(
-            "Under order version 1, each host of a Mixture that is shuffled by blocks fetches nearly all the data, "
-            f"and not its share. {_VERSION_2}",
-            stacklevel=1,
-        )
     remote = [task for task in stretch.schedule.active if storage.is_remote(run.tasks[task].data.cache.folder)]
     if run.shuffle is True and remote:
         per_row, total = 0.0, sum(stretch.schedule.shares)

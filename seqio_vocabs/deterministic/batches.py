@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, Self
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic.resuming import Versions
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.packing.features import Rows
 
@@ -18,7 +19,7 @@ class Steps(Protocol):
     """What the iterator needs of its dataset."""
 
     @property
-    def order_version(self) -> int: ...
+    def _versions(self) -> Versions: ...
     def count_steps(self, batch_size: int | None = None) -> int | None: ...
     def read_steps(
         self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None
@@ -26,11 +27,12 @@ class Steps(Protocol):
     def _steps_at_once(self, first: int, batch_size: int | None, shard_info: Any) -> int: ...
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]: ...
     def _resumed(self, state: Mapping[str, Any], batch_size: int | None) -> "Steps": ...
-    def _in_order(self, order_version: int) -> "Steps": ...
+    def _in_versions(self, versions: Versions) -> "Steps": ...
+    def _resume_from_repr(self, saved: str) -> bool: ...
 
 
 def resumed(rows: Steps, state: Mapping[str, Any] | str | bytes, batch_size: int | None) -> tuple[Steps, int]:
-    """The dataset in the order that a saved state names, and the state's step."""
+    """The dataset with the versions that a saved state names, and the state's step."""
     saved = json.loads(state) if isinstance(state, str | bytes) else state
     if not isinstance(saved, Mapping) or not {"format_version", "step"} <= saved.keys():
         raise DataError(f"{state!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
@@ -105,8 +107,8 @@ class Batches:
     def set_state(self, state: Mapping[str, Any] | str | bytes) -> None:
         """Moves to a saved position. The number of hosts may have changed since.
 
-        The dataset may also have gained stages, at or after the saved step. Reading goes on in the `order_version` that
-        the state names.
+        The dataset may also have gained stages, at or after the saved step. Reading goes on with the same rows as
+        before: the state gives its `order_version`, its `rows_version`, and any framing option that is unset here.
 
         Args:
             state: What `get_state` returned, or its JSON text.

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from seqio_vocabs.deterministic.batches import Steps, resumed
+from seqio_vocabs.deterministic.resuming import Repr, Versions
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.packing.features import Rows
 
 
 class _Key(NamedTuple):
-    """A step with its order version. A loaded state may name another version than the workers' dataset has."""
+    """A step with its versions. A loaded state may name other versions than the workers' dataset has."""
 
     step: int
-    order_version: int
+    versions: Versions
 
 
 class StepDataset:
@@ -26,11 +27,14 @@ class StepDataset:
 
     def __repr__(self) -> str:
         """Grain's `DataLoader` compares this with the text in its saved state."""
-        return f"{self._rows!r}.by_step({self._batch_size})"
+        ending = f".by_step({self._batch_size})"
+        text = Repr(repr(self._rows) + ending)
+        text.resume = lambda saved: saved.endswith(ending) and self._rows._resume_from_repr(saved.removesuffix(ending))
+        return text
 
     def __getitem__(self, key: int | _Key) -> Rows:
         if isinstance(key, _Key):
-            self._rows, key = self._rows._in_order(key.order_version), key.step
+            self._rows, key = self._rows._in_versions(key.versions), key.step
         return self._rows.read_steps(key, 1, self._batch_size, self._shard_info)[0]
 
     def __len__(self) -> int:
@@ -72,7 +76,7 @@ class _StepIterator:
         if (end := self._rows.count_steps(self._batch_size)) is not None and self._step >= end:
             raise StopIteration
         self._step += 1
-        return _Key(self._step - 1, self._rows.order_version)
+        return _Key(self._step - 1, self._rows._versions)
 
     def state_dict(self) -> dict[str, Any]:
         return self._rows._state_at(self._step, self._batch_size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.deterministic import advice, released, resuming, state
+from seqio_vocabs.deterministic import advice, released, resuming
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.by_step import StepDataset
 from seqio_vocabs.deterministic.epochs import Reader
@@ -19,7 +19,6 @@ from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, host_and_hosts, locate, places_of_host
 from seqio_vocabs.deterministic.timeline import Stretch, Timeline
-from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.features import Rows
 
 # Several small batches are read at once, since each read has a fixed cost.
@@ -63,11 +62,16 @@ class RowSource:
 
     def __repr__(self) -> str:
         """Grain compares this with that of its saved state, so it differs for any two datasets whose rows do."""
-        run = self._run
-        settings = run.released or state.identity(state.flattened(resuming.description(self._timeline, None)))
-        text = released.Repr(f"DeterministicDataset({comparing.digest(settings)})")
-        text.run = run
+        text = resuming.Repr(resuming.repr_of(self._timeline))
+        text.resume = self._resume_from_repr
         return text
+
+    def _resume_from_repr(self, saved: str) -> bool:
+        if (earlier := resuming.earlier_run_with(saved, self._run)) is None:
+            return False
+        vars(self).clear()
+        RowSource.__init__(self, earlier)
+        return True
 
     @property
     def task_names(self) -> list[str]:
@@ -222,7 +226,7 @@ class RowSource:
     def _advise(self, phase: int, batch_size: int, host_rows: int) -> None:
         if not vars(self).get("_has_advised"):
             self._has_advised = True
-            advice.on_reading(self._timeline, batch_size, host_rows)
+            advice.on_reading(self._timeline, batch_size)
             advice.on_later_batch_sizes(self._run.phases[phase + 1 :], batch_size // host_rows)
 
     def check_batches(self, batch_size: int, shard_info: Any) -> tuple[int, int]:
@@ -285,15 +289,18 @@ class RowSource:
         otherwise = "To go on anyway, with different batches, pass start_step instead of the state."
         return self._going_on(stored, step, batch_size, "The saved state", otherwise)
 
-    def _in_order(self, order_version: int) -> "RowSource":
-        is_own = order_version == self.order_version
-        return self if is_own else RowSource(dataclasses.replace(self._run, order_version=order_version))
+    @property
+    def _versions(self) -> resuming.Versions:
+        return resuming.Versions(self._run.order_version, self._run.rows)
+
+    def _in_versions(self, versions: resuming.Versions) -> "RowSource":
+        return self if versions == self._versions else RowSource(dataclasses.replace(self._run, **versions._asdict()))
 
     def _going_on(
         self, stored: Mapping[str, Any], step: int, batch_size: int | None, owner: str, otherwise: str
     ) -> "RowSource":
-        """Returns this dataset in the order version of `stored`, if it passes `resuming.check`."""
-        rows = self._in_order(resuming.order_version_in(stored, owner))
+        """Returns this dataset with the versions and the framing of `stored`, if it passes `resuming.check`."""
+        rows = self._in_versions(resuming.versions_in(stored, self._run.rows, owner))
         resuming.check(stored, rows._timeline, step, batch_size, owner, otherwise)
         return rows
 

@@ -26,6 +26,7 @@ from seqio_vocabs.store.documents import LARGE, Documents
 # cycle through this many variants.
 VARIANTS = 8
 NO_DOCUMENTS = np.zeros(0, np.int64)
+_PAIRS_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Examples(abc.ABC):
         key: The Task's seed.
         mixes: Whether examples from all over the data share a row, or neighbours do.
         excluded: The numbers of documents to leave out, sorted.
+        drops_ties: Whether a preference pair is dropped if truncation makes its two sides equal.
         part: For examples that are made of only a part of an epoch, a digest of which part, and its spans.
     """
 
@@ -51,6 +53,7 @@ class Examples(abc.ABC):
     mixes: bool
     _: dataclasses.KW_ONLY
     excluded: np.ndarray = dataclasses.field(default_factory=lambda: NO_DOCUMENTS)
+    drops_ties: bool = False
     part: tuple[str, Spans] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -258,6 +261,11 @@ class Whole(OnePerUnit):
         is_kept = lost == 0 if self.too_long == "drop" else np.ones(len(lost), bool)
         for name in fitting.masks_in(self.features):
             is_kept &= (lost == 0) | (self._first_ids(name)[spans.units] < limits.get(name, np.inf))
+        # The index doesn't say where the two sides of a pair differ, so the truncated pairs are read.
+        truncated = np.flatnonzero(is_kept & (lost > 0) & self.drops_ties)
+        for first in range(0, len(truncated), _PAIRS_AT_ONCE):
+            some = truncated[first : first + _PAIRS_AT_ONCE]
+            is_kept[some] = self._fit(spans.at(some).units).is_kept
         counts = np.count_nonzero(lost[is_kept]), lost[is_kept].sum(), np.count_nonzero(~is_kept)
         return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(counts)}
 
@@ -271,17 +279,18 @@ class Whole(OnePerUnit):
         return np.minimum(self.documents.lengths("targets")[units], self.format.lengths["targets"])
 
     def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
-        own = self.format.lengths
-        lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in own.items()}
-        return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in own})
+        limits = self.format.example_lengths(self.format.lengths)
+        lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in limits.items()}
+        return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in limits})
+
+    def _fit(self, documents: np.ndarray) -> fitting.Fitted:
+        columns = {name: self.data.columns[name] for name in (*self.features, *self.format.passthrough)}
+        block = self.documents.read(documents, columns)
+        return fitting.fit(block, self.features, self.lengths, "truncate", self.task_name, self.drops_ties)
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         parts = self.parts(numbers, epoch)
-        columns = {name: self.data.columns[name] for name in (*self.features, *self.format.passthrough)}
-        block = fitting.fit(
-            self.documents.read(parts.units, columns), self.features, self.lengths, "truncate", self.task_name
-        ).block
-        return block, self._in_whole_units(parts, segments, epoch)
+        return self._fit(parts.units).block, self._in_whole_units(parts, segments, epoch)
 
 
 class Joined(OnePerUnit):
@@ -326,7 +335,7 @@ class Pieces(Examples):
 
     def sizes(self, variant: int) -> np.ndarray:
         spans, lengths, first_ids = self._spans(0), self._piece_lengths(), {}
-        if self.format.bos_id:
+        if self.format.has_bos:
             # The index has only the first id of each document.
             is_known = (spans.lengths > 0) & (spans.starts == 0)
             first_ids["targets"] = np.full(len(lengths), -1, np.int32)

@@ -8,20 +8,24 @@ from typing import Any
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error
+from seqio_vocabs.core.text import visible
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing, declared, describing
+from seqio_vocabs.migrations.caches import as_that_release_had, doubts_about_release
 from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.recipes import finding
 from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.store.cache import CachedSplit, is_complete, stamp_problem
 from seqio_vocabs.store.manifest import Manifest, build_command
 from seqio_vocabs.store.tokenizer import CachedTokenizer
 
 # The settings in a manifest that aren't its objective's.
-_OF_THE_SOURCE = (*declared.OPTIONS["ReadOptions"], "parse_special_tokens", "keep_fields", "preprocess")
+_OF_THE_SOURCE = (
+    *declared.OPTIONS["ReadOptions"],
+    *("parse_special_tokens", "keep_fields", "preprocess", "has_corrected_records"),
+)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -97,6 +101,8 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
     elif stored and objective in (None, _name_of(stored["name"])):
         shaping = Shaping.from_json(stored)
         shaping.check()
+        if "is_sequence" not in stored:
+            shaping = _completed(shaping, cache, manifest, tokenizer)
         return [OpenTask(manifest.task, data, shaping, tokenizer, shaping.settings())]
     else:
         objectives = {manifest.task: _objective_for(folder, manifest, objective, tokenizer)}
@@ -107,12 +113,28 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
                 "Leave objective out, pass one that uses the same tokens as the cache, or cache the data again for "
                 "this objective.",
             )
-        if manifest.objective is None:
-            for doubt in finding.doubts_about_release(own, tokenizer.loaded.parsing(parses), manifest)[:1]:
-                warnings.warn(
-                    f"The cache in {folder} may be out of date: {doubt}. To rebuild it: {cache.command}", stacklevel=1
-                )
+    _warn_of_doubts(next(iter(objectives.values())), cache, manifest, tokenizer)
     return [OpenTask.of(name, data, own, tokenizer, parses) for name, own in objectives.items()]
+
+
+def _warn_of_doubts(objective: Objective | None, cache: CachedSplit, manifest: Manifest, tokenizer: Any) -> None:
+    for doubt in doubts_about_release(objective, tokenizer, manifest)[:1]:
+        message = f"The cache in {cache.folder} may be out of date: {doubt}. To rebuild it: {cache.command}"
+        warnings.warn(visible(message), stacklevel=1)
+
+
+def _completed(shaping: Shaping, cache: CachedSplit, manifest: Manifest, tokenizer: CachedTokenizer) -> Shaping:
+    """Adds what a manifest of version 3 doesn't say of its examples."""
+    name = manifest.settings["objective"]
+    guesses = _guesses(manifest.settings) if name in ("chat", "prompts", "preference", "tokens") else ()
+    objective = next((own for own in guesses if not _differences(manifest, own, tokenizer)), None)
+    _warn_of_doubts(objective, cache, manifest, tokenizer)
+    if objective:
+        known = Shaping.of(objective, tokenizer)
+        return dataclasses.replace(shaping, is_sequence=known.is_sequence, truncates=known.truncates)
+    # The user gave a template, of which only a digest is stored, or wrote a subclass.
+    is_rendered = "template" in manifest.settings
+    return dataclasses.replace(shaping, is_sequence=is_rendered and not shaping.lacks_bos)
 
 
 def _name_of(class_name: str) -> str | None:
@@ -153,6 +175,8 @@ def _guesses(settings: Mapping[str, Any]) -> Iterator[Objective]:
         return
     options = declared.options_of(type(named.objective_of(name)))
     known = {option: settings[option] for option in options if option in settings and option != "template"}
+    # A manifest has the later options as text.
+    known |= {option: value == "True" for option, value in known.items() if value in ("True", "False")}
     known |= {"ragged": ()} if "ragged" in options else {}
     yield named.objective_of(name, **known)
     if "template" in options:
@@ -169,4 +193,4 @@ def _differences(manifest: Manifest, objective: Objective, tokenizer: Any) -> li
         return [error.cause.rstrip(".")]
     if stored.get("objective") != now.get("objective"):
         stored, now = ({"objective": own.get("objective")} for own in (stored, now))
-    return comparing.differences(stored, finding.as_that_release_had(now, manifest))
+    return comparing.differences(stored, as_that_release_had(now, manifest))

@@ -15,7 +15,7 @@ from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
 from seqio_vocabs.deterministic.stage import Stage, checked_lengths, whole_number
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
-from seqio_vocabs.packing.format import Model, RowSettings, check_settings
+from seqio_vocabs.packing.format import ROWS_VERSIONS, Model, RowSettings, check_settings
 from seqio_vocabs.recipes.rates import Rates, check_rates
 
 Folder = str | os.PathLike[str]
@@ -39,6 +39,9 @@ def open_dataset(
     tags: bool = False,
     tokenizer: Any = None,
     decoder_only: bool = False,
+    bos_id: int | None = None,
+    pad_id: int | None = None,
+    rows_version: int = ROWS_VERSIONS[-1],
 ) -> RowSource:
     """Opens one or more caches as a deterministic dataset of rows and batches, for any trainer.
 
@@ -61,9 +64,9 @@ def open_dataset(
             shuffle.
         packing: "best_fit" fills the rows and cuts no example. "concat" cuts examples at the ends of rows. "sequential"
             is SeqIO's way. None gives each example a row of its own.
-        start: "bos" or "first_token", as for `LMFeatureConverter`. By default a document begins with the tokenizer's
-            BOS or, if that has none, with its own first token. Rows are always padded with the tokenizer's pad token
-            or, if it has none, with its EOS.
+        start: "bos" or "first_token", as for `LMFeatureConverter`. By default each example begins as the tokenizer's
+            model expects: a conversation as its template wrote it, and a document with a BOS only if the model has one
+            there.
         max_segments: The most examples in a row.
         batch_size: The number of rows in the global batch, over all hosts. The number of hosts must divide it.
         steps: Ends the dataset after this many steps, and keeps the rates to the end. Without it or `num_epochs`, the
@@ -76,7 +79,11 @@ def open_dataset(
         tokenizer: A vocabulary, a `Tokenizer` or a name to load. It is needed only for a cache without its own copy of
             the tokenizer: one from before release 0.3.0, or of a `PythonVocabulary`. It is checked against the cache.
         decoder_only: For an objective with inputs, put them before the targets in one sequence, instead of making
-            features for an encoder.
+            features for an encoder. No EOS stands between them.
+        bos_id: The id that goes before each example, in place of the tokenizer's choice.
+        pad_id: The id that fills the rows. By default it is the tokenizer's pad token or, if it has none, its EOS.
+        rows_version: Pass 1 for the rows of release 0.3.0, to finish a run that resumes from its step number alone. A
+            saved state names its version, and resumes in that.
 
     Returns:
         A `RowSource`. `rows[i]` is a row, `rows.batch(step)` is a batch, and `rows.batches()` is an iterator whose
@@ -93,7 +100,7 @@ def open_dataset(
         >>> rows.batch(1000, shard_info=(1, 2))["decoder_target_tokens"].shape  # The second of two hosts.
         (4, 64)
     """
-    check_settings(packing or "best_fit", start or "bos", max_segments)
+    check_settings(packing or "best_fit", start, max_segments)
     members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer))
     if isinstance(caches, Mapping):
         check_rates("open_dataset", caches)
@@ -101,7 +108,7 @@ def open_dataset(
     else:
         rates = members.by_size([caches] if isinstance(caches, str | os.PathLike) else caches)
     first = next(iter(members.tasks.values()))
-    own, features = first.tokenizer, first.features
+    features = first.features
     model: Model = "Preference" if SIDES[0] in features else "LM"
     if "inputs" in features:
         model = "Decoder" if decoder_only else "EncDec"
@@ -113,16 +120,14 @@ def open_dataset(
             if "inputs" in features
             else "Pass an objective that makes inputs, or leave that length out.",
         )
-    # The decoder of an encoder-decoder model starts with id 0 where there is no BOS, as T5's does.
-    start = start or ("first_token" if own.bos_id is None and model != "EncDec" else "bos")
-    pad_id = next(id for id in (own.pad_id, own.eos_id, 0) if id is not None)
-    settings = RowSettings(model, packing, start, own.bos_id or 0, pad_id, max_segments=max_segments)
+    settings = RowSettings(model, packing, start, bos_id, pad_id, max_segments=max_segments, reader="open_dataset")
     options: Any = {
         "seed": seed,
         "shuffle": shuffle,
         "batch_size": batch_size,
         "steps": steps,
         "num_epochs": num_epochs,
+        "rows_version": rows_version,
     }
     rows = RowSource(make_run(members, rates, lengths, settings, stages=stages, tags=tags, order_version=2, **options))
     advice.on_opening(rows._timeline)
@@ -228,8 +233,11 @@ def make_run(
         raise DataError(f"The seed is {seed!r}, but a deterministic dataset needs a fixed one.", "Pass a whole number.")
     if shuffle not in (True, False, "blocks"):
         raise DataError(f"shuffle is {shuffle!r}.", "Pass True, False or 'blocks'.")
-    if options["order_version"] not in ORDER_VERSIONS:
-        raise DataError(f"There is no order_version {options['order_version']!r}.", "Pass 1 or 2.")
+    for name, known in ("order_version", ORDER_VERSIONS), ("rows_version", ROWS_VERSIONS):
+        if options[name] not in known:
+            raise DataError(f"There is no {name} {options[name]!r}.", "Pass 1 or 2.")
+    ids = {name: whole_number(name, id, -1) for name in ("bos_id", "pad_id") if (id := getattr(rows, name)) is not None}
+    rows = dataclasses.replace(rows, rows_version=options["rows_version"], **ids)  # type: ignore[arg-type]
     batch_size, steps, num_epochs = (
         None if options[name] is None else whole_number(name, options[name], 1)
         for name in ("batch_size", "steps", "num_epochs")

@@ -12,6 +12,7 @@ from seqio_vocabs.deterministic.run import Change, Phase, Run
 from seqio_vocabs.deterministic.timeline import ROWS, Timeline
 from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.identity.comparing import Settings, digest
+from seqio_vocabs.packing.format import RowSettings
 from seqio_vocabs.recipes.rates import Rates
 
 RATES = "the rates, by the row at which they begin,"
@@ -37,7 +38,7 @@ class Order:
             Change(step, len(tasks), own, is_rate_change=True) for step, own in zip(steps, rates[1:], strict=True)
         ]
         start = Phase(0, rates[0], self.batch_size, tasks[0].pickled.lengths, len(tasks))
-        rows: Any = None
+        rows = RowSettings("LM", None, None, None, None)  # The pickled examples have their format.
         return Run(
             tasks,
             rows,
@@ -60,7 +61,7 @@ class _PickledTask:
     def format(self, *_: Any) -> Any:
         return self.pickled.format
 
-    def examples(self, *_: Any) -> Examples:
+    def examples(self, *_: Any, **__: Any) -> Examples:
         return self.pickled
 
 
@@ -147,21 +148,7 @@ def check(
     state.refuse(changed, state.describe(run, batch_size), step, run, owner, otherwise)
 
 
-class Repr(str):
-    """A dataset's `repr`, which Grain compares with the one in its saved state. It also equals the release's."""
-
-    run: Run
-
-    def __eq__(self, other: object) -> bool:
-        run = self.run
-        was_possible = run.order_version == 1 and all(change.is_rate_change for change in run.changes)
-        released = (f"DeterministicDataset({digest(own)})" for own in digests_of(run))
-        return super().__eq__(other) is True or (was_possible and any(other == text for text in released))
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (self[:],)
+def reprs_of(run: Run) -> Iterator[str]:
+    """What the run's `repr` may have been in that release."""
+    if run.order_version == 1 and all(change.is_rate_change for change in run.changes):
+        yield from (f"DeterministicDataset({digest(digests)})" for digests in digests_of(run))

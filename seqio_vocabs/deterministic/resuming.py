@@ -1,19 +1,27 @@
 """Writes a saved state in its format, and checks a stored one of any release against a run."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic import released, state
-from seqio_vocabs.deterministic.run import ORDER_VERSIONS
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
 from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, locate
 from seqio_vocabs.deterministic.timeline import Timeline
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.packing.format import ROWS_VERSIONS, RowSettings
 
-# Version 1 holds digests, and version 2 the settings themselves.
-STATE_VERSION = 2
+# Version 1 holds digests, and version 2 the settings themselves. Version 3 adds "rows_version" and "given" to those.
+STATE_VERSION = 3
+
+
+class Versions(NamedTuple):
+    """What a resumed run takes from its stored settings, so that it goes on with the same rows."""
+
+    order_version: int
+    rows: RowSettings
 
 
 @once_per_owner
@@ -40,12 +48,55 @@ def settings_in(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     return stored
 
 
-def order_version_in(stored: Mapping[str, Any], owner: str) -> int:
-    if (version := stored["order_version"]) not in ORDER_VERSIONS:
+def versions_in(stored: Mapping[str, Any], rows: RowSettings, owner: str) -> Versions:
+    """`rows` are the settings of this launch. What they leave unset is taken from `stored`."""
+    order_version, rows_version = stored["order_version"], stored.get("rows_version", 1)
+    if order_version not in ORDER_VERSIONS or rows_version not in ROWS_VERSIONS:
         raise DataError(
-            f"{owner} is in order version {version}, from a newer seqio-vocabs.", "Upgrade seqio-vocabs here."
+            f"{owner} is in order version {order_version} and rows version {rows_version}, from a newer seqio-vocabs.",
+            "Upgrade seqio-vocabs here.",
         )
-    return version
+    # Version 2 has only the values that the options came to, and version 1 not even those.
+    if options := stored.get("given") or stored.get("run"):
+        rows = rows.filled_from(options)
+    return Versions(order_version, dataclasses.replace(rows, rows_version=rows_version))
+
+
+def repr_of(timeline: Timeline) -> str:
+    settings = timeline.run.released or state.identity(state.flattened(description(timeline, None)))
+    return f"DeterministicDataset({comparing.digest(settings)})"
+
+
+def earlier_run_with(text: str, run: Run) -> Run | None:
+    """The same run under the defaults of an earlier release, if `text` was its `repr` then."""
+    rows = dataclasses.replace(run.rows, rows_version=1)
+    for order_version in dict.fromkeys((run.order_version, 1)):
+        earlier = dataclasses.replace(run, rows=rows, order_version=order_version)
+        if text == repr_of(Timeline(earlier)) or text in released.reprs_of(earlier):
+            return earlier
+    return None
+
+
+class Repr(str):
+    """A dataset's `repr`, which is all that Grain's `DataLoader` keeps of it in a saved state.
+
+    Grain compares that text with this one when it restores, and tells the dataset nothing else. So this comparison is
+    where a dataset learns that it resumes a run with earlier defaults.
+    """
+
+    # Takes the saved text, and says whether the dataset now has the rows that it stands for.
+    resume: Callable[[str], bool]
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True or (type(other) is str and self.resume(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self[:],)
 
 
 def check(

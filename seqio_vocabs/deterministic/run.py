@@ -164,8 +164,8 @@ class Run:
             for task in (tasks[name] for name in phase.rates.task_names()):
                 if (key := (task.name, *phase.lengths.items())) not in checked:
                     checked.add(key)
-                    task.format(self.rows, phase.lengths)
-                    task.shaping.plan(task.tokenizer, phase.lengths)
+                    format = task.format(self.rows, phase.lengths)
+                    task.shaping.plan(task.tokenizer, format.example_lengths(phase.lengths))
                 if len(phase.excluded.get(task.name, ())) == task.data.count > 0:
                     raise DataError(
                         f"From step {phase.step} on, every document of Task {task.name} is excluded.",

@@ -52,7 +52,9 @@ class Shaped(OnePerUnit):
         rng = next(encoding.generators([int(self.key), epoch, attempt, document], 0))
         before = _state_of(rng)
         shaped = encoding.shape_block(self.objective, self.tokenizer, block, self.lengths, iter([rng]))
-        shaped, _, counts = fitting.fit(shaped, self.features, self.lengths, self.too_long, self.task_name)
+        shaped, _, counts = fitting.fit(
+            shaped, self.features, self.lengths, self.too_long, self.task_name, self.drops_ties
+        )
         flat = {name: shaped[name] for name in self.format.lengths}
         firsts = {name: np.append(ids, -1)[ragged.offsets(own)[:-1]] for name, (ids, own) in flat.items()}
         sizes = self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts)

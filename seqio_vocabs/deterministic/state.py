@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.run import Phase, Run
+from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.comparing import Settings, labelled
 
@@ -15,7 +16,7 @@ _LASTING, _EVENTS = ("batch_size", "lengths", "rates"), ("skip_steps", "exclude"
 _SHOWN_DOCUMENTS = 20
 
 # "run" has the settings of the whole run, "tasks" those of each Task, "start" those before any stage, and "stages" what
-# changes at each step. Its steps count from the start of the data.
+# changes at each step. Its steps count from the start of the data. "given" has the framing options that the user set.
 Description = dict[str, Any]
 
 
@@ -28,8 +29,10 @@ def describe(run: Run, batch_size: int | None) -> Description:
     start = _lasting(run.start)
     return {
         "order_version": run.order_version,
+        "rows_version": run.rows.rows_version,
+        "given": run.rows.framing_options(),
         "run": whole_run | {name: value for name, value in format.items() if name != "lengths"},
-        "tasks": [[task.name, {"the data": task.data.identity, **task.settings}] for task in run.tasks],
+        "tasks": [[task.name, _of_task(task, run, format)] for task in run.tasks],
         "start": start | {"batch_size": start["batch_size"] or run.phases[0].batch_size or batch_size},
         "stages": [
             {"step": phase.step - run.first_step, **changes}
@@ -37,6 +40,17 @@ def describe(run: Run, batch_size: int | None) -> Description:
             if (changes := _changes(before, phase))
         ],
     }
+
+
+def _of_task(task: OpenTask, run: Run, first_format: Settings) -> Settings:
+    settings = {"the data": task.data.identity, **task.settings, **task.cutting(run.rows.rows_version)}
+    if run.rows.rows_version == 1:
+        return settings
+    # A conversation and a plain document may begin in different ways.
+    format, first = comparing.as_json(
+        [describing.whole_options(task.format(run.rows, run.start.lengths)), first_format]
+    )
+    return settings | {name: value for name, value in format.items() if value != first[name]}
 
 
 def _lasting(phase: Phase) -> Settings:

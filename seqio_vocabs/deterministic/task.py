@@ -9,12 +9,15 @@ import numpy as np
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.data import CachedData
-from seqio_vocabs.deterministic.examples import Examples, Joined, Pieces, Prefixes, Whole, Windows
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Pieces, Prefixes, Whole, Windows
 from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.migrations.rows import with_first_defaults
+from seqio_vocabs.objectives import fitting
 from seqio_vocabs.objectives.base import Features, Objective, describe_shaping
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
-from seqio_vocabs.packing.format import RowFormat, RowSettings
+from seqio_vocabs.packing.format import ROWS_VERSIONS, RowFormat, RowSettings
+from seqio_vocabs.packing.framing import row_format
 from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.store.tokenizer import CachedTokenizer
 
@@ -83,7 +86,9 @@ class OpenTask:
         """Refuses rows or lengths that can't hold this Task's examples."""
         features = self.features
         kept = [name for name in rows.passthrough if name in self.data.columns]
-        format = rows.format(lengths, [*features, *kept], self.shaping.lacks_bos)
+        if rows.rows_version == 1:
+            rows = with_first_defaults(rows, self.tokenizer.bos_id, self.tokenizer.pad_id)
+        format = row_format(rows, lengths, [*features, *kept], self.shaping.example_kind(self.tokenizer))
         if wrong := [name for name in format.lengths if (features[name].dtype, features[name].rank) != ("int32", 1)]:
             raise DataError(
                 f"Task {self.name} has the feature {wrong[0]!r} with a type or a rank that a row can't hold.",
@@ -91,34 +96,54 @@ class OpenTask:
             )
         return format
 
+    def cutting(self, rows_version: int) -> Settings:
+        """How rows version 2 cuts this Task's long examples otherwise than version 1, if it does."""
+        ways = {"truncates": self.shaping.truncates, "drops_ties": fitting.is_pair(self.shaping.features)}
+        return {name: True for name, applies in ways.items() if applies and rows_version > 1}
+
     def examples(
         self,
         format: RowFormat,
         lengths: Mapping[str, Any],
-        seed: int,
-        mixes: bool,
-        order_version: int,
-        excluded: np.ndarray,
+        *,
+        seed: int = 0,
+        mixes: bool = False,
+        order_version: int = 1,
+        rows_version: int = ROWS_VERSIONS[-1],
+        excluded: np.ndarray = NO_DOCUMENTS,
     ) -> Examples:
-        shaping, plan = self.shaping, self.shaping.plan(self.tokenizer, lengths)
+        shaping, cutting, lengths = self.shaping, self.cutting(rows_version), format.example_lengths(lengths)
+        plan = None if "truncates" in cutting else shaping.plan(self.tokenizer, lengths)
         is_joined = isinstance(plan, int) and format.packing == "concat" and order_version > 1
         settings = [
             self.data.key,
-            self.settings,
+            self.settings | cutting,
             repr(sorted(lengths.items())),
             describing.whole_options(format),
             is_joined,
         ]
-        digest, key = comparing.digest(settings), hashing.key_of(seed, self.name)
-        common: Any = self.name, self.data, self.features, lengths, format, shaping.too_long, digest, key, mixes
+        common: dict[str, Any] = {
+            "task_name": self.name,
+            "data": self.data,
+            "features": self.features,
+            "lengths": lengths,
+            "format": format,
+            "too_long": shaping.too_long,
+            "digest": comparing.digest(settings),
+            "key": hashing.key_of(seed, self.name),
+            "mixes": mixes,
+            "excluded": excluded,
+            "drops_ties": "drops_ties" in cutting,
+        }
         if shaping.objective:
             from seqio_vocabs.deterministic.shaped import Shaped  # It imports the tokenizers' libraries.
 
-            own: Any = Shaped, shaping.objective, self.tokenizer.loaded.parsing(self.parse_special_tokens)
-        elif isinstance(plan, SpanPlan):
-            own = Windows, plan
-        elif isinstance(plan, PrefixPlan):
-            own = Prefixes, plan.piece, plan
-        else:
-            own = (Whole,) if plan is None else (Joined,) if is_joined else (Pieces, plan)
-        return own[0](*common, *own[1:], excluded=excluded)
+            tokenizer = self.tokenizer.loaded.parsing(self.parse_special_tokens)
+            return Shaped(**common, objective=shaping.objective, tokenizer=tokenizer)
+        if isinstance(plan, SpanPlan):
+            return Windows(**common, plan=plan)
+        if isinstance(plan, PrefixPlan):
+            return Prefixes(**common, size=plan.piece, plan=plan)
+        if plan is None:
+            return Whole(**common)
+        return Joined(**common) if is_joined else Pieces(**common, size=plan)

@@ -96,7 +96,15 @@ class Timeline:
         key = task, tuple(sorted(phase.lengths.items())), open_blocks, len(excluded)
         if key not in self._epochs:
             format = own.format(run.rows, phase.lengths)
-            examples = own.examples(format, phase.lengths, run.seed, open_blocks is None, run.order_version, excluded)
+            examples = own.examples(
+                format,
+                phase.lengths,
+                seed=run.seed,
+                mixes=open_blocks is None,
+                order_version=run.order_version,
+                rows_version=run.rows.rows_version,
+                excluded=excluded,
+            )
             self._epochs.setdefault(key, Epochs(examples, open_blocks, run.order_version))
         return self._epochs[key]
 

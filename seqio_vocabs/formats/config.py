@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
-from seqio_vocabs.core.spec import AddedToken, Roles, Spec
+from seqio_vocabs.core.spec import AddedToken, ConfigConflict, Roles, Spec
 from seqio_vocabs.formats import saved
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.huggingface import check_ids, read_added_token
@@ -30,11 +30,14 @@ def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> 
         chat_template=templates.pop("default", None),
         named_templates=templates,
         named_tokens=_template_variables(named),
+        adds_bos=adds_bos if isinstance(adds_bos := tokenizer_config.get("add_bos_token"), bool) else None,
+        names_bos="bos_token" in named or "bos_token" not in tokenizer_config,
+        decoder_start=_decoder_start(spec, model_config),
     )
     if spec.library == "sentencepiece" and model_of(spec).proto.normalizer_spec.add_dummy_prefix:
         spec = dataclasses.replace(spec, prefix_after_markers=bool(tokenizer_config.get("legacy")))
         if tokenizer_config.get("add_prefix_space") is False:
-            _warn(files, "turns add_prefix_space off, which is ignored, since the model has its own dummy prefix")
+            spec = _in_conflict(spec, "turns add_prefix_space off, and the model has a dummy prefix of its own")
     if spec.library == "sentencepiece" and not saved.is_saved(files):
         return _apply_to_model(spec, files, named, tokenizer_config, model_config)
     if spec.library == "tiktoken" and not saved.is_saved(files):
@@ -45,6 +48,11 @@ def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> 
     spec = spec.with_added(_missing_tokens(spec, files, tokenizer_config))
     roles = Roles(*(_role_id(spec, role, named, model_config, files) for role in Roles._fields))
     return _with_special(dataclasses.replace(spec, roles=roles), _special_ids(spec, named, roles))
+
+
+def _decoder_start(spec: Spec, model_config: dict[str, Any]) -> str | None:
+    id = model_config.get("decoder_start_token_id")
+    return spec.tokens[id] if isinstance(id, int) and 0 <= id < len(spec.tokens) else None
 
 
 def _special_ids(spec: Spec, named: dict[str, Any], roles: Roles) -> set[int]:
@@ -69,8 +77,7 @@ def _apply_to_model(
     listed = _listed_tokens(files, config).values()
     if moved := [token for token in listed if spec.find(token.content) not in (None, token.id)]:
         # As XLM-R's, whose ids are those of its tokenizer.json.
-        _warn(files, f"gives {moved[0].content!r} another id than the model does, so its tokens and roles are ignored")
-        return spec
+        return _numbered_otherwise(spec, moved[0])
     new = [token for token in listed if token.content and spec.find(token.content) is None]
     # T5's configs list its sentinels. As with SeqIO's class, `extra_ids` adds those.
     if all(_SENTINEL.fullmatch(token.content) for token in new):
@@ -85,7 +92,7 @@ def _apply_to_model(
         elif (id := grown.find(_spelling(token))) is not None:
             roles = roles._replace(**{role: id})
         else:
-            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that is ignored")
+            grown = _in_conflict(grown, f"names {_spelling(token)!r} as {role}_token, and gives it no id")
     special = (_special_ids(grown, named, roles) & new_ids) | (set(roles) - set(spec.roles))
     grown = _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
 
@@ -112,10 +119,7 @@ def _apply_to_ranks(
     taken = {*spec.model.vocab.values(), *(added if has_users_tokens else ())}
     renamed = {token.id for token in new}
     if moved := [t for t in new if t.id in taken or spec.find(t.content) not in (None, *renamed - taken)]:
-        _warn(
-            files, f"gives {moved[0].content!r} another id than the tokenizer does, so its tokens and roles are ignored"
-        )
-        return spec
+        return _numbered_otherwise(spec, moved[0])
     if stripping := [token for token in new if token.lstrip or token.rstrip or token.single_word]:
         raise UnsupportedError(
             f"The config beside {files.path} adds {stripping[0].content!r} with lstrip, rstrip or single_word, which "
@@ -134,7 +138,7 @@ def _apply_to_ranks(
         elif _spelling(token) in special:
             roles = roles._replace(**{role: special[_spelling(token)]})
         else:
-            _warn(files, f"names {_spelling(token)!r} as {role}_token and gives it no id, so that is ignored")
+            grown = _in_conflict(grown, f"names {_spelling(token)!r} as {role}_token, and gives it no id")
     changes = _changes(spec, grown := dataclasses.replace(grown, roles=roles), new)
     reason = (
         f"releases up to 0.2.0 ignored the config files beside {files.name}, which {changes} "
@@ -151,9 +155,26 @@ def _changes(spec: Spec, grown: Spec, new: list[AddedToken]) -> str:
     )
 
 
-def _warn(files: TokenizerFiles, fault: str) -> None:
-    message = f"The config beside {files.path} {fault}. For the ids of transformers, load its tokenizer.json."
-    warnings.warn(message, stacklevel=2)
+def _in_conflict(spec: Spec, cause: str) -> Spec:
+    return dataclasses.replace(spec, conflict=ConfigConflict(cause))
+
+
+def _numbered_otherwise(spec: Spec, token: AddedToken) -> Spec:
+    """The config's ids are those of another file, so its tokens and roles aren't used."""
+    conflict = ConfigConflict(f"gives {token.content!r} another id than that file does", is_of_other_file=True)
+    return dataclasses.replace(spec, conflict=conflict, decoder_start=None)
+
+
+def check_conflict(spec: Spec, files: TokenizerFiles) -> None:
+    """Refuses a tokenizer whose ids aren't those of its config. A pickle or a cache's copy is opened without this."""
+    if spec.conflict is None:
+        return
+    cause = f"The config beside {files.path} {spec.conflict.cause}, so transformers would give other ids."
+    if spec.conflict.is_of_other_file and files.is_named_itself:
+        warnings.warn(f"{cause} These are the ids of {files.name} alone.", stacklevel=1)
+        return
+    alone = "name that file itself" if spec.conflict.is_of_other_file else "take that setting out of the config"
+    raise UnsupportedError(cause, f"Load the model's tokenizer.json. For the ids of {files.name} alone, {alone}.")
 
 
 def _with_tokens(spec: Spec, tokens: list[AddedToken], config: dict[str, Any], files: TokenizerFiles) -> Spec:

@@ -70,6 +70,11 @@ class TokenizerFiles:
         """The hub commit that the files came from, if they came from the hub."""
         return hub.commit_of(self.location or "")
 
+    @property
+    def is_named_itself(self) -> bool:
+        """Whether the user named the main file, and not a folder or a model that holds it."""
+        return os.path.basename((self.location or self.path).partition("@")[0]) == self.name
+
     def path_of(self, name: str) -> str:
         return os.path.join(os.path.dirname(self.path), name)
 

@@ -12,6 +12,8 @@ from seqio_vocabs.formats.files import LAYOUT_FILE, TokenizerFiles
 
 # Version 2 adds an added token's `prepend_scheme`. A folder that needs none is still written as version 1.
 FORMAT_VERSION = 2
+# These keys are optional, and are written only where they aren't at their defaults.
+_OF_FRAMING = ("adds_bos", "names_bos", "decoder_start")
 
 
 def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes:
@@ -29,6 +31,7 @@ def describe(spec: Spec, main_file: str, contents: Mapping[str, bytes]) -> bytes
         "fast_kernel": isinstance(spec.model, SentencePiece) and spec.model.fast_kernel,
         "tiktoken_pattern": spec.native[0] if spec.library == "tiktoken" else None,
     }
+    record |= {name: getattr(spec, name) for name in _OF_FRAMING if getattr(spec, name) != getattr(Spec, name)}
     return json.dumps(record, indent=1).encode()
 
 
@@ -56,6 +59,7 @@ def restore(spec: Spec, files: TokenizerFiles) -> Spec:
         extra_tokens=tuple(record["extra_tokens"]),
         embedding_size=record["embedding_size"],
         source_ids=dict(record["source_ids"]),
+        **{name: record[name] for name in _OF_FRAMING if name in record},
     )
     if files.name != record["file"]:
         return spec

@@ -38,6 +38,11 @@ def marked(value: Any, **marks: bool) -> Marked:
     return dataclasses.replace(value, **marks) if isinstance(value, Marked) else Marked(value, **marks)
 
 
+def always_stored(**values: Any) -> Settings:
+    """Settings that are stored even at their defaults, and compared only with what has them."""
+    return {name: Marked(value, at_default=True) for name, value in values.items()}
+
+
 def labelled(label: str, *digests: str | None) -> dict[str, Any]:
     """A value that is compared by its digests, of which one must agree, and that messages show by its label."""
     return {"label": label, "digests": [one for one in digests if one]}

@@ -19,6 +19,9 @@ class Option(NamedTuple):
 
 
 TOKENS, EXAMPLES, NEITHER = Option("tokens"), Option("examples"), Option("neither")
+# An option that can bring an earlier behaviour back. What was stored then must fit with any value of it, so its class
+# stores it as `always_stored` says, and not from this table.
+STORED_BY_ITSELF = NEITHER
 
 
 def later(option: Option) -> Option:
@@ -28,6 +31,7 @@ def later(option: Option) -> Option:
 _OF_CONVERSATIONS = {
     **dict.fromkeys(("template", "tools_field", "template_options", "float_weights"), TOKENS),
     "too_long": EXAMPLES,
+    "other_roles": STORED_BY_ITSELF,
 }
 # By the name of the class that has them. A subclass has those of its bases too.
 OPTIONS: dict[str, dict[str, Option]] = {
@@ -40,25 +44,28 @@ OPTIONS: dict[str, dict[str, Option]] = {
         "targets_optional": later(TOKENS),
         **dict.fromkeys(("metric_fns", "postprocess_fn"), NEITHER),
     },
-    "Chat": {"field": TOKENS, "loss_on": TOKENS, **_OF_CONVERSATIONS},
+    "Chat": {"field": TOKENS, "loss_on": TOKENS, "split_at_reasoning": STORED_BY_ITSELF, **_OF_CONVERSATIONS},
     "Preference": {**dict.fromkeys(("prompt", "chosen", "rejected"), TOKENS), **_OF_CONVERSATIONS},
     "Prompts": {
         **dict.fromkeys(("field", "template", "tools_field", "template_options"), TOKENS),
         "too_long": EXAMPLES,
+        "other_roles": STORED_BY_ITSELF,
         **dict.fromkeys(("metric_fns", "postprocess_fn"), NEITHER),
     },
     "Tokens": {
         **dict.fromkeys(("field", "loss_weights"), TOKENS),
         **dict.fromkeys(("labels", "attention_mask"), later(TOKENS)),
+        "split": STORED_BY_ITSELF,
     },
     "ReadOptions": {
         **dict.fromkeys(("format", "delimiter", "quoted", "skip_bad_records"), TOKENS),
-        "holdout": later(TOKENS),
+        **dict.fromkeys(("holdout", "subset"), later(TOKENS)),
+        "all_files": STORED_BY_ITSELF,
     },
     "RowFormat": {
         **dict.fromkeys(("lengths", "is_joined", "packing", "start", "bos_id", "pad_id"), EXAMPLES),
         **dict.fromkeys(("loss_on_targets_only", "passthrough"), EXAMPLES),
-        "max_segments": later(EXAMPLES),
+        **dict.fromkeys(("max_segments", "zero_is_bos", "text_start", "framed", "dropped_eos"), later(EXAMPLES)),
     },
 }
 

@@ -78,5 +78,8 @@ class PlainWalk(Walk):
         is_stable = isinstance(shown, str) and "0x" not in shown and not isinstance(value, types.ModuleType)
         yield path, self.text(shown if is_stable else type(value).__name__)
 
+    def function_attributes(self, path: str, attributes: Mapping[str, Any], depth: int) -> Described:
+        return iter(())
+
     def follows_library_function(self, function: Any) -> bool:
         return False

@@ -1,8 +1,9 @@
 """Walks through a user's function or object, and all that it uses, so that an edit of any of it shows.
 
 A function is its name, its source without comments or docstrings, and the values that it uses: arguments bound by
-`functools.partial` or Gin, variables of enclosing functions, and globals. The user's other functions, classes and
-modules are followed. A library's function is known by its name, and a library's object by what pickle would save of it.
+`functools.partial` or Gin, variables of enclosing functions, globals, and its own attributes. The user's other
+functions, classes and modules are followed. A library's function is known by its name, and a library's object by what
+pickle would save of it.
 Anything with a `fingerprint` is known by that alone. Since a value may be a secret, only short numbers are kept
 readable.
 """
@@ -35,6 +36,7 @@ Described = Iterator[tuple[str, Any]]
 
 # The value of an object that can't be looked into begins with this.
 _CLOSED = "a closed "
+_ATTRIBUTES = "(attributes)"
 LISTED_ITEMS = 16
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 # Their code changes with their versions and their results don't, so they are never the user's, wherever they lie.
@@ -164,7 +166,10 @@ class Walk:
             inner = list(self.each("", dict(enumerate(values)), depth, is_given))
         finally:
             self._open_collections.remove(id(items))
-        yield path, digest([isinstance(items, Mapping), inner])
+        attributes = [pair for pair in inner if pair[0].endswith(_ATTRIBUTES)]
+        yield path, digest([isinstance(items, Mapping), [pair for pair in inner if not pair[0].endswith(_ATTRIBUTES)]])
+        if attributes:
+            yield f"{path}.{_ATTRIBUTES}", marked(digest(attributes), at_default=True)
         if closed := next((value for _, value in inner if is_closed(value)), None):
             yield f"{path}.item", closed
 
@@ -291,11 +296,25 @@ class Walk:
             yield from found if is_users or name in bound else _at_default(found)
         if is_users:
             yield from self._body(path, function, depth)
+            yield from self.function_attributes(path, vars(function) | getattr(wrapper, "__dict__", {}), depth)
         for number, layer in enumerate(code.decorators_of(wrapper)):
             if self._is_users(sys.modules.get(layer.__globals__.get("__name__", ""), layer)):
                 own = {name: x for name, x in code.enclosed(layer).items() if x is not layer.__wrapped__}
                 yield from self.each(f"{path}.decorator{number}", own, depth)
                 yield from self._body(f"{path}.decorator{number}", layer, depth)
+
+    def function_attributes(self, path: str, attributes: Mapping[str, Any], depth: int) -> Described:
+        """Such as `step.limit`. What was stored before they were described lacks them, and must still fit.
+
+        So they are one setting that counts only where it was stored, and they leave no trace in the rest of the walk.
+        """
+        own = {name: x for name, x in attributes.items() if not name.startswith("__") and name != code.SENT_BINDINGS}
+        seen, files, self._seen = self._seen, set(self._files), dict(self._seen)
+        try:
+            found = [pair for pair in self.each("", dict(sorted(own.items())), depth) if pair[1] is not None]
+        finally:
+            self._seen, self._files = seen, files
+        yield f"{path}.{_ATTRIBUTES}", marked(digest(found) if found else None, at_default=True)
 
     def _body(self, path: str, function: Any, depth: int) -> Described:
         yield f"{path}.code", digest(self.source(function))

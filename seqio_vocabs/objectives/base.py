@@ -23,6 +23,8 @@ from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 Example = dict[str, Any]
+# What an objective makes of one record or example: one, several or none.
+Examples = Example | list[Example] | None
 Lengths = Mapping[str, Any]
 LOSS_MASK = "loss_mask"
 # The features of a preference pair.
@@ -108,7 +110,7 @@ class Objective(abc.ABC):
         return self.features(tokenizer)
 
     @abc.abstractmethod
-    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Examples:
         """Turns one record into arrays, before the cache. A subclass must define this.
 
         It must do nothing random, and nothing that depends on a sequence length.
@@ -118,14 +120,14 @@ class Objective(abc.ABC):
             tokenizer: The Task's `Tokenizer`.
 
         Returns:
-            A dict of arrays that fits `encoded_features`, or None to drop the record.
+            A dict of arrays that fits `encoded_features`, a list of such dicts, or None to drop the record.
 
         Raises:
             BadRecordError: The record can't be used. The Task reports its file and line, or skips it under
                 `skip_bad_records`.
         """
 
-    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Example | None] | None:
+    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples] | None:
         """Encodes many `records` with `tokenizer` at once. Override this where that is faster than `encode`.
 
         Returns:
@@ -142,9 +144,7 @@ class Objective(abc.ABC):
         own = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
         return {"objective": type(self).__name__, **describe(own).settings}
 
-    def shape(
-        self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator
-    ) -> Example | list[Example] | None:
+    def shape(self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator) -> Examples:
         """Turns what `encode` gave into the Task's examples, after the cache and anew in each epoch.
 
         Args:
@@ -170,8 +170,7 @@ class Objective(abc.ABC):
         shaped = []
         for example, rng in zip(examples, rngs, strict=False):
             kept = {name: value for name, value in example.items() if name not in own}
-            made = self.shape(example, lengths, tokenizer, rng)
-            shaped += [kept | one for one in ([] if made is None else [made] if isinstance(made, dict) else made)]
+            shaped += [kept | one for one in listed(self.shape(example, lengths, tokenizer, rng))]
         return shaped
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
@@ -190,9 +189,19 @@ class Objective(abc.ABC):
         """Optional fields that `encode` gets too. Stored cache keys hold `fields`, so releases add theirs here."""
         return ()
 
+    def _is_sequence(self, tokenizer: Tokenizer) -> bool:
+        """Whether an example is the model's whole sequence, so that no BOS goes before it."""
+        return False
+
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
         """Whether `encode` leaves the BOS out because it is id 0, so that the converter must put it back."""
         return False
+
+
+def listed(made: Examples) -> list[Example]:
+    if made is None:
+        return []
+    return list(made) if isinstance(made, Iterable) and not isinstance(made, Mapping) else [made]
 
 
 def inherits(objective: Objective, owner: type, *methods: str) -> bool:

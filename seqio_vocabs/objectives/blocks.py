@@ -31,7 +31,8 @@ def plan_of(objective: Objective, tokenizer: Tokenizer, lengths: Lengths) -> Pla
     if isinstance(objective, PrefixLM):
         prefix = tokenizer.encode(objective.prefix, True) if objective.prefix else []
         return PrefixPlan(prefix, objective.mean_target_share, lengths)
-    return length_of(lengths, "targets") if isinstance(objective, Splitting) and lengths else None
+    is_split = isinstance(objective, Splitting) and not objective._truncates()
+    return length_of(lengths, "targets") if is_split and lengths else None
 
 
 def shape(objective: Objective, tokenizer: Tokenizer, block: Block, lengths: Lengths, key: np.uint64) -> Block:

@@ -9,8 +9,9 @@ import numpy as np
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import BadRecordError, DataError, Error, VocabularyError
 from seqio_vocabs.core.ragged import Block, Column
-from seqio_vocabs.objectives.base import Example, Feature, Features, Lengths, Objective, inherits
+from seqio_vocabs.objectives.base import Example, Examples, Feature, Features, Lengths, Objective, inherits, listed
 from seqio_vocabs.objectives.lm import LM, Documents
+from seqio_vocabs.objectives.spelling import UnparsedMarkers
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.records import Fields, from_column
@@ -47,15 +48,33 @@ def record_of(row: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
 
 def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
     """From a source's columns to the objective's and the kept fields."""
-    if encodes_plain_text(objective):
-        kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
-        with remarks.collecting() as collected:
-            columns = objective.encode_columns(block, tokenizer)  # type: ignore[attr-defined]
-        for index, found in sorted(collected.by_record.items()):
-            source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", found, tally)
-        return columns | kept
+    encode = _encode_columns if encodes_plain_text(objective) else _encode_records
+    encoded = encode(objective, tokenizer, block, source, tally)
+    if not isinstance(objective, Documents) or not inherits(objective, Documents, "fields"):
+        return encoded
+    for index, remark in UnparsedMarkers.of(tokenizer).remarks_on(block[objective.field][0].tolist()):
+        source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", [remark], tally)
+    if not source.selection.is_corrected or len(encoded.get("targets", ())) != 2:
+        return encoded
+    ids, lengths = encoded["targets"]
+    is_empty = lengths == 1
+    is_empty[is_empty] = ids[np.cumsum(lengths)[is_empty] - 1] == objective._end_id(tokenizer)
+    tally.dropped += int(is_empty.sum())
+    return ragged.take_rows(encoded, np.flatnonzero(~is_empty)) if is_empty.any() else encoded
+
+
+def _encode_columns(objective: Any, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
+    kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
+    with remarks.collecting() as collected:
+        columns = objective.encode_columns(block, tokenizer)
+    for index, found in sorted(collected.by_record.items()):
+        source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", found, tally)
+    return columns | kept
+
+
+def _encode_records(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
     fields, features, rows = objective.fields(), objective.encoded_features(tokenizer), ragged.rows_of(block)
-    records = [record_of(row, fields) for row in rows]
+    records, method = [record_of(row, fields) for row in rows], f"{type(objective).__name__}.encode"
     try:
         with remarks.collecting() as collected:
             at_once = objective.encode_batch(records, tokenizer)
@@ -66,25 +85,23 @@ def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, sourc
         try:
             if at_once is None:
                 with remarks.collecting() as alone:
-                    example = _encode(objective, records[index], tokenizer)
+                    made = listed(_encode(objective, records[index], tokenizer))
                 said = [remark for found in alone.by_record.values() for remark in found]
             else:
-                example, said = at_once[index], list(collected.by_record.get(index, ()))
+                made, said = listed(at_once[index]), list(collected.by_record.get(index, ()))
             if said:
                 source.count_remarks(row[ORIGIN], said, tally)
-            if example is None:
-                tally.dropped += 1
-                continue
-            own = {name.removeprefix(KEPT): value for name, value in row.items() if name.startswith(KEPT)}
-            examples.append(checked(example, features, f"{type(objective).__name__}.encode") | own)
+            tally.dropped += not made
+            kept = {name.removeprefix(KEPT): value for name, value in row.items() if name.startswith(KEPT)}
+            examples += [checked(example, features, method) | kept for example in made]
         except BadRecordError as error:
             source.reject(without_later_values(row[ORIGIN]), error, tally)
     encoded = ragged.block_of(examples, columns_of(features) | source.kept_columns)
-    check_ids(encoded, features, tokenizer, f"{type(objective).__name__}.encode")
+    check_ids(encoded, features, tokenizer, method)
     return encoded
 
 
-def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) -> Examples:
     try:
         return objective.encode(record, tokenizer)
     except VocabularyError as error:  # Such as a text that is over the limit.

@@ -8,7 +8,7 @@ import numpy as np
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Block, Flat
-from seqio_vocabs.objectives.base import LOSS_MASK, Features, Lengths
+from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Features, Lengths
 
 TOO_LONG = ("truncate", "drop", "error")
 # An endless stream that has made this many batches without one example is taken to have none.
@@ -39,6 +39,10 @@ def masks_in(features: Features) -> list[str]:
     return [name for name, feature in features.items() if feature.follows and name.endswith(LOSS_MASK)]
 
 
+def is_pair(features: Features) -> bool:
+    return all(side in features for side in SIDES)
+
+
 def too_long_error(task_name: str, lengths: Lengths) -> DataError:
     return DataError(
         f"Task {task_name} has an example that is longer than {dict(lengths)}.",
@@ -49,7 +53,7 @@ def too_long_error(task_name: str, lengths: Lengths) -> DataError:
 def all_dropped_error(task_name: str) -> DataError:
     return DataError(
         f"Task {task_name} drops every example, so an endless stream would never give one.",
-        "Raise the lengths, or see what `seqio-vocabs preview` reports.",
+        "Check that its texts aren't empty, or raise the lengths. `seqio-vocabs preview` reports what is dropped.",
     )
 
 
@@ -57,7 +61,8 @@ def notice(task_name: str, verb: str, lengths: Lengths) -> str:
     return f"seqio_vocabs: Task {task_name} {verb} {dict(lengths)}. See task.counts()."
 
 
-def fit(block: Block, features: Features, lengths: Lengths, too_long: str, task_name: str) -> Fitted:
+def fit(block: Block, features: Features, lengths: Lengths, too_long: str, task_name: str, drops_ties: bool) -> Fitted:
+    """With `drops_ties`, a preference pair is dropped if truncation has made its two sides equal."""
     cut, lost = dict(block), np.zeros(ragged.count(block), np.int64)
     for name, limits in limits_of(features, lengths).items():
         cut[name] = _cut(block[name], limits, features[features[name].follows or name].add_eos)
@@ -69,6 +74,10 @@ def fit(block: Block, features: Features, lengths: Lengths, too_long: str, task_
     for name in masks_in(features) if lost.any() else ():
         weighted = ragged.offsets(cut[name][0] != 0)
         is_kept &= (lost == 0) | (np.diff(weighted[ragged.record_splits(cut[name])]) > 0)
+    if drops_ties and is_pair(features):
+        truncated = np.flatnonzero(lost)
+        sides = (ragged.unflatten(ragged.take(cut[side], truncated)) for side in SIDES)
+        is_kept[truncated] &= ~np.array(list(map(np.array_equal, *sides)), bool)
     counts = int(np.count_nonzero(lost[is_kept])), int(lost[is_kept].sum()), int(np.count_nonzero(~is_kept))
     return Fitted(cut if is_kept.all() else ragged.take_rows(cut, np.flatnonzero(is_kept)), is_kept, counts)
 

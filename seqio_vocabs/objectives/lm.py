@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.ragged import Block
+from seqio_vocabs.core.ragged import Block, Flat
 from seqio_vocabs.objectives.base import (
     LOSS_MASK,
     Example,
@@ -21,6 +21,7 @@ from seqio_vocabs.objectives.base import (
     length_of,
     with_end,
 )
+from seqio_vocabs.objectives.spelling import ends_with, parsed_spelling
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -44,11 +45,20 @@ class Documents(Objective):
         return {"targets": Feature(add_eos=self._end_id(tokenizer) == tokenizer.eos_id)}
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
-        return {"targets": np.array([*tokenizer.encode(record[self.field]), self._end_id(tokenizer)], np.int32)}
+        return {"targets": self._encode_texts([record[self.field]], tokenizer)[0]}
 
     def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
         """Internal: does what `encode` does, for a whole block at once."""
-        return {"targets": with_end(tokenizer.encode_flat(block[self.field][0].tolist()), self._end_id(tokenizer))}
+        return {"targets": self._encode_texts(block[self.field][0].tolist(), tokenizer)}
+
+    def _encode_texts(self, texts: list[Any], tokenizer: Tokenizer) -> Flat:
+        """A text that ends in the end token already, as a rendered conversation does, doesn't get a second one."""
+        end_id = self._end_id(tokenizer)
+        ids, lengths = with_end(tokenizer.encode_flat(texts), end_id)
+        if (spelling := parsed_spelling(tokenizer, end_id)) is None:
+            return [ids, lengths]
+        is_ended = np.array([ends_with(text, spelling) for text in texts], bool)
+        return [np.delete(ids, np.cumsum(lengths)[is_ended] - 1), lengths - is_ended]
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         return key_of(self, Documents, {"objective": "documents", "field": self.field}, tokenizer)
@@ -57,8 +67,12 @@ class Documents(Objective):
 class Splitting(Objective):
     """Splits a long example into several, and its loss weights with it."""
 
+    def _truncates(self) -> bool:
+        """Whether a long example is truncated instead, since its rest would make no sense alone."""
+        return False
+
     def shape(self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator) -> Any:
-        if not lengths:
+        if not lengths or self._truncates():
             return [example]
         length = length_of(lengths, "targets")
         names: Sequence[str] = [name for name in ("targets", LOSS_MASK) if name in example]
@@ -71,7 +85,8 @@ class LM(Documents, Splitting):
     """Language modelling, the objective "lm". Each example's "targets" is a document followed by EOS.
 
     A document that is longer than the sequence length is split into several examples. `LM`, `SpanCorruption` and
-    `PrefixLM` cache the same tokens, so they can share a cache.
+    `PrefixLM` cache the same tokens, so they can share a cache. An empty text is dropped and counted. A text that ends
+    in EOS already, under `parse_special_tokens`, gets no second one.
 
     Args:
         field: The field of each record that holds the text.

@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.text import shared_length
+from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.objectives.base import (
     LOSS_MASK,
     SIDES,
@@ -22,7 +23,13 @@ from seqio_vocabs.objectives.base import (
 )
 from seqio_vocabs.objectives.chat import layouts
 from seqio_vocabs.objectives.chat import objective as chat
-from seqio_vocabs.objectives.chat.encoder import Encoded, drops_bos, encode_conversations
+from seqio_vocabs.objectives.chat.encoder import (
+    Encoded,
+    default_encoder,
+    drops_bos,
+    encode_conversations,
+    is_whole_sequence,
+)
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
 from seqio_vocabs.objectives.spelling import remark_on_spelled
 from seqio_vocabs.sources.records import Fields, look_up
@@ -38,8 +45,8 @@ class Preference(Objective):
     """Pairs of a chosen and a rejected answer, for DPO and reward models. This is the objective "preference".
 
     Each example has "chosen" and "rejected", each the prompt followed by that answer, and "chosen_loss_mask" and
-    "rejected_loss_mask". Both sides are truncated to the length of "targets". If either has no loss left, the pair is
-    dropped. Use `PreferenceFeatureConverter` to make rows of them.
+    "rejected_loss_mask". Both sides are truncated to the length of "targets". If either has no loss left, or the two
+    no longer differ, the pair is dropped and counted. Use `PreferenceFeatureConverter` to make rows of them.
 
     The prompt and the answers are messages, or three plain texts. Messages go through the chat template. An answer may
     follow the prompt or repeat it, and the turns that both sides share get no loss. Plain texts are joined as they are
@@ -52,7 +59,7 @@ class Preference(Objective):
     - For two texts that begin alike, it is what they share, up to hh-rlhf's last `Assistant:` or else to the end of a
       word. With a `template`, hh-rlhf's texts are read as turns.
 
-    `template`, `tools_field`, `template_options`, `too_long` and `float_weights` are as for `Chat`.
+    `template`, `tools_field`, `template_options`, `too_long`, `float_weights` and `other_roles` are as for `Chat`.
 
     Args:
         prompt: The field that holds the prompt. With None, no field is read as the prompt.
@@ -76,6 +83,7 @@ class Preference(Objective):
     template_options: Mapping[str, Any] | None = None
     too_long: str = "truncate"
     float_weights: bool | None = None
+    other_roles: Sequence[str] = ()
 
     def fields(self) -> Fields:
         optional: Fields = {
@@ -102,6 +110,13 @@ class Preference(Objective):
     def _has_template(self, tokenizer: Tokenizer) -> bool:
         return bool(self.template or tokenizer.spec.chat_template)
 
+    def _is_sequence(self, tokenizer: Tokenizer) -> bool:
+        if self.template:
+            return is_whole_sequence(tokenizer, self.template)
+        # Each record is either messages or plain texts. If both begin with BOS, one rule serves them. If the template
+        # writes none, `encode` gives the plain texts theirs.
+        return self._has_template(tokenizer) and not default_encoder(tokenizer, None).writes_bos
+
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
         return drops_bos(tokenizer)
 
@@ -110,24 +125,26 @@ class Preference(Objective):
         key |= (
             chat.template_key(tokenizer, self.template, self.template_options) if self._has_template(tokenizer) else {}
         )
-        return key_of(self, Preference, key, tokenizer)
+        return key_of(self, Preference, key | always_stored(other_roles=sorted(self.other_roles)), tokenizer)
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         prompt, sides = self._prompt_and_sides(record)
         system = record.get("system") or ""
         if all(isinstance(value, str) for value in (system, prompt, *sides)) and not self.template:
             gap = "\n\n" * bool(system and not system[-1].isspace() and not prompt[:1].isspace())
-            encoded = [_joined(system + gap + prompt, side, tokenizer) for side in sides]
+            start = tokenizer.framing.document_start if self._is_sequence(tokenizer) else None
+            encoded = [_joined(start, system + gap + prompt, side, tokenizer) for side in sides]
         else:
             before = [] if prompt is None else read_turns(str(self.prompt), prompt, "user")
             wholes = [layouts.with_system(whole, record) for whole in self._sides(before, self._answers(sides))]
-            setting = record, self.tools_field, self.template_options
+            setting = record, self.tools_field, self.template_options, self.other_roles
             conversations = [layouts.with_setting(messages, *setting) for messages in wholes]
             encoded = encode_conversations(tokenizer, conversations, self.template, "assistant")
         example: Example = {}
         for side, (ids, weights) in zip(SIDES, encoded, strict=True):
             example |= {side: ids, f"{side}_{LOSS_MASK}": chat.as_mask(weights, self.float_weights)}
-        return example if all(weights.any() for _, weights in encoded) else None
+        is_tie = np.array_equal(*(example[side] for side in SIDES))
+        return example if all(weights.any() for _, weights in encoded) and not is_tie else None
 
     def _answers(self, sides: list[Any]) -> list[Messages]:
         return [
@@ -214,11 +231,13 @@ def _said(messages: Messages) -> list[Any]:
     ]
 
 
-def _joined(prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:
+def _joined(start: int | None, prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:
     """One text, as the model will see it. A token that lies across the seam counts as the answer's."""
     if not tokenizer.parses_special_tokens:
         spelled = tokenizer.tables.shared(SpecialTokens).any.findall(prompt + answer)
         remark_on_spelled(marker for marker in spelled if marker not in tokenizer.kept_markers)
     beginning, whole = tokenizer.encode_many([prompt, prompt + answer])
+    if start is not None:
+        beginning, whole = [start, *beginning], [start, *whole]
     ids = np.array([*whole, eos_of(tokenizer)], np.int32)
     return ids, (np.arange(len(ids)) >= shared_length(beginning, whole)).astype(np.float32)

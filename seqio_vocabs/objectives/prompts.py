@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, key_of
 from seqio_vocabs.objectives.chat import accounts, layouts
-from seqio_vocabs.objectives.chat.encoder import drops_bos, encode_prompt, last_answer
+from seqio_vocabs.objectives.chat.encoder import drops_bos, encode_prompt, is_whole_sequence, last_answer
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, Message
 from seqio_vocabs.objectives.chat.objective import check_template, template_key
@@ -34,7 +35,7 @@ class Prompts(Objective):
     - "targets" is that answer, as the reference. It is empty if the conversation doesn't end in an answer. An answer
       with tool calls is written as the template writes it.
 
-    `field`, `template`, `tools_field` and `template_options` are as for `Chat`.
+    `field`, `template`, `tools_field`, `template_options` and `other_roles` are as for `Chat`.
 
     Args:
         too_long: What happens to an example that is longer than its length: "error", "drop" or "truncate". A truncated
@@ -52,6 +53,7 @@ class Prompts(Objective):
     too_long: str = "error"
     metric_fns: Sequence[Callable[..., Mapping[str, Any]]] = (exact_match,)
     postprocess_fn: Callable[..., Any] | None = strip_reasoning
+    other_roles: Sequence[str] = ()
 
     def fields(self) -> Fields:
         return layouts.fields_of(self.field, self.tools_field)
@@ -67,11 +69,15 @@ class Prompts(Objective):
         text = Feature(rank=0, dtype="string", holds_ids=False)
         return {**self.features(tokenizer), **{f"{name}_pretokenized": text for name in _FEATURES}}
 
+    def _is_sequence(self, tokenizer: Tokenizer) -> bool:
+        return is_whole_sequence(tokenizer, self.template)
+
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
         return drops_bos(tokenizer)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "prompts", "field": self.field, "tools_field": self.tools_field}
+        key |= always_stored(other_roles=sorted(self.other_roles))
         return key_of(self, Prompts, key | template_key(tokenizer, self.template, self.template_options), tokenizer)
 
     def evaluation(self) -> dict[str, Any]:
@@ -100,7 +106,7 @@ class Prompts(Objective):
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
         """Returns the messages, tools and template options in `record`. Override this to read other records."""
         messages = layouts.messages_of(record, self.field, prompt_has_loss=True, needs_answer=False)
-        return layouts.with_setting(messages, record, self.tools_field, self.template_options)
+        return layouts.with_setting(messages, record, self.tools_field, self.template_options, self.other_roles)
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         whole = self.conversation(record)

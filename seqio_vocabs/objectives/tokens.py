@@ -25,8 +25,8 @@ _MASKS = ("completion_mask", "assistant_masks")
 class Tokens(Splitting):
     """Records that are tokenized already. This is the objective "tokens".
 
-    The ids become "targets" as they are, with no EOS added. A long example is split into several. An id outside the
-    vocabulary makes a bad record.
+    The ids become "targets" as they are, with no EOS added. An id outside the vocabulary makes a bad record. Ids with
+    labels or weights are the model's whole sequence, and nothing is put before them. Others begin as a document does.
 
     Args:
         field: The field that holds the list of ids.
@@ -37,6 +37,9 @@ class Tokens(Splitting):
             otherwise a later record that has one is refused. False ignores the fields.
         attention_mask: Whether to leave out the ids where the field "attention_mask" is 0. By default they are left
             out. False ignores the field.
+        split: Whether a long example is split into several, or else truncated and counted. By default one with
+            `labels` is truncated, as a conversation is, since the rest of an answer would be trained without its
+            question. Any other is split.
     """
 
     field: str = "input_ids"
@@ -44,6 +47,13 @@ class Tokens(Splitting):
     _: dataclasses.KW_ONLY
     labels: bool | None = None
     attention_mask: bool | None = None
+    split: bool | None = None
+
+    def _is_sequence(self, tokenizer: Tokenizer) -> bool:
+        return bool(self.loss_weights or self.labels)
+
+    def _truncates(self) -> bool:
+        return bool(self.labels) if self.split is None else not self.split
 
     def fields(self) -> Fields:
         return {name: "any" for name in (self.field, self.loss_weights) if name}

@@ -27,6 +27,10 @@ class Segments(NamedTuple):
 def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
     rows: Rows = {}
     prefixes = None
+    block = block | {name: _beginning_with(block[name], format.text_start or 0) for name in format.framed}
+    if format.dropped_eos is not None:
+        ids, lengths = block["inputs"]
+        block["inputs"] = [np.delete(ids, np.cumsum(lengths)[lengths > 0] - 1), lengths - (lengths > 0)]
     if format.is_joined:
         prefixes, inputs = block["inputs"][1], block["inputs"]
         before = {"targets": inputs, mask_of("targets"): [np.ones(len(inputs[0]), np.int32), prefixes]}
@@ -122,6 +126,14 @@ def _empty_rows(count: int, segments: Segments, width: int) -> np.ndarray:
     """Several features in one array. The allocator keeps that for the next batch, where it would give separate ones
     back to the system, and getting them again takes as long as filling them."""
     return np.empty((count, len(segments.bounds) - 1, width), np.int32)
+
+
+def _beginning_with(flat: Flat, id: int) -> Flat:
+    """Puts `id` before each example that doesn't begin with it."""
+    ids, lengths = flat
+    starts = ragged.offsets(lengths)[:-1]
+    lacks_it = (lengths == 0) | (np.append(ids, id)[starts] != id)
+    return [np.insert(ids, starts[lacks_it], id), lengths + lacks_it]
 
 
 def _side_by_side(left: Flat, right: Flat) -> Flat:

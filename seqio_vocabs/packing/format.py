@@ -2,8 +2,7 @@
 
 import dataclasses
 import numbers
-import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +14,10 @@ PACKINGS = ("sequential", "best_fit", "concat")
 STARTS = ("bos", "first_token")
 # Each stands for the feature converter whose name begins so.
 Model = Literal["LM", "EncDec", "Decoder", "Preference"]
+Reader = Literal["open_dataset", "converter", "t5x"]
+# How examples are framed and cut. Each version is a stored format, and docs/formats.md says how they differ.
+ROWS_VERSIONS = (1, 2)
+FRAMING_OPTIONS = ("start", "bos_id", "pad_id")
 
 
 def mask_of(feature: str) -> str:
@@ -26,8 +29,8 @@ def prefix_of(feature: str) -> str:
     return "" if feature == "targets" else f"{feature}_"
 
 
-def check_settings(packing: str, start: str, max_segments: int | None) -> None:
-    for name, value, known in ("packing", packing, PACKINGS), ("start", start, STARTS):
+def check_settings(packing: str, start: str | None, max_segments: int | None) -> None:
+    for name, value, known in ("packing", packing, PACKINGS), ("start", start or "bos", STARTS):
         if value not in known:
             raise DataError(f"There is no {name} {value!r}.", f"Pass one of {', '.join(known)}.")
     if max_segments is not None and (not isinstance(max_segments, numbers.Integral) or max_segments < 1):
@@ -62,6 +65,13 @@ class RowFormat:
     passthrough: tuple[str, ...] = ()
     # The most examples in a row.
     max_segments: int | None = None
+    # Whether a `bos_id` of 0 is a real BOS, which an example may begin with, and not SeqIO's stand-in for none.
+    zero_is_bos: bool = False
+    # For an encoder-decoder model: the id that goes before each of the features in `framed`, unless it is there.
+    text_start: int | None = None
+    framed: tuple[str, ...] = ()
+    # In a joined sequence, the EOS that is taken off the end of the inputs.
+    dropped_eos: int | None = None
 
     def __post_init__(self) -> None:
         if self.packing == "concat" and len(self.lengths) > 1:
@@ -78,54 +88,70 @@ class RowFormat:
     def decoders(self) -> list[str]:
         return [name for name in self.capacity if name != "inputs"]
 
+    @property
+    def has_bos(self) -> bool:
+        return bool(self.bos_id) or self.zero_is_bos
+
+    def example_lengths(self, lengths: Mapping[str, Any]) -> dict[str, Any]:
+        """The lengths at which the Task must make its examples, so that `text_start` still fits before them."""
+        return {name: length - 1 if name in self.framed else length for name, length in lengths.items()}
+
     def skips_first(self, first_ids: Any, lengths: Any) -> Any:
         """Whether each example's first token is only an input: always under "first_token", and where it is the BOS.
 
-        It takes arrays and tensors alike. A BOS of 0 is SeqIO's stand-in for none, and a lone one may be an EOS.
+        It takes arrays and tensors alike. An example of one token isn't skipped under "bos", since that may be an EOS.
         """
         if self.start == "first_token":
             return lengths > 0
-        return (lengths > 1) & (first_ids == self.bos_id) if self.bos_id else lengths < 0
+        return (lengths > 1) & (first_ids == self.bos_id) & self.has_bos
 
     def sizes(self, lengths: Mapping[str, np.ndarray], first_ids: Mapping[str, np.ndarray]) -> np.ndarray:
         """[examples, sequences]: how much of a row each takes. Where its first id isn't known, at most that."""
+        lengths, firsts = dict(lengths), dict[str, Any](first_ids)
+        for name in self.framed:
+            lengths[name] = lengths[name] + (firsts.get(name, -1) != self.text_start)
+            firsts[name] = self.text_start
+        if self.dropped_eos is not None:
+            firsts["inputs"] = np.where(lengths["inputs"] > 1, firsts.get("inputs", -1), np.int64(-1))
+            lengths["inputs"] = lengths["inputs"] - (lengths["inputs"] > 0)
         if self.is_joined:
-            first_ids = {"targets": first_ids["inputs"]} if "inputs" in first_ids else {}
+            firsts = {"targets": firsts.get("inputs", -1)}
             lengths = {"targets": lengths["inputs"] + lengths["targets"]}
         sizes = np.empty((len(lengths[self.decoders[0]]), len(self.capacity)), np.int32)
         for column, name in enumerate(self.capacity):
             sizes[:, column] = lengths[name]
-            if name in self.decoders and (self.bos_id or self.start != "bos"):
-                sizes[:, column] -= self.skips_first(first_ids.get(name, -1), sizes[:, column])
+            if name in self.decoders and (self.has_bos or self.start != "bos"):
+                sizes[:, column] -= self.skips_first(firsts.get(name, -1), sizes[:, column])
         return sizes
 
 
 @dataclasses.dataclass(frozen=True)
 class RowSettings:
-    """A feature converter's options, which hold at any lengths."""
+    """A feature converter's options, which hold at any lengths. What is None is left to packing/framing.py."""
 
     model: Model
     packing: str | None
-    start: str
-    bos_id: int
-    pad_id: int
+    start: str | None
+    bos_id: int | None
+    pad_id: int | None
     loss_on_targets_only: bool = True
     passthrough: tuple[str, ...] = ()
     max_segments: int | None = None
+    # Who takes the rows. A converter matches SeqIO's features where it can, and T5X needs id 0 as its padding.
+    reader: Reader = "converter"
+    # One of ROWS_VERSIONS. A stored record without it is of version 1.
+    rows_version: int = 1
 
-    def warn_of_missing_bos(self, needed: Iterable[int | None]) -> None:
-        """`needed` has the tokenizer's BOS for each Task of plain documents. One of 0 is the converter's default."""
-        bos_id = next(filter(None, needed), None)
-        if bos_id and (self.start, self.bos_id) != ("bos", bos_id):
-            begins = f"id {self.bos_id}" if self.start == "bos" else "its own first token"
-            warnings.warn(
-                f"The tokenizer's BOS is id {bos_id}, and the converter begins each document with {begins}. A "
-                f"pretrained model expects its BOS, so to train one, pass bos_id={bos_id} and start='bos'.",
-                stacklevel=1,
-            )
+    def framing_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in FRAMING_OPTIONS}
 
-    def format(self, lengths: Mapping[str, int], features: Collection[str], lacks_bos: bool = False) -> RowFormat:
-        """The rows of a Task that has these features. Refuses lengths or features that the model would lose."""
+    def filled_from(self, options: Mapping[str, Any]) -> "RowSettings":
+        """Takes from `options` each of `start`, `bos_id` and `pad_id` that is unset here."""
+        unset = {name: options[name] for name, value in self.framing_options().items() if value is None}
+        return dataclasses.replace(self, **unset)
+
+    def unframed(self, lengths: Mapping[str, int], features: Collection[str]) -> RowFormat:
+        """The rows of a Task with these features, as SeqIO frames them. Refuses what the model would lose."""
         converter, names = f"{self.model}FeatureConverter", ("targets",)
         if self.model == "Preference":
             others = {name: length for name, length in lengths.items() if name != "targets"}
@@ -147,15 +173,11 @@ class RowSettings:
                 f"{converter} needs {missing[0]!r}, and the Task has {', '.join(features)}.",
                 "Use a converter and lengths that go with the Task's objective.",
             )
-        start, bos_id = ("bos", 0) if lacks_bos and self.start == "first_token" else (self.start, self.bos_id)
         return RowFormat(
-            {name: int(lengths[name]) for name in names},
-            self.model == "Decoder" and len(names) > 1,
-            self.packing,
-            start,
-            int(bos_id),
-            int(self.pad_id),
-            self.loss_on_targets_only,
-            self.passthrough,
-            int(self.max_segments) if self.max_segments and self.packing else None,
+            lengths={name: int(lengths[name]) for name in names},
+            is_joined=self.model == "Decoder" and len(names) > 1,
+            packing=self.packing,
+            loss_on_targets_only=self.loss_on_targets_only,
+            passthrough=self.passthrough,
+            max_segments=int(self.max_segments) if self.max_segments and self.packing else None,
         )

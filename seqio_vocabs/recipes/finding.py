@@ -5,22 +5,20 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity import comparing, describing
 from seqio_vocabs.identity.comparing import Settings
-from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.migrations.caches import as_that_release_had, doubts_about_release
 from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.store.cache import CachedSplit, folder_of, is_complete
 from seqio_vocabs.store.manifest import Manifest, build_command
-from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-_INSPECTED_BYTES = 4 << 20
 _log = logging.getLogger("seqio_vocabs")
 
 
@@ -150,12 +148,6 @@ def differences(contents: Contents, source: Source, manifest: Manifest, splits: 
     return found
 
 
-def as_that_release_had(settings: Settings, manifest: Manifest) -> Settings:
-    """Without the settings that the cache's release didn't know. They give a warning instead."""
-    unknown = ("template_for_tools", "legacy") if manifest.format_version == 1 else ()
-    return {name: value for name, value in settings.items() if name not in unknown}
-
-
 def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
     """A cache never grows, and rebuilding it would change the order under a run. So new files make a Task."""
     if not problems or not all(
@@ -170,52 +162,19 @@ def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
     )
 
 
-def doubts_about_release(
-    objective: Objective, tokenizer: Tokenizer, manifest: Manifest, source: Source | None = None
-) -> list[str]:
-    """Why an earlier release may have cached other ids or masks for this objective than it gives now.
-
-    The source, where there is one, can show that there is no reason for doubt.
-    """
-    version = manifest.format_version
-    if version > 2:
-        return []
-    # Imported here, so that a reader of a newer cache doesn't wait for Jinja.
-    from seqio_vocabs.objectives.chat import releases
-    from seqio_vocabs.objectives.chat.objective import Chat
-    from seqio_vocabs.objectives.preference import Preference
-
-    if not isinstance(objective, Chat | Preference):
-        return []
-    if version == 1 and isinstance(objective, Chat) and (doubt := objective.doubt_about_release(tokenizer)):
-        return [doubt]
-    if _is_read_as_released(source, manifest, releases.may_be_read_otherwise):
-        return []
-    check = ". `seqio-vocabs cache --verify` compares a sample of them" * (version > 1)
-    return [f"release 0.{version}.0 made it, and its tokens are wrong if {releases.WHAT_CHANGED}{check}"]
-
-
-def _is_read_as_released(source: Source | None, manifest: Manifest, may_differ: Callable[[Any], bool]) -> bool:
-    """Whether all the records are plain. Only small local files are read for that, and no step of the user's is run."""
-    size = sum(file["bytes"] for split in manifest.splits.values() for file in split.files)
-    if not isinstance(source, Files) or source.selection.preprocess or size > _INSPECTED_BYTES:
-        return False
-    if any(storage.is_remote(pattern) for patterns in source.patterns.values() for pattern in patterns):
-        return False
-    try:
-        return not any(may_differ(record) for x in source.splits for record in source.peek(x))
-    except (DataError, OSError):
-        return False
-
-
 def _changed_files(source: Source, manifest: Manifest, split: str) -> list[str]:
     """What a listing of this machine's disks shows. A host needs only the cache, so files may be missing."""
     then = {file["path"]: file["bytes"] for file in manifest.splits[split].files if not storage.is_url(file["path"])}
     now = {path: storage.stat(path).size for path in then if os.path.isfile(path)}
+    left_out: list[str] = []
     if now and isinstance(source, Files) and not any(map(storage.is_url, source.patterns[split])):
         with contextlib.suppress(DataError):
             listed = {part.path: part.size for part in source.list_parts(split)}
             # With none in common, these are copies in another folder.
-            now |= listed if listed.keys() & now.keys() else {}
+            if listed.keys() & now.keys():
+                left_out, now = sorted(now.keys() - listed.keys()), now | listed
     changed = (path for path, size in now.items() if then.get(path) != size)
-    return [f"the source file {path} {'has changed' if path in then else 'is new'}" for path in changed]
+    return [
+        *(f"the source file {path} {'has changed' if path in then else 'is new'}" for path in changed),
+        *(f"the source file {path} is no longer one of the split's" for path in left_out),
+    ]

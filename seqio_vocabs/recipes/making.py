@@ -19,11 +19,6 @@ from seqio_vocabs.sources.selection import Selection, Step
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-_ID_ZERO_FIX = (
-    "SeqIO and T5X take id 0 for padding, and would silently drop it. Give the vocabulary t5_start_tokens=True or, "
-    "outside T5X and with the feature converters of seqio_vocabs, pass allow_id_zero=True."
-)
-
 
 def make_recipe(
     name: str,
@@ -44,29 +39,34 @@ def make_recipe(
     """Takes the options of `add_task`. On a host without the data, a cache in `cache_dirs` says what that is like."""
     objective = _chosen(objective, field)
     if stream_version not in STREAM_VERSIONS:
-        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1, or leave it out.")
+        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1 or 2, or leave it out.")
+    if stream_version < 3:
+        from seqio_vocabs.migrations.streams import with_earlier_defaults  # It imports Jinja.
+
+        objective = with_earlier_defaults(objective)
     steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
     tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
     parsed = tuple(sorted(tokenizer.kept_markers)) or tokenizer.parses_special_tokens
 
     def opened(objective: Objective) -> SourceT:
-        return open_source(selection_for(objective, tokenizer, steps, kept))
+        selection = selection_for(objective, tokenizer, steps, kept)
+        return open_source(dataclasses.replace(selection, is_corrected=stream_version > 2))
 
     objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
     if not has_seen_data and isinstance(objective, Tokens):
         objective = objective._fitted_to_cache(finding.cached_settings([cache_name or name, name], cache_dirs))
     _check_features(name, objective, tokenizer, kept)
-    # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
-    if not allow_id_zero and tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
-        raise DataError(f"Task {name}: {tokenizer.id_to_token(0)!r} has id 0 in {vocabulary}.", _ID_ZERO_FIX)
     settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
     return Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start)
 
 
 def id_zero_error(task_name: str, tokenizer: Tokenizer) -> DataError:
-    is_padding = tokenizer.pad_id == 0 and tokenizer.eos_id != 0
-    fix = "It would be taken for padding. Give the vocabulary a new pad_token." if is_padding else _ID_ZERO_FIX
-    return DataError(f"Task {task_name}: the data holds {tokenizer.id_to_token(0)}, id 0.", fix)
+    """For data that turns out to hold id 0, where that would be taken for padding."""
+    fix = (
+        "Give the vocabulary a new pad_token." if tokenizer.pad_id == 0 else "Give the vocabulary t5_start_tokens=True."
+    )
+    cause = f"Task {task_name}: the data holds {tokenizer.id_to_token(0)}, id 0, which would be taken for padding."
+    return DataError(cause, fix)
 
 
 def selection_for(

@@ -1,17 +1,20 @@
 """All that a Task is made from, and the one answer to whether two Tasks have the same data."""
 
 import dataclasses
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.identity import describing
-from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.identity.comparing import Settings, always_stored
 from seqio_vocabs.identity.describing import Description, describe, describe_plainly
 from seqio_vocabs.objectives.base import Objective, describe_shaping
+from seqio_vocabs.objectives.encoding import encodes_in_graph
+from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-STREAM_VERSIONS = (1, 2)
+# How a stream reads its records. Saved iterators depend on it, and docs/formats.md says how the versions differ.
+STREAM_VERSIONS = (1, 2, 3)
 # Stands for a setting that the user's code didn't have at its start.
 ABSENT = ...
 
@@ -79,6 +82,27 @@ class Recipe(Generic[SourceT, VocabularyT]):
     def tokenizer(self) -> Tokenizer:
         return self.vocabulary.as_tokenizer().parsing(self.parse_special_tokens)
 
+    @lazy
+    def id_zero(self) -> Literal["text", "padding", "special", "harmless"]:
+        """How the examples can come to hold id 0, which SeqIO's converters and T5X take for padding.
+
+        - "text": ordinary text gives it, or it ends each document.
+        - "padding": it is the tokenizer's padding, which no data should hold.
+        - "special": it is another special token, which a template or tokenized data may hold.
+        - "harmless": they can't hold it, or the user has allowed it.
+        """
+        tokenizer, objective = self.tokenizer, self.objective
+        if self.allow_id_zero:
+            return "harmless"
+        # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
+        if tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
+            return "text"
+        if isinstance(objective, LM) and objective.end_token and objective._end_id(tokenizer) == 0:
+            return "text"
+        if tokenizer.pad_id == 0:
+            return "padding"
+        return "harmless" if encodes_in_graph(objective, tokenizer) else "special"
+
     def identity(self) -> Identity:
         """Taken when it is first asked for, by when Gin has bound the arguments of the user's functions."""
         return self._identities[describing.version()]
@@ -96,10 +120,13 @@ class Recipe(Generic[SourceT, VocabularyT]):
         keep = {"keep_fields": list(source.selection.keep_fields)} if source.selection.keep_fields else {}
         settings = {**objective.cache_key(self.tokenizer), "parse_special_tokens": self.parse_special_tokens}
         shaping = describe_shaping(objective)
-        stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": self.stream_version}
+        # Version 3 leaves most streams as they were. Each part that it does change adds a setting of its own.
+        stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": min(self.stream_version, 2)}
+        settings |= always_stored(has_corrected_records=source.selection.is_corrected)
         task = {
             "cache_name": self.cache_name,
             "allow_id_zero": self.allow_id_zero,
+            "stream_version": self.stream_version,
             "num_input_examples": getattr(getattr(source, "data_source", None), "_num_input_examples", None),
         }
         evaluation = describe(objective.evaluation())

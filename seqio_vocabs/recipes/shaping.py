@@ -11,6 +11,7 @@ from seqio_vocabs.objectives import blocks
 from seqio_vocabs.objectives.base import Feature, Features, Lengths, Objective, inherits
 from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM, Splitting
+from seqio_vocabs.packing.framing import ExampleKind
 
 Kind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
 _KINDS: dict[Kind, Any] = {
@@ -19,6 +20,7 @@ _KINDS: dict[Kind, Any] = {
     "split documents": Splitting,
     "whole documents": Objective,
 }
+_PLAIN = ("name", "kind", "too_long", "lacks_bos", "is_sequence", "truncates")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Shaping:
         name: That of the objective's class, for messages.
         options: The values of its declared options that decide the examples and not the tokens.
         lacks_bos: Whether a conversation's BOS was left out of the cache because it is id 0.
+        is_sequence: Whether an example is the model's whole sequence, so that nothing goes before it.
+        truncates: Whether "split documents" are truncated instead, as ids with labels are from rows version 2 on.
     """
 
     name: str
@@ -38,25 +42,39 @@ class Shaping:
     too_long: str
     lacks_bos: bool
     objective: Objective | None = None
+    is_sequence: bool = False
+    truncates: bool = False
 
     @classmethod
     def of(cls, objective: Objective, tokenizer: Any) -> Self:
         kinds = (kind for kind, owner in _KINDS.items() if inherits(objective, owner, "shape", "shape_batch"))
         kind: Kind = next(kinds, "own shape")
         options = {name: x for name, x in declared.values_of(objective, ["examples"]).items() if name != "too_long"}
-        features, lacks_bos = dict(objective.features(tokenizer)), objective._lacks_bos(tokenizer)
-        own = objective if kind == "own shape" else None
-        return cls(type(objective).__name__, kind, options, features, objective.too_long, lacks_bos, own)
+        return cls(
+            name=type(objective).__name__,
+            kind=kind,
+            options=options,
+            features=dict(objective.features(tokenizer)),
+            too_long=objective.too_long,
+            lacks_bos=objective._lacks_bos(tokenizer),
+            objective=objective if kind == "own shape" else None,
+            is_sequence=objective._is_sequence(tokenizer),
+            truncates=isinstance(objective, Splitting) and objective._truncates(),
+        )
 
     def as_json(self) -> dict[str, Any]:
         features = {name: dataclasses.asdict(feature) for name, feature in self.features.items()}
-        plain = {name: getattr(self, name) for name in ("name", "kind", "too_long", "lacks_bos")}
-        return plain | {"options": as_json(self.options), "features": features}
+        return {name: getattr(self, name) for name in _PLAIN} | {"options": as_json(self.options), "features": features}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         features = {name: Feature(**feature) for name, feature in record["features"].items()}
-        return cls(record["name"], record["kind"], record["options"], features, record["too_long"], record["lacks_bos"])
+        plain = {name: record[name] for name in _PLAIN if name in record}
+        return cls(**plain, options=record["options"], features=features)
+
+    def example_kind(self, tokenizer: Any) -> ExampleKind:
+        inputs_eos = tokenizer.eos_id if "inputs" in self.features and self.features["inputs"].add_eos else None
+        return ExampleKind(tokenizer.framing, self.is_sequence, self.lacks_bos, inputs_eos)
 
     def _built_in(self) -> Objective | None:
         """An objective of ours that shapes in the same way."""

@@ -14,10 +14,11 @@ from seqio_vocabs.deterministic import advice, folders
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.opening import Members, make_run
-from seqio_vocabs.deterministic.run import Run
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
 from seqio_vocabs.deterministic.stage import Stage, whole_number
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import describing
+from seqio_vocabs.packing.format import ROWS_VERSIONS
 from seqio_vocabs.recipes import finding
 from seqio_vocabs.recipes.rates import Rates, check_rates
 from seqio_vocabs.registering.rates import rates_of
@@ -34,8 +35,8 @@ class DeterministicDataset(RowSource):
     It finds each cache in SeqIO's global cache folders, and checks it against the Task's vocabulary, steps and source.
     It has the methods of `RowSource`, and for the same settings gives the same rows as `open_dataset`.
 
-    `lengths`, `split`, `seed`, `shuffle`, `num_epochs`, `batch_size`, `steps`, `stages` and `tags` are as for
-    `open_dataset`.
+    `lengths`, `split`, `seed`, `shuffle`, `num_epochs`, `batch_size`, `steps`, `stages`, `tags` and `rows_version`
+    are as for `open_dataset`.
 
     Args:
         task_or_name: A Task, a Mixture, or the name of one.
@@ -43,8 +44,8 @@ class DeterministicDataset(RowSource):
             start of each example and the padding.
         rate_changes: `{step: {name: rate}}`, new rates for a Mixture from that step on. It counts steps from the start
             of the data, and not as T5X does. Prefer a `Stage`.
-        order_version: Pass 2 for a new run. The default, 1, is the order of release 0.2.0, and warns in the few cases
-            where it is measurably worse. A saved state names its version, and resumes in that.
+        order_version: Pass 1 only to finish a run that began in that order, and that resumes from its step number
+            alone. A saved state names its version, and resumes in that.
 
     Raises:
         CacheError: A Task has no cache, or one that doesn't fit it.
@@ -55,7 +56,7 @@ class DeterministicDataset(RowSource):
         >>> seqio.add_global_cache_dirs(["cache"])
         >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, sv.load(sv.tasks.DEMO_TOKENIZER), "lm")
         >>> converter = sv.LMFeatureConverter(packing="best_fit")
-        >>> rows = sv.DeterministicDataset(task, {"targets": 64}, converter, batch_size=8, order_version=2)
+        >>> rows = sv.DeterministicDataset(task, {"targets": 64}, converter, batch_size=8)
         >>> rows.batch(7)["decoder_target_tokens"].shape
         (8, 64)
     """
@@ -75,10 +76,11 @@ class DeterministicDataset(RowSource):
         steps: int | None = None,
         stages: Sequence[Stage] = (),
         tags: bool = False,
-        order_version: int = 1,
+        order_version: int = ORDER_VERSIONS[-1],
+        rows_version: int = ROWS_VERSIONS[-1],
     ) -> None:
         options = {"seed": seed, "shuffle": shuffle, "num_epochs": num_epochs, "batch_size": batch_size, "steps": steps}
-        more = {"stages": stages, "tags": tags, "order_version": order_version}
+        more = {"stages": stages, "tags": tags, "order_version": order_version, "rows_version": rows_version}
         super().__init__(
             run_of(task_or_name, lengths, converter, split=split, rate_changes=rate_changes, **options, **more)
         )
@@ -108,7 +110,6 @@ def run_of(
         for step, rates in (rate_changes or {}).items()
     }
     rows = as_ours(converter).row_settings
-    rows.warn_of_missing_bos(getattr(task, "needs_bos", None) for task in seqio.get_subtasks(provider))
     if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
         # The conversations need the BOS, and so all Tasks get it.
         rows = dataclasses.replace(rows, start="bos", bos_id=0)

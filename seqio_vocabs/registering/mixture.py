@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gin
@@ -15,15 +15,16 @@ from seqio_vocabs.core import hashing, storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.migrations.streams import CHANGED
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.recipes.rates import UNITS, Budget, Size, check_rates, within_budget
 from seqio_vocabs.registering import rates
-from seqio_vocabs.registering.foreign_converter import warn_if_mask_is_dropped
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.pieces import BLOCKS_PER_BATCH
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_batches, resumable, to_batches, to_examples
 from seqio_vocabs.stream.mixing import FEW_TASKS, Mixer
 from seqio_vocabs.stream.numpy_stream import NumpyStream, can_stream
+from seqio_vocabs.stream.provenance import IS_SEQUENCE
 from seqio_vocabs.stream.reading import Read
 from seqio_vocabs.stream.saved_iterators import Mark, mark
 
@@ -225,8 +226,9 @@ class BatchedMixture(seqio.Mixture):
     ) -> Dataset:
         """Returns the mixed examples as a `tf.data.Dataset`, as `seqio.Mixture.get_dataset` does.
 
-        A field that all the Tasks keep stays in the examples. `sequence_length`, `split`, `use_cached`, `shuffle`,
-        `seed`, `shard_info` and `trim_output_features` are as for `BatchedTask.get_dataset`. SeqIO's
+        A field that all the Tasks keep stays in the examples. Where conversations are mixed with documents that get a
+        BOS, the feature "is_sequence" is true for the conversations. `sequence_length`, `split`, `use_cached`,
+        `shuffle`, `seed`, `shard_info` and `trim_output_features` are as for `BatchedTask.get_dataset`. SeqIO's
         `compute_stats_empirically`, `log_mixing_proportions` and `try_in_mem_cache` have no effect.
 
         Args:
@@ -238,7 +240,6 @@ class BatchedMixture(seqio.Mixture):
         Raises:
             DataError: The Tasks differ in a feature's vocabulary, type or rank.
         """
-        warn_if_mask_is_dropped(f"Mixture {self.name}", {name for x in self.tasks for name in x.output_features})
         self._check_compatible_features()
         num_epochs = None if num_epochs == -1 else num_epochs
         read = Read(split, shuffle, seed, shard_info, num_epochs is None)
@@ -263,7 +264,9 @@ class BatchedMixture(seqio.Mixture):
             *(f"{name}_pretokenized" for name in self.output_features if copy_pretokenized),
         ]
         columns = self._columns(found, shares, asked)
-        datasets = [_conformed(dataset, columns) for dataset in others.values()]
+        if _begin_in_two_ways(shares):
+            columns[IS_SEQUENCE] = Column("bool", 0)
+        datasets = [_conformed(dataset, columns, _is_sequence(task)) for task, dataset in others.items()]
         weights = [shares[task] for task in others]
         own_seed = (
             int(hashing.key_of(seed if seed is not None else secrets.token_hex() if shuffle else 0, read.host)) >> 1
@@ -274,10 +277,12 @@ class BatchedMixture(seqio.Mixture):
             weights.append(sum(shares[task] for task in ours))
 
         def own_settings() -> dict[str, Any]:
-            own = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
+            own: dict[str, Any] = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
             for task, stream in zip(ours, streams, strict=True):
-                both = task.run_settings(None, Read(split)) | stream.settings
+                both = task.run_settings(None, Read(split), use_cached) | stream.settings
                 own |= {f"{task.name}: {name}": value for name, value in both.items()}
+            if IS_SEQUENCE in columns:
+                own[CHANGED] = "conversations and documents are told apart"
             return (
                 own
                 | read.settings(sequence_length)
@@ -285,13 +290,7 @@ class BatchedMixture(seqio.Mixture):
             )
 
         mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
-        own_mark = Mark(
-            f"Mixture {self.name}",
-            own_settings,
-            lacks_bos=any(task.lacks_bos for task in ours),
-            needs_bos=next(filter(None, (task.needs_bos for task in ours)), None),
-        )
-        mark(to_batches(mixed) if has_batches(mixed) else mixed, own_mark)
+        mark(to_batches(mixed) if has_batches(mixed) else mixed, Mark(f"Mixture {self.name}", own_settings))
         return mixed
 
     def example_shares(self, split: str, lengths: Mapping[str, Any] | None) -> dict[Any, float]:
@@ -323,6 +322,18 @@ def _can_stream(task: seqio.Task, use_cached: bool) -> bool:
     return can_stream(task.recipe, use_cached)
 
 
+def _is_sequence(task: seqio.Task) -> bool:
+    return isinstance(task, BatchedTask) and task.recipe.objective._is_sequence(task.recipe.tokenizer)
+
+
+def _begin_in_two_ways(tasks: Collection[seqio.Task]) -> bool:
+    """Whether some examples get a BOS from the converter and others none, so that each must say which it is."""
+    sequences = [task.recipe for task in tasks if _is_sequence(task)]
+    if not 0 < len(sequences) < len(tasks) or any(recipe.stream_version < 3 for recipe in sequences):
+        return False
+    return sequences[0].tokenizer.framing.document_start is not None
+
+
 def _sample(datasets: Sequence[Dataset], weights: Sequence[float], seed: int | None) -> Dataset:
     return Dataset.sample_from_datasets(datasets, weights, seed, stop_on_empty_dataset=True)
 
@@ -332,10 +343,11 @@ def _columns_of(dataset: Dataset) -> dict[str, Column]:
     return {name: Column(spec.dtype.name, spec.shape.rank) for name, spec in specs if not isinstance(spec, Mapping)}
 
 
-def _conformed(dataset: Dataset, columns: Mapping[str, Column]) -> Dataset:
+def _conformed(dataset: Dataset, columns: Mapping[str, Column], is_sequence: bool) -> Dataset:
     """Does for single examples what `mixing.conform` does for batches."""
 
     def conform(example: Batch) -> Batch:
+        example = example | {IS_SEQUENCE: is_sequence}
         if LOSS_MASK in columns and LOSS_MASK not in example:
             example = example | {LOSS_MASK: tf.ones_like(example["targets"])}
         return {

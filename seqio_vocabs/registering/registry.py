@@ -37,7 +37,7 @@ def add_task(
     field: str | None = None,
     format: str | None = None,
     delimiter: str | None = None,
-    quoted: bool = True,
+    quoted: bool | None = None,
     skip_bad_records: bool = False,
     parse_special_tokens: bool | Sequence[str] = False,
     allow_id_zero: bool = False,
@@ -48,6 +48,8 @@ def add_task(
     keep_fields: Sequence[str] = (),
     stream_version: int = STREAM_VERSIONS[-1],
     holdout: float | None = None,
+    subset: str | None = None,
+    all_files: bool = False,
 ) -> BatchedTask:
     """Registers a `seqio.Task` that reads records, tokenizes them, and turns them into examples.
 
@@ -70,7 +72,8 @@ def add_task(
     Args:
         name: The Task's name in SeqIO's registry.
         source: `{split: pattern}`, where a pattern is a glob (which may hold `**`), a folder or a list, local or in a
-            bucket. Or any `seqio.DataSource`, including TFDS.
+            bucket. Or any `seqio.DataSource`, including TFDS. Of a folder or a glob that holds several splits, each
+            split gets only its own files.
         vocabulary: Any `seqio.Vocabulary`, usually from `load`. One that is neither this package's nor SeqIO's
             SentencePiece class is called once for each text, and its extra ids are the sentinels.
         objective: An `Objective`, or a name for one with its defaults: "lm", "span_corruption", "prefix_lm",
@@ -79,35 +82,40 @@ def add_task(
         format: One of the formats above. By default each file's suffix decides.
         delimiter: The character between the columns of a CSV or TSV file. By default it is detected, where only one of
             comma, tab, semicolon and bar gives the Task's fields.
-        quoted: Pass False for a CSV or TSV file whose quotes are plain text.
+        quoted: Whether quotes in a CSV or TSV file enclose a value, or are plain text. By default they enclose one, and
+            a TSV file in which that would join several records into one is refused.
         skip_bad_records: Leave out records that can't be used, and count them in `task.counts()`. By default the first
             one stops the run, with its file and line.
         parse_special_tokens: By default, a special token that is spelled in a document stays text. True makes all of
             them tokens, and a list makes only those tokens.
-        allow_id_zero: Accept a vocabulary in which text can encode to id 0, as GPT-2's "!" does. This package's feature
-            converters handle that, but SeqIO's converters and T5X take id 0 for padding.
+        allow_id_zero: Turn off the checks for id 0. SeqIO's converters and T5X take that id for padding, so they refuse
+            a Task in which it is a real token, as GPT-2's "!" is. Data that holds the tokenizer's own padding at id 0
+            is refused everywhere.
         shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
         cache_name: The name of the Task's cache, by default `name`. Tasks with the same tokens can share one cache.
             Each then shuffles it in an order of its own.
         num_input_examples: `{split: number of records}`, for `seqio.mixing_rate_num_examples`. Without it, the records
             are counted once when the number is needed.
         preprocess: A Python function, or a list of them, that takes a record (a dict) and returns a record, several
-            records, or None to drop it. It runs before the objective and the cache, perhaps more than once for a
-            record, so it should have no side effects. If it raises an error, the record is a bad record.
+            records, or None to drop it. It runs before the objective and the cache. If it raises an error, the record
+            is a bad record. Its result should depend on the record alone. If it keeps state, as a step that drops
+            repeats does, the cache job runs it in one process, and a stream without a cache refuses it.
         keep_fields: Fields that reach the examples, the cache and the metrics unchanged: text, bytes, numbers, and
             lists of those. The first 1,000 records decide each one's type. Floats become float32.
-        stream_version: Pass 1 to read in the order of release 0.1.0, to finish a run whose iterator that release saved.
-            The default is 2.
+        stream_version: To finish a run whose tf.data iterator an earlier release saved, pass the version that the
+            error names when you restore it.
         holdout: A share of the train records, such as 0.01, that becomes the split "validation". A hash of the fields
-            that the objective uses decides, so equal records land in the same split, and adding files moves none. The
-            source must be files.
+            that the objective uses decides, so equal records land in the same split, and adding files moves none. All
+            that `preprocess` makes of one record lands in one split. The source must be files.
+        subset: For a folder whose dataset card lists several subsets (`configs`), the one to read. By default it is the
+            card's default.
+        all_files: Read every file that a folder or a glob holds, whichever split or subset it belongs to.
 
     Returns:
         The Task, a `BatchedTask`.
 
     Raises:
-        DataError: An argument is wrong, the vocabulary doesn't suit the objective or uses id 0 for text, or a different
-            Task has this name.
+        DataError: An argument is wrong, the vocabulary doesn't suit the objective, or a different Task has this name.
 
     Examples:
         >>> vocabulary = sv.load(sv.tasks.DEMO_TOKENIZER, t5_start_tokens=True)
@@ -121,7 +129,7 @@ def add_task(
             f"Task {name}: add_task takes a seqio.Vocabulary, not a {type(vocabulary).__name__}.",
             "Pass one from load(), or wrap your own tokenizer in PythonVocabulary.",
         )
-    options = ReadOptions(format, delimiter, quoted, skip_bad_records, holdout)
+    options = ReadOptions(format, delimiter, quoted, skip_bad_records, holdout, subset, all_files)
     recipe = make_recipe(
         name,
         lambda selection: open_source(name, source, selection, options, num_input_examples),
@@ -152,10 +160,11 @@ def open_source(
     if not isinstance(source, seqio.DataSource):
         raise DataError(f"Task {name}: the source is {source!r}.", "Pass {'train': PATTERN} or a seqio.DataSource.")
     can_skip = options.skip_bad_records and not selection.is_plain
-    if (options, num_input_examples) != (ReadOptions(skip_bad_records=can_skip), None):
+    allowed = ReadOptions(quoted=options.quoted or None, skip_bad_records=can_skip)
+    if (options, num_input_examples) != (allowed, None):
         raise DataError(
-            f"Task {name}: format, delimiter, quoted, skip_bad_records, holdout and num_input_examples are for "
-            "file patterns.",
+            f"Task {name}: format, delimiter, quoted, skip_bad_records, holdout, subset, all_files and "
+            "num_input_examples are for file patterns.",
             "Leave them out.",
         )
     return ForeignSource(source, selection, name, can_skip)
@@ -251,14 +260,14 @@ def embedding_size_of(vocabulary: TokenizerVocabulary) -> int:
 
 @gin.configurable(module="seqio_vocabs")
 def bos_id_of(vocabulary: TokenizerVocabulary) -> int:
-    """Returns the BOS id of `vocabulary`, or 0 if it has none. This is for Gin files, to set a converter's `bos_id`."""
-    return vocabulary.bos_id or 0
+    """Returns the id that goes before a plain document with `vocabulary`, or 0 if none does. This is for Gin files.
+
+    The converters find that by themselves, and then leave a conversation as its template wrote it.
+    """
+    return vocabulary.as_tokenizer().framing.document_start or 0
 
 
 @gin.configurable(module="seqio_vocabs")
 def start_of(vocabulary: TokenizerVocabulary) -> str:
-    """Returns "bos" if `vocabulary` has a BOS, and otherwise "first_token".
-
-    This is for Gin files, to set a converter's `start` so that each document begins as a pretrained model knows it.
-    """
-    return "first_token" if vocabulary.bos_id is None else "bos"
+    """Returns "bos" if an id goes before a plain document with `vocabulary`, else "first_token". See `bos_id_of`."""
+    return "first_token" if vocabulary.as_tokenizer().framing.document_start is None else "bos"

@@ -12,14 +12,14 @@ import tensorflow as tf
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.identity import describing
 from seqio_vocabs.identity.comparing import labelled
+from seqio_vocabs.migrations.streams import changes_of
 from seqio_vocabs.objectives.base import Objective, inherits
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.objectives.encoding import encodes_plain_text
-from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.recipes import finding
-from seqio_vocabs.registering.foreign_converter import warn_if_mask_is_dropped
 from seqio_vocabs.store.cache import CachedSplit
+from seqio_vocabs.stream import id_zero
 from seqio_vocabs.stream.batches import Dataset, map_batches, resumable, shuffle_within, to_examples
 from seqio_vocabs.stream.cached import cached_batches
 from seqio_vocabs.stream.counting import count_records
@@ -91,11 +91,12 @@ class BatchedTask(seqio.Task):
         - "left_out_tools": a tool's name, and each description or other text in its schema.
         - "left_out_fields": any other string in a message, such as its `name` or an image's address.
 
-        "spelled_markers" counts the template's special tokens that a record spelled, and that stayed text.
+        "spelled_markers" counts the template's special tokens that a record spelled, and that stayed text. Of plain
+        documents, it counts those that spell any special token.
         """
         recipe, tally = self.recipe, self.recipe.source.tally
         examples, tokens, dropped = map(operator.add, self._shape.fitting.counts(), tally.fitted)
-        of_records = tally.counts()
+        of_records = tally.counts(self._encode.plain_text.counts())
         counts = {"skipped_records": 0, "truncated_examples": examples, "truncated_tokens": tokens}
         may_drop = recipe.source.selection.preprocess or recipe.objective.too_long == "drop"
         if may_drop or dropped or "dropped_records" in of_records:
@@ -125,7 +126,7 @@ class BatchedTask(seqio.Task):
             split: The split to read.
             use_cached: Read the Task's cache, from SeqIO's global cache folders, instead of its source.
             shuffle: Mix blocks of 512 kB from all over the source, and then the examples within about 2 MB. That is too
-                weak for sorted data, which needs the deterministic dataset.
+                weak for sorted files. A cache is mixed well in any case.
             shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
             seed: Gives the same examples in the same order on every run, and with any engine.
             shard_info: This host's shard. Shards don't overlap, and together they hold all the data.
@@ -137,7 +138,6 @@ class BatchedTask(seqio.Task):
             CacheError: With `use_cached`, there is no cache, or one that doesn't fit the Task.
             DataError: The split, its files or the lengths are wrong.
         """
-        warn_if_mask_is_dropped(f"Task {self.name}", self._output_features)
         if not self.is_as_made:
             arguments = shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features, try_in_mem_cache
             return resumable(super().get_dataset(sequence_length, split, use_cached, shuffle, *arguments))
@@ -148,16 +148,15 @@ class BatchedTask(seqio.Task):
         read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
         recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         # As in SeqIO, a source that may not be cached is read directly.
-        if use_cached and self.supports_caching:
+        if is_cached := use_cached and self.supports_caching:
             batches = cached_batches(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), read)
-            batches = map_batches(batches, lambda batch: self._encode.without_id_zero(batch, features)).repeat(
-                num_epochs
-            )
+            batches = map_batches(batches, lambda batch: id_zero.checked_batch(recipe, batch, features))
+            batches = batches.repeat(num_epochs)
         else:
             records = recipe.source.batches(read)
             self._encode.check_first_record(split)
             # Repeated first, so that the tokenizer's threads don't run dry at the end of each epoch.
-            batches = self._encode.batches(records.repeat(num_epochs), features)
+            batches = self._encode.batches(records.repeat(num_epochs), features, read.is_endless)
         with seqio.map_seed_manager(seed):
             batches = shuffle_within(batches) if shuffle else batches
             batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
@@ -167,12 +166,7 @@ class BatchedTask(seqio.Task):
             "shuffle_buffer_size": buffer_size,
             "num_epochs": None if read.is_endless else int(num_epochs or 0),
         }
-        own = Mark(
-            f"Task {self.name}",
-            lambda: self.run_settings(sequence_length, read) | own_settings,
-            lacks_bos=self.lacks_bos,
-            needs_bos=self.needs_bos,
-        )
+        own = Mark(f"Task {self.name}", lambda: self.run_settings(sequence_length, read, is_cached) | own_settings)
         examples = to_examples(mark(resumable(batches).prefetch(1), own))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
@@ -180,16 +174,6 @@ class BatchedTask(seqio.Task):
     def is_as_made(self) -> bool:
         """Internal: False once someone has changed the steps or the source. SeqIO's `get_dataset` then runs them."""
         return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
-
-    @property
-    def lacks_bos(self) -> bool:
-        """Internal: whether a conversation's BOS is left to the converter, because it is id 0."""
-        return self.recipe.objective._lacks_bos(self.recipe.tokenizer)
-
-    @property
-    def needs_bos(self) -> int | None:
-        """Internal: the tokenizer's BOS, if the examples are plain documents, to which only the converter adds it."""
-        return self.recipe.tokenizer.bos_id if isinstance(self.recipe.objective, LM) else None
 
     def num_input_examples(self, split: str) -> int | None:
         """Returns the number of records in `split`: as given to `add_task`, or from the cache, or counted once."""
@@ -205,7 +189,7 @@ class BatchedTask(seqio.Task):
         """
         return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
 
-    def run_settings(self, lengths: Mapping[str, Any] | None, read: Read) -> dict[str, Any]:
+    def run_settings(self, lengths: Mapping[str, Any] | None, read: Read, is_cached: bool) -> dict[str, Any]:
         """Internal: returns the settings that a saved iterator over this Task depends on, apart from the data."""
         identity = self.recipe.identity()
         return {
@@ -217,6 +201,7 @@ class BatchedTask(seqio.Task):
             **identity.source_code.settings,
             **identity.examples.settings,
             **read.settings(lengths),
+            **changes_of(self.recipe.objective, self.recipe.tokenizer, is_cached),
         }
 
     @property

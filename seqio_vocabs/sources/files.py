@@ -5,21 +5,23 @@ import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.text import visible
+from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.identity.describing import Description, whole_options
 from seqio_vocabs.sources import chunks, holdout, readers, shares, splits
 from seqio_vocabs.sources.chunks import Chunk
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
-from seqio_vocabs.sources.patterns import expand
+from seqio_vocabs.sources.patterns import expand, matching
 from seqio_vocabs.sources.readers import arrow, lines
-from seqio_vocabs.sources.selection import Record, Row, Selection, in_blocks, later_json
+from seqio_vocabs.sources.selection import Row, Selection, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
-from seqio_vocabs.sources.streams import compression_of, damaged, unreadable
+from seqio_vocabs.sources.streams import check_not_a_pointer, compression_of, damaged, unreadable
 from seqio_vocabs.sources.versions import check_unchanged
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -34,9 +36,20 @@ _COUNTED_BYTES = 1 << 20
 _log = logging.getLogger("seqio_vocabs")
 
 
-class Files(Source):
-    _checked_splits: tuple[str, ...] = ()
+def patterns_by_split(patterns: Sequence[str], options: ReadOptions) -> dict[str, list[str]]:
+    """For each split that these files, folders and patterns hold, those that hold it. Train is the first."""
+    found: dict[str, list[str]] = {splits.TRAIN: []}
+    with storage.sharing_listings():
+        for given in patterns:
+            pattern = storage.absolute(given)
+            paths = [file.path for file in expand(pattern, with_notes=options.format == "text_file")]
+            groups = splits.by_split(pattern, paths, options)
+            for split in groups if len(groups) > 1 else [splits.TRAIN]:
+                found.setdefault(split, []).append(given)
+    return {split: own for split, own in found.items() if own}
 
+
+class Files(Source):
     def __init__(self, patterns: Mapping[str, Patterns], selection: Selection, options: ReadOptions) -> None:
         Source.__init__(self, selection)
         if options.format not in (None, *readers.FORMATS):
@@ -76,7 +89,8 @@ class Files(Source):
         return [self.given_patterns.get(split), self.patterns.get(split)]
 
     def read_settings(self) -> dict[str, Any]:
-        return whole_options(self.options)
+        quoted = {"quoted": self.options.quoted is not False}
+        return whole_options(self.options) | quoted | always_stored(all_files=self.options.all_files)
 
     def list_parts(self, split: str) -> list[Part]:
         """Each file, whole."""
@@ -85,35 +99,72 @@ class Files(Source):
                 f"There is no split {split!r}, only {', '.join(self.patterns)}.",
                 "Pass one of those, or add the split to the source.",
             )
-        with_notes = self.options.format == "text_file"
         with storage.sharing_listings():
-            found = {pattern: expand(pattern, with_notes) for pattern in self.patterns[split]}
-        files = {file.path: file for own in found.values() for file in own}
-        if not files:
-            raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
-        self._check_split(split, found)
+            files = self._files_of_split(split)
+            if not files:
+                raise DataError(f"The split {split!r} names no file.", "Give it a file pattern.")
+            self._check_shared_files(split, files.keys())
         parts = storage.side_by_side(self._whole, files.values(), next(iter(files)))
         if self.options.holdout and split in (holdout.TRAIN, holdout.VALIDATION):
             return [dataclasses.replace(part, is_held_out=split == holdout.VALIDATION) for part in parts]
         return parts
 
-    def _check_split(self, split: str, found: Mapping[str, list[storage.FileInfo]]) -> None:
-        if split in self._checked_splits:
-            return
-        self._checked_splits = (*self._checked_splits, split)
-        paths = {pattern: [file.path for file in files] for pattern, files in found.items()}
-        # A holdout reads the same files on purpose, and each pair of splits is spoken of once.
-        same = (holdout.TRAIN, holdout.VALIDATION) if self.options.holdout else ()
-        others = {name: own for name, own in self.patterns.items() if name not in self._checked_splits}
-        others = {name: own for name, own in others.items() if not (split in same and name in same)}
-        splits.warn_of_shared_files(split, list(itertools.chain(*paths.values())), others)
-        # Where each file is a document, a name such as test_io.py says nothing of splits.
-        if self.options.format != "text_file":
-            for pattern, own in paths.items():
-                splits.warn_of_other_splits(holdout.TRAIN if split in same else split, pattern, own)
+    def _expand(self, pattern: str) -> dict[str, storage.FileInfo]:
+        return {file.path: file for file in expand(pattern, with_notes=self.options.format == "text_file")}
+
+    def _files_of_split(self, split: str) -> dict[str, storage.FileInfo]:
+        split = self._split_of_files(split)
+        files: dict[str, storage.FileInfo] = {}
+        for pattern in self.patterns[split]:
+            found = self._expand(pattern)
+            paths = self._without_evaluation(list(found)) if split == splits.TRAIN else list(found)
+            chosen = splits.files_of(split, pattern, splits.by_split(pattern, paths, self.options))
+            if len(chosen) < len(found):
+                _log.info("The split %r reads %d of the %d files of %s.", split, len(chosen), len(found), pattern)
+            files |= {path: found[path] for path in chosen}
+        return files
+
+    def _split_of_files(self, split: str) -> str:
+        """A holdout's two splits read the same files."""
+        return holdout.TRAIN if self.options.holdout and split == holdout.VALIDATION else split
+
+    def _patterns_of_others(self, split: str) -> dict[str, list[str]]:
+        return {name: own for name, own in self.patterns.items() if self._split_of_files(name) != split}
+
+    def _without_evaluation(self, paths: list[str]) -> list[str]:
+        """Of the files that a pattern of the train split matches, leaves out those that the user gave to evaluation."""
+        others = self._patterns_of_others(splits.TRAIN)
+        patterns = [pattern for name, own in others.items() if splits.is_for_evaluation(name) for pattern in own]
+        # A pattern that matches them all is the same folder, of which each split takes its own files.
+        parts = [own for pattern in patterns if len(own := matching(pattern, paths)) < len(paths)]
+        left = sorted(set(paths).difference(*parts))
+        return left if left and not self.options.all_files else paths
+
+    def _check_shared_files(self, split: str, paths: Collection[str]) -> None:
+        for other, patterns in self._patterns_of_others(self._split_of_files(split)).items():
+            # Listing another split costs requests, so it is done only if one of its patterns could reach these files.
+            if not any(matching(pattern, list(paths)) for pattern in patterns):
+                continue
+            try:
+                others = self._files_of_split(other).keys()
+            except DataError:  # Reading that split reports it.
+                continue
+            if not (shared := sorted(others & paths)):
+                continue
+            first, second = sorted((split, other))
+            cause = f"The splits {first!r} and {second!r} both read {splits.named(shared)}."
+            is_named_twice = others == set(paths) or {*shared} <= {*patterns} & {*self.patterns[split]}
+            is_leak = splits.is_for_evaluation(split) != splits.is_for_evaluation(other) and splits.TRAIN in (
+                split,
+                other,
+            )
+            if is_leak and not is_named_twice and not self.options.all_files:
+                raise DataError(cause, "Give each split files of its own or, if that is meant, pass all_files=True.")
+            warnings.warn(visible(f"{cause} To hold data out, give each split files of its own."), stacklevel=1)
 
     def _whole(self, file: storage.FileInfo) -> Part:
         path, size, version = file
+        check_not_a_pointer(file)
         format = self.options.format or readers.format_of(file)
         if not size and (compression_of(path) or not readers.FORMATS[format].can_be_blank):
             raise damaged(path, "it has no bytes")
@@ -168,15 +219,16 @@ class Files(Source):
         columns = lines.read_columns(part, self.selection, data)
         if not columns or part.is_held_out is None:
             return columns
-        is_taken = [self._is_on_side(row, part) for row in zip(*columns, strict=True)]
+        is_taken = [bool(self._on_side([row], part)) for row in zip(*columns, strict=True)]
         return [list(itertools.compress(column, is_taken)) for column in columns]
 
-    def _is_on_side(self, row: Sequence[Any], part: Part) -> bool:
-        """Whether a record belongs to the side of the holdout that is being read."""
+    def _on_side(self, rows: list[Any], part: Part) -> list[Any]:
+        """Those of one record's rows that belong to the side of the holdout that is being read."""
         if part.is_held_out is None:
-            return True
-        later = later_json(row[-1]) if self.selection.later_fields else b""
-        return part.is_held_out == holdout.is_held_out(row, self.selection.fields, self.options.holdout or 0, later)
+            return rows
+        groups, share = [rows] if self.selection.is_corrected else [[row] for row in rows], self.options.holdout or 0
+        taken = (group for group in groups if holdout.is_held_out(group, self.selection, share) == part.is_held_out)
+        return [row for group in taken for row in group]
 
     def _watched_stretches(self, part: Part, tally: Tally) -> Iterator[chunks.Lines | chunks.Records]:
         """Notes in `tally` if the file was written to meanwhile. In a bucket, a read is tied to one version."""
@@ -214,16 +266,24 @@ class Files(Source):
         for place, parse in self._entries(part) if entries is None else entries:
             origin = b"%d %b" % (place, file)
             try:
-                yield from [row for row in self.rows_of(parse(), origin, tally) if self._is_on_side(row, part)]
+                yield from self._on_side(self.rows_of(parse(), origin, tally), part)
             except BadRecordError as error:
                 check_unchanged(part.path, part.size, part.version)
                 self.reject(origin, error, tally)
 
-    def peek(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[Any]:
         for file in self.list_parts(split):
             for _, parse in self._entries(file):
                 with contextlib.suppress(BadRecordError):
-                    yield from self.selection.run_steps(parse())
+                    yield parse()
+
+    def why_not_once_in_order(self, parts: Sequence[Part], shards: int) -> DataError | None:
+        if self.options.holdout:
+            return DataError("holdout reads each record twice", "Give the source a validation split of its own.")
+        streams = sum(not part.is_seekable for part in parts)
+        if shards > 1 and streams and (streams < len(parts) or streams < shards):
+            return DataError("the shards don't take these files in order", "Pass --max_shards 1.")
+        return None
 
     def place_of(self, origin: bytes) -> str:
         place, format, path = os.fsdecode(origin).split(" ", 2)

@@ -56,9 +56,12 @@ class ReadOptions:
     # By default each file's suffix says.
     format: str | None = None
     delimiter: str | None = None
-    quoted: bool = True
+    # None is True, except where that would be a guess.
+    quoted: bool | None = None
     skip_bad_records: bool = False
     holdout: float | None = None
+    subset: str | None = None
+    all_files: bool = False
 
 
 def bounded(read: Callable[[int], Any], path: str) -> Any:

@@ -13,7 +13,9 @@ from seqio_vocabs.sources.streams import unreadable
 
 _WILD = re.compile(r"[*?\[\\]")
 # What lies beside the data in a dataset's folder, such as one that `datasets` has saved.
-_NOT_DATA = re.compile(r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|dataset_infos?\.json|state\.json|cache-\w+\.arrow")
+_NOT_DATA = re.compile(
+    r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|dataset_(infos?|dict)\.json|state\.json|cache-\w+\.arrow"
+)
 
 
 def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
@@ -68,9 +70,6 @@ def root_of(pattern: str, paths: Sequence[str]) -> str:
 
 
 def _without_notes(paths: list[str]) -> list[str]:
-    for path in paths:
-        if os.path.basename(path) == "dataset_dict.json":
-            raise DataError(f"{os.path.dirname(path)} holds several splits.", "Name one split's folder in it.")
     data = [path for path in paths if not _NOT_DATA.fullmatch(os.path.basename(path))]
     # Among text files, a license.txt is as likely a document as a note.
     has_texts = any(path.endswith(".txt") for path in data)

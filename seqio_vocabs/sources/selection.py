@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.ragged import STRING, Column
 from seqio_vocabs.sources.kept import to_kept
 from seqio_vocabs.sources.records import MISSING, Fields, from_column, look_up, no_field, to_column, top_field
@@ -35,6 +35,8 @@ class Selection:
     needs_origin: bool = False
     # Optional fields that release 0.2.0 didn't read.
     later_fields: tuple[str, ...] = ()
+    # False under stream versions 1 and 2, which keep an empty text, and part a record's rows between two splits.
+    is_corrected: bool = True
 
     @property
     def is_plain(self) -> bool:
@@ -114,6 +116,10 @@ def _run(step: Step, record: Record) -> list[Record]:
         records: list[Any] = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
     except BadRecordError:
         raise
+    except SystemExit as exit:  # This is no fault of one record, so it can't be skipped.
+        raise DataError(
+            f"the step {name} called sys.exit({exit.code!r}).", "To leave a record out, return None instead."
+        ) from exit
     except Exception as error:  # A user's function can fail in any way.
         raise BadRecordError(f"the step {name} raised {error!r}.", "Fix the step or the record.") from error
     for made in records:

@@ -1,19 +1,22 @@
 """What a Task needs of the place that its records come from."""
 
 import abc
+import collections
+import contextlib
 import dataclasses
 import itertools
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.identity.describing import Description
+from seqio_vocabs.sources import state
 from seqio_vocabs.sources.kept import infer_columns
 from seqio_vocabs.sources.remarks import KINDS, Remark
 from seqio_vocabs.sources.selection import Record, Row, Selection, without_later_values
@@ -54,9 +57,10 @@ class Tally:
         for kind, remark in later.first_remarks.items():
             self.first_remarks.setdefault(kind, remark)
 
-    def counts(self) -> dict[str, int]:
-        """Of the records, under the names that a manifest has them by. Those that are 0 are left out."""
-        own = {"skipped_records": len(self.skipped), "dropped_records": self.dropped, **self.remarks}
+    def counts(self, more: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Of the records, with `more` added, under the names that a manifest has. Those that are 0 are left out."""
+        own = collections.Counter(skipped_records=len(self.skipped), dropped_records=self.dropped, **self.remarks)
+        own.update(more)
         names = "skipped_records", "dropped_records", *KINDS
         # A process may have read a cache and its source too, and they hold the same records.
         counts = {n: max(own.get(n, 0), sum(totals.get(n, 0) for totals in self.cached.values())) for n in names}
@@ -68,6 +72,9 @@ class Tally:
 
 
 class Source(abc.ABC):
+    # What the user's steps have already made of the next records that `rows_of` is given. See sources/state.py.
+    results_ahead: Sequence[state.Result] = ()
+
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self.tally = Tally()
@@ -131,8 +138,18 @@ class Source(abc.ABC):
             yield from self.blocks_of(chunk, tally)
 
     @abc.abstractmethod
+    def records(self, split: str) -> Iterator[Any]:
+        """The records from the start, before the user's steps. Bad ones are left for a real read to report."""
+
     def peek(self, split: str) -> Iterator[Record]:
-        """The records from the start, after the user's steps. Bad ones are left for a real read to report."""
+        """`records` after the user's steps."""
+        for record in self.records(split):
+            with contextlib.suppress(BadRecordError):
+                yield from self.selection.run_steps(record)
+
+    def why_not_once_in_order(self, parts: Sequence[Any], shards: int) -> DataError | None:
+        """Why reading so many shards one after another doesn't give each record once, in the source's order."""
+        return None
 
     @abc.abstractmethod
     def reject(self, origin: bytes, error: BadRecordError, tally: Tally) -> None:
@@ -160,19 +177,60 @@ class Source(abc.ABC):
 
     def outline(self) -> Iterator[Record]:
         """Records that show what the data is like, and that are cheap enough to get when a Task is registered."""
-        yield from itertools.islice(self.peek(self.splits[0]), SAMPLED_RECORDS)
+        yield from self._first_records()
+
+    def _first_records(self) -> Iterator[Record]:
+        if not self.selection.preprocess:
+            yield from itertools.islice(self.peek(self.splits[0]), SAMPLED_RECORDS)
+            return
+        done = 0
+        for enough in 1, SAMPLED_RECORDS:  # Many callers need only the first.
+            sample, records = state.sample_of(self.selection, self.records(self.splits[0]))
+            yield from (made := sample.take(records, enough))[done:]
+            done = len(made)
+
+    def check_steps(self, is_for_cache: bool) -> state.Sample | None:
+        """Runs the user's steps on the first records, and returns what that shows. None if there are no steps.
+
+        A stream reads its records in any order and again in each epoch, so it refuses a step whose results depend on
+        its state. The cache job can follow state that shows in the step's code, and refuses any other.
+        """
+        if not self.selection.preprocess:
+            return None
+        split = self.splits[0]
+        for count in 1, state.CHECKED_RECORDS:  # State that the first record creates shows by changing after it.
+            sample, records = state.sample_of(self.selection, self.records(split))
+            sample.take(itertools.islice(records, count))
+        if not sample.needs_one_process if is_for_cache else sample.state:
+            sample.run_again(self.records(split))
+        if sample.differs and is_for_cache:
+            raise DataError(
+                "its preprocess gives other results when it is run again on the same records, and its code doesn't "
+                "show why. It may be random, or keep state in a file, in a library or behind a `fingerprint`.",
+                "Make each result depend on its record alone. For random choices, seed a generator from the record.",
+            )
+        if sample.differs and sample.state:
+            raise DataError(
+                f"A step of preprocess keeps state ({sample.state[0]}) on which its results depend, and a stream "
+                "reads its records in any order, and again in each epoch.",
+                "Cache the Task with `seqio-vocabs cache`, which runs the step once on each record. Read that cache.",
+            )
+        return sample
 
     @lazy
     def kept_columns(self) -> dict[str, Column]:
         if not self.selection.keep_fields:
             return {}
-        return infer_columns(self.selection.keep_fields, itertools.islice(self.peek(self.splits[0]), SAMPLED_RECORDS))
+        return infer_columns(self.selection.keep_fields, self._first_records())
 
     @property
     def columns(self) -> dict[str, Column]:
         return self.selection.columns(self.kept_columns)
 
     def rows_of(self, record: Any, origin: bytes, tally: Tally) -> list[Row]:
-        records = self.selection.run_steps(record)
+        ahead: Any = self.results_ahead
+        records = ahead.popleft() if ahead else self.selection.run_steps(record)
+        if isinstance(records, BadRecordError):
+            raise records
         tally.dropped += not records
         return [self.selection.row_of(made, self.kept_columns, origin) for made in records]

@@ -1,98 +1,169 @@
-"""Warns where a split's files look like those of several splits, as when a dataset's whole folder is named."""
+"""Gives each split its own files, where a folder or a pattern holds several, as the datasets library would."""
 
 import os
 import re
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from seqio_vocabs.core import storage
-from seqio_vocabs.core.text import shared_length, visible
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.sources import cards, readers
+from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.patterns import matching, root_of
 
-# The words by which the hub tells a file's split from its name.
+# By split, the paths of its files.
+Groups = dict[str, list[str]]
+
+TRAIN = "train"
+# The words by which the hub tells a file's split from its name, or from its folder's.
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
-_MAX_CARD_BYTES = 1 << 20
+_SEPARATORS = re.compile(r"[-._ 0-9/]+")
+# How the hub names the files that are pushed to it. Such a split may have any name.
+_PUSHED = re.compile(r"data/([^/]+)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 _NAMED_FILES = 3
+_ALL_FILES = {"all_files": True}
 
 
-def warn_of_shared_files(split: str, paths: Sequence[str], others: Mapping[str, Sequence[str]]) -> None:
-    """`others` are the patterns of the other splits. They are matched, and not listed, which would cost requests."""
-    for other, patterns in others.items():
-        if shared := sorted({path for pattern in patterns for path in matching(pattern, paths)}):
-            one, two = sorted((split, other))
-            _warn(f"The splits {one!r} and {two!r} both read {_named(shared)}. Give each split files of its own.")
+def usual_name(split: str) -> str:
+    """Such as "validation" for "dev"."""
+    return _SPLITS.get(split.lower(), split)
 
 
-def warn_of_other_splits(split: str, pattern: str, paths: Sequence[str]) -> None:
-    """`paths` are what the pattern matches. The dataset's card says which split each is of, or else their names do."""
-    if len(paths) < 2:
-        return
-    root, wanted = root_of(pattern, paths), _SPLITS.get(split.lower(), split)
-    card = _patterns_in_card(root)
-    found = {name: sorted({p for own in patterns for p in matching(own, paths)}) for name, patterns in card.items()}
-    found, source = {name: own for name, own in found.items() if own}, "the dataset's README.md"
-    if len(found) < 2:
-        found, source, card = {}, "their names", {}
-        for path in paths:
-            found.setdefault(_split_in_name(path.removeprefix(root)) or wanted, []).append(path)
-    own = next((name for name in found if _SPLITS.get(name.lower(), name) == wanted), None)
-    others = {name: files for name, files in found.items() if name != own}
-    if len(found) < 2:
-        return
-    listed = "; ".join(f"{_named(files)} to {name!r}" for name, files in others.items())
-    advice = card.get(own or "") or _pattern_for(root, found.get(own or "", []), paths)
-    _warn(
-        f"The split {split!r} reads all of {pattern}, with files that belong to other splits by {source}: {listed}. "
-        + (f"To leave them out, pass {advice[0] if len(advice) == 1 else advice!r}. " if advice else "")
-        + "If you do want them, give the split a list with a pattern for each group of files."
-    )
+def is_for_evaluation(split: str) -> bool:
+    return usual_name(split) in ("validation", "test")
 
 
-def _split_in_name(name: str) -> str | None:
-    """The last such word decides, so a file's name comes before its folder's."""
-    return next((_SPLITS[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in _SPLITS), None)
+def files_of(split: str, pattern: str, groups: Groups) -> list[str]:
+    """Those of the groups' files that the split reads. A pattern for just one group is obeyed, whatever its name."""
+    if len(groups) == 1:
+        return next(iter(groups.values()))
+    names = [split] if split in groups else [name for name in groups if usual_name(name) == usual_name(split)]
+    if len(names) != 1:
+        raise DataError(
+            f"{pattern} holds several splits, and none is {split!r}: {_described(groups)}.",
+            "Ask for one of those splits, or name the files that you mean. To read them all, pass all_files=True.",
+            _ALL_FILES,
+        )
+    return groups[names[0]]
 
 
-def _pattern_for(root: str, own: Sequence[str], paths: Sequence[str]) -> list[str]:
-    """A pattern that matches just `own`, or else the files themselves if they are few."""
-    names = [path.removeprefix(root) for path in own]
-    start = min(names)[: shared_length(min(names), max(names))] if names else ""
-    words = {word for name in names for word in re.findall("[A-Za-z]+", name) if word.lower() in _SPLITS}
-    guesses = [f"{start.rstrip('0123456789')}*", f"{start}**"] * bool(start)
-    guesses += [guess for word in sorted(words) for guess in (f"**/*{word}*", f"**/{word}/**")]
-    fitting = (root + guess for guess in guesses if matching(root + guess, paths) == sorted(own))
-    return [found] if (found := next(fitting, None)) else list(own) * (len(own) <= _NAMED_FILES)
+def by_split(pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups:
+    """`paths` are what the pattern matches. A card or a saved dataset's state decides, and else the files' names do."""
+    if list(paths) == [pattern] or options.all_files:
+        return {TRAIN: list(paths)}
+    root = root_of(pattern, paths)
+    if groups := _by_card(root, pattern, paths, options):
+        return groups
+    if any(path.endswith(".arrow") for path in paths):
+        paths = _without_old_shards(pattern, paths)
+        groups = {split: _under(f"{root}{split}/", paths) for split in cards.saved_splits(root) or ()}
+    return _without_empty(groups) or by_names(root, pattern, paths, options)
 
 
-def _patterns_in_card(root: str) -> dict[str, list[str]]:
-    """By split, the patterns that `configs` gives in the header of a dataset's card."""
-    import yaml
+def _by_card(root: str, pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups:
+    subsets, card = cards.read_subsets(root), os.path.join(root, cards.CARD)
+    relative = [f"/{path.removeprefix(root)}" for path in paths]
 
-    found: dict[str, list[str]] = {}
-    try:
-        if storage.stat(path := os.path.join(root, "README.md")).size > _MAX_CARD_BYTES:
-            return {}
-        header = re.match(r"\s*---\s*\n(.*?)\n---", storage.read_bytes(path).decode("utf-8-sig"), re.DOTALL)
-        for config in yaml.safe_load(header[1])["configs"] if header else ():
-            files: Any = config.get("data_files") or []
-            entries = [{"split": x, "path": y} for x, y in files.items()] if isinstance(files, dict) else files
-            for entry in (entry for entry in entries if isinstance(entry, dict)):
-                patterns = [entry["path"]] if isinstance(entry["path"], str) else entry["path"]
-                found.setdefault(str(entry["split"]), []).extend(os.path.join(root, own) for own in patterns)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError):
-        return {}  # There is no card, or it says nothing of splits.
-    return found
+    def groups_of(subset: cards.Subset) -> Groups:
+        if not subset.patterns:
+            folder = root if subset.folder == "." else f"{root}{subset.folder}/"
+            return by_names(folder, pattern, own, options) if (own := _under(folder, paths)) else {}
+        found = {
+            split: sorted({root + path[1:] for one in patterns for path in matching(f"/{one}", relative)})
+            for split, patterns in subset.patterns.items()
+        }
+        return _without_empty(found)
+
+    if options.subset is not None:
+        if options.subset not in subsets or not (groups := groups_of(subsets[options.subset])):
+            known = f"{card} lists {', '.join(subsets)}" if subsets else f"there is no {card} that lists any"
+            raise DataError(
+                f"{pattern} has no file of the subset {options.subset!r}: {known}.",
+                "Pass the dataset's own folder, and the name of one of its subsets.",
+            )
+        return groups
+    defaults = [subset for subset in subsets.values() if subset.is_default]
+    if len(defaults) == 1 and (groups := groups_of(defaults[0])):
+        return groups
+    present = {name: groups for name, subset in subsets.items() if (groups := groups_of(subset))}
+    if len(present) > 1:
+        raise DataError(
+            f"{pattern} holds the subsets {', '.join(list(present)[:20])}, and {card} makes none of them the default.",
+            f"Name one, as in subset={next(iter(present))!r}. To read every file, pass all_files=True.",
+            {"subset": next(iter(present))},
+        )
+    return next(iter(present.values()), {})
 
 
-def _named(paths: Sequence[str]) -> str:
+def _without_old_shards(pattern: str, paths: Sequence[str]) -> list[str]:
+    kept = set(paths)
+    for folder in {os.path.dirname(path) for path in paths if path.endswith(".arrow")}:
+        if (names := cards.saved_files(folder)) is None:
+            continue
+        listed = [os.path.join(folder, name) for name in names]
+        if missing := [path for path in matching(pattern, listed) if path not in kept]:
+            raise DataError(f"{folder}/state.json lists {named(missing)}, which is missing.", "Copy the folder again.")
+        kept -= {path for path in paths if os.path.dirname(path) == folder}.difference(listed)
+    # A pattern that names only other files is obeyed.
+    return sorted(kept or paths)
+
+
+def by_names(root: str, pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups:
+    """The splits that the paths name, below the folder `root`. Refuses files of which that isn't clear."""
+    labels = dict(zip(paths, _labels([path.removeprefix(root) for path in paths], options), strict=True))
+    distinct = set(labels.values())
+    if len(distinct) == 1 or distinct == {(), (TRAIN,)}:
+        return {TRAIN: list(paths)}
+    groups: Groups = {}
+    unclear = []
+    for path, splits in labels.items():
+        if len(splits) == 1:
+            groups.setdefault(splits[0], []).append(path)
+        elif splits or options.format or readers.format_by_suffix(path):  # A dataset's script or picture is no data.
+            unclear.append(path)
+    if unclear:
+        raise DataError(
+            f"{pattern} holds files whose names give their split ({_described(groups) or 'but several at once'}), and "
+            f"it is unclear which split these are of: {named(unclear)}.",
+            "Give each split a pattern for its own files, or list them. To read them all, pass all_files=True.",
+            _ALL_FILES,
+        )
+    return groups
+
+
+def _labels(names: Sequence[str], options: ReadOptions) -> list[tuple[str, ...]]:
+    """For each relative path, the splits that it names."""
+    pushed = [_PUSHED.fullmatch(name) for name in names]
+    of_folders = [_splits_in(os.path.dirname(name)) for name in names]
+    if len(set(of_folders)) == 1:  # A folder that all the files lie in says nothing about any of them.
+        of_folders = [()] * len(names)
+    if options.format == "text_file":
+        # Each file is a document, and a name such as test_io.py or a folder such as test/ may be a part of the data.
+        return of_folders if all(of_folders) else [()] * len(names)
+    return [
+        (found[1],) if found else folder or _splits_in(os.path.basename(name))
+        for name, found, folder in zip(names, pushed, of_folders, strict=True)
+    ]
+
+
+def _splits_in(name: str) -> tuple[str, ...]:
+    return tuple(sorted({_SPLITS[word] for word in _SEPARATORS.split(name.lower()) if word in _SPLITS}))
+
+
+def _under(folder: str, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if path.startswith(folder)]
+
+
+def _without_empty(groups: Groups) -> Groups:
+    return {split: paths for split, paths in groups.items() if paths}
+
+
+def _described(groups: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(f"{split!r} has {named(paths)}" for split, paths in list(groups.items())[:10])
+
+
+def named(paths: Sequence[str]) -> str:
     more = len(paths) - _NAMED_FILES
-    return ", ".join(paths[:_NAMED_FILES]) + f" and {more:,} more" * (more > 0)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(visible(message), stacklevel=1)
+    return ", ".join(paths[:_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")

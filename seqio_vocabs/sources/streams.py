@@ -21,6 +21,8 @@ else:
 
 COMPRESSIONS: dict[str, Any] = {".gz": gzip, ".gzip": gzip, ".zst": zstd, ".zstd": zstd, ".xz": lzma, ".bz2": bz2}
 _SIGNATURES = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd", ".xz": b"\xfd7zXZ\0", ".bz2": b"BZh91AY&SY"}
+# A pointer has a version, a SHA-256 and a size, on three lines.
+_POINTER_SIZES = range(124, 144)
 
 
 def compression_of(path: str) -> str | None:
@@ -62,6 +64,18 @@ def open_stream(file: str | storage.FileInfo, span: storage.Span | None = None) 
     except OSError as error:
         # gzip and bz2 report bad data as an OSError that has no number.
         raise damaged(path, error) if suffix and error.errno is None else unreadable(path, error) from None
+
+
+def check_not_a_pointer(file: storage.FileInfo) -> None:
+    """A clone without Git LFS has a few lines of text in place of each large file."""
+    if file.size not in _POINTER_SIZES:
+        return
+    try:
+        is_pointer = storage.read_bytes(file.path).startswith(b"version https://git-lfs")
+    except OSError as error:
+        raise unreadable(file.path, error) from None
+    if is_pointer:
+        raise DataError(f"{file.path} is a Git LFS pointer, not the data.", "Run `git lfs pull` in its folder.")
 
 
 def check_encoding(stream: IO[bytes], path: str) -> None:

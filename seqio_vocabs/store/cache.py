@@ -74,6 +74,10 @@ class CachedSplit:
     def error(self, cause: str) -> CacheError:
         return CacheError(f"{cause}.", f"Build the cache again: {self.command}")
 
+    @property
+    def index_hint(self) -> str:
+        return f"Build the index again: {self.command.removesuffix(' --overwrite')}"
+
     def replaced(self) -> CacheError:
         return CacheError(f"The cache in {self.folder} was replaced while this run read it.", "Start the run again.")
 

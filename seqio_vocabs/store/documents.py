@@ -32,16 +32,17 @@ _READ_TRIES = 4
 _Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
+def current_index(cache: CachedSplit) -> Index | None:
+    """The cache's index, or None if it has none for this split, or one that was made for other shards."""
+    found = Index.read(cache.folder)
+    if found is None or cache.split not in found.splits:
+        return None
+    return found if found.stamp == storage.read_bytes(cache.path(COMPLETED)).decode() else None
+
+
 def open_documents(cache: CachedSplit) -> "Documents | None":
     """Opens a split's documents, or returns None if the cache has no index."""
-    found = Index.read(cache.folder)
-    if (
-        found is None
-        or cache.split not in found.splits
-        or found.stamp != storage.read_bytes(cache.path(COMPLETED)).decode()
-    ):
-        return None
-    return Documents(cache, found)
+    return Documents(cache, found) if (found := current_index(cache)) else None
 
 
 class Documents:
@@ -76,8 +77,7 @@ class Documents:
     def _join_files(self) -> scratch.Arrays:
         arrays = {name: np.empty(self.count, np.uint32) for name in self._index.columns}
         arrays["offset"], tables = np.empty(self.count, np.int64), []
-        hint = f"Build the index again: {self.cache.command.removesuffix(' --overwrite')}"
-        files = index.read_files(self._index_folder or self.cache.folder, self._index, hint)
+        files = index.read_files(self._index_folder or self.cache.folder, self._index, self.cache.index_hint)
         for first, end, (columns, stretches) in zip(self.firsts, self.firsts[1:], files, strict=False):
             for name, values in (columns | {"offset": ragged.offsets(columns[SIZE])[:-1]}).items():
                 arrays[name][first:end] = values

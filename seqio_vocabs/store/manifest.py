@@ -13,7 +13,7 @@ from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.store import tokenizer
 
 FILE_NAME = "manifest.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # How many records in a row a shard's `peak_bytes` is about.
 PEAK_RECORDS = 1024
 # The file by which SeqIO knows a whole cache.
@@ -44,6 +44,8 @@ class Shard:
     content: int | None = None
     # From version 3, where it is known: each of its source files by its place in the split's, with its documents.
     sources: list[list[int]] | None = None
+    # From version 4: whether the records lie in the order of caching/shuffling.py, and not in the source's.
+    is_shuffled: bool = False
 
 
 @dataclasses.dataclass

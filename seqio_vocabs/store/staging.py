@@ -43,6 +43,8 @@ class Receipt:
     index_sha256: str = ""
     # By kind, the first remark on a record: its origin, and the words.
     remarks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    # False if making the shard may have changed the state of the user's code, which a later run would then lack.
+    can_be_kept: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,9 @@ class Staging:
     def list_receipts(self) -> set[storage.FileInfo]:
         """With their times, which show later which of them a run has kept."""
         return set(storage.list_files(self.path("receipts")))
+
+    def forget_receipts(self) -> None:
+        storage.remove_files(self.path("receipts"), storage.list_names(self.path("receipts")))
 
     def keep_only(self, names: Collection[str]) -> None:
         """Removes what earlier runs wrote for other splits or numbers of shards."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.core.framing import Framing
 from seqio_vocabs.core.layout import LayoutOptions
 from seqio_vocabs.core.once import lazy
 
@@ -31,6 +32,7 @@ def summarize(tokenizer: "Tokenizer", texts: Iterable[str] = ()) -> dict[str, An
         **{name: getattr(tokenizer, name) for name in _IDS},
         "sentinel_ids": list(map(int, tokenizer.sentinel_ids)),
         "encoded": {text: tokenizer.encode(text, True) for text in texts if text},
+        "framing": tokenizer.framing._asdict(),
     }
 
 
@@ -101,7 +103,19 @@ class CachedTokenizer:
     def light(self, folder: str, text: str) -> Self:
         """The same, without the tokenizer but with the ids of `text`, for the cache in `folder`."""
         encoded = {text: self.encode(text, True)} if text else {}
-        return type(self)({**self._summary, "encoded": encoded}, self.fingerprint, self._name, folder)
+        summary = {**self._summary, "encoded": encoded, "framing": self.framing._asdict()}
+        return type(self)(summary, self.fingerprint, self._name, folder)
+
+    @lazy
+    def framing(self) -> Framing:
+        """A manifest has it from version 4 on. For an earlier one, the tokenizer is loaded once."""
+        if "framing" in self._summary:
+            return Framing(**self._summary["framing"])
+        if self.has_copy:
+            return self.loaded.framing
+        # Only a user's own object has no copy, and its BOS is all that frames a text.
+        pad_id, bos_id = self.pad_id or 0, self.bos_id
+        return Framing(pad_id, bos_id, bos_id, bos_id, is_like_t5=bos_id is None and not pad_id)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedTokenizer, (self._summary, self.fingerprint, self._name, self._source)

@@ -1,18 +1,20 @@
 """Reads SeqIO's cache format in batches."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqio_vocabs.core import storage, tfrecord
+from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import CacheError, remember
 from seqio_vocabs.core.once import once
 from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.migrations.streams import CHANGED
 from seqio_vocabs.sources import turns
 from seqio_vocabs.store import examples
 from seqio_vocabs.store.cache import CachedSplit
-from seqio_vocabs.store.documents import open_documents
+from seqio_vocabs.store.documents import current_index, open_documents
+from seqio_vocabs.store.index import SIZE, SplitIndex, read_files
 from seqio_vocabs.store.manifest import COMPLETED, PEAK_RECORDS, Shard
 from seqio_vocabs.store.pieces import IndexedPieces, ShardPieces
 from seqio_vocabs.stream import hosts
@@ -24,6 +26,9 @@ from seqio_vocabs.stream.reading import Read
 from seqio_vocabs.stream.saved_iterators import Mark, mark
 
 _OPEN_FILES = 16
+# A shuffle cuts a host's shards into about so many runs, of at least so many records.
+_RUNS, _SHORTEST_RUN = 512, 16
+_RUN_BUFFER_BYTES = 32 << 10
 # Batches go by their number of examples while they stay under the first size. Otherwise they end at the second.
 _LIGHT_BYTES = 8 << 20
 _BATCH_BYTES = 1 << 20
@@ -31,10 +36,10 @@ _BATCH_BYTES = 1 << 20
 
 def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     """Unshuffled, the examples of our own cache come in the order of the source."""
-    own_mark = Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache)), is_as_released=False)
     if not storage.is_read_by_tensorflow(cache.path(COMPLETED)):
         pieces = cache_pieces(cache, read)
-        return mark(batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True), own_mark)
+        batches = batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True)
+        return mark(batches, _mark_of(cache, getattr(pieces, "is_spread", False)))
     columns, shards = cache.columns(), cache.shards()
     is_dealt = read.hosts > 1 and read.stream_version > 1
     own, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
@@ -44,7 +49,14 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         path = next(part for part in place if part.dtype == tf.string)
         return share(tf.data.TFRecordDataset(_unless_replaced(path, cache)), *place)
 
-    if read.shuffle:
+    def records_of_run(path: tf.Tensor, turn: tf.Tensor, offset: tf.Tensor, count: tf.Tensor) -> Dataset:
+        run = _RecordsFrom(_unless_replaced(path, cache), offset).take(count)
+        return hosts.pick(run, turn) if is_dealt else run
+
+    if runs := _runs_to_shuffle(cache, shards, read):
+        shuffled = shuffle_each_epoch(_as_dataset(runs), len(runs), read.seed)
+        records = shuffled.interleave(no_autograph(records_of_run), _OPEN_FILES, block_length=16)
+    elif read.shuffle:
         shuffled = shuffle_each_epoch(paths, max(len(own), 1), read.seed)
         records = shuffled.interleave(no_autograph(records_of), _OPEN_FILES, block_length=16)
     else:
@@ -59,14 +71,73 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     is_light = read.stream_version == 1 or _is_light(shards, sizes)
     step = min(max(_BATCH_BYTES // 4 // max(sizes), 1), RECORDS_PER_STEP)
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
-    own_mark.is_as_released = is_light and not is_dealt
+    own_mark = _mark_of(cache, is_spread=bool(runs))
+    own_mark.is_as_released = is_light and not is_dealt and not runs
     own_mark.explain_loss = lambda: _damaged(cache, own)
     return mark(map_in_parallel(batches, parse), own_mark)
 
 
-def cache_settings(cache: CachedSplit) -> dict[str, Any]:
+class _Run(NamedTuple):
+    """Some consecutive records of a shard, and a host's turn at them."""
+
+    path: str
+    turn: turns.Turn
+    offset: int
+    records: int
+
+
+def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_Run]:
+    """A cache keeps its source's order, which may be sorted. So a shuffle reads short runs from all over its shards.
+
+    There are none where the shards themselves are short enough, or where one batch holds all the records.
+    """
+    if not read.shuffle or read.stream_version < 3 or sum(shard.examples for shard in shards) <= PEAK_RECORDS:
+        return []
+    own, index = dealt_shards(cache, shards, read), current_index(cache)
+    if len(own) >= _RUNS or index is None:
+        return []
+    turn_by_name = {shard.name: turn for shard, turn in own}
+    split = index.splits[cache.split]
+    indexed = [shard for shard in split.shards if shard.name in turn_by_name]
+    length = max(-(-sum(shard.examples for shard in indexed) // _RUNS), _SHORTEST_RUN)
+    files = read_files(cache.folder, SplitIndex(split.columns, indexed), cache.index_hint)
+    runs = []
+    for shard, (columns, _) in zip(indexed, files, strict=True):
+        path, turn, offsets = cache.path(shard.name), turn_by_name[shard.name], ragged.offsets(columns[SIZE])
+        runs += [
+            _Run(path, turn._replace(offset=turn.offset + first), int(offsets[first]), length)
+            for first in range(0, shard.examples, length)
+        ]
+    return runs
+
+
+def _as_dataset(runs: list[_Run]) -> Dataset:
+    paths, own_turns, offsets, counts = zip(*runs, strict=True)
+    numbers = (tf.constant(column, tf.int64) for column in ([turn[:3] for turn in own_turns], offsets, counts))
+    return Dataset.from_tensor_slices((tf.constant(paths), *numbers))
+
+
+class _RecordsFrom(Dataset):
+    """A TFRecord file from a byte offset on, which `tf.data.TFRecordDataset` has no argument for."""
+
+    element_spec = tf.TensorSpec([], tf.string)
+
+    def __init__(self, path: tf.Tensor, offset: tf.Tensor) -> None:
+        options = {"compression_type": "", "buffer_size": _RUN_BUFFER_BYTES, "byte_offsets": offset}
+        super().__init__(tf.raw_ops.TFRecordDatasetV2(filenames=path, **options))
+
+    def _inputs(self) -> list[Dataset]:
+        return []
+
+
+def _mark_of(cache: CachedSplit, is_spread: bool) -> Mark:
+    return Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache, is_spread)), is_as_released=False)
+
+
+def cache_settings(cache: CachedSplit, is_spread: bool) -> dict[str, Any]:
+    """`is_spread` says whether the shuffle takes runs of records from all over the cache."""
     stamp = cache.manifest.stamp().decode()[:16] if cache.manifest else [shard.bytes for shard in cache.shards()]
-    return {"part": "cache", "its digest": stamp}
+    return {"part": "cache", "its digest": stamp} | ({CHANGED: "the shuffle mixes short runs"} if is_spread else {})
 
 
 def cache_pieces(cache: CachedSplit, read: Read) -> ShardPieces | IndexedPieces:
@@ -74,7 +145,7 @@ def cache_pieces(cache: CachedSplit, read: Read) -> ShardPieces | IndexedPieces:
     shards = cache.shards()
     own = dealt_shards(cache, shards, read)
     if documents := open_documents(cache):
-        return IndexedPieces(documents, shards, read.host, read.hosts)
+        return IndexedPieces(documents, shards, read.host, read.hosts, read.shuffle and read.stream_version > 2)
     cache.check_sizes([shard for shard, _ in own])
     return ShardPieces(cache, own)
 

@@ -11,7 +11,6 @@ import tqdm
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.deterministic.data import CachedData
-from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.objectives import blocks
@@ -114,5 +113,5 @@ def _from_index(recipe: TaskRecipe, split: str, lengths: Mapping[str, Any] | Non
     task = OpenTask.of(
         recipe.name, CachedData(cache, documents), recipe.objective, tokenizer, recipe.parse_special_tokens
     )
-    sizes = task.examples(format, lengths, 0, False, 1, NO_DOCUMENTS).sizes(0)
+    sizes = task.examples(format, lengths, rows_version=1 if recipe.stream_version < 3 else 2).sizes(0)
     return Size(len(sizes), int(sizes.sum(dtype=np.int64)))

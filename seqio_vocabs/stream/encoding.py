@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.core.errors import remember
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding
 from seqio_vocabs.objectives.text_to_text import Template, TextToText
-from seqio_vocabs.recipes.making import id_zero_error
 from seqio_vocabs.sources.selection import KEPT, ORIGIN
 from seqio_vocabs.sources.source import Tally
+from seqio_vocabs.stream import id_zero
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_in_parallel, size_of, to_batches, to_examples
 from seqio_vocabs.stream.columns import map_in_python
 from seqio_vocabs.stream.features import Features, id_features, own_vocabulary
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
+from seqio_vocabs.stream.plain_text import PlainText
 from seqio_vocabs.stream.reading import TaskRecipe
 from seqio_vocabs.stream.tokens import append_eos
 from seqio_vocabs.vocabularies.base import Vocabulary
@@ -40,6 +40,7 @@ class Encode:
 
     def __init__(self, recipe: TaskRecipe) -> None:
         self._recipe = recipe
+        self.plain_text = PlainText(recipe)
 
     def __call__(self, dataset: Dataset, output_features: Features) -> Dataset:
         source, spec = self._recipe.source, dataset.element_spec
@@ -52,9 +53,10 @@ class Encode:
             source = ForeignSource(source.data_source, source.selection, self._recipe.name)
         return to_examples(self.batches(source.select(dataset), output_features))
 
-    def batches(self, records: Dataset, features: Features) -> Dataset:
-        encode = self._in_graph(features) if _encodes_in_graph(self._recipe) else self._in_python(features)
-        return map_in_parallel(records, lambda batch: self.without_id_zero(encode(batch), features))
+    def batches(self, records: Dataset, features: Features, is_endless: bool = False) -> Dataset:
+        recipe = self._recipe
+        encode = self._in_graph(features, is_endless) if _encodes_in_graph(recipe) else self._in_python(features)
+        return map_in_parallel(records, lambda batch: id_zero.checked_batch(recipe, encode(batch), features))
 
     def check_first_record(self, split: str) -> None:
         """The commonest mistakes show in it, and an error is plainer here than out of tf.data."""
@@ -65,8 +67,9 @@ class Encode:
             block = source.as_block([[value] for value in row])
             encoding.encode_block(recipe.objective, recipe.tokenizer, block, source, tally)
 
-    def _in_graph(self, features: Features) -> Callable[[Batch], Batch]:
+    def _in_graph(self, features: Features, is_endless: bool) -> Callable[[Batch], Batch]:
         recipe, objective = self._recipe, self._recipe.objective
+        tidy = None if isinstance(objective, TextToText) else self.plain_text.step(is_endless)
 
         def ids_of(texts: tf.Tensor, feature: seqio.Feature, add_eos: bool) -> tf.RaggedTensor:
             vocabulary = feature.vocabulary
@@ -82,9 +85,11 @@ class Encode:
 
         def encode(batch: Batch) -> Batch:
             encoded = {name.removeprefix(KEPT): column for name, column in batch.items() if name.startswith(KEPT)}
-            if not isinstance(objective, TextToText):
+            if tidy:
                 feature = features.get("targets") or next(iter(id_features(features, recipe).values()))
-                return encoded | {"targets": ids_of(batch[next(iter(objective.fields()))], feature, True)}
+                texts = batch[next(iter(objective.fields()))]
+                return tidy(texts, encoded | {"targets": ids_of(texts, feature, True)})
+            assert isinstance(objective, TextToText)
             for name, template in objective.templates().items():
                 text = _filled(template, objective.list_in(template), batch)
                 encoded |= {name: ids_of(text, features[name], features[name].add_eos), f"{name}_pretokenized": text}
@@ -103,17 +108,6 @@ class Encode:
             return encoding.encode_block(objective, tokenizer, block, source, source.tally)
 
         return lambda batch: map_in_python(encode, batch, columns)
-
-    def without_id_zero(self, batch: Batch, features: Features) -> Batch:
-        """Catches what can't be known at registration, such as a chat template or a text that spells the pad token."""
-        checked = {}
-        for name, feature in id_features(features, self._recipe).items():
-            if name in batch and isinstance(feature.vocabulary, TokenizerVocabulary) and not self._recipe.allow_id_zero:
-                message = remember(id_zero_error(self._recipe.name, feature.vocabulary.as_tokenizer()))
-                ids = getattr(batch[name], "flat_values", batch[name])
-                with tf.control_dependencies([tf.Assert(tf.reduce_all(ids != 0), [message])]):
-                    checked[name] = tf.ragged.map_flat_values(tf.identity, batch[name])
-        return batch | checked
 
 
 def _filled(template: Template, listed: str | None, batch: Batch) -> tf.Tensor | tf.RaggedTensor:

@@ -9,6 +9,7 @@ import seqio
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once
+from seqio_vocabs.migrations.streams import CHANGED
 from seqio_vocabs.sources import contents, shares
 from seqio_vocabs.sources.files import Files, Patterns
 from seqio_vocabs.sources.part import Part, ReadOptions
@@ -57,15 +58,22 @@ class FileSource(Files, StreamSource, seqio.DataSource):
     def batches(self, read: Read) -> Dataset:
         files = self.list_parts(read.split)
         pieces, is_as_released = self.pieces(files, read)
-        settings = once(lambda: {"part": "files", **contents.settings_of(self.files_of(files))})
+        settings = once(lambda: {"part": "files", **self.settings_of(files)})
         reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
         is_as_released &= not reads_ahead
         batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
         return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, is_as_released))
 
+    def settings_of(self, files: Sequence[Part]) -> dict[str, str]:
+        """What a saved iterator knows the records by."""
+        by_record = self.options.holdout and self.selection.preprocess and self.selection.is_corrected
+        changes = {CHANGED: "all that a record yields is held out together"} if by_record else {}
+        return contents.settings_of(self.files_of(files)) | changes
+
     def pieces(self, files: Sequence[Part], read: Read, joins_small_parts: bool = False) -> tuple[Pieces, bool]:
         """A host's share, and whether it is cut as release 0.1.0 cut it."""
         name = ", ".join(self.given_patterns[read.split])
+        self.check_steps(is_for_cache=False)
         # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
         if not self._has_rows(files):
             raise DataError(f"{name} holds no record that can be used.", "Check the files, and any preprocess.")

@@ -7,25 +7,25 @@ import tensorflow as tf
 
 from seqio_vocabs.core.errors import remember
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.graph.rows import Rows, positions
+from seqio_vocabs.graph.rows import positions
 from seqio_vocabs.objectives import fitting
-from seqio_vocabs.objectives.base import Features, Objective
+from seqio_vocabs.objectives.base import SIDES, Features, Objective
 from seqio_vocabs.stream.batches import Batch, as_rows, size_of
-from seqio_vocabs.stream.tokens import slices
+from seqio_vocabs.stream.counters import Progress, add_and_see_first, counters
+from seqio_vocabs.stream.tokens import shortened, slices
 
 
 class Fitting:
     """Cuts examples to the lengths, as objectives/fitting.py does in NumPy."""
 
-    def __init__(self, task_name: str, objective: Objective, keeps_unweighted: bool) -> None:
-        # Stream version 1 keeps an example that truncation has left without loss.
-        self._keeps_unweighted = keeps_unweighted
+    def __init__(self, task_name: str, objective: Objective, stream_version: int) -> None:
+        # Version 1 keeps an example that truncation has left without loss, and version 2 a pair that it has made equal.
+        self._keeps_unweighted, self._drops_ties = stream_version == 1, stream_version > 2
         self._task_name, self._objective = task_name, objective
 
     @lazy
     def _counts(self) -> tf.Variable:
-        """The counts are in a variable, which needs no Python callback, and so also runs on tf.data service."""
-        return _counter(3)
+        return counters(3)
 
     def counts(self) -> list[int]:
         """Truncated examples, truncated tokens and dropped examples."""
@@ -38,8 +38,7 @@ class Fitting:
         too_long, counts = self._objective.too_long, self._counts
         masks = [] if self._keeps_unweighted else fitting.masks_in(features)
         can_drop = too_long == "drop" or masks
-        # The examples and the batches so far.
-        progress = _counter(2) if is_endless else None
+        progress = Progress(self._task_name) if is_endless else None
 
         def fit(batch: Batch) -> Batch:
             cut = batch | {
@@ -54,25 +53,28 @@ class Fitting:
             is_kept = tf.ones_like(lost, tf.bool) if too_long != "drop" else lost == 0
             for name in masks:
                 is_kept &= (lost == 0) | tf.reduce_any(cut[name] != 0, 1)
+            if self._drops_ties and fitting.is_pair(features):
+                is_kept &= (lost == 0) | _differ(*(cut[side] for side in SIDES))
             self._count(counts, tf.where(is_kept, lost, 0), is_kept, lengths)
-            if progress is not None:
-                kept, batches = tf.unstack(progress.assign_add([tf.math.count_nonzero(is_kept), 1], use_locking=True))
-                _check((kept > 0) | (batches < fitting.EMPTY_BATCHES), fitting.all_dropped_error(self._task_name))
+            if progress:
+                progress.check(is_kept)
             return {name: tf.gather(x, positions(is_kept)) for name, x in cut.items()} if can_drop else cut
 
         return fit
 
     def _count(self, counts: tf.Variable, lost: tf.Tensor, is_kept: tf.Tensor, lengths: Mapping[str, Any]) -> None:
         new = tf.stack([tf.math.count_nonzero(lost), tf.reduce_sum(lost), tf.math.count_nonzero(~is_kept)])
-        is_first = (new > 0) & tf.equal(counts.assign_add(new, use_locking=True), new)
+        is_first = add_and_see_first(counts, new)
         for index, verb in (0, "truncates examples to"), (2, "drops examples that don't fit"):
             notice = fitting.notice(self._task_name, verb, lengths)
             tf.cond(is_first[index], lambda: tf.print(notice), tf.no_op)  # noqa: B023
 
 
-def _counter(size: int) -> tf.Variable:
-    with tf.init_scope(), tf.device("cpu"):
-        return tf.Variable([0] * size, dtype=tf.int64, trainable=False)
+def _differ(chosen: tf.RaggedTensor, rejected: tf.RaggedTensor) -> tf.Tensor:
+    ids, others = as_rows(chosen), as_rows(rejected)
+    shared = tf.minimum(ids.lengths, others.lengths)
+    is_unequal = slices(ids, 0, shared).ragged() != slices(others, 0, shared).ragged()
+    return (ids.lengths != others.lengths) | tf.reduce_any(is_unequal, 1)
 
 
 def _check(condition: tf.Tensor, error: Any) -> None:
@@ -86,15 +88,7 @@ def _cut(ids: tf.RaggedTensor, limits: list[int], keeps_last: bool) -> tf.Ragged
     if ids.shape.rank > 2:
         ids = ids[:, : limits[0]]
         return ids.with_values(_cut(ids.values, limits[1:], keeps_last))
-    return _shorten(as_rows(ids), limits[0], keeps_last).ragged()
-
-
-def _shorten(rows: Rows, length: int, keeps_last: bool) -> Rows:
-    lengths = tf.minimum(rows.lengths, length)
-    if not keeps_last:
-        return slices(rows, 0, lengths)
-    last = tf.minimum(lengths, 1)
-    return slices(rows, 0, lengths - last).concat_columns(slices(rows, rows.lengths - last, rows.lengths))
+    return shortened(as_rows(ids), limits[0], keeps_last).ragged()
 
 
 def _sizes(ids: tf.RaggedTensor) -> tf.Tensor:

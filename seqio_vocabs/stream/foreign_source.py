@@ -115,14 +115,10 @@ class ForeignSource(StreamSource):
         for batch in self.select(self.shard_in_order(split, parts, index, count), tally=tally):
             yield {name: [tensor.numpy() for tensor in flat_tensors(column)] for name, column in batch.items()}
 
-    def peek(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[Any]:
         for batch in self._in_order(split).ragged_batch(1):
             block = {n: [t.numpy() for t in flat_tensors(x)] for n, x in foreign_records.leaves(batch).items()}
-            for record in foreign_records.records_of(block):
-                try:
-                    yield from self.selection.run_steps(record)
-                except BadRecordError:
-                    continue
+            yield from foreign_records.records_of(block)
 
     def outline(self) -> Iterator[Record]:
         # Opening a TFDS source may download it, which registering must not.
@@ -146,6 +142,8 @@ class ForeignSource(StreamSource):
         return foreign_records.dense(self._source.get_dataset(split=split, shuffle=False))
 
     def batches(self, read: Read) -> Dataset:
+        if tf.executing_eagerly():
+            self.check_steps(is_for_cache=False)
         files = self.files_of(self.list_parts(read.split)) if self._is_plain_files else []
         records, is_as_released = self._share(read, files)
         if read.is_endless and read.hosts > 1 and tf.executing_eagerly():

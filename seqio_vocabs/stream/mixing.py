@@ -17,6 +17,7 @@ from seqio_vocabs.store.checksums import count_cores
 from seqio_vocabs.stream.batches import Batch, Dataset, no_autograph, size_of
 from seqio_vocabs.stream.columns import arrays_of, batch_of, dtypes_of
 from seqio_vocabs.stream.numpy_stream import NumpyStream, Place
+from seqio_vocabs.stream.provenance import IS_SEQUENCE
 
 # With more Tasks than this, a Task's next buffer is made only once half of this one is used, to save memory.
 FEW_TASKS = 32
@@ -68,7 +69,11 @@ class Mixer:
 
     def _buffer(self, task: int, place: Place, seed: int) -> Future[_Buffer]:
         def make() -> _Buffer:
-            found, block = self._streams[task].buffer(place, seed, self._end_epoch)
+            stream = self._streams[task]
+            found, block = stream.buffer(place, seed, self._end_epoch)
+            if block and IS_SEQUENCE in self._columns:
+                is_sequence = stream.recipe.objective._is_sequence(stream.recipe.tokenizer)
+                block = block | {IS_SEQUENCE: [np.full(ragged.count(block), is_sequence)]}
             return _Buffer(found, block and conform(block, self._columns))
 
         known = self._buffers[task]

@@ -1,5 +1,6 @@
 """A Task's examples, made in NumPy a buffer at a time. It needs no graph, so a thousand Tasks start as one does."""
 
+import dataclasses
 import itertools
 import sys
 import threading
@@ -15,10 +16,9 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import blocks, encoding, fitting
 from seqio_vocabs.objectives.denoising import SpanCorruption
 from seqio_vocabs.recipes import finding
-from seqio_vocabs.recipes.making import id_zero_error
-from seqio_vocabs.sources import contents
 from seqio_vocabs.sources.ahead import PIECES_AHEAD, one_ahead
 from seqio_vocabs.sources.source import Tally
+from seqio_vocabs.stream import id_zero
 from seqio_vocabs.stream.cached import cache_pieces, cache_settings
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.reading import Read, TaskRecipe
@@ -49,7 +49,9 @@ class NumpyStream:
         is_counted: bool = True,
     ) -> None:
         """Unless `is_counted`, what the objective leaves out doesn't show in the Task's counts."""
-        self.recipe, self._lengths, self._read, self._trims = recipe, dict(lengths or {}), read, trims
+        self.recipe, self._lengths, self._trims = recipe, dict(lengths or {}), trims
+        # A Mixture's hosts have always had the shares of version 2.
+        self._read = read = dataclasses.replace(read, stream_version=max(recipe.stream_version, 2))
         recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
         source: Any = recipe.source
         self._cache = finding.open_cache(recipe, read.split, seqio.get_global_cache_dirs()) if use_cached else None
@@ -71,11 +73,10 @@ class NumpyStream:
 
     @lazy
     def settings(self) -> dict[str, Any]:
-        return (
-            cache_settings(self._cache)
-            if self._cache
-            else contents.settings_of(self.recipe.source.files_of(self._files))
-        )
+        if self._cache:
+            return cache_settings(self._cache, getattr(self._pieces, "is_spread", False))
+        source: Any = self.recipe.source
+        return source.settings_of(self._files)
 
     @property
     def columns(self) -> dict[str, ragged.Column]:
@@ -140,15 +141,14 @@ class NumpyStream:
         features = objective.features(tokenizer)
         if not self._cache:
             block = encoding.encode_block(objective, self._tokenizer, block, recipe.source, self._tally)
-        if not recipe.allow_id_zero and not all(
-            block[n][0].all() for n, x in features.items() if x.holds_ids and n in block
-        ):
-            raise id_zero_error(recipe.name, recipe.tokenizer)
+        id_zero.check_block(recipe, block)
         if self._read.shuffle and isinstance(objective, SpanCorruption):
             block = ragged.take_rows(block, hashing.order(np.uint64(hashing.mix(key, 0)), ragged.count(block)))
         block = blocks.shape(objective, tokenizer, block, self._lengths, np.uint64(hashing.mix(key, 1)))
         if self._trims and self._lengths:
-            block, _, counts = fitting.fit(block, features, self._lengths, objective.too_long, recipe.name)
+            block, _, counts = fitting.fit(
+                block, features, self._lengths, objective.too_long, recipe.name, drops_ties=recipe.stream_version > 2
+            )
             for index, verb in (0, "truncates examples to"), (2, "drops examples that don't fit"):
                 if counts[index] and self._is_counted and not self._tally.fitted[index]:
                     print(fitting.notice(recipe.name, verb, self._lengths), file=sys.stderr)

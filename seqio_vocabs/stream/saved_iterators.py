@@ -13,7 +13,7 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -21,6 +21,7 @@ import tensorflow as tf
 from seqio_vocabs.core.errors import DataError, Error, remember
 from seqio_vocabs.core.once import once
 from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.migrations.streams import arguments_to_resume
 
 # Version 1 describes users' code in version 1 of identity/describing.py, and version 2 in its version 2.
 FORMAT_VERSION = 2
@@ -49,14 +50,10 @@ class Mark:
     # Whether an iterator that release 0.1.0 saved here goes on in the right place.
     is_as_released: bool = True
     outer_state: OuterState | None = None
-    # Whether the examples lack their BOS because it is id 0, so that a converter must put it back.
-    lacks_bos: bool = False
     # Called now and then while the iterator is read, and at its end. It raises an error if the data has changed.
     check: Callable[[], None] | None = None
     # For a DataLossError out of the dataset: the error of ours that says which file it is, if it is one of this mark's.
     explain_loss: Callable[[], Error | None] | None = None
-    # The BOS that the tokenizer's own model expects before each example, if the examples don't bring it.
-    needs_bos: int | None = None
 
 
 def mark(dataset: tf.data.Dataset, new: Mark) -> tf.data.Dataset:
@@ -70,14 +67,17 @@ def _marks_of(iterator: Any) -> list[Mark]:
 
 
 def marks_in(last: tf.data.Dataset | None) -> list[Mark]:
-    marks: list[Mark] = []
+    return [mark for dataset in chain_of(last) for mark in getattr(dataset, _MARKS, ())]
+
+
+def chain_of(last: tf.data.Dataset | None, ends_at: str = "") -> Iterator[tf.data.Dataset]:
+    """A dataset and all that it is made of, but not what lies behind one that has the attribute `ends_at`."""
     seen, pending = set(), [last]
     while pending:
         if (dataset := pending.pop()) is not None and id(dataset) not in seen:
             seen.add(id(dataset))
-            marks += getattr(dataset, _MARKS, ())
-            pending += reversed(dataset._inputs())
-    return marks
+            yield dataset
+            pending += () if hasattr(dataset, ends_at) else reversed(dataset._inputs())
 
 
 def _with_settings(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.Tensor:
@@ -118,14 +118,16 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
 def _restore_released(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, marks: Sequence[Mark]) -> Any:
     if not all(mark.is_as_released for mark in marks):
         raise DataError(
-            "This iterator was saved by release 0.1.0, which read this data in another order.",
-            "To finish that run, register its Tasks with stream_version=1.",
+            "This iterator was saved by release 0.1.0, which read this data in another order, or began its examples in "
+            "another way.",
+            "To finish that run, register its Tasks with stream_version=1. If its converter had no start, bos_id or "
+            "pad_id, pass start='bos', bos_id=0, pad_id=0.",
         )
     return restore(state)
 
 
 def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
-    found = []
+    found, arguments = [], []
     for then, mark in zip(saved, marks, strict=False):
         now = dict(mark.settings())
         if then.get("part") != now.get("part"):
@@ -138,12 +140,15 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
                 stacklevel=1,
             )
         found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now | _seed_of(then))]
+        arguments += arguments_to_resume(then, comparing.as_json(now))
     if [then.get("part") for then in saved] != [mark.settings().get("part") for mark in marks]:
         found.append("the Tasks, use_cached, shuffle or the converter have changed")
     if found:
+        undo = f"To go on with the same rows, pass {'; and '.join(dict.fromkeys(arguments))}. Undo any other change"
         raise DataError(
             f"The saved iterator doesn't fit this dataset. {comparing.listed(list(dict.fromkeys(found)))}.",
-            "Undo that change, or start the data from its beginning without restoring the iterator.",
+            f"{undo if arguments else 'Undo that change'}, or start the data from its beginning without restoring the "
+            "iterator.",
         )
 
 

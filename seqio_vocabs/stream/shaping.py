@@ -39,7 +39,7 @@ class Shape:
 
     def __init__(self, recipe: TaskRecipe) -> None:
         self._recipe = recipe
-        self.fitting = Fitting(recipe.name, recipe.objective, recipe.stream_version == 1)
+        self.fitting = Fitting(recipe.name, recipe.objective, recipe.stream_version)
         # Whether each example comes out by itself, so that a shuffle before this step is enough.
         self.keeps_examples = inherits(recipe.objective, Objective, *_METHODS)
 
@@ -50,14 +50,15 @@ class Shape:
         self, batches: Dataset, features: Features, lengths: Lengths, trims: bool = True, is_endless: bool = False
     ) -> Dataset:
         objective, has_kept = self._recipe.objective, bool(self._recipe.source.selection.keep_fields)
-        if inherits(objective, Splitting, *_METHODS):
+        is_splitting = inherits(objective, Splitting, *_METHODS)
+        if is_splitting and not objective._truncates():  # type: ignore[attr-defined]
             if not lengths:
                 return batches
             length = length_of(lengths, "targets")
             return map_batches(batches, lambda batch: tokens.split_long(batch, "targets", length))
         if not has_kept and any(inherits(objective, kind, *_METHODS) for kind in (SpanCorruption, PrefixLM)):
             return self._denoised(batches, features, lengths)
-        if not self.keeps_examples:
+        if not self.keeps_examples and not is_splitting:
             batches = self._in_python(batches, features, lengths)
         if not lengths or not trims:
             return batches

@@ -50,3 +50,12 @@ def slices(rows: Rows, starts: tf.Tensor | int, ends: tf.Tensor) -> Rows:
     """`row[start:end]` of each row, for bounds that lie within it."""
     places = ranges(rows.splits[:-1] + starts, rows.splits[:-1] + ends)
     return Rows(take(rows.values, places.values), places.splits)
+
+
+def shortened(rows: Rows, length: int, keeps_last: bool) -> Rows:
+    """Each row cut to `length`. With `keeps_last`, its last id, such as an EOS, stays."""
+    lengths = tf.minimum(rows.lengths, length)
+    if not keeps_last:
+        return slices(rows, 0, lengths)
+    last = tf.minimum(lengths, 1)
+    return slices(rows, 0, lengths - last).concat_columns(slices(rows, rows.lengths - last, rows.lengths))

@@ -14,8 +14,9 @@ from seqio_vocabs.core.once import once, once_per_owner
 from seqio_vocabs.core.spec import AddedToken, SentencePiece, Spec
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats.sentencepiece import Piece, with_pieces
-from seqio_vocabs.tokenizer.engines import LibraryEngine, library_engine
-from seqio_vocabs.tokenizer.engines.base import Encoded, flatten
+from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
+from seqio_vocabs.tokenizer.engines import library_engine
+from seqio_vocabs.tokenizer.engines.base import Encoded, Engine, flatten
 from seqio_vocabs.tokenizer.tables import Tables
 
 _SECRET = str(10**23 + secrets.randbelow(9 * 10**23))
@@ -43,7 +44,7 @@ def alias(id: int) -> str:
 
 
 @once_per_owner
-def renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngine:
+def renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> Engine:
     """An engine that knows each of the markers only by its `alias`."""
     renamed = {token.id: dataclasses.replace(token, content=alias(token.id), special=True) for token in markers}
     if isinstance(spec.model, SentencePiece):
@@ -55,7 +56,8 @@ def renamed_engine(spec: Spec, markers: Collection[AddedToken]) -> LibraryEngine
             renamed |= {id: dataclasses.replace(renamed[id], prepend_scheme="always") for id in bare}
         spec = with_pieces(spec, {id: alias(id) for id in bare})
     added = {token.id: token for token in spec.added} | renamed
-    engine = library_engine(dataclasses.replace(spec, added=tuple(added.values())))
+    library = library_engine(dataclasses.replace(spec, added=tuple(added.values())))
+    engine = library if library.refusal is None else CompiledEngine(library)
     engine.encode([], parse_special_tokens=True)
     return engine
 
@@ -67,7 +69,8 @@ class SpecialTokens:
         self._spec = spec = tables.spec
         self._tokens = {name: token for name, token in matched_tokens(spec).items() if token.special and name}
         # Not all are: `encode` takes a SentencePiece model's control pieces for text.
-        self._parsed = {token.content for token in spec.added}
+        self.added = {token.content for token in spec.added}
+        self.names = self._tokens.keys()
         self.any = re.compile(f"({any_of(self._tokens)})")
         self.among = once(lambda names: re.compile(f"({any_of(self._tokens.keys() & names)})"))
         # The model gives UNK, and an ordinary token that was named as special, for plain text too.
@@ -95,5 +98,5 @@ class SpecialTokens:
     def _is_as_written(self, parts: Sequence[str], text: str, ids: np.ndarray) -> bool:
         """The ids count too, since a normalizer may make a special token of other letters."""
         written = list(parts[1::2])
-        is_spelled_alike = self.any.findall(text) == written and self._parsed.issuperset(written)
+        is_spelled_alike = self.any.findall(text) == written and self.added.issuperset(written)
         return is_spelled_alike and int(np.count_nonzero(self._is_strict[ids])) <= len(written)

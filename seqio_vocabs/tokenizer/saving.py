@@ -98,6 +98,7 @@ def _config(spec: Spec) -> bytes:
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
         **{f"{role}_token": spec.tokens[id] for role, id in spec.roles._asdict().items() if id is not None},
+        **({} if spec.names_bos else {"bos_token": None}),
         "added_tokens_decoder": {
             entry.pop("id"): entry for entry in map(huggingface_writer.write_added_token, spec.added)
         },

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.fingerprint import fingerprint
+from seqio_vocabs.core.framing import Framing, framing_of
 from seqio_vocabs.core.layout import Layout, LayoutOptions
 from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import SentencePiece, Spec
@@ -33,6 +34,10 @@ class Tables:
     @lazy
     def fingerprint(self) -> str:
         return fingerprint(self.spec, self.layout.roles)
+
+    @lazy
+    def framing(self) -> Framing:
+        return framing_of(self.layout)
 
     @lazy
     def library(self) -> LibraryEngine:

@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import LibraryError, VocabularyError
+from seqio_vocabs.core.framing import Framing
 from seqio_vocabs.core.layout import Layout, LayoutOptions, embedding_size
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
 from seqio_vocabs.core.text import clean
+from seqio_vocabs.formats.config import check_conflict
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer import saving
@@ -21,6 +23,7 @@ from seqio_vocabs.tokenizer.engines.base import Encoded, Engine
 from seqio_vocabs.tokenizer.id_filter import as_list
 from seqio_vocabs.tokenizer.markers import SpecialTokens, matched_tokens
 from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin, encoding_for, files_of
+from seqio_vocabs.tokenizer.padding import PaddedBatches
 from seqio_vocabs.tokenizer.streaming import StreamDecoder, TableStream, WindowStream
 from seqio_vocabs.tokenizer.tables import Tables, shared_tables
 
@@ -49,7 +52,7 @@ class Extension:
     steps: tuple[str, ...]
 
 
-class Tokenizer:
+class Tokenizer(PaddedBatches):
     """Encodes and decodes text without TensorFlow or SeqIO, with the same ids as the vocabulary from `load`.
 
     Get one from `Tokenizer.load` or `vocabulary.as_tokenizer()`, and don't call the constructor. The methods of an
@@ -103,6 +106,7 @@ class Tokenizer:
         """
         files = files_of(source)
         origin = FileOrigin(files, encoding_for(files, encoding, pattern, special_tokens))
+        check_conflict(origin.read(), files)
         return cls(origin, LayoutOptions(**layout), max_document_bytes)
 
     @lazy
@@ -176,6 +180,11 @@ class Tokenizer:
     def layout(self) -> Layout:
         """Internal: the map between the ids of the tokenizer's files and those of the model."""
         return self.tables.layout
+
+    @property
+    def framing(self) -> Framing:
+        """Internal: the ids that the tokenizer's model expects around a text."""
+        return self.tables.framing
 
     @property
     def fingerprint(self) -> str:
@@ -297,6 +306,8 @@ class Tokenizer:
         """Returns a list of ids for each of `texts`, in one call. `parse_special_tokens` is as for `encode`."""
         ids, lengths = self.encode_flat(texts, parse_special_tokens)
         return [row.tolist() for row in np.split(ids, np.cumsum(lengths))[:-1]]
+
+    _encode_many = encode_many
 
     def encode_flat(self, texts: Sequence[Any], parse_special_tokens: bool | None = None) -> Encoded:
         """Encodes `texts` in the fastest way. `parse_special_tokens` is as for `encode`.

@@ -5,6 +5,7 @@ checkpoint that will be, and checks the step once T5X has said it.
 """
 
 import copy
+import dataclasses
 import importlib
 import inspect
 import json
@@ -12,19 +13,24 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gin
 import numpy as np
+import seqio
 from clu.data import dataset_iterator
 
+from seqio_vocabs.converters import under_t5x
+from seqio_vocabs.converters.formats import check_for_t5x
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic import advice, state
 from seqio_vocabs.deterministic.batches import Batches
-from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Phase
+from seqio_vocabs.deterministic.run import Phase
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.migrations.rows import with_first_defaults
+from seqio_vocabs.registering import hook
 from seqio_vocabs.registering.deterministic import DeterministicDataset, run_of
 from seqio_vocabs.trainers import t5x_record, t5x_start
 from seqio_vocabs.trainers.t5x_start import Beginning, Checkpoint
@@ -36,8 +42,8 @@ _waiting: dict[str, "_Iterator"] = {}
 
 
 class _Iterator(dataset_iterator.DatasetIterator):
-    def __init__(self, beginning: Beginning, shard: tuple[int, int], model_dir: str) -> None:
-        self._beginning, self._shard, self._model_dir = beginning, shard, model_dir
+    def __init__(self, beginning: Beginning, shard: tuple[int, int], model_dir: str, checks_ids: bool) -> None:
+        self._beginning, self._shard, self._model_dir, self._checks_ids = beginning, shard, model_dir, checks_ids
         self._writer: Any = None
         self._period = _USUAL_PERIOD
         self._batches: Batches
@@ -91,6 +97,11 @@ class _Iterator(dataset_iterator.DatasetIterator):
         if (later := rows._run.next_shape_after(self._beginning.step)) and step >= later.step:
             raise _new_shape_error(later)
         batch = next(self._batches)
+        if self._checks_ids and _holds_id_zero(batch):
+            raise DataError(
+                f"The batch of step {step} holds the token with id 0, which T5X would take for padding and drop.",
+                "Load the vocabulary with t5_start_tokens=True, and cache the data again.",
+            )
         if self._writer and not (step + 1) % self._period:
             progress = rows.progress(step + 1).items()
             self._writer.write_scalars(
@@ -111,6 +122,12 @@ class _Iterator(dataset_iterator.DatasetIterator):
 
     def restore(self, filename: Any) -> None:
         """Nothing to restore: the position follows from the checkpoint's step."""
+
+
+def _holds_id_zero(batch: Mapping[str, np.ndarray]) -> bool:
+    """Whether a decoder's target is 0 where it isn't padding. A row that isn't packed shows that only by its loss."""
+    is_token = batch.get("decoder_segment_ids", batch.get("decoder_loss_weights"))
+    return is_token is not None and bool(is_token[batch["decoder_target_tokens"] == 0].any())
 
 
 def _new_shape_error(phase: Phase) -> DataError:
@@ -156,22 +173,29 @@ def get_t5x_dataset(
     if cfg.module:
         importlib.import_module(cfg.module)
     parameters = inspect.signature(DeterministicDataset.__init__).parameters.values()
-    options: Any = {x.name: x.default for x in parameters if x.kind is x.KEYWORD_ONLY} | {
-        "order_version": ORDER_VERSIONS[-1]
-    }
+    options: Any = {x.name: x.default for x in parameters if x.kind is x.KEYWORD_ONLY}
     options |= {"split": cfg.split, "seed": cfg.seed or 0, "shuffle": cfg.shuffle, "batch_size": cfg.batch_size}
     options |= gin.get_bindings(DeterministicDataset)
-    run = run_of(cfg.mixture_or_task_name, cfg.task_feature_lengths, feature_converter_cls(pack=cfg.pack), **options)
+    name = cfg.mixture_or_task_name
+    provider = seqio.get_mixture_or_task(name) if isinstance(name, str) else name
+    under_t5x.resumed = None
+    run = run_of(provider, cfg.task_feature_lengths, feature_converter_cls(pack=cfg.pack), **options)
+    run = dataclasses.replace(run, rows=dataclasses.replace(run.rows, reader="t5x"))
     beginning = t5x_start.begin(run, _checkpoint_to_restore(model_dir), continue_data, first_step)
+    check_for_t5x(beginning.rows._format, hook.facts_of(provider))
     _compare_hosts(beginning)
     run = beginning.rows._run
+    is_first_version = run.rows.rows_version == 1
+    under_t5x.resumed = with_first_defaults(run.rows, None, None) if is_first_version else run.rows
     if (size := run.phases[run.phase_at(beginning.step)].batch_size) != cfg.batch_size:
         raise DataError(
             f"At step {beginning.step} the dataset has batches of {size}, and T5X has the batch size {cfg.batch_size}.",
             f"Set BATCH_SIZE = {size}.",
         )
     advice.on_opening(beginning.rows._timeline)
-    iterator = _waiting[model_dir] = _Iterator(beginning, (shard_id, num_shards), model_dir)
+    # Only the data shows whether it holds a special token at id 0, as tokenized records may.
+    checks_ids = not all(task.recipe.allow_id_zero for task in seqio.get_subtasks(provider) if hasattr(task, "recipe"))
+    iterator = _waiting[model_dir] = _Iterator(beginning, (shard_id, num_shards), model_dir, checks_ids)
     return iterator
 
 
@@ -208,7 +232,7 @@ def _checkpoint_to_restore(model_dir: str) -> Checkpoint | None:
     """As T5X chooses it: the last in the model's folder, or else the one that the run is set to start from."""
     all_steps = importlib.import_module("t5x.checkpoints").all_steps
     if storage.exists(model_dir) and (steps := all_steps(model_dir)):
-        return Checkpoint(model_dir, max(steps), True, min(steps))
+        return Checkpoint(model_dir, max(steps), True)
     restore = getattr(_train_setting("checkpoint_cfg"), "restore", None)
     if not restore or not restore.path or not isinstance(restore.path, str):
         return None

@@ -26,8 +26,8 @@ from seqio_vocabs.recipes.rates import Budget, Rates
 from seqio_vocabs.recipes.shaping import Shaping
 
 FILE_NAME, HISTORY_NAME = "seqio_vocabs_data.json", "seqio_vocabs_data_history.json"
-# Version 1 has `first_step`, and digests as `facts`.
-FORMAT_VERSION = 2
+# Version 1 has `first_step`, and digests as `facts`. Version 2 has the settings of a state of version 2.
+FORMAT_VERSION = 3
 
 
 class Start(NamedTuple):
@@ -78,7 +78,7 @@ def _read_file(path: str) -> list[Start]:
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(
             f"{path} is damaged ({error!r}).",
-            "Restore it from a copy, or remove it and follow the warning that you then get.",
+            "Restore it from a copy, or remove it and follow the message that you then get.",
         ) from None
     raise DataError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
 

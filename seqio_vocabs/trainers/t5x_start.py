@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -21,13 +20,11 @@ class Checkpoint(NamedTuple):
 
     Attributes:
         is_own: Whether it lies in the run's MODEL_DIR, and not in another run's.
-        earliest_step: That of the first checkpoint in its folder.
     """
 
     folder: str
     step: int
     is_own: bool
-    earliest_step: int = 0
 
 
 class Beginning(NamedTuple):
@@ -67,7 +64,7 @@ def begin(
     if not checkpoint.is_own:
         return _fork(run, checkpoint, starts, earlier, continue_data)
     if not starts:
-        return _without_record(run, checkpoint, record, earlier)
+        return _without_record(run, checkpoint, earlier)
     otherwise = f"To start the new data from its beginning instead, bind {_BINDING}.first_step = {step}."
     errors = []
     for start in starts:
@@ -147,28 +144,13 @@ def _fork(
     return anew(run, step, [])
 
 
-def _without_record(run: Run, checkpoint: Checkpoint, record: t5x_record.Record, earlier: list[Start]) -> Beginning:
+def _without_record(run: Run, checkpoint: Checkpoint, earlier: list[Start]) -> Beginning:
     step = checkpoint.step
-    how = (
-        f"bind {_BINDING}.first_step to the step at which the data began, which is 0 unless the run was fine-tuned. If "
-        "release 0.2.0 began it, bind seqio_vocabs.DeterministicDataset.order_version = 1 too."
+    if not step:
+        return anew(run, step, earlier)
+    raise DataError(
+        f"{checkpoint.folder} has a checkpoint at step {step}, and no {FILE_NAME} that says where the data was then.",
+        f"Restore that file, or bind {_BINDING}.first_step: to the step at which the data began, which is 0 unless the "
+        f"run was fine-tuned, to go on where it was; or to {step}, to start the data from its beginning. CHANGELOG.md "
+        "has the other bindings for a run that an earlier release began.",
     )
-    if record.is_whole:  # Release 0.2.0 restarted the data after this checkpoint, and kept nothing of the time before.
-        warnings.warn(
-            f"{FILE_NAME} in {checkpoint.folder} begins after step {step}, so the data is taken to have begun at the "
-            f"first checkpoint, of step {checkpoint.earliest_step}. If it didn't, {how}",
-            stacklevel=1,
-        )
-        return _at(
-            dataclasses.replace(run, order_version=record.starts[0].settings["order_version"]),
-            step,
-            checkpoint.earliest_step,
-            [],
-        )
-    if step:
-        warnings.warn(
-            f"{checkpoint.folder} has checkpoints and no {FILE_NAME}, so the data restarts from its beginning at step "
-            f"{step}. To go on where it was instead, {how}",
-            stacklevel=1,
-        )
-    return anew(run, step, earlier)

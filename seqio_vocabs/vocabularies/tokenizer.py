@@ -15,6 +15,7 @@ import tensorflow as tf
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.layout import LayoutOptions
 from seqio_vocabs.core.once import lazy
+from seqio_vocabs.formats.config import check_conflict
 from seqio_vocabs.formats.files import TokenizerFiles
 from seqio_vocabs.graph.engine import GraphEngine, decode_by_callback, encode_by_callback
 from seqio_vocabs.graph.id_filter import filter_ids
@@ -53,11 +54,13 @@ class TokenizerVocabulary(Vocabulary):
     """
 
     _remembers_words = True
+    # A stored pickle opens whatever its config says, so only a new vocabulary sets this.
+    _checks_config = False
 
     def __init__(self, name: str, *, engine: EngineName, max_document_bytes: int, **layout: Any) -> None:
         if engine not in ("auto", "graph", "python"):
             raise VocabularyError(f"There is no engine {engine!r}.", "Pass 'auto', 'graph' or 'python'.")
-        self._name = name
+        self._name, self._checks_config = name, True
         self._options = LayoutOptions(**layout)
         self._engine: str = engine
         self._max_document_bytes = max_document_bytes
@@ -67,7 +70,10 @@ class TokenizerVocabulary(Vocabulary):
 
     @lazy
     def _core(self) -> Tokenizer:
-        tokenizer = Tokenizer(self._origin(), self._options, self._max_document_bytes)
+        origin = self._origin()
+        if self._checks_config and isinstance(origin, FileOrigin):
+            check_conflict(origin.read(), origin.files)
+        tokenizer = Tokenizer(origin, self._options, self._max_document_bytes)
         # The ids are the same, and the graph has neither the libraries' limits nor their versions.
         tokenizer.fallback = GraphEngine
         return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer

@@ -6,13 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import distributed
 import portpicker
 import pytest
 
 from tests.caching.helpers import ENVIRONMENT, add_task, contents, documents, write_jsonl
 
-pytestmark = pytest.mark.buckets
+pytestmark = [pytest.mark.buckets, pytest.mark.beam]
 
 SHARDS = 24
 
@@ -29,7 +28,8 @@ def dask(folder, role, *arguments):
             process.kill()
 
 
-def test_a_worker_is_killed_halfway(bucket, build, tmp_path):
+def test_a_worker_is_killed_halfway(bucket, cli, build, tmp_path):
+    distributed = pytest.importorskip("distributed")
     source = bucket.put("a.jsonl", Path(write_jsonl("a.jsonl", documents(2000))).read_bytes())
     add_task(source)
     build(f"--min_shards={SHARDS}")
@@ -52,6 +52,7 @@ def test_a_worker_is_killed_halfway(bucket, build, tmp_path):
 
         bucket.proxy.reset(kill_halfway)
         runner = f"--pipeline_options=--runner=DaskRunner,--dask_client_address={address}"
-        build("--output_cache_dir", f"{bucket.url}/cache", f"--min_shards={SHARDS}", runner)
+        status, _, messages = cli("cache", f"--output_cache_dir={bucket.url}/cache", f"--min_shards={SHARDS}", runner)
+        assert status == 0, messages
         assert workers[0].poll() == -9 and workers[1].poll() is None
     assert bucket.contents("cache") == {f"t/{name}": data for name, data in contents("cache/t").items()}

@@ -15,7 +15,7 @@ def test_it_trains_as_from_a_disk(bucket, cli):
     def run(name, tasks, cache):
         forget_registrations()
         Path("tasks.gin").write_text(tasks)
-        flags = "--gin_file=tasks.gin", f"--output_cache_dir={cache}", "--pipeline_options=--runner=FnApiRunner"
+        flags = "--gin_file=tasks.gin", f"--output_cache_dir={cache}", "--workers=1"
         assert cli("cache", *flags, "--min_shards=3")[0] == 0
         forget_registrations()
         assert cli("cache", *flags, "--overwrite")[0] == 0

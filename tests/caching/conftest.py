@@ -19,8 +19,14 @@ def texts():
 
 
 @pytest.fixture
-def cache(cli):
-    return functools.partial(cli, "cache", "--output_cache_dir", "cache", helpers.LOCAL)
+def runner():
+    """The flag that says what runs the job. A file may run its tests on Beam too."""
+    return "--workers=1"
+
+
+@pytest.fixture
+def cache(cli, runner):
+    return functools.partial(cli, "cache", "--output_cache_dir", "cache", runner)
 
 
 @pytest.fixture

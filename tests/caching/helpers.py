@@ -17,8 +17,8 @@ DATA = ROOT / "tasks" / "data"
 TOKENIZER = DATA / "tokenizer.model"
 TEXTS = [json.loads(line)["text"] for line in (DATA / "text.jsonl").read_text().splitlines()]
 REFERENCE = sentencepiece.SentencePieceProcessor(model_file=str(TOKENIZER))
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
-LOCAL = "--pipeline_options=--runner=FnApiRunner"
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]).strip(":")}
+BEAM = "--pipeline_options=--runner=FnApiRunner"
 
 
 def documents(count):

@@ -11,7 +11,7 @@ import seqio
 import seqio_vocabs as sv
 from seqio_vocabs.store.lock import locked
 from tests.caching.helpers import (
-    LOCAL,
+    BEAM,
     TOKENIZER,
     add_task,
     contents,
@@ -27,7 +27,12 @@ from tests.caching.helpers import (
 )
 
 # A job that is given by flags loads no TensorFlow, and so starts several times as fast.
-JOB = ("--vocab", TOKENIZER, "--data=train.jsonl", "--name=t", "--output_cache_dir=cache", LOCAL)
+JOB = ("--vocab", TOKENIZER, "--data=train.jsonl", "--name=t", "--output_cache_dir=cache")
+
+
+@pytest.fixture(params=["--workers=1", pytest.param(BEAM, marks=pytest.mark.beam)], ids=["local", "beam"])
+def runner(request):
+    return request.param
 
 
 def finished_shards():
@@ -36,10 +41,10 @@ def finished_shards():
 
 
 @pytest.mark.slow
-def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build):
+def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(runner, cache, build):
     texts = documents(4000)
     write_jsonl("train.jsonl", texts)
-    process = start(*JOB, "--min_shards=400")
+    process = start(*JOB, runner, "--min_shards=400")
     try:
         wait_for(lambda: len(finished_shards()) >= 3, process)
         process.send_signal(signal.SIGSTOP)
@@ -65,7 +70,7 @@ def test_a_second_job_is_refused_and_a_killed_one_keeps_its_shards(cache, build)
 
 
 @pytest.mark.slow
-def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
+def test_a_failing_write_leaves_the_old_cache_whole(runner, texts, build):
     old = add_task()
     build()
     before = contents("cache/t")
@@ -77,7 +82,7 @@ def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
     limit = "import resource, sys; sys.dont_write_bytecode = True\n"
     limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))"
     arguments = "--module_import=job_tasks", "--output_cache_dir=cache", "--overwrite"
-    result = finish(start(*arguments, f"{LOCAL},--direct_num_workers=1", before=limit))
+    result = finish(start(*arguments, runner, before=limit))
     assert "Can't write" in error_of(result) and "File too large" in error_of(result)
     assert all(line.startswith(("Caching", "error: ")) for line in result[2].splitlines() if line)
     assert contents("cache/t") == before
@@ -89,14 +94,14 @@ def test_a_failing_write_leaves_the_old_cache_whole(texts, build):
 
 
 @pytest.mark.slow
-def test_a_full_disk_leaves_nothing_that_reads_as_complete():
+def test_a_full_disk_leaves_nothing_that_reads_as_complete(runner):
     Path("cache").mkdir()
     mount = "mount -t tmpfs -o size=100k tmpfs cache"
     if subprocess.run(f"unshare -rm {mount}", shell=True, capture_output=True).returncode:
         pytest.skip("A small disk needs `unshare -rm`, which this system doesn't allow.")
     write_jsonl("train.jsonl", documents(3000))
     script = f'{mount}; "$@"; status=$?; find cache -type f; exit $status'
-    result = finish(start(*JOB, "--min_shards=20", prefix=["unshare", "-rm", "sh", "-c", script, "sh"]))
+    result = finish(start(*JOB, runner, "--min_shards=20", prefix=["unshare", "-rm", "sh", "-c", script, "sh"]))
     assert "No space left on device" in error_of(result) and "finished shards are kept" in error_of(result)
     assert "receipts/train.tfrecord" in result[1]
     assert "COMPLETED" not in result[1] and "cache/t/" not in result[1].replace("building", "")
@@ -115,7 +120,10 @@ sys.addaudithook(kill)
 def test_a_kill_between_the_two_renames_is_recovered(texts, build):
     add_task()
     build()
-    assert finish(start(*JOB, "--extra_ids=3", "--overwrite", before=KILL_BEFORE_THE_SWAP))[0] == -signal.SIGKILL
+    assert (
+        finish(start(*JOB, "--workers=1", "--extra_ids=3", "--overwrite", before=KILL_BEFORE_THE_SWAP))[0]
+        == -signal.SIGKILL
+    )
     assert not Path("cache/t").exists()
     task = add_task(vocab=vocabulary(extra_ids=3))
     assert "already cached" in build()

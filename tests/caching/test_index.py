@@ -132,6 +132,6 @@ def test_a_chat_cache_of_the_release_warns_where_it_would_now_differ(build):
     task = add_task(objective=sv.Chat(template=template))
     build()
     manifest = Path("cache/t/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"format_version": 3', '"format_version": 1'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 4', '"format_version": 1'))
     with pytest.warns(UserWarning, match="tools and calls.*--overwrite"):
         assert len(read(task)) == 1

@@ -14,7 +14,6 @@ from seqio_vocabs.sources import shares
 from tests import references, samples
 from tests.caching.helpers import (
     DATA,
-    LOCAL,
     add_task,
     as_lists,
     documents,
@@ -59,10 +58,10 @@ def test_one_cache_equals_the_uncached_data_at_every_length_and_seed(name, texts
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["gpt2", "t5", "t5_model", "qwen"])
 def test_ids_are_the_source_librarys(name, build):
-    texts = ["Title\n\nBody\r\n\r\n  end", "", "海藻 and kelp!", "--- - ---", *documents(20)]
+    texts = ["Title\n\nBody\r\n\r\n  end", "海藻 and kelp!", "--- - ---", *documents(20)]
     options = {"eos_token": "<|endoftext|>"} if name == "qwen" else {}
     vocab = samples.load(name, **options)
-    task = add_task(write_jsonl("train.jsonl", texts), vocab=vocab, allow_id_zero=True)
+    task = add_task(write_jsonl("train.jsonl", texts), vocab=vocab)
     build()
     assert read(task) == [[*ids, vocab.eos_id] for ids in references.reference(name).encode(texts)]
 
@@ -149,11 +148,11 @@ def test_the_command_in_a_refusal_rebuilds_the_cache(texts, build, cli):
     seqio.TaskRegistry.reset()
     with open("my file.gin", "a") as file:
         file.write("seqio_vocabs.add_task.skip_bad_records = True\n")
-    assert cli("cache", "--gin_file", "my file.gin", "--output_cache_dir=cache", LOCAL)[0] == 1
+    assert cli("cache", "--gin_file", "my file.gin", "--output_cache_dir=cache", "--workers=1")[0] == 1
     task = seqio.TaskRegistry.get("t")
     with pytest.raises(sv.CacheError) as refusal:
         read(task)
-    assert cli(*shlex.split(str(refusal.value).partition("seqio-vocabs ")[2]), LOCAL)[0] == 0
+    assert cli(*shlex.split(str(refusal.value).partition("seqio-vocabs ")[2]), "--workers=1")[0] == 0
     assert len(read(task)) == len(texts)
 
 

@@ -12,6 +12,7 @@ import seqio
 
 import seqio_vocabs as sv
 from tests.caching.helpers import (
+    BEAM,
     TOKENIZER,
     add_task,
     as_lists,
@@ -40,7 +41,7 @@ def needs_own_network():
         pytest.skip("This needs a network with only loopback, and this system doesn't allow `unshare -rn`.")
 
 
-@pytest.mark.slow
+@pytest.mark.beam
 def test_beams_multi_process_runner(texts):
     needs_own_network()
     options = "--pipeline_options=--runner=FnApiRunner,--direct_running_mode=multi_processing,--direct_num_workers=2"
@@ -70,6 +71,12 @@ def test_with_no_runner_named_it_needs_no_network_and_opens_no_port():
     assert all(line.startswith("Caching") for line in messages.splitlines() if line)
 
 
+@pytest.fixture
+def runner():
+    """Each test names its own."""
+    return "--noverify"
+
+
 # These come last, since the cluster takes memory and time for as long as it is up.
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -88,7 +95,7 @@ def on_dask(cluster):
     return f"--pipeline_options=--runner=DaskRunner,--dask_client_address={cluster.scheduler.address}"
 
 
-@pytest.mark.slow
+@pytest.mark.beam
 def test_workers_in_another_folder_rebuild_the_task(cluster, on_dask, texts, build, monkeypatch):
     Path("own_source.py").write_text(OWN_SOURCE)
     monkeypatch.syspath_prepend(Path.cwd())
@@ -110,21 +117,21 @@ def test_workers_in_another_folder_rebuild_the_task(cluster, on_dask, texts, bui
     assert all(folder != os.getcwd() and has_worked for _, folder, has_worked in seen)
 
 
-@pytest.mark.slow
+@pytest.mark.beam
 def test_a_workers_error_comes_back_as_one_message(on_dask, cache):
     add_task(write_jsonl("train.jsonl", ["kelp", {"txt": "crab"}]))
     message = error_of(cache(on_dask))
     assert message.startswith("Task t, split 'train': ") and "line 2" in message and message.count("\n") == 1
 
 
-@pytest.mark.slow
+@pytest.mark.beam
 def test_a_relative_path_that_workers_resolve_otherwise_is_refused(on_dask, cache):
     Path("lines.txt").write_text("kelp\n")
     add_task(seqio.TextLineDataSource({"train": "lines.txt"}))
     assert "Give the source absolute paths" in error_of(cache(on_dask))
 
 
-@pytest.mark.slow
+@pytest.mark.beam
 def test_a_task_that_cannot_be_pickled_runs_only_here(on_dask, texts, cache, build):
     lock = threading.Lock()
 
@@ -134,4 +141,4 @@ def test_a_task_that_cannot_be_pickled_runs_only_here(on_dask, texts, cache, bui
 
     add_task(seqio.FunctionDataSource(lines, ["train"]))
     assert "can't be sent to other processes" in error_of(cache(on_dask))
-    assert "cached in" in build()
+    assert "cached in" in build(BEAM)

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests.caching.helpers import (
+    BEAM,
     ENVIRONMENT,
-    LOCAL,
     REFERENCE,
     TOKENIZER,
     add_task,
@@ -51,6 +51,7 @@ def test_a_stock_task_reads_our_cache(texts, build):
 
 
 @pytest.mark.slow
+@pytest.mark.beam
 def test_the_stock_job_caches_our_tasks_and_they_open_with_a_warning(texts, cache, build):
     write_jsonl("lists.jsonl", [{"inputs": ["kelp", "a crab"], "targets": "sea"}, {"inputs": ["x"], "targets": ""}])
     Path("more.py").write_text(
@@ -60,7 +61,7 @@ def test_the_stock_job_caches_our_tasks_and_they_open_with_a_warning(texts, cach
     )
     names = ["t", "lists"]
     command = [sys.executable, "-m", "seqio.scripts.cache_tasks_main", "--output_cache_dir=stock", "--min_shards=4"]
-    command += ["--module_import=seqio_vocabs.tasks.from_gin", "--module_import=more", "--tasks=t,lists", LOCAL]
+    command += ["--module_import=seqio_vocabs.tasks.from_gin", "--module_import=more", "--tasks=t,lists", BEAM]
     result = subprocess.run(command, env={**ENVIRONMENT, "SEQIO_VOCABS_GIN_FILES": write_gin()}, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()[-3000:]
 

@@ -71,7 +71,7 @@ def test_a_sound_cache_passes_unchanged_even_after_the_project_moved(built, buil
 
 def test_the_manifest_says_what_the_files_are(built):
     manifest = json.loads(Path("cache/t/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["fingerprint"]) == (3, vocabulary().fingerprint)
+    assert (manifest["format_version"], manifest["fingerprint"]) == (4, vocabulary().fingerprint)
     split = manifest["splits"]["train"]
     assert sum(shard["examples"] for shard in split["shards"]) == 23
     for shard in split["shards"]:

@@ -35,7 +35,7 @@ FAMILIES = {
     "smolvlm": ("<|im_start|>", "<end_of_utterance>"),
 }
 # These print no content that is a plain text.
-_TAKE_PARTS = ("idefics", "smolvlm", "llava")
+TAKE_PARTS = ("idefics", "smolvlm", "llava")
 _MARKER = r"<\|[\w|]+>|<\w+\|>|<(?:start|end)_of_\w+>|</?think>|</?tool_(?:call|response)>|<sop>|\[gMASK\]|\[/?INST\]"
 
 
@@ -67,7 +67,7 @@ def judge(name, case):
     """One of the four verdicts, or what is wrong; and the text with its loss marked, or the reason."""
     (theirs, ours), template = tokenizers_of(family_of(name)), samples.chat_templates()[name]
     messages, tools, options = CASES[case]
-    if name.startswith(_TAKE_PARTS):
+    if name.startswith(TAKE_PARTS):
         messages = in_parts(messages)
     apply = functools.partial(theirs.apply_chat_template, chat_template=template, tools=tools, **options)
     if name == "deepseekv3":
@@ -108,7 +108,7 @@ def prompt_faults(name):
     (theirs, ours), template = tokenizers_of(family_of(name)), samples.chat_templates()[name]
     for case in "one turn", "several turns", "thinking off", "a call, its result and the answer":
         whole, tools, options = CASES[case]
-        whole = in_parts(whole) if name.startswith(_TAKE_PARTS) else whole
+        whole = in_parts(whole) if name.startswith(TAKE_PARTS) else whole
         for messages in whole[:-1], whole:
             messages = with_arguments_as_text(messages) if name == "deepseekv3" else messages
             given = {"tools": tools, "add_generation_prompt": True}

@@ -121,9 +121,10 @@ def words_of(objective, record, tokenizer):
     selection = Selection(objective.fields(), needs_origin=True, later_fields=objective._later_fields())
     row = dict(zip([*selection.fields, ORIGIN], selection.row_of(record, {}, b""), strict=True))
     with remarks.collecting() as collected:
-        example = objective.encode(record_of(row, selection.fields), tokenizer)
+        made = objective.encode(record_of(row, selection.fields), tokenizer)
+    examples = made if isinstance(made, list) else [made]
     names = [name for name, feature in objective.features(tokenizer).items() if feature.holds_ids]
-    text = " ".join(tokenizer.decode(example[name], truncate_at_eos=False) for name in names)
+    text = " ".join(tokenizer.decode(one[name], truncate_at_eos=False) for one in examples for name in names)
     counted = " ".join(remark.text for remark in collected.by_record.get(0, ()) if remark.kind.startswith("left_out"))
     return set(WORD.findall(text)), set(WORD.findall(counted))
 

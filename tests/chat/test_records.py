@@ -226,7 +226,7 @@ def test_the_same_counts_everywhere(tmp_path, cli):
     assert len(said) == 2 and all("t.jsonl, line 2: " in message for message in said)
     assert COUNTS.items() <= task.counts().items()
 
-    root, runner = tmp_path / "cache", "--pipeline_options=--runner=FnApiRunner"
+    root, runner = tmp_path / "cache", "--workers=1"
     status, output, messages = cli("cache", f"--output_cache_dir={root}", "--min_shards=4", runner)
     assert status == 0 and f"train: {SHOWN}" in output
     assert messages.count("leaves out the reasoning") == 1 and "line 2: the chat template leaves out the r" in messages

@@ -52,7 +52,7 @@ def test_loss_lies_on_the_assistants_turns(tmp_path):
     turns = [vocabulary.to_source_ids(ids) for ids in _learned(vocabulary, found[0])]
     assert turns == reference("smollm2").encode(["At 6:40.<|im_end|>", "<|im_end|>", "🦀<|im_end|>"])
     (row,) = listed(seqio.get_dataset("t", {"targets": 128}, sv.DecoderFeatureConverter()))
-    assert row["decoder_loss_weights"] == found[0]["loss_mask"] + [0] * (128 - len(found[0]["targets"]))
+    assert row["decoder_loss_weights"] == found[0]["loss_mask"][1:] + [0] * (129 - len(found[0]["targets"]))
 
 
 @pytest.mark.slow_after_first
@@ -130,7 +130,7 @@ _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"nam
 @pytest.mark.parametrize(
     ("chat", "template", "message"),
     [
-        ([{"role": "human", "content": "a"}, {"role": "gpt", "content": "b"}], "chatml", 'it has "human", "gpt"'),
+        ([{"role": "user", "content": "a"}, {"role": "system", "content": "b"}], "chatml", 'it has "system", "user"'),
         ([*_chat("a"), _CALL], "chatml", "can't express tool calls"),
         (_chat([{"type": "image"}], "b"), "chatml", "content in parts"),
         ([*_chat("a"), _CALL], "{% for turn in messages %}{{ '>' + turn.content }}{% endfor %}", "template fails"),

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests import references, samples
-from tests.caching.conftest import build, cache, in_own_folder, texts  # noqa: F401
+from tests.caching.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
 from tests.caching.helpers import (
+    BEAM,
     add_task,
     as_lists,
     contents,
@@ -70,7 +71,7 @@ def test_a_filter_that_drops_every_record_is_an_error_that_spares_other_tasks(te
 
 
 @pytest.mark.parametrize(
-    "records, why", [([], "no documents"), (["", ""], "no document has any text"), ([{}], "1 bad records were skipped")]
+    "records, why", [([], "no documents"), (["", ""], "2 records were dropped"), ([{}], "1 bad records were skipped")]
 )
 def test_an_empty_result_is_an_error(records, why, cache):
     add_task(write_jsonl("train.jsonl", records), skip_bad_records=True)
@@ -195,9 +196,8 @@ def test_tfds_data_dir(build, monkeypatch):
         (["--excluded_tasks=t"], "leaves no Task"),
         (["--min_shards=3", "--max_shards=2"], "is above --max_shards"),
         (["--verify", "--overwrite"], "Pass one of them"),
-        (["--workers=2"], "--workers is for a job without Beam"),
+        ([BEAM], "--workers is for a job without Beam"),
         (["--verify"], "no complete cache"),
-        (["--pipeline_options=--runner=Sprinter"], "Unexpected pipeline runner: Sprinter"),
         (["--output_cache_dir=train.jsonl"], "Can't write"),
         (["--gin.DATA={'train': 'missing.jsonl'}"], "No file matches"),
     ],
@@ -207,14 +207,20 @@ def test_bad_flags(flags, message, texts, cache):
     assert caches() == []
 
 
+@pytest.mark.beam
+def test_an_unknown_runner(texts, cli):
+    flags = "--gin_file", write_gin(), "--output_cache_dir=cache", "--pipeline_options=--runner=Sprinter"
+    assert "Unexpected pipeline runner: Sprinter" in error_of(cli("cache", *flags))
+
+
 def test_no_task(cache):
     assert "or --gin_file, or --module_import" in error_of(cache())
 
 
-def test_only_pipeline_options_need_beam(texts, cli, cache, monkeypatch):
+def test_only_pipeline_options_need_beam(texts, cli, monkeypatch):
     task = add_task()
     monkeypatch.setitem(sys.modules, "apache_beam", None)
-    assert "seqio-vocabs[cache]" in error_of(cache())
+    assert "seqio-vocabs[cache]" in error_of(cli("cache", "--output_cache_dir=cache", BEAM))
     assert cli("cache", "--output_cache_dir=cache")[0] == 0
     assert read(task) == expected_ids(texts)
 

@@ -48,7 +48,7 @@ def test_truncated_and_skipped_are_reported(cli, tmp_path):
     task = "--objective=text_to_text", "--inputs={q}", "--targets={a}", "--skip_bad_records", "--decoder_only"
     _, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data", data, "--lengths=inputs=4,targets=4", *task)
     assert "1 examples truncated by 7 tokens, 1 records skipped" in output
-    assert "⟦no loss: ▁crab" in output and "25.0% of each row of 8" in output
+    assert "⟦no loss: ▁crab" in output and "50.0% of each row of 8" in output
 
 
 @pytest.mark.slow_after_first
@@ -139,12 +139,12 @@ def test_a_flag_that_a_registered_task_would_ignore_is_refused(cli, data, flag):
 def test_the_share_of_tokens_with_loss(cli, tmp_path):
     data = texts.write_jsonl(tmp_path / "a.jsonl", [{"prompt": "The shore", "chosen": " crab", "rejected": " the"}])
     _, output, _ = cli("preview", "--vocab", DEMO_MODEL, "--data", data, "--objective=preference")
-    assert "Row 1, rejected_decoder_target_tokens" in output and "⟦no loss: ▁The ▁shore ⟧ ▁crab" in output
-    assert "50.0% of the decoder's 8 tokens have loss" in output
+    assert "Row 1, rejected_decoder_target_tokens" in output and "⟦no loss: ▁shore ⟧ ▁crab" in output
+    assert "66.7% of the decoder's 6 tokens have loss" in output
 
 
 def test_what_best_fit_would_save(cli, tmp_path):
-    data = texts.write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5] * n} for n in [5, 5, 5, 5, 3, 3, 3, 3]])
+    data = texts.write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5] * n} for n in [6, 6, 6, 6, 4, 4, 4, 4]])
     flags = "--vocab", DEMO_MODEL, "--data", data, "--objective=tokens", "--lengths=targets=8"
     assert "fill 6 rows.\nWith packing='best_fit' they would fill 4, and save 33.3%" in cli("preview", *flags)[1]
     assert "fill 4 rows.\n\n" in cli("preview", *flags, "--packing=best_fit")[1]

@@ -41,7 +41,7 @@ def forget_registrations():
 def build_caches(root, *flags):
     """Caches every registered Task, and makes SeqIO look there."""
     with pytest.raises(SystemExit) as exit, contextlib.redirect_stdout(io.StringIO()):
-        main(["cache", f"--output_cache_dir={root}", "--pipeline_options=--runner=FnApiRunner", *flags])
+        main(["cache", f"--output_cache_dir={root}", "--workers=1", *flags])
     assert exit.value.code == 0
     seqio.set_global_cache_dirs([str(root)])
 

@@ -13,7 +13,7 @@ from tests import samples, texts, tiny
 from tests.data.helpers import EOS, demo, examples, function_source, ids_of, listed, t5_preprocessors, targets
 from tests.references import reference
 
-DOCUMENTS = [*texts.english()[:60], "", "kelp", "it spells </s> and <extra_id_0>"]
+DOCUMENTS = [*texts.english()[:60], "kelp", "it spells </s> and <extra_id_0>"]
 STREAM = list(itertools.chain(*ids_of(DOCUMENTS)))
 
 

@@ -74,7 +74,8 @@ def test_chatml_in_a_template_and_listed_tokens_in_documents(tmp_path):
     (example,) = examples(task_of(tmp_path, [{"q": "Tide?", "a": "Six."}], objective, vocabulary))
     assert [vocabulary.to_source_ids(example["inputs"])] == encode(["<|im_start|>user\nTide?<|im_end|>"])
     records = [{"text": "a<|im_start|>b<repo_name>"}]
-    (ids,) = targets(task_of(tmp_path, records, "lm", vocabulary, parse_special_tokens=["<|im_start|>"]))
+    with pytest.warns(UserWarning, match="spells the special token <repo_name>"):
+        (ids,) = targets(task_of(tmp_path, records, "lm", vocabulary, parse_special_tokens=["<|im_start|>"]))
     assert vocabulary.to_source_ids(ids[:-1]) == sum(encode(["a<|im_start|>b<repo", "_name>"]), [])  # noqa: RUF017
 
 
@@ -89,48 +90,6 @@ def test_text_may_end_in_another_token_than_chats(tmp_path):
     assert vocabulary.to_source_ids(targets(task, {"targets": 16}, use_cached=True)) == expected
     with pytest.raises(sv.CacheError, match="end_token"):
         targets(task_of(tmp_path, [{"text": "Tide."}], "lm", vocabulary), use_cached=True)
-
-
-def write_folder(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        texts.write_jsonl(folder / name, [{"text": name}])
-
-
-def files_of(source, **options):
-    seqio.TaskRegistry.reset()
-    return len(sv.add_task("t", source, demo(), "lm", **options).source.list_parts("train"))
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["data/train-00000-of-00001.jsonl", "data/test-00000-of-00001.jsonl"],
-        ["en/train/0.jsonl", "fr/train/0.jsonl", "en/validation/0.jsonl"],
-        ["all.jsonl", "all_test.jsonl"],
-    ],
-)
-def test_a_folder_with_several_splits(tmp_path, names):
-    write_folder(tmp_path, *names)
-    with pytest.warns(UserWarning, match=f"other splits by their names: .*{names[-1]}") as said:
-        files_of({"train": tmp_path})
-    advised = str(said[0].message).partition("To leave them out, pass '")[2].partition("'")[0]
-    assert files_of({"train": advised}) == len(names) - 1
-
-
-def test_a_datasets_card_says_which_split_a_file_is_of(tmp_path):
-    write_folder(tmp_path, "a.jsonl", "b.jsonl", "contest.jsonl")
-    assert files_of({"train": tmp_path}, holdout=0.5) == 3
-    entries = "".join(f"  - split: {split}\n    path: {x}*\n" for split, x in (("train", "a"), ("held", "b")))
-    (tmp_path / "README.md").write_text(f"---\nconfigs:\n- config_name: default\n  data_files:\n{entries}---\nHi")
-    with pytest.warns(UserWarning, match=r"README.md: .*b.jsonl to 'held'. To leave them out, pass '.*/a\*'"):
-        files_of({"train": tmp_path})
-
-
-def test_a_file_in_two_splits(tmp_path):
-    write_folder(tmp_path, "a.jsonl", "b.jsonl")
-    with pytest.warns(UserWarning, match="'train' and 'validation' both read .*b.jsonl. Give"):
-        files_of({"train": tmp_path / "*.jsonl", "validation": tmp_path / "b*"})
 
 
 def test_indented_json_objects(tmp_path):

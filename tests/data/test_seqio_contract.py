@@ -73,23 +73,17 @@ def test_add_task_takes_any_vocabulary(make, tmp_path):
     assert row["decoder_target_tokens"][: len(expected[1])].tolist() == expected[1]
 
 
-def test_a_mask_that_seqios_converter_would_drop_gets_a_warning(tmp_path):
+def test_a_mask_that_seqios_converter_would_drop_is_refused(tmp_path):
     source = {"train": texts.write_jsonl(tmp_path / "a.jsonl", [{"input_ids": [5, 6], "weights": [0, 1]}])}
     sv.add_task("t", source, demo(), sv.Tokens(loss_weights="weights"))
     sv.add_mixture("m", {"t": 1})
     for name in "t", "m":
-        with pytest.warns(UserWarning, match="has a loss_mask, which seqio.*LMFeatureConverter doesn't take"):
+        with pytest.raises(sv.DataError, match="has a loss_mask, which seqio.*LMFeatureConverter doesn't take"):
             seqio.get_dataset(name, LM, seqio.LMFeatureConverter())
     with warnings.catch_warnings(action="error", category=UserWarning):
         seqio.get_dataset("t", LM, sv.LMFeatureConverter())
 
 
-def test_a_converter_that_leaves_out_the_models_bos_warns_and_preview_shows_it(tmp_path, cli):
-    path = texts.write_jsonl(tmp_path / "a.jsonl", ["Plain"])
-    sv.add_task("t", {"train": path}, samples.load("mistral"), "lm")
-    for options, begins in ({}, "id 0"), ({"start": "first_token"}, "its own first token"):
-        with pytest.warns(UserWarning, match=f"BOS is id 1, and the converter begins each document with {begins}"):
-            seqio.get_dataset("t", LM, sv.LMFeatureConverter(**options))
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        seqio.get_dataset("t", LM, sv.LMFeatureConverter(bos_id=1))
-    assert "inputs begin:  ⟦<unk>⟧ ▁Pl" in cli("preview")[1]
+def test_preview_shows_how_the_inputs_begin(tmp_path, cli):
+    sv.add_task("t", {"train": texts.write_jsonl(tmp_path / "a.jsonl", ["Plain"])}, samples.load("mistral"), "lm")
+    assert "inputs begin:  ⟦<s>⟧ ▁Pl" in cli("preview")[1]

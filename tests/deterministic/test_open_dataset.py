@@ -39,7 +39,7 @@ def lm_converter(kind=sv.LMFeatureConverter):
         ("lm", sv.PrefixLM(prefix="[S2S] go on"), BOTH, sv.EncDecFeatureConverter(packing="best_fit")),
         ("lm", Rotated(), LM, lm_converter()),
         ("pairs", None, BOTH, sv.EncDecFeatureConverter(packing="best_fit")),
-        ("pairs", "text_to_text", BOTH, lm_converter(sv.DecoderFeatureConverter)),
+        ("pairs", "text_to_text", BOTH, sv.EncDecFeatureConverter(packing="best_fit")),
         ("chat", None, LM, lm_converter()),
         ("chat", sv.Chat(template="chatml", too_long="drop"), {"targets": 64}, lm_converter()),
         ("preference", None, LM, lm_converter(sv.PreferenceFeatureConverter)),
@@ -53,7 +53,7 @@ def test_it_gives_the_rows_of_a_deterministic_dataset(cached, folder, cache, obj
     sv.add_task(
         cache, recipe.source.given_patterns, recipe.vocabulary, own, keep_fields=recipe.source.selection.keep_fields
     )
-    options = {"objective": objective, "seed": 3, "decoder_only": isinstance(converter, sv.DecoderFeatureConverter)}
+    options = {"objective": objective, "seed": 3}
     rows = sv.open_dataset(folder / "cache" / cache, lengths, **options)
     registered = sv.DeterministicDataset(cache, lengths, converter, seed=3, order_version=2)
     assert plain(rows) == plain(registered) == plain(pickle.loads(pickle.dumps(rows)))
@@ -169,8 +169,7 @@ def test_a_state_of_release_0_2_goes_on_in_its_order(tmp_path, monkeypatch):
     options = {"packing": "concat", "batch_size": 4, "tokenizer": tokenizer}
     batches = sv.open_dataset("cache/steps", cases_0_2.LM, **options, stages=[sv.Stage(7, batch_size=2)]).batches()
     batches.set_state(state)
-    with pytest.warns(UserWarning, match="order_version=2"):
-        released = cases_0_2.dataset("concat")
+    released = cases_0_2.dataset("concat", order_version=1)
     assert cases_0_2.digest([next(batches), next(batches)]) == cases_0_2.digest(released.read_steps(5, 2, 4))
     assert len(next(batches)[TARGETS]) == 2 and batches.get_state()["settings"]["order_version"] == 1
     with pytest.raises(sv.DataError, match=r"Stage\(5, lengths={'targets': 64}\)"):

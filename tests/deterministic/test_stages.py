@@ -231,8 +231,6 @@ def test_rates_that_are_said_again_at_every_step(folder, rates, size, expected):
     arguments = "both", {"targets": 2048}, sv.LMFeatureConverter(pack=False)
     rows = sv.DeterministicDataset(*arguments, **options, order_version=2)
     assert abs(sum(row[0].task == "short" for step in range(1000) for row in rows.origins_at(step)) - expected) <= 1
-    with pytest.warns(UserWarning, match=r"Task short gets [\d,]+ rows where its rates ask for \d+.*order_version=2"):
-        sv.DeterministicDataset(*arguments, **options)
 
 
 def test_each_task_stays_near_its_share_with_new_rates_at_every_step():

@@ -52,11 +52,12 @@ def test_a_stage_acts_at_t5xs_step(launch):
         launch("new", 11, cache="tokens", batch_size=6)
 
 
-def test_checkpoints_without_a_record_warn_and_rolling_back_goes_on(launch):
+def test_checkpoints_without_a_record_are_refused_and_rolling_back_goes_on(launch):
     launch("run")
     os.remove(f"run/{t5x_record.FILE_NAME}")
-    with pytest.warns(UserWarning, match="restarts from its beginning at step 8.*first_step"):
-        assert launch("run", 8, cache="tokens")[0] == 0
+    with pytest.raises(sv.DataError, match=r"checkpoint at step 8, and no seqio_vocabs_data.json.*first_step"):
+        launch("run", 8, cache="tokens")
+    assert launch("run", 8, cache="tokens", bound={"first_step": 8})[0] == 0
     assert launch("run", 12, cache="tokens")[0] == 16
     for step in 4, 8:
         shutil.copytree("run", f"back_{step}")

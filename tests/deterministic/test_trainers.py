@@ -77,7 +77,7 @@ def test_a_loaders_workers_read_a_ranks_part_through_stages_and_its_state_loads_
 
 def test_a_samplers_state_goes_on_in_its_order(cached, folder):
     converter = sv.LMFeatureConverter(packing="concat", start="first_token")
-    old = sv.DeterministicDataset("lm", LM, converter, batch_size=4)
+    old = sv.DeterministicDataset("lm", LM, converter, batch_size=4, order_version=1)
     steps = sv.open_dataset(folder / "cache" / "lm", LM, packing="concat", batch_size=4).by_step()
     before = steps[5][TARGETS].tolist()
     (keys := iter(steps.sampler())).load_state_dict(old.batches(start_step=5).get_state())

@@ -50,7 +50,7 @@ def contents(task, **options):
 
 
 def cache(cli, root, *flags):
-    return cli("cache", f"--output_cache_dir={root}", "--pipeline_options=--runner=FnApiRunner", *flags)
+    return cli("cache", f"--output_cache_dir={root}", "--workers=1", *flags)
 
 
 @pytest.mark.slow
@@ -140,7 +140,7 @@ TASK = sv.guard_cache(seqio.TaskRegistry.add("mine", source, {{"targets": seqio.
 def test_a_cache_that_another_process_made_fits(register, tmp_path, monkeypatch):
     module = _MODULE.format(pattern=f"{tmp_path}/*.txt", model=DEMO_MODEL)
     (tmp_path / "my_tasks.py").write_text(module)
-    flags = "--module_import=my_tasks", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"
+    flags = "--module_import=my_tasks", "--output_cache_dir=cache", "--workers=1"
     run_python("-m", "seqio_vocabs", "cache", *flags, cwd=tmp_path)
     seqio.set_global_cache_dirs([str(tmp_path / "cache")])
     monkeypatch.syspath_prepend(tmp_path)

@@ -106,13 +106,15 @@ def test_a_config_that_says_what_the_model_says_changes_nothing(tmp_path):
     assert vocabulary == sv.load(model) and vocabulary.as_tokenizer().spec.read_otherwise is None
 
 
-def test_a_config_with_another_numbering_is_reported(tmp_path):
+def test_a_config_with_another_numbering_is_refused_unless_the_model_is_named(tmp_path):
     model = tiny_llama(tmp_path)
     config = {"eos_token": "<unk>", "added_tokens_decoder": {2: added("</s>"), 501: added("<mask>")}}
+    with pytest.raises(sv.UnsupportedError, match=r"gives '</s>' another id.*name that file"):
+        sv.load(folder_with(tmp_path / "xlmr", model, tokenizer_config=config))
     with pytest.warns(UserWarning, match="gives '</s>' another id"):
-        assert sv.load(folder_with(tmp_path / "xlmr", model, tokenizer_config=config)) == sv.load(model)
-    with pytest.warns(UserWarning, match="names '<end>' as eos_token and gives it no id"):
-        assert sv.load(folder_with(tmp_path / "bare", model, tokenizer_config={"eos_token": "<end>"})).eos_id == 1
+        assert sv.load(tmp_path / "xlmr" / "tokenizer.model") == sv.load(model)
+    with pytest.raises(sv.UnsupportedError, match="names '<end>' as eos_token, and gives it no id"):
+        sv.load(folder_with(tmp_path / "bare", model, tokenizer_config={"eos_token": "<end>"}))
 
 
 def test_a_reserved_piece_gets_a_name_or_a_role_and_a_gap_stays(tmp_path):

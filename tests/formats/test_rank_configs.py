@@ -37,9 +37,11 @@ def test_a_rank_file_gets_its_configs_tokens_and_roles(tmp_path, options):
     assert sv.load(tmp_path / "saved") == vocabulary
 
 
-def test_another_tokenizers_config_does_not_count(tmp_path):
+def test_another_tokenizers_config_is_refused_unless_the_file_is_named(tmp_path):
+    with pytest.raises(sv.UnsupportedError, match=r"gives '\[BOS\]' another id"):
+        sv.Tokenizer.load(write(tmp_path, SPECIAL | {"[BOS]": 7}), pattern=regexes.GPT2)
     with pytest.warns(UserWarning, match=r"gives '\[BOS\]' another id"):
-        assert sv.Tokenizer.load(write(tmp_path, SPECIAL | {"[BOS]": 7}), pattern=regexes.GPT2).vocab_size == 258
+        assert sv.Tokenizer.load(tmp_path / "tiktoken.model", pattern=regexes.GPT2).vocab_size == 258
 
 
 def test_gguf_is_named(tmp_path, monkeypatch):

@@ -41,14 +41,12 @@ def test_signatures_flags_and_gin_names(stored):
     for command, flags in then["flags"].items():
         assert set(flags) <= set(now["flags"][command])
     for name, parameters in then["signatures"].items():
-        # A parameter that was required may have got a default.
-        required = {parameter for parameter, _, default in parameters if default == "_empty"}
-        found = [[p, kind, "_empty" if p in required else default] for p, kind, default in now["signatures"][name]]
-        positional = [parameter for parameter in parameters if parameter[1] == "POSITIONAL_OR_KEYWORD"]
-        assert found[: len(positional)] == positional, name
-        assert all(parameter in found for parameter in parameters), name
-        added = [parameter for parameter in found if parameter not in parameters]
-        assert all(default != "_empty" or kind.startswith("VAR") for _, kind, default in added), name
+        # A default may be corrected, but a call that worked must still bind its arguments to the same parameters.
+        known, found = ([(p, kind) for p, kind, _ in one] for one in (parameters, now["signatures"][name]))
+        positional = [parameter for parameter in known if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+        assert found[: len(positional)] == positional and set(known) <= set(found), name
+        required = [(p, kind) for p, kind, default in now["signatures"][name] if default == "_empty"]
+        assert all([p, kind, "_empty"] in parameters or kind.startswith("VAR") for p, kind in required), name
 
 
 @pytest.mark.parametrize("name", SAMPLES["vocabularies"])

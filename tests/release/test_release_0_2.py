@@ -31,16 +31,15 @@ def registered(folder, monkeypatch):
 
 
 def check_dataset(name):
-    rows = cases.dataset(name)
+    rows = cases.dataset(name, order_version=1, rows_version=1)
     assert cases.batches_of(rows) == SAMPLES["batches"][name]
     # Grain's loader compares this with the text in its state.
-    assert not SAMPLES["reprs"][name] != repr(rows)  # noqa: SIM202
+    assert not SAMPLES["reprs"][name] != repr(cases.dataset(name))  # noqa: SIM202
     assert json.loads(json.dumps(rows.facts_at(cases.SAVED_AT, 4))) == SAMPLES["states"][name]["digest"]
-    batches = rows.batches(4)
+    batches = cases.dataset(name).batches(4)
     batches.set_state(SAMPLES["states"][name])
-    # Under T5X a run asks for order version 2, and the record says to go on in version 1.
     checkpoint = t5x_start.Checkpoint(f"t5x/{name}", cases.FIRST_STEP + cases.SAVED_AT, is_own=True)
-    resumed = t5x_start.begin(cases.dataset(name, batch_size=4, order_version=2)._run, checkpoint).rows
+    resumed = t5x_start.begin(cases.dataset(name, batch_size=4)._run, checkpoint).rows
     found = next(batches), resumed.batch(checkpoint.step), rows.batch(cases.SAVED_AT, 4)
     assert len({cases.digest([batch]) for batch in found}) == 1
 

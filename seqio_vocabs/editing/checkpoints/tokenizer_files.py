@@ -41,8 +41,7 @@ def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change
         raise UnsupportedError(notes[-1], "Carry the arrays one by one with carry_embedding.")
     written = json.loads(storage.read_bytes(os.path.join(output, CONFIG)))
     config = _class_defaults(spec) | written | {key: old_config[key] for key in _SETTINGS if key in old_config}
-    # Qwen's config.json has an id for BOS, and its tokenizer no such token.
-    if old_config.get("bos_token", "") is None:
+    if not change.old.spec.names_bos:
         config["bos_token"] = None
     write_json(output, CONFIG, config)
     if change.old.spec.chat_template and not spec.chat_template:

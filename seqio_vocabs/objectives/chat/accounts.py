@@ -36,7 +36,7 @@ _WORDS: dict[remarks.Kind, tuple[str, str]] = {
     ),
     "left_out_reasoning": (
         "the chat template leaves out the reasoning of an answer, so the model won't learn it.",
-        "Pass a training template that keeps reasoning, such as TRL's, or end a record at each answer that has some.",
+        "Pass a template that prints it, such as TRL's training template for the model.",
     ),
     "left_out_system_prompts": (
         "the chat template leaves out system messages, or a part of one, so the model won't see them.",
@@ -88,7 +88,7 @@ class Accountant:
         self._outcomes: dict[Any, _Outcome] = {}
 
     def check(self, messages: Messages, setting: Setting, text: str, weights: Mapping[int, float]) -> list[Piece]:
-        """Remarks on each piece that isn't in `text`, and returns those. Refuses a turn that is lost whole."""
+        """Returns the pieces that aren't in `text`. Refuses a turn that is lost whole."""
         pieces, outline = self._pieces(messages, setting)
         outcome = self._outcomes.get(outline)
         if outcome is None or not outcome.fits(pieces, text):
@@ -99,8 +99,6 @@ class Accountant:
         lost = [pieces[number] for number in sorted(outcome.lost + unfound)]
         if lost:
             _refuse_lost_turns(messages, pieces, set(lost), weights)
-        for piece in lost:
-            remarks.add(_remark_on(piece, messages))
         return lost
 
     def _pieces(self, messages: Messages, setting: Setting) -> tuple[list[Piece], Any]:
@@ -237,7 +235,7 @@ def _kind_of(piece: Piece, messages: Messages) -> remarks.Kind:
     return by_role.get(message["role"], "left_out_content")
 
 
-def _remark_on(piece: Piece, messages: Messages) -> remarks.Remark:
+def remark_on(piece: Piece, messages: Messages) -> remarks.Remark:
     kind, name = _kind_of(piece, messages), next(key for key in reversed(piece.path) if isinstance(key, str))
     words = _WORDS.get(kind) or (
         f'the field "{notes.with_characters(name):.40}" of a message is left out, so the model won\'t see it.',

@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,10 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import SentencePiece
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
-from seqio_vocabs.objectives.chat.accounts import Accountant, Piece
+from seqio_vocabs.objectives.chat.accounts import Accountant, Piece, remark_on
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.markers import Disguise, Markers
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, are_schemas, map_texts
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, ROLES, Messages, are_schemas, map_texts
 from seqio_vocabs.objectives.chat.sandbox import compiled
 from seqio_vocabs.objectives.chat.template import Setting, Template, choose_texts, token_variables
 from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder, owners_of
@@ -44,6 +44,12 @@ class _Rendered(NamedTuple):
     # From where to where in their joined text, and with what weight. The rest has `background`.
     spans: list[tuple[int, int, float]]
     background: float
+    # One for each string of the conversation that the template has left out.
+    left_out: list[remarks.Remark]
+
+    def answers_without_reasoning(self) -> set[int]:
+        """The indices of the messages whose reasoning was left out."""
+        return {int(remark.path[0]) for remark in self.left_out if remark.kind == "left_out_reasoning"}
 
 
 def encode_conversations(
@@ -54,30 +60,79 @@ def encode_conversations(
     prompts: bool = False,
 ) -> list[Encoded]:
     """With `prompts`, each ends in the generation prompt."""
+
+    def render(encoder: ChatEncoder, conversation: Conversation) -> list[_Rendered]:
+        return [encoder.render(conversation, loss_on, tokenizer, prompts)]
+
+    return [encoded for (encoded,) in _encode_each(tokenizer, conversations, template, loss_on, render)]
+
+
+def encode_with_all_reasoning(
+    tokenizer: Tokenizer, conversations: Iterable[Conversation], template: str | None, loss_on: str
+) -> list[list[Encoded]]:
+    """Each conversation as one or more sequences, which together train each answer once, with its reasoning.
+
+    Templates such as Qwen 3's print an answer's reasoning only until the next question. So such an answer gets a
+    sequence that ends with it, as the model would write it, and has no loss in the longer ones.
+    """
+
+    def render(encoder: ChatEncoder, conversation: Conversation) -> list[_Rendered]:
+        return encoder.render_with_all_reasoning(conversation, loss_on, tokenizer)
+
+    return _encode_each(tokenizer, conversations, template, loss_on, render)
+
+
+def _encode_each(
+    tokenizer: Tokenizer,
+    conversations: Iterable[Conversation],
+    template: str | None,
+    loss_on: str,
+    render: Callable[["ChatEncoder", Conversation], list[_Rendered]],
+) -> list[list[Encoded]]:
+    """Renders the conversations one by one, and tokenizes all that a template has written in one call."""
     if loss_on not in LOSS_ON:
         raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
     texts = choose_texts(tokenizer.spec, template)
-    by_encoder: dict[ChatEncoder, dict[int, _Rendered]] = {}
+    encoded: list[list[Encoded]] = []
+    by_encoder: dict[ChatEncoder, list[tuple[int, _Rendered]]] = {}
     for index, given in enumerate(conversations):
         encoder, conversation = _encoder_for(tokenizer, given, texts)
-        by_encoder.setdefault(encoder, {})[index] = encoder.render(conversation, loss_on, tokenizer, prompts)
-    encoded: dict[int, Encoded] = {}
-    for encoder, rendered in by_encoder.items():
-        encoded.update(zip(rendered, encoder.encode(list(rendered.values())), strict=True))
-    return [encoded[index] for index in range(len(encoded))]
+        encoded.append([])
+        for rendered in render(encoder, conversation):
+            by_encoder.setdefault(encoder, []).append((index, _remarked_on(rendered)))
+    for encoder, batch in by_encoder.items():
+        for (index, _), sequence in zip(batch, encoder.encode([rendered for _, rendered in batch]), strict=True):
+            encoded[index].append(sequence)
+    return encoded
+
+
+def _remarked_on(rendered: _Rendered) -> _Rendered:
+    for remark in rendered.left_out:
+        remarks.add(remark)
+    return rendered
 
 
 def encode_prompt(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> tuple[np.ndarray, str]:
     """The ids and the text of a conversation with the generation prompt. No turn has to be placed for that."""
     encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
-    rendered = encoder.render(conversation, None, tokenizer, prompts=True)
+    rendered = _remarked_on(encoder.render(conversation, None, tokenizer, prompts=True))
     return encoder.encode([rendered])[0][0], "".join(rendered.parts)
+
+
+def default_encoder(tokenizer: Tokenizer, template: str | None) -> "ChatEncoder":
+    """That of a conversation without tools."""
+    return tokenizer.tables.shared(ChatEncoder, choose_texts(tokenizer.spec, template)[0])
+
+
+def is_whole_sequence(tokenizer: Tokenizer, template: str | None) -> bool:
+    """Whether a conversation's ids are all that the template wrote. They aren't where `drops_bos` took its BOS."""
+    return not (drops_bos(tokenizer) and default_encoder(tokenizer, template).writes_bos)
 
 
 def last_answer(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> Answer:
     encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
     messages = [{key: value for key, value in message.items() if key != "weight"} for message in conversation.messages]
-    parts, spans, _ = encoder.render(conversation._replace(messages=messages), "last", tokenizer)
+    parts, spans, *_ = _remarked_on(encoder.render(conversation._replace(messages=messages), "last", tokenizer))
     text = "".join("".join(parts)[start:end] for start, end, weight in spans if weight).rstrip()
     stop = max((name for name in parts[1::2] if text.endswith(name)), key=len, default="")
     return Answer(text.removesuffix(stop), encoder.markers.ids.get(stop))
@@ -115,15 +170,83 @@ class ChatEncoder:
         self._tables = tables
         self._template = Template(text, token_variables(tables.spec))
         self.markers = Markers(tables.spec, self._template)
+        # A template names a role by comparing it with a string.
+        self._named_roles = set(self._template.program.literals.split("\0"))
         self._turns = TurnFinder(self._template, self.markers.tags)
         self._accountant = Accountant(self._template, self.markers.tags)
         self._is_marker = np.zeros(len(tables.spec.tokens), bool)
         self._is_marker[list(self.markers.ids.values())] = True
 
+    @lazy
+    def writes_bos(self) -> bool:
+        """Whether the template begins a conversation with the tokenizer's BOS."""
+        bos = self._template.tokens.get("bos_token")
+        try:
+            return bool(bos) and self._template.take([self._probe("user")], Setting(None, {}))[1].startswith(str(bos))
+        except BadRecordError:  # It needs options or a system prompt that only the user has.
+            return "bos_token" in self._template.program.names
+
+    @lazy
+    def drops_earlier_reasoning(self) -> bool:
+        """Whether the template prints the reasoning of the last answer, and not that of one before a later question."""
+        thought = notes.note(notes.TRACE)
+        turns = [self._probe("user"), self._probe(ASSISTANT) | dict.fromkeys(REASONING, thought)]
+        later = [self._probe("user"), self._probe(ASSISTANT)]
+        try:
+            alone, followed = (self._template.take(own, Setting(None, {}))[1] for own in (turns, turns + later))
+        except BadRecordError:
+            return False
+        return thought in alone and thought not in followed
+
+    def _probe(self, role: str) -> dict[str, Any]:
+        return {"role": role, "content": "x" if self._template.prints_text() else [{"type": "text", "text": "x"}]}
+
+    def render_with_all_reasoning(
+        self, conversation: Conversation, loss_on: str, tokenizer: Tokenizer
+    ) -> list[_Rendered]:
+        """`encode_with_all_reasoning` describes the result."""
+        whole, messages = self.render(conversation, loss_on, tokenizer), conversation.messages
+        if not (lacking := whole.answers_without_reasoning()):
+            return [whole]
+        weights = _weights_of(messages, loss_on, needs_loss=False)
+        pending = {index for index in lacking if weights.get(index) and messages[index]["role"] == ASSISTANT}
+        shorter: list[_Rendered] = []
+        moved: set[int] = set()
+        for last in sorted(pending, reverse=True):
+            if last in moved:
+                continue
+            # The answers before a call's result keep their reasoning too, so one sequence may train several.
+            beginning = _with_loss_on(pending - moved, conversation, last + 1)
+            trained = {index for index in pending - moved if index <= last}
+            trained -= self.render(beginning, "assistant", tokenizer).answers_without_reasoning()
+            if last in trained:
+                rendered = self.render(_with_loss_on(trained, conversation, last + 1), "assistant", tokenizer)
+                shorter.insert(0, rendered._replace(left_out=[]))
+                moved |= trained
+        if not moved:  # The template prints no reasoning at all.
+            return [whole]
+        rest = [message | {"weight": 0} if index in moved else message for index, message in enumerate(messages)]
+        whole = self.render(conversation._replace(messages=rest), loss_on, tokenizer)
+        left_out = [one for one in whole.left_out if one.kind != "left_out_reasoning" or one.path[0] not in moved]
+        return [*shorter, whole._replace(left_out=left_out)]
+
+    def _check_roles(self, conversation: Conversation) -> None:
+        """Most templates print any role, so a misspelled "assistant" would lose its loss and nothing would fail."""
+        for number, message in enumerate(conversation.messages, 1):
+            role = message["role"]
+            is_known = role in ROLES or role in conversation.other_roles or role in self._named_roles
+            if not is_known and f"<|{role}|>" not in self.markers.ids:
+                raise BadRecordError(
+                    f"message {number} has the role {role!r:.40}, which the chat template doesn't name.",
+                    f'Correct it to "user", "assistant", "system" or "tool". If it is meant as a role of its own, '
+                    f"without loss, give the objective other_roles=[{role!r:.40}].",
+                )
+
     def render(
         self, conversation: Conversation, loss_on: str | None, tokenizer: Tokenizer, prompts: bool = False
     ) -> _Rendered:
         """Without `loss_on`, nothing has loss."""
+        self._check_roles(conversation)
         weights = _weights_of(conversation.messages, loss_on, needs_loss=not prompts) if loss_on else {}
         messages, setting, noted = self._take(conversation, tokenizer, prompts)
         text, edges = notes.take_places(noted)
@@ -143,13 +266,13 @@ class ChatEncoder:
             moved = notes.offsets_with_characters(text)
             spans = [(moved(start), moved(end), weight) for start, end, weight in spans]
             parts = list(map(notes.with_characters, parts))
-        return _Rendered(parts, spans, float(loss_on == "all"))
+        return _Rendered(parts, spans, float(loss_on == "all"), [remark_on(piece, messages) for piece in lost])
 
     def _take(self, conversation: Conversation, tokenizer: Tokenizer, prompts: bool) -> tuple[Messages, Setting, str]:
         """The conversation as the template gets it, with the markers that it spells disguised, and its text."""
 
         def take(disguise: Disguise | None) -> tuple[Messages, Setting, str]:
-            messages, tools, options, users_options = conversation
+            messages, tools, options, users_options, _ = conversation
             if disguise:
                 messages, tools = list(map(disguise.message, messages)), map_texts(tools, disguise.text)
                 options = {n: x if n in users_options else map_texts(x, disguise.text) for n, x in options.items()}
@@ -294,6 +417,12 @@ class ChatEncoder:
         found = found[found.index(self.markers.ids[parts[part - 1]]) + 1 :] if part else found
         shared = shared_length(found, ids.tolist())
         return min(shared + (is_end and shared < len(found)), len(ids))
+
+
+def _with_loss_on(answers: Collection[int], conversation: Conversation, end: int) -> Conversation:
+    """The first `end` messages, of which only those with these indices keep their weights."""
+    messages = conversation.messages[:end]
+    return conversation._replace(messages=[m if i in answers else m | {"weight": 0} for i, m in enumerate(messages)])
 
 
 def _weights_of(messages: Messages, loss_on: str, needs_loss: bool) -> dict[int, float]:

@@ -32,6 +32,8 @@ class Conversation(NamedTuple):
     options: Mapping[str, Any]
     # The names of the options that the user gave, and not the record. A marker in those is a token.
     users_options: Collection[str] = ()
+    # The roles that the user has named, beside the usual ones and those that the template names.
+    other_roles: Collection[str] = ()
 
 
 def fields_of(field: str, tools_field: str | None) -> Fields:
@@ -130,7 +132,9 @@ def without_loss(prompt: Messages) -> Messages:
     return [message | {"weight": 0} if message["role"] == ASSISTANT else message for message in prompt]
 
 
-def with_setting(messages: Messages, record: Record, tools_field: str | None, options: Any) -> Conversation:
+def with_setting(
+    messages: Messages, record: Record, tools_field: str | None, options: Any, other_roles: Collection[str] = ()
+) -> Conversation:
     """Adds the record's tools and its options for the template."""
     own = from_json(record.get(RECORD_OPTIONS)) or {}
     if not isinstance(own, Mapping):
@@ -143,4 +147,5 @@ def with_setting(messages: Messages, record: Record, tools_field: str | None, op
     elif functions and functions != tools:
         cause = f'the field "functions" is left out, since the record has "{tools_field}" too.'
         remarks.add(remarks.Remark("left_out_tools", cause, "Keep one of them.", path=("functions",)))
-    return Conversation(messages, tools, {**(options or {}), **own}, (options or {}).keys() - own.keys())
+    roles = [other_roles] if isinstance(other_roles, str) else other_roles
+    return Conversation(messages, tools, {**(options or {}), **own}, (options or {}).keys() - own.keys(), roles)

@@ -14,12 +14,17 @@ Messages = list[Message]
 
 ASSISTANT = "assistant"
 REASONING = ("reasoning_content", "thinking", "reasoning")
-ROLES = ("system", "developer", "user", ASSISTANT, "tool", "ipython", "observation", "function", "model")
+ROLES = ("system", "developer", "user", ASSISTANT, "tool", "ipython", "observation", "function")
+# Other names that data sets have for the two who talk.
+_OTHER_NAMES = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "chatbot", "ai"), ASSISTANT),
+}
 _SHAREGPT_ROLES = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model", "function_call"), ASSISTANT),
+    **{role: role for role in ("system", "user", ASSISTANT)},
+    **_OTHER_NAMES,
+    "function_call": ASSISTANT,
     **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
-    "system": "system",
 }
 
 
@@ -79,8 +84,9 @@ def _with_role(given: Any, what: str) -> Message:
     message = {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else {}
     if "role" not in message and "from" in message:
         return _from_sharegpt(message, what)
-    if (role := message.get("role")) not in ROLES and isinstance(role, str) and role.strip().lower() in ROLES:
-        message["role"] = role.strip().lower()
+    if isinstance(role := message.get("role"), str):
+        name = role.strip().lower()
+        message["role"] = name if name in ROLES else _OTHER_NAMES.get(name, role)
     return message
 
 

@@ -8,10 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.identity.describing import describe_plainly
-from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, Objective, key_of, loss_mask
+from seqio_vocabs.objectives.base import LOSS_MASK, Examples, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat import layouts, switches
-from seqio_vocabs.objectives.chat.encoder import LOSS_ON, ChatEncoder, drops_bos, encode_conversations
+from seqio_vocabs.objectives.chat.encoder import (
+    LOSS_ON,
+    ChatEncoder,
+    Encoded,
+    drops_bos,
+    encode_conversations,
+    encode_with_all_reasoning,
+    is_whole_sequence,
+)
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.messages import from_json
 from seqio_vocabs.objectives.chat.sandbox import compiled
@@ -46,6 +55,11 @@ class Chat(Objective):
             One that has no loss left after truncation is dropped and counted.
         float_weights: Whether the mask is float32, and not int32. By default it is if one of the first 1,000 records
             has a weight that isn't a whole number.
+        other_roles: Roles of your own, such as "narrator", which are printed without loss. A role that neither this
+            nor the template names makes a bad record, since it may be a misspelled "assistant".
+        split_at_reasoning: Templates such as Qwen 3's leave out the reasoning of all answers but the last. By default
+            each such answer gets an example of its own, which ends with it, so that every answer is trained once, as
+            the model would write it. With False a conversation is always one example.
 
     Examples:
         >>> chat = sv.Chat(template="chatml")
@@ -63,6 +77,8 @@ class Chat(Objective):
     loss_on: str = "assistant"
     too_long: str = "truncate"
     float_weights: bool | None = None
+    other_roles: Sequence[str] = ()
+    split_at_reasoning: bool = True
 
     def fields(self) -> Fields:
         return layouts.fields_of(self.field, self.tools_field)
@@ -82,6 +98,9 @@ class Chat(Objective):
             raise DataError(f"loss_on is {self.loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
         return {"targets": Feature(), LOSS_MASK: loss_mask("float32" if self.float_weights else "int32")}
 
+    def _is_sequence(self, tokenizer: Tokenizer) -> bool:
+        return is_whole_sequence(tokenizer, self.template)
+
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
         return drops_bos(tokenizer)
 
@@ -96,27 +115,36 @@ class Chat(Objective):
             for name in ("tools_field", "loss_on")
             if getattr(self, name) != getattr(Chat, name)
         }
+        key |= always_stored(other_roles=sorted(self.other_roles), split_at_reasoning=self.split_at_reasoning)
         return key_of(self, Chat, key, tokenizer)
 
     def conversation(self, record: Mapping[str, Any]) -> Conversation:
         """Returns the messages, tools and template options in `record`. Override this to read other records."""
         messages = layouts.messages_of(record, self.field, prompt_has_loss=self.loss_on == "all")
-        return layouts.with_setting(messages, record, self.tools_field, self.template_options)
+        return layouts.with_setting(messages, record, self.tools_field, self.template_options, self.other_roles)
 
-    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Any:
         return self._encode([record], tokenizer)[0]
 
-    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Example | None] | None:
+    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples] | None:
         # A subclass that changes `encode` expects it to be called.
         return self._encode(records, tokenizer) if type(self).encode is Chat.encode else None
 
-    def _encode(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Example | None]:
+    def _encode(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples]:
         conversations = map(self.conversation, remarks.each_record(records))
-        encoded = encode_conversations(tokenizer, conversations, self.template, self.loss_on)
-        return [
-            {"targets": ids, LOSS_MASK: as_mask(weights, self.float_weights)} if weights.any() else None
-            for ids, weights in encoded
+        if self.split_at_reasoning:
+            encoded = encode_with_all_reasoning(tokenizer, conversations, self.template, self.loss_on)
+        else:
+            encoded = [[one] for one in encode_conversations(tokenizer, conversations, self.template, self.loss_on)]
+        return list(map(self._examples_of, encoded))
+
+    def _examples_of(self, sequences: list[Encoded]) -> Examples:
+        examples = [
+            {"targets": ids, LOSS_MASK: as_mask(weights, self.float_weights)}
+            for ids, weights in sequences
+            if weights.any()
         ]
+        return examples[0] if len(examples) == 1 else examples or None
 
     def doubt_about_release(self, tokenizer: Tokenizer) -> str | None:
         """Internal: says why a cache that release 0.1.0 made with this template may hold other ids or masks."""
@@ -179,10 +207,12 @@ def encode_chat(
     loss_on: str = "assistant",
     parse_special_tokens: bool | Collection[str] = False,
     add_generation_prompt: bool = False,
+    other_roles: Sequence[str] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Encodes one conversation as `Chat` does. It runs no TensorFlow op.
+    """Encodes one conversation as one sequence, as `Chat` does. It runs no TensorFlow op.
 
-    `template`, `template_options` and `loss_on` are as for `Chat`. Text that the template leaves out gives a warning.
+    `template`, `template_options`, `loss_on` and `other_roles` are as for `Chat`. Text that the template leaves out
+    gives a warning.
 
     Args:
         vocabulary: A vocabulary from `load`, or a `Tokenizer`.
@@ -212,6 +242,6 @@ def encode_chat(
     read = layouts.messages_of(
         record, "messages", prompt_has_loss=loss_on == "all", needs_answer=not add_generation_prompt
     )
-    conversation = layouts.with_setting(read, record, "tools", check_options(template_options))
+    conversation = layouts.with_setting(read, record, "tools", check_options(template_options), other_roles)
     tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
     return encode_conversations(tokenizer, [conversation], template, loss_on, add_generation_prompt)[0]

@@ -227,6 +227,8 @@ def choose_texts(spec: Spec, template: str | None) -> tuple[str, str]:
 
 def token_variables(spec: Spec) -> dict[str, str]:
     roles = {f"{role}_token": str(spec.tokens[id]) for role, id in spec.roles._asdict().items() if id is not None}
+    if not spec.names_bos:
+        roles.pop("bos_token", None)
     # SentencePiece stores a token that was added to it with a space mark.
     contents = {str(spec.tokens[token.id]): token.content for token in spec.added}
     return {name: contents.get(token, token) for name, token in {**spec.named_tokens, **roles}.items()}

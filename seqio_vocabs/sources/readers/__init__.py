@@ -35,16 +35,23 @@ FORMATS = {
 }
 
 
-def format_of(file: FileInfo) -> str:
-    path = file.path
+def format_by_suffix(path: str) -> str | None:
+    return next((format for format, known in FORMATS.items() if _suffix_of(path) in known.suffixes), None)
+
+
+def _suffix_of(path: str) -> str:
     name = path.lower().removesuffix(compression_of(path) or "")
-    suffix = re.sub(r"-\d+(-of-\d+)?$", "", name).rpartition(".")[2]
-    if suffix == "json" and json_array.is_whole(file):
+    return re.sub(r"-\d+(-of-\d+)?$", "", name).rpartition(".")[2]
+
+
+def format_of(file: FileInfo) -> str:
+    if _suffix_of(file.path) == "json" and json_array.is_whole(file):
         return "json"
-    for format, known in FORMATS.items():
-        if suffix in known.suffixes:
-            return format
-    raise DataError(f"{path}: its name doesn't say what format it has.", f"Pass format, one of {', '.join(FORMATS)}.")
+    if format := format_by_suffix(file.path):
+        return format
+    raise DataError(
+        f"{file.path}: its name doesn't say what format it has.", f"Pass format, one of {', '.join(FORMATS)}."
+    )
 
 
 def describe_place(path: str, format: str, place: int) -> str:

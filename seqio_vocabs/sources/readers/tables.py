@@ -28,8 +28,8 @@ class _Header(NamedTuple):
     is_spaced: bool = False
 
 
-def _rows(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool, is_spaced: bool = False) -> Any:
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+def _rows(lines: Iterable[str], delimiter: str, quoted: bool | None, strict: bool, is_spaced: bool = False) -> Any:
+    quoting: Any = csv.QUOTE_NONE if quoted is False else csv.QUOTE_MINIMAL
     return csv.reader(lines, delimiter=delimiter, strict=strict, quoting=quoting, skipinitialspace=is_spaced)
 
 
@@ -38,7 +38,7 @@ def _stripped(row: list[str]) -> list[str]:
     return [(cell[1:].strip('"') if cell.startswith("\ufeff") else cell).strip() for cell in row]
 
 
-def _candidates(head: list[str], delimiter: str, selection: Selection, quoted: bool) -> Iterator[_Header]:
+def _candidates(head: list[str], delimiter: str, selection: Selection, quoted: bool | None) -> Iterator[_Header]:
     """The first line, and each that has only titles above it. A title is one cell."""
     wanted = {name.lower(): name for name in (*selection.later_fields, *selection.fields, *selection.keep_fields)}
     rows, above = _rows(head, delimiter, quoted, strict=False), 0
@@ -147,11 +147,12 @@ def _entries(
             ) from None
         if line == header.above + 1 or not any(cell.strip() for cell in row):
             continue
-        if header.delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
-            warnings.warn(
-                f"{part.path} has quotes around both tabs and line breaks, which join lines into one record. If its "
-                "quotes are plain text, pass quoted=False.",
-                stacklevel=1,
+        if options.quoted is None and header.delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+            raise DataError(
+                f"{part.path}, line {line}: quotes enclose both a tab and a line break. That is either one value, or "
+                "several records whose text has quotes.",
+                "Pass quoted=False if the file's quotes are plain text, and quoted=True if they enclose values.",
+                {"quoted": False},
             )
         if max(map(len, row)) <= longest and sorted(cells := [cell.lower() for cell in _stripped(row)]) == header_cells:
             if cells != [cell.lower() for cell in header.cells]:

@@ -23,15 +23,17 @@ _AGREES_WITH_KERNEL = sentencepiece.__version__ in ("0.2.0", "0.2.1")
 
 
 class SentencePieceEngine(LibraryEngine):
-    def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
+    @property
+    def refusal(self) -> str | None:
         model = model_of(self.spec)
-        if model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM and (
-            model.fast_kernel or not _AGREES_WITH_KERNEL
-        ):
-            raise LibraryError(
-                f"sentencepiece {sentencepiece.__version__} breaks ties unlike this vocabulary's TensorFlow kernel.",
-                "Use engine='graph'.",
-            )
+        has_ties = model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM
+        if has_ties and (model.fast_kernel or not _AGREES_WITH_KERNEL):
+            return f"sentencepiece {sentencepiece.__version__} breaks ties unlike this vocabulary's TensorFlow kernel."
+        return None
+
+    def encode(self, texts: Sequence[str], parse_special_tokens: bool) -> Encoded:
+        if self.refusal:
+            raise LibraryError(self.refusal, "Use engine='graph', or leave use_fast_tokenizer out.")
         processor, ids = self._parsing if parse_special_tokens else self._plain
         cuts = cuts_of(self.spec, parse_special_tokens)
         return encode_cut(cuts, texts, lambda texts: flatten([processor.encode(text) for text in texts], ids))

@@ -1,0 +1,168 @@
+"""Runs the user's steps on a source's first records, and finds out whether they keep state or are random.
+
+The first records decide the types of a Task's fields, so the steps must run on them before any real read. A step that
+drops repeats would then drop those records when it meets them again. So the results of such a step are remembered, and
+the cache job takes them in place of running it a second time.
+"""
+
+import collections
+import itertools
+import random
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.sources.records import MISSING, look_up
+from seqio_vocabs.sources.selection import Record, Selection
+
+# What the steps make of one record.
+Result = list[Record] | BadRecordError
+
+# A check runs the steps on so many records.
+CHECKED_RECORDS = 64
+# Gin makes a Task anew at each reference to it, with the same steps. So samples are found by their steps and data.
+_samples: list["Sample"] = []
+_lock = threading.RLock()
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The values of some code that have changed. One that was None is no state: it is a model that loads on demand."""
+    return [name for name, value in after.items() if before.get(name) not in (None, value)]
+
+
+def random_state(objects: Iterable[Any] = ()) -> list[Any]:
+    """That of Python's and NumPy's shared generators, and of any generators among `objects`."""
+    states: list[Any] = []
+    for one in random, np.random, *objects:
+        if isinstance(one, np.random.Generator):
+            states.append(repr(one.bit_generator.state))
+        elif one is np.random or isinstance(one, np.random.RandomState):
+            states.append([part.tobytes() if isinstance(part, np.ndarray) else part for part in one.get_state()])
+        elif one is random or type(one) is random.Random:
+            states.append(one.getstate())
+    return states
+
+
+class _Run(NamedTuple):
+    """One of the first records, as digests of it and of its first result."""
+
+    record: str
+    result: str
+
+
+class Sample:
+    """What some steps have done with the first records of some data. Get it with `sample_of`.
+
+    Attributes:
+        state: The names of the values in the steps' code that running has changed.
+        is_random: Whether they have drawn from a random generator that outlives a record.
+        differs: Whether a record has given another result when it was run again.
+    """
+
+    def __init__(self, selection: Selection, first_record: str) -> None:
+        self.key, self._selection = self.key_of(selection, first_record), selection
+        self.state: list[str] = []
+        self.is_random = self.differs = False
+        self._runs: list[_Run] = []
+        # Only of steps that running has changed: the results, and their code after the last of those.
+        self._results: list[Result] = []
+        self._code: Mapping[str, Any] = {}
+
+    @staticmethod
+    def key_of(selection: Selection, first_record: str) -> tuple[Any, ...]:
+        return selection.preprocess, sorted(selection.fields), selection.keep_fields, first_record
+
+    @property
+    def needs_one_process(self) -> bool:
+        return bool(self.state) or self.is_random
+
+    def _describe(self) -> tuple[Mapping[str, Any], tuple[Any, ...]]:
+        description = describing.describe({"preprocess": self._selection.preprocess})
+        return comparing.as_json(description.settings), description.opaque
+
+    def take(self, records: Iterable[Any], enough: int | None = None) -> list[Record]:
+        """What the steps make of the records, up to where they have made `enough`."""
+        with _lock:
+            made: list[Record] = []
+            results: list[Result] = []
+            code, generators = self._describe()
+            for number, record in enumerate(records):
+                if number < len(self._results) and self._runs[number].record == _digest(record):
+                    results.append(self._results[number])
+                else:
+                    before = random_state(generators)
+                    results.append(self._run(number, record))
+                    self.is_random |= random_state(generators) != before
+                made += [] if isinstance(result := results[-1], BadRecordError) else result
+                if enough is not None and len(made) >= enough:
+                    break
+            self._note(code, results)
+            return made[:enough]
+
+    def _run(self, number: int, record: Any) -> Result:
+        given = _digest(record)  # A step may edit its record.
+        try:
+            result: Result = self._selection.run_steps(record)
+        except BadRecordError as error:
+            result = error
+        run = _Run(given, self._digest_of(result))
+        if number < len(self._runs) and self._runs[number].record == given:
+            self.differs |= self._runs[number] != run
+        else:
+            del self._runs[number:], self._results[number:]
+            self._runs.append(run)
+        return result
+
+    def _note(self, code_before: Mapping[str, Any], results: list[Result]) -> None:
+        if len(results) <= len(self._results):
+            return
+        code = self._describe()[0]
+        self.state += changes(code_before, code)
+        if code != code_before or self.needs_one_process:
+            self._results, self._code = results, code
+        else:
+            del self._runs[max(CHECKED_RECORDS, len(self._results)) :]
+
+    def _digest_of(self, result: Result) -> str:
+        """Of the fields that the Task reads. Another may well hold the time of day."""
+        if isinstance(result, BadRecordError):
+            return "a bad record"
+        selection = self._selection
+        names = *selection.fields, *selection.keep_fields, *selection.later_fields
+        values = (look_up(record, name) for record in result for name in names)
+        return _digest([None if value is MISSING else value for value in values])
+
+    def run_again(self, records: Iterable[Any]) -> None:
+        """Sets `differs` if a record now gives another result. That disturbs any state of the steps."""
+        with _lock:
+            for number, record in enumerate(itertools.islice(records, min(len(self._runs), CHECKED_RECORDS))):
+                self._run(number, record)
+
+    def hand_over(self) -> collections.deque[Result]:
+        """The results for a job that goes on from them. The steps must not have run on anything else since."""
+        if self.state and changes(self._code, self._describe()[0]):
+            raise DataError(
+                f"its step keeps state ({self.state[0]}), and has already been run in this process.",
+                "Don't read or count the Task in the module that registers it, and give each Task a step of its own.",
+            )
+        with _lock:
+            _samples.remove(self)
+        return collections.deque(self._results)
+
+
+def _digest(value: Any) -> str:
+    return comparing.digest(repr(value).encode(errors="replace"))
+
+
+def sample_of(selection: Selection, records: Iterator[Any]) -> tuple[Sample, Iterator[Any]]:
+    """The sample of the data that begins with these records, and the same records again."""
+    first = list(itertools.islice(records, 1))
+    key = Sample.key_of(selection, digest := _digest(first))
+    with _lock:
+        if (sample := next((one for one in _samples if one.key == key), None)) is None:
+            _samples.append(sample := Sample(selection, digest))
+    return sample, itertools.chain(first, records)
