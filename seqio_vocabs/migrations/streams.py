@@ -7,6 +7,7 @@ from typing import Any
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.chat.encoder import default_encoder
 from seqio_vocabs.objectives.chat.objective import Chat
+from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -29,10 +30,12 @@ def splits_at_reasoning(objective: Objective, tokenizer: Tokenizer) -> bool:
     return default_encoder(tokenizer, objective.template).drops_earlier_reasoning
 
 
-def changes_of(objective: Objective, tokenizer: Tokenizer, is_cached: bool) -> dict[str, str]:
+def changes_of(objective: Objective, tokenizer: Tokenizer, stream_version: int, is_cached: bool) -> dict[str, str]:
     """The setting for an objective that makes other examples than it did."""
     if isinstance(objective, Tokens) and objective._truncates():
         return {CHANGED: "long examples are truncated"}
+    if isinstance(objective, Preference) and stream_version > 2:
+        return {CHANGED: "pairs that are equal after truncation are dropped"}
     if not is_cached and splits_at_reasoning(objective, tokenizer):
         return {CHANGED: "each answer with reasoning ends an example"}
     return {}

@@ -201,7 +201,7 @@ class BatchedTask(seqio.Task):
             **identity.source_code.settings,
             **identity.examples.settings,
             **read.settings(lengths),
-            **changes_of(self.recipe.objective, self.recipe.tokenizer, is_cached),
+            **changes_of(self.recipe.objective, self.recipe.tokenizer, self.recipe.stream_version, is_cached),
         }
 
     @property

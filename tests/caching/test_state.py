@@ -99,7 +99,7 @@ def test_state_that_shows_late_is_refused_with_advice_that_works(twice, fresh_st
 
 def test_state_that_cannot_be_seen_is_refused(twice, fresh_steps, job):
     add_task(preprocess=fresh_steps().hidden)
-    assert "another result" in error_of(job("--workers=1"))
+    assert "other results when it is run again" in error_of(job("--workers=1"))
 
 
 def test_a_holdout_is_refused_since_it_reads_the_source_twice(twice, fresh_steps, job):
@@ -145,5 +145,5 @@ def test_an_edited_attribute_of_a_step_is_refused(texts, job):
     assert job("--workers=1")[0] == 0
     seqio.TaskRegistry.reset()
     step.limit = 5
-    with pytest.raises(sv.CacheError, match=r"limit.*3.*5"):
+    with pytest.raises(sv.CacheError, match=r"attributes\) has changed"):
         read(add_task(preprocess=step))

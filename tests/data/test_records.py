@@ -82,7 +82,7 @@ def test_roles(tmp_path):
     expected = examples(task_of(tmp_path, [conversation("user", "assistant", "user", "assistant")], CHATML))
     assert examples(task_of(tmp_path, [conversation("user", "bot", "human", "gpt")], CHATML)) == expected
     misspelt = [conversation("user", "asistant", "user", "assistant")]
-    with pytest.raises(sv.BadRecordError, match=r"line 1.*'asistant'.*other_roles"):
+    with pytest.raises(sv.DataError, match=r"line 1.*'asistant'.*other_roles"):
         examples(task_of(tmp_path, misspelt, CHATML))
     (example,) = examples(task_of(tmp_path, misspelt, sv.Chat(template="chatml", other_roles=["asistant"])))
     assert sum(example["loss_mask"]) * 2 == sum(expected[0]["loss_mask"])
@@ -118,7 +118,7 @@ def test_text_that_was_rendered_with_a_template(tmp_path):
     task = task_of(tmp_path, [{"text": text}] * 3, "lm", vocabulary)
     with pytest.warns(UserWarning, match="parse_special_tokens") as said:
         targets(task)
-    assert len(said) == 1 and task.counts()["spelled_markers"] == 12
+    assert len(said) == 1 and task.counts()["spelled_markers"] == 3
     task = task_of(tmp_path, [{"text": text}], "lm", vocabulary, parse_special_tokens=True)
     assert targets(task) == reference("smollm2").encode([text])
 

@@ -78,7 +78,7 @@ def test_a_mask_that_seqios_converter_would_drop_is_refused(tmp_path):
     sv.add_task("t", source, demo(), sv.Tokens(loss_weights="weights"))
     sv.add_mixture("m", {"t": 1})
     for name in "t", "m":
-        with pytest.raises(sv.DataError, match="has a loss_mask, which seqio.*LMFeatureConverter doesn't take"):
+        with pytest.raises(sv.DataError, match=r"has a loss_mask, which seqio.*LMFeatureConverter doesn't take"):
             seqio.get_dataset(name, LM, seqio.LMFeatureConverter())
     with warnings.catch_warnings(action="error", category=UserWarning):
         seqio.get_dataset("t", LM, sv.LMFeatureConverter())

@@ -65,7 +65,7 @@ def test_folders_are_read_to_any_depth(tmp_path):
 
 def test_tsv_whose_quotes_may_be_text(tmp_path):
     (tmp_path / "a.tsv").write_text('id\ttext\n1\t"one\n2\ttwo"\n')
-    with pytest.raises(sv.DataError, match="line 2.*quoted=False.*quoted=True"):
+    with pytest.raises(sv.DataError, match=r"line 2.*quoted=False.*quoted=True"):
         read(tmp_path / "a.tsv")
     assert read(tmp_path / "a.tsv", quoted=True) == ["one\n2\ttwo"]
     assert read(tmp_path / "a.tsv", quoted=False) == ['"one', 'two"']

@@ -36,13 +36,13 @@ def test_check_conversations_and_markers_work_with_t5s_model(cli, tmp_path):
     status, _, messages = cli("check", path, "--data", texts.write_jsonl(tmp_path / "a.jsonl", TIES))
     assert status == 0, messages
 
-    vocabulary, answer = sv.load(path, extra_ids=100), TIES[20]
+    vocabulary, spelled = sv.load(path, extra_ids=100), f"{TIES[20]} </s> b"
     template = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
-    chat = [{"role": "user", "content": "a </s> b"}, {"role": "assistant", "content": answer}]
+    chat = [{"role": "user", "content": spelled}, {"role": "assistant", "content": "b"}]
     ids, weights = sv.encode_chat(vocabulary, chat, template=template)
-    assert ids[weights > 0].tolist() == [*tokenize(answer).numpy(), 1]
+    assert ids[weights == 0].tolist() == [*tokenize(spelled).numpy(), 1]
 
-    question = f"{answer} <extra_id_1>"
+    question = f"{TIES[20]} <extra_id_1>"
     source = {"train": texts.write_jsonl(tmp_path / "b.jsonl", [{"q": question, "a": "b"}])}
     task = sv.add_task("t", source, vocabulary, sv.TextToText("{q} <extra_id_0>", "{a}"))
     example = next(task.get_dataset(None, shuffle=False).as_numpy_iterator())

@@ -59,10 +59,11 @@ def sequence_of(row):
     return [inputs[0], *targets]
 
 
-def first_rows(cli, folder, source, record, objective, converter, lengths=LENGTHS, flags=(), **opening):
-    """By route, the row of one record, with no option set. `flags` are for the objective that the command makes."""
+def first_rows(cli, folder, source, record, objective, converter, lengths=LENGTHS, flags=(), roles=None, **opening):
+    """By route, the row of one record, with no option set. `flags` name the objective, and `roles` any missing token."""
+    roles = roles or {}
     data = texts.write_jsonl(folder / "records.jsonl", [record])
-    flags = "--vocab", source, "--data", data, *flags
+    flags = "--vocab", source, "--data", data, *flags, *(f"--{role}={token}" for role, token in roles.items())
     status, _, messages = cli("cache", *flags, "--name=t", "--workers=1", "--output_cache_dir", folder / "cache")
     assert status == 0, messages
     found = {"open_dataset": sv.open_dataset(folder / "cache" / "t", lengths, num_epochs=1, **opening)[0]}
@@ -76,7 +77,7 @@ def first_rows(cli, folder, source, record, objective, converter, lengths=LENGTH
 
     seqio.TaskRegistry.reset()
     seqio.set_global_cache_dirs([str(folder / "cache")])
-    task = sv.add_task("t", {"train": data}, load(source), objective)
+    task = sv.add_task("t", {"train": data}, load(source, **roles), objective)
     found["stream"] = next(seqio.get_dataset("t", lengths, converter).as_numpy_iterator())
     found["DeterministicDataset"] = sv.DeterministicDataset(task, lengths, converter, num_epochs=1)[0]
     return found

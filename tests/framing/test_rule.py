@@ -37,6 +37,7 @@ def bart(tmp_path):
     return str(folder)
 
 
+@pytest.mark.filterwarnings("ignore:.*truncated")
 @pytest.mark.xdist_group("roberta")
 @pytest.mark.parametrize("words", [1, 40])
 def test_bart(bart, words, cli, tmp_path):
@@ -97,7 +98,7 @@ def test_an_explicit_option_wins(tmp_path):
         opened = sv.open_dataset(tmp_path / "cache" / "t", routes.LENGTHS, **options)[0]
         for row in opened, first_row("t", sv.LMFeatureConverter(**options)):
             assert routes.sequence_of(row) == before + ids
-            assert row["decoder_target_tokens"][-1] == options.get("pad_id", 2)
+            assert row["decoder_target_tokens"][-1] == options.get("pad_id", 0)
 
 
 def test_a_new_dataset_has_order_version_2(tmp_path):

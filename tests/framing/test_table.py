@@ -65,7 +65,9 @@ def sequences(rows):
 @samples.each(*samples.NAMES)
 def test_a_document(name, cli, tmp_path):
     source = routes.published(name, tmp_path)
-    found = sequences(routes.first_rows(cli, tmp_path, source, {"text": TEXT}, "lm", sv.LMFeatureConverter()))
+    roles = {"eos_token": "[SEP]"} if name in ("bert", "mbert") else {}  # BERT has no EOS, so it must be named.
+    rows = routes.first_rows(cli, tmp_path, source, {"text": TEXT}, "lm", sv.LMFeatureConverter(), roles=roles)
+    found = sequences(rows)
     expected = dict.fromkeys(found, document_of(name))
     if name.startswith("t5"):  # As in SeqIO.
         expected["stream"] = expected["DeterministicDataset"] = [0, *document_of(name)]

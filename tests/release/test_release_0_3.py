@@ -59,7 +59,10 @@ def test_a_state_a_t5x_record_and_grains_state_resume(name):
 
 
 def test_a_run_that_pretrained_gin_set_up_resumes():
-    check_resuming("pretrained", lambda: cases.converted("qwen_chat", {"packing": "best_fit"}))
+    """That file bound `start` and `bos_id`, and now leaves them unset."""
+    run = cases.converted("qwen_chat", {"packing": "best_fit"})._run
+    rows = t5x_start.begin(run, t5x_start.Checkpoint("runs/pretrained", cases.SAVED_AT, is_own=True)).rows
+    assert digest(rows.batches(start_step=cases.SAVED_AT)) == SAMPLES["pretrained"]["rest"]
 
 
 @pytest.mark.slow
