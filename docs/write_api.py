@@ -71,7 +71,7 @@ def _entries(package: griffe.Module, name: str) -> Iterator[tuple[str, int, Any]
     yield name, 3, found
     members = dict(found.members)
     if name in ("Vocabulary", "Tokenizer"):
-        members |= package["tokenizer.padding.PaddedBatches"].members
+        members |= {x: package[f"tokenizer.padding.PaddedBatches.{x}"] for x in ("encode_batch", "decode_batch")}
     for member_name in found.exports if found.is_module else members:
         member = members[member_name]
         if found.is_module or (member.docstring and not member_name.startswith("_")):

@@ -60,7 +60,7 @@ def sequence_of(row):
 
 
 def first_rows(cli, folder, source, record, objective, converter, lengths=LENGTHS, flags=(), roles=None, **opening):
-    """By route, the row of one record, with no option set. `flags` name the objective, and `roles` any missing token."""
+    """By route, the row of one record, with no option set. `flags` name the objective, and `roles` any EOS."""
     roles = roles or {}
     data = texts.write_jsonl(folder / "records.jsonl", [record])
     flags = "--vocab", source, "--data", data, *flags, *(f"--{role}={token}" for role, token in roles.items())
