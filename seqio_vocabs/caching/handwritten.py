@@ -50,7 +50,10 @@ class FromTask(Cacheable):
             dataset = self._task.preprocess_precache(records, seed=seed)
         features = {name: self._described(name, spec) for name, spec in dataset.element_spec.items()}
         batch, size = Tokenized([], features, {}, {}), 0
+        flags = [name for name, spec in dataset.element_spec.items() if spec.dtype == tf.bool]
         for example in dataset.prefetch(2):
+            # SeqIO stores these as integers, and protobuf 7 no longer takes a bool for one.
+            example |= {name: tf.cast(example[name], tf.int64) for name in flags}
             batch.records.append(seqio.dict_to_tfexample(example).SerializeToString(deterministic=True))
             self._count(example, batch)
             if (size := size + len(batch.records[-1])) >= _BATCH_BYTES:

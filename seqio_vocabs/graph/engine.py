@@ -66,7 +66,8 @@ class GraphEngine(Engine):
 
 def encode_by_callback(tokenizer: Tokenizer, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:
     # Loads the library now, so that its errors are plain ones and no thread of tf.data waits for it.
-    tokenizer.encode_flat([], parse_special_tokens)
+    with tf.init_scope():
+        tokenizer.encode_flat([], parse_special_tokens)
 
     def encode(batch: np.ndarray) -> Encoded:
         return tokenizer.encode_flat(batch.tolist(), parse_special_tokens)

@@ -76,7 +76,9 @@ class TokenizerVocabulary(Vocabulary):
         tokenizer = Tokenizer(origin, self._options, self._max_document_bytes)
         # The ids are the same, and the graph has neither the libraries' limits nor their versions.
         tokenizer.fallback = GraphEngine
-        return tokenizer.running_on(tokenizer.tables.library) if self._engine == "python" else tokenizer
+        if self._engine == "python" and not tokenizer.tables.library.refusal:
+            return tokenizer.running_on(tokenizer.tables.library)
+        return tokenizer
 
     @property
     def _graph(self) -> GraphEngine:

@@ -41,8 +41,10 @@ def batch_of(examples):
 @hypothesis.example([{"ids": [300] * 20_000, "rows": [[], [1]], "text": b"\0" * 20_000, "texts": [b"", b"a\0"]}])
 def test_records_are_those_of_seqio(examples):
     batch = batch_of(examples)
+    # SeqIO stores a bool as an integer, but can't write one under protobuf 7.
+    stored = batch | {"flag": tf.cast(batch["flag"], tf.int64)}
     expected = [
-        seqio.dict_to_tfexample({name: column[index] for name, column in batch.items()})
+        seqio.dict_to_tfexample({name: column[index] for name, column in stored.items()})
         for index in range(len(examples))
     ]
     block = block_of(batch)

@@ -30,7 +30,10 @@ from tests.caching.helpers import (
 JOB = ("--vocab", TOKENIZER, "--data=train.jsonl", "--name=t", "--output_cache_dir=cache")
 
 
-@pytest.fixture(params=["--workers=1", pytest.param(BEAM, marks=pytest.mark.beam)], ids=["local", "beam"])
+@pytest.fixture(
+    params=["--workers=1", pytest.param(f"{BEAM},--direct_num_workers=1", marks=pytest.mark.beam)],
+    ids=["local", "beam"],
+)
 def runner(request):
     return request.param
 
@@ -136,7 +139,7 @@ def test_a_bad_record_fails_an_overwrite_and_mending_it_keeps_the_other_split(te
     build()
     before = contents("cache/t")
     task = add_task({"train": "train.jsonl", "validation": write_jsonl("validation.jsonl", ["kelp", {"txt": "x"}])})
-    message = error_of(cache("--overwrite", "--pipeline_options=--direct_num_workers=1"))
+    message = error_of(cache("--overwrite"))
     assert "Task t, split 'validation'" in message and "validation.jsonl, line 2" in message
     assert contents("cache/t") == before
     write_jsonl("validation.jsonl", [])

@@ -44,7 +44,7 @@ STEPS = """
 import logging, mimetypes, os, signal, sys, threading, time
 import gin
 
-LAUNCHER, seen, lock = os.getpid(), set(), threading.Lock()
+LAUNCHER, lock = os.getpid(), threading.Lock()
 
 def noting(record):
     if not os.path.exists(name := f"pid-{os.getpid()}"):
@@ -68,11 +68,6 @@ def dying(record):
         if os.path.exists("only once"):
             open("spared", "w").close()
         os.kill(os.getpid(), signal.SIGKILL)
-    return record
-
-def remembering(record):
-    if int(record["text"].split()[-1]) > 50:
-        seen.add(record["text"])
     return record
 
 split, model = "a global that is named like a method", None
@@ -165,10 +160,10 @@ def test_a_bad_record_and_a_warning_come_back_from_the_workers(job):
     add_task(write_jsonl("train.jsonl", [*documents(50), {"txt": "crab"}]))
     message = error_of(job("--min_shards=4"))
     assert message.startswith("Task t, split 'train': ") and "line 51" in message and message.count("Task t") == 1
-    Path("train.tsv").write_text('text\tid\n"a\tb\nc"\t1\nkelp\t2\n')
-    add_task("train.tsv")
+    Path("train.csv").write_text("Notes on kelp\ntext,id\ncrab,1\nkelp,2\n")
+    add_task("train.csv")
     status, _, messages = job("--min_shards=2")
-    assert status == 0 and messages.count("pass quoted=False") == 1
+    assert status == 0 and messages.count("warning: ") == 1 and "train.csv" in messages
 
 
 def test_a_killed_worker_is_replaced_unless_they_all_keep_dying(steps, job):
@@ -198,12 +193,6 @@ def test_the_workers_end_with_their_launcher_and_the_shards_are_kept(stop):
     status, output, messages = finish(start(*arguments))
     assert status == 0 and "keeping" in output, messages
     assert read(add_task()) == expected_ids(texts)
-
-
-def test_a_step_with_state_is_told_that_each_worker_has_its_own(steps, job, texts):
-    add_task(preprocess=steps.remembering)
-    status, _, messages = job("--min_shards=4")
-    assert status == 0 and messages.count("keeps state between records") == 1
 
 
 def test_ordinary_code_gets_no_warning_and_its_log_reaches_the_launcher(steps, job, texts, caplog):

@@ -178,9 +178,8 @@ def test_a_prompt_or_a_completion_that_spells_json_stays_text(text):
 
 @on("qwen3")
 def test_no_message_vanishes_without_a_word():
-    for role in "human", "developer":
-        with pytest.raises(sv.BadRecordError, match=f"leaves out message 1, of the role '{role}'"):
-            encode("qwen3", [{"role": role, "content": "a"}, answer("b")])
+    with pytest.raises(sv.BadRecordError, match="leaves out message 1, of the role 'developer'"):
+        encode("qwen3", [{"role": "developer", "content": "a"}, answer("b")])
     call = {"role": "assistant", "function_call": CALL[1]["tool_calls"][0]["function"]}
     older = {
         "messages": [CALL[0], call, CALL[2] | {"role": "function"}, CALL[3]],

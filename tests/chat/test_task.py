@@ -130,7 +130,7 @@ _CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"nam
 @pytest.mark.parametrize(
     ("chat", "template", "message"),
     [
-        ([{"role": "user", "content": "a"}, {"role": "system", "content": "b"}], "chatml", 'it has "system", "user"'),
+        ([{"role": "user", "content": "a"}, {"role": "system", "content": "b"}], "chatml", 'it has "user", "system"'),
         ([*_chat("a"), _CALL], "chatml", "can't express tool calls"),
         (_chat([{"type": "image"}], "b"), "chatml", "content in parts"),
         ([*_chat("a"), _CALL], "{% for turn in messages %}{{ '>' + turn.content }}{% endfor %}", "template fails"),

@@ -151,10 +151,10 @@ def test_special_tokens_in_a_document_are_text_unless_asked(tmp_path):
 @pytest.mark.xdist_group("gpt2")
 def test_id_zero_is_refused_or_kept_whole():
     source, (ids,) = function_source([{"text": "go! go!"}] * 2), reference("gpt2").encode(["go! go!"])
+    sv.add_task("t", source, samples.load("gpt2"), "lm")
     with pytest.raises(sv.DataError, match=r"'!' has id 0.*t5_start_tokens=True"):
-        sv.add_task("t", source, samples.load("gpt2"), "lm")
-    sv.add_task("t", source, samples.load("gpt2"), "lm", allow_id_zero=True)
-    (row,) = listed(seqio.get_dataset("t", {"targets": 11}, sv.LMFeatureConverter(pad_id=50256, bos_id=50256)))
+        seqio.get_dataset("t", {"targets": 11}, seqio.LMFeatureConverter())
+    (row,) = listed(seqio.get_dataset("t", {"targets": 11}, sv.LMFeatureConverter()))
     assert row["decoder_target_tokens"] == [*ids, 50256, *ids, 50256, 50256] and 0 in ids
     assert row["decoder_input_tokens"] == [50256, *ids, 50256, *ids, 50256]
     assert row["decoder_loss_weights"] == [1] * 10 + [0]

@@ -76,7 +76,9 @@ def test_the_shuffle_is_over_all_the_data_and_the_seed_decides_it():
 def test_unshuffled_rows_are_those_of_the_stream(task, lengths, converter, options, pack):
     converter = converter(pack=pack, **options)
     stream = converter(seqio.get_mixture_or_task(task).get_dataset(lengths, shuffle=False), lengths)
-    rows = sv.DeterministicDataset(task, lengths, converter, shuffle=False, num_epochs=1)
+    # A stream cuts a long document at the length before "concat" joins the pieces, as order version 1 does.
+    version = 1 if options.get("packing") == "concat" else 2
+    rows = sv.DeterministicDataset(task, lengths, converter, shuffle=False, num_epochs=1, order_version=version)
     expected, found = next(stream.batch(10**5).as_numpy_iterator()), rows.batch(0, len(rows))
     assert expected.keys() == found.keys()
     for name, values in expected.items():

@@ -1,5 +1,6 @@
 import pytest
 import sentencepiece
+import tensorflow_text
 
 import seqio_vocabs as sv
 from tests import texts
@@ -13,7 +14,8 @@ def test_t5_layout_with_nothing_lost(model_type):
     assert (library.pad_id(), library.eos_id(), library.unk_id(), library.bos_id()) == (0, 1, 2, -1)
     assert (vocabulary.vocab_size, vocabulary.sentinel_id(0), vocabulary.engine) == (610, 609, "graph")
     given = [text for text in texts.mixed() if "▁" not in text]
-    assert vocabulary.encode_tf(given).to_list() == library.encode(given)
+    kernel = tensorflow_text.SentencepieceTokenizer(vocabulary.sp_model)
+    assert vocabulary.encode_tf(given).to_list() == kernel.tokenize(given).to_list()
     assert [vocabulary.decode(ids) for ids in library.encode(given)] == given
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import pytest
 import seqio
@@ -37,10 +38,10 @@ def bart(tmp_path):
     return str(folder)
 
 
-@pytest.mark.filterwarnings("ignore:.*truncated")
 @pytest.mark.xdist_group("roberta")
 @pytest.mark.parametrize("words", [1, 40])
 def test_bart(bart, words, cli, tmp_path):
+    warnings.filterwarnings("ignore", ".*truncated")
     record = {"inputs": "Go!" + " now" * words, "targets": "Yes" + " so" * words}
     converter = sv.EncDecFeatureConverter()
     rows = routes.first_rows(cli, tmp_path, bart, record, "text_to_text", converter, BOTH, TEXT_TO_TEXT)

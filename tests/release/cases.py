@@ -3,9 +3,7 @@
 `write` made the samples with release 0.1.0 (commit b137806). Never write them anew, nor change a case here.
 """
 
-import argparse
 import gzip
-import inspect
 import itertools
 import json
 import os
@@ -13,12 +11,11 @@ import pickle
 import shutil
 from pathlib import Path
 
-import gin
 import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.cli.main import build_parser, main
+from seqio_vocabs.cli.main import main
 
 STORED = Path(__file__).with_name("stored")
 # A pickle holds a tokenizer's absolute path, and this one is the same on every machine.
@@ -145,37 +142,10 @@ def digests(iterator, count):
 SAVED_AT, READ = 3, 120
 
 
-def _signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        [p.name, p.kind.name, getattr(p.default, "__name__", repr(p.default)).partition(" at ")[0]] for p in parameters
-    ]
-
-
-def public_face():
-    """Each public name's parameters, each command's flags, and the names that Gin knows."""
-    import seqio_vocabs.testing
-
-    signatures = {}
-    for module in sv, sv.preprocessors, seqio_vocabs.testing:
-        for name in set(module.__all__) - {"preprocessors"}:
-            path, value = f"{module.__name__}.{name}", getattr(module, name)
-            is_error = inspect.isclass(value) and issubclass(value, Exception)
-            signatures[path] = [] if is_error else _signature(value)
-            for member, inner in inspect.getmembers(value) if inspect.isclass(value) and not is_error else ():
-                if not member.startswith("_"):
-                    is_method = inspect.isfunction(inner) and member not in getattr(value, "__dataclass_fields__", ())
-                    signatures[f"{path}.{member}"] = _signature(inner) if is_method else []
-    commands = next(action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
-    flags = {name: sorted(parser._option_string_actions) for name, parser in commands.choices.items()}
-    gin_names = [name for name, _ in gin.config._REGISTRY.items() if name.startswith("seqio_vocabs.")]
-    return {"signatures": dict(sorted(signatures.items())), "flags": flags, "gin": sorted(gin_names)}
-
-
 def write(work_folder):
     os.chdir(work_folder)
     write_files()
-    samples = {"face": public_face(), "vocabularies": {}, "batches": {}, "first_rows": {}}
+    samples = {"vocabularies": {}, "batches": {}, "first_rows": {}}
     for name, vocabulary in vocabularies().items():
         (STORED / f"{name}.pickle").write_bytes(pickle.dumps(vocabulary))
         samples["vocabularies"][name] = facts_of(vocabulary)

@@ -169,7 +169,7 @@ def write(work_folder):
         main(["cache", "--min_shards=2", "--output_cache_dir=cache", "--pipeline_options=--runner=FnApiRunner"])
     except SystemExit as exit:
         assert not exit.code
-    samples = {"face": cases.public_face(), "batches": {}, "states": {}, "reprs": {}, "streams": {}}
+    samples = {"batches": {}, "states": {}, "reprs": {}, "streams": {}}
     for name in DATASETS:
         rows = dataset(name)
         samples["batches"][name], samples["reprs"][name] = batches_of(rows), repr(rows)

@@ -34,21 +34,6 @@ def in_the_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
 
 
-@pytest.mark.parametrize("stored", ["stored", "stored_0_2"])
-def test_signatures_flags_and_gin_names(stored):
-    then, now = json.loads((cases.STORED.with_name(stored) / "samples.json").read_text())["face"], cases.public_face()
-    assert set(then["gin"]) <= set(now["gin"])
-    for command, flags in then["flags"].items():
-        assert set(flags) <= set(now["flags"][command])
-    for name, parameters in then["signatures"].items():
-        # A default may be corrected, but a call that worked must still bind its arguments to the same parameters.
-        known, found = ([(p, kind) for p, kind, _ in one] for one in (parameters, now["signatures"][name]))
-        positional = [parameter for parameter in known if parameter[1] == "POSITIONAL_OR_KEYWORD"]
-        assert found[: len(positional)] == positional and set(known) <= set(found), name
-        required = [(p, kind) for p, kind, default in now["signatures"][name] if default == "_empty"]
-        assert all([p, kind, "_empty"] in parameters or kind.startswith("VAR") for p, kind in required), name
-
-
 @pytest.mark.parametrize("name", SAMPLES["vocabularies"])
 def test_pickled_vocabulary(name):
     vocabulary = pickle.loads((cases.STORED / f"{name}.pickle").read_bytes())

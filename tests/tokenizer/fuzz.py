@@ -75,19 +75,30 @@ class ExactBuffers:
         return np.full(size, 0xBF, dtype)
 
 
+def reference_for(proto):
+    """From 0.2.2 the library breaks Unigram's ties otherwise than the kernel that SeqIO trains with."""
+    if proto.trainer_spec.model_type != TrainerSpec.UNIGRAM:
+        return load_processor(proto).encode
+    import tensorflow as tf
+    import tensorflow_text
+
+    kernel = tensorflow_text.SentencepieceTokenizer(proto.SerializeToString())
+    return lambda texts: kernel.tokenize(tf.constant(texts, tf.string)).to_list()
+
+
 def check(seed):
     """Whether the engine took this seed's model. It must then give the library's ids."""
     rng = random.Random(seed)
     proto = random_model(rng)
     if (model := Model(from_proto(proto), True)).refusal:
         return False
-    encoder, library = Encoder(model), load_processor(proto)
+    encoder, encode = Encoder(model), reference_for(proto)
     # A tiny memo is soon full, and its words collide.
     encoder.idle.append((Memo(*rng.choice([(2, 500), (6, 1000), (12, 1 << 16)])), ExactBuffers()))
     for _ in range(3):
         texts = random_texts(rng, proto)
         ids, lengths = encoder(texts)
-        expected = [library.encode(text.decode(errors="replace")) for text in texts]
+        expected = encode([text.decode(errors="replace") for text in texts])
         assert [row.tolist() for row in np.split(ids, np.cumsum(lengths))[:-1]] == expected, f"seed {seed}"
     return True
 

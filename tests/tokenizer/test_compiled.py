@@ -199,8 +199,8 @@ def test_named_engines_stay():
 _ENCODE = """
 import sys
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+Tokenizer.load(sys.argv[2]).encode("kelp")
 tokenizer = Tokenizer.load(sys.argv[1])
-tokenizer.encode("kelp")
 print(tokenizer.tables.engine_in_python("auto"), "numba" in sys.modules)
 print(len(tokenizer.encode("the " * 100_000)), "tensorflow" in sys.modules)
 print(sum(sys.modules["seqio_vocabs.tokenizer.compiled.unigram"]._encode.stats.cache_hits.values()))
@@ -214,7 +214,7 @@ def test_numba_loads_late_and_its_code_is_kept_for_a_read_only_install(tmp_path)
     (package / "tokenizer" / "compiled" / "__pycache__").touch()
     (tmp_path / "file").touch()
     for home, hits in ("cache", "0"), ("cache", "1"), ("file", "0"):
-        arguments = "-c", _ENCODE, samples.path("t5_model")
+        arguments = "-c", _ENCODE, samples.path("t5_model"), samples.path("mistral")
         found = run(*arguments, cwd=tmp_path, XDG_CACHE_HOME=tmp_path / home, NUMBA_CACHE_DIR="")
         assert found == ["compiled", "False", "100000", "False", hits]
 
