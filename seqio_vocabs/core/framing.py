@@ -23,7 +23,7 @@ class Framing(NamedTuple):
     document_start: int | None = None
     # The first input of an encoder-decoder model's decoder, if the model's config names one.
     decoder_start: int | None = None
-    # Whether it is like T5's own tokenizer: nothing begins a text, and id 0 is padding in the tokenizer's own files.
+    # Whether it is like T5's own tokenizer: nothing begins a text, and in its own files 0 is padding and 1 is EOS.
     is_like_t5: bool = True
     # Whether `t5_start_tokens` has moved any id.
     is_renumbered: bool = False
@@ -47,7 +47,7 @@ def framing_of(layout: Layout) -> Framing:
         text_start=text_start,
         document_start=document_start,
         decoder_start=spec.find(spec.decoder_start) if spec.decoder_start else None,
-        is_like_t5=document_start is None and pad_id == 0 and int(layout.to_source[0]) == 0,
+        is_like_t5=document_start is None and (pad_id, roles.eos) == (0, 1) and layout.to_source[:2].tolist() == [0, 1],
         is_renumbered=any(int(layout.to_source[id]) != id for id in roles if id is not None),
         tokens_before=len(before),
         tokens_after=len(after),

@@ -115,7 +115,7 @@ class CachedTokenizer:
             return self.loaded.framing
         # Only a user's own object has no copy, and its BOS is all that frames a text.
         pad_id, bos_id = self.pad_id or 0, self.bos_id
-        return Framing(pad_id, bos_id, bos_id, bos_id, is_like_t5=bos_id is None and not pad_id)
+        return Framing(pad_id, bos_id, bos_id, bos_id, is_like_t5=(bos_id, pad_id, self.eos_id) == (None, 0, 1))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedTokenizer, (self._summary, self.fingerprint, self._name, self._source)

@@ -110,7 +110,7 @@ def test_a_holdout_is_refused_since_it_reads_the_source_twice(twice, fresh_steps
 @pytest.mark.beam
 def test_a_cluster_is_refused(twice, fresh_steps, job):
     add_task(preprocess=fresh_steps().first_time)
-    assert "without --pipeline_options" in error_of(job(BEAM))
+    assert "Leave out --pipeline_options" in error_of(job(f"{BEAM},--direct_running_mode=multi_processing"))
 
 
 def test_a_stream_is_refused(twice, fresh_steps):

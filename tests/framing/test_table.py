@@ -96,7 +96,7 @@ def test_the_table_has_what_transformers_adds(name, tmp_path):
         kind = transformers.Qwen2Tokenizer
     theirs = kind.from_pretrained(routes.published(name, tmp_path))
     ids = theirs(TEXT)["input_ids"]
-    before = [theirs.bos_token_id] if theirs.bos_token_id == theirs.eos_token_id else []
+    before = [theirs.bos_token_id] if theirs.bos_token and theirs.bos_token == theirs.eos_token else []
     assert document_of(name)[: len(before + ids)] == before + ids
 
 
