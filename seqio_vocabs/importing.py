@@ -2,7 +2,7 @@
 
 - Gin knows our names as soon as both are imported, in either order, though the package's own import is light.
 - In a checkout, tasks/ and configs/ lie beside the package. Installed, they lie inside it.
-- Pickles of earlier releases name modules that have moved.
+- A pickled vocabulary may name a module that has moved.
 """
 
 import importlib
@@ -16,28 +16,7 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _BESIDE = ("seqio_vocabs.tasks", "seqio_vocabs.configs")
-_DATA_MODULES = ("", ".task", ".sources", ".readers", ".objectives", ".chat_template", ".metrics", ".preprocessors")
-# By the folder that has them now, the modules of `pipeline` whose classes and functions a pickle may name.
-_FROM_PIPELINE = {
-    "recipes": "recipe finding",
-    "stream": "counting encoding file_source fitting foreign_source preprocessors shaping",
-    "registering": "deterministic guarding mixture registry task",
-    "trainers": "t5x",
-}
-_MOVED = {
-    "seqio_vocabs.errors": "seqio_vocabs.core.errors",
-    "seqio_vocabs.layout": "seqio_vocabs.core.layout",
-    **{f"seqio_vocabs.data{name}": "seqio_vocabs.released" for name in (*_DATA_MODULES, ".converters", ".registry")},
-    "seqio_vocabs.core.describing": "seqio_vocabs.identity.describing",
-    "seqio_vocabs.deterministic.maxtext": "seqio_vocabs.trainers.maxtext",
-    "seqio_vocabs.pipeline": "seqio_vocabs.recipes",
-    "seqio_vocabs.pipeline.converters": "seqio_vocabs.converters.classes",
-    **{
-        f"seqio_vocabs.pipeline.{name}": f"seqio_vocabs.{folder}.{name}"
-        for folder, names in _FROM_PIPELINE.items()
-        for name in names.split()
-    },
-}
+_MOVED = {"seqio_vocabs.layout": "seqio_vocabs.core.layout"}
 
 
 def _register_with_gin() -> None:

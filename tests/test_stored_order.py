@@ -110,8 +110,7 @@ def test_the_order(samples, name):
     assert facts_of(dataset(name, order_version=1, rows_version=1)) == samples[name]
 
 
-def test_a_pickle_a_state_and_t5xs_record(samples):
-    assert facts_of(pickle.loads(Path("v2/runs/spans.pickle").read_bytes())) == samples["spans"]
+def test_a_state_and_t5xs_record(samples):
     batches = dataset("mixture").batches(4)
     expected = digest([dataset("mixture", order_version=1, rows_version=1).batch(5, 4)])
     batches.set_state(samples["state"])

@@ -49,8 +49,6 @@ class Converter(seqio.FeatureConverter):
     _model: Model
     # `preview` sets this to show the rows of `open_dataset`.
     _reader: Reader = "converter"
-    # The default for a converter that release 0.2.0 pickled, which lacks this attribute.
-    _max_segments: int | None = None
 
     def __init__(
         self,

@@ -9,11 +9,10 @@ import numpy as np
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.deterministic import advice, released, resuming
+from seqio_vocabs.deterministic import advice, resuming
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.by_step import StepDataset
 from seqio_vocabs.deterministic.epochs import Reader
-from seqio_vocabs.deterministic.released import Order
 from seqio_vocabs.deterministic.run import Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.stage import whole_number
@@ -53,8 +52,8 @@ class RowSource:
     The dataset's pickle is small and opens without TensorFlow, so it suits the workers of Grain and PyTorch.
     """
 
-    def __init__(self, run: Run | Order) -> None:
-        self._run = run.as_run() if isinstance(run, Order) else run
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._timeline = Timeline(self._run)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -273,13 +272,6 @@ class RowSource:
         rows = max((phase.batch_size or batch_size or 1) // host_and_hosts(shard_info)[1], 1)
         steps = min(max(tokens // (rows * sum(phase.lengths.values())), 1), _MOST_STEPS_AT_ONCE)
         return min(steps, later.step - first) if later else steps
-
-    def facts_at(self, step: int, batch_size: int) -> dict[str, Any]:
-        """Returns digests of the data and the settings that decided the batches before `step`, at this `batch_size`.
-
-        They are those of release 0.2.0, which had no stages. The state of `batches()` covers stages too.
-        """
-        return released.digests_before(self._timeline, step - self._run.first_step, batch_size)
 
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
         return resuming.state_at(self._timeline, step, batch_size)

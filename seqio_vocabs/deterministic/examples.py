@@ -59,12 +59,6 @@ class Examples(abc.ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if documents := state.pop("documents", None):  # A pickle of release 0.2.0.
-            state |= {"data": CachedData(documents.cache, documents), "excluded": NO_DOCUMENTS}
-            del vars(state["data"])["documents"]
-        vars(self).update(state)
-
     @property
     def documents(self) -> Documents:
         return self.data.documents

@@ -1,68 +1,18 @@
-"""The states, T5X records and pickled datasets of release 0.2.0, which knew a run only by a few digests."""
+"""The states and T5X records of release 0.2.0, which knew a run only by a few digests."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic import state
-from seqio_vocabs.deterministic.examples import Examples
-from seqio_vocabs.deterministic.run import Change, Phase, Run
-from seqio_vocabs.deterministic.timeline import ROWS, Timeline
+from seqio_vocabs.deterministic.run import Run
+from seqio_vocabs.deterministic.timeline import Timeline
 from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.identity.comparing import Settings, digest
-from seqio_vocabs.packing.format import RowSettings
-from seqio_vocabs.recipes.rates import Rates
 
 RATES = "the rates, by the row at which they begin,"
 _DATA, _SHAPING, _TASKS = "the data", "the objectives, lengths and converter", "the Tasks"
-
-
-class Order:
-    """Takes the attributes of a pickled dataset."""
-
-    tasks: list[Any]
-    changes: list[tuple[int, list[Any]]]
-    num_epochs: int | None
-    facts: Mapping[str, Any]
-    batch_size: int | None
-
-    def as_run(self) -> Run:
-        tasks: Any = [_PickledTask(epochs.examples) for epochs in self.tasks]
-        rates = [
-            Rates({task.name: share for task, share in zip(tasks, own, strict=True)}, ROWS) for _, own in self.changes
-        ]
-        steps = (row // (self.batch_size or 1) for row, _ in self.changes[1:])
-        changes = [
-            Change(step, len(tasks), own, is_rate_change=True) for step, own in zip(steps, rates[1:], strict=True)
-        ]
-        start = Phase(0, rates[0], self.batch_size, tasks[0].pickled.lengths, len(tasks))
-        rows = RowSettings("LM", None, None, None, None)  # The pickled examples have their format.
-        return Run(
-            tasks,
-            rows,
-            start,
-            changes,
-            self.facts["seed"],
-            self.facts["shuffle"],
-            1,
-            self.num_epochs,
-            released=self.facts,
-        )
-
-
-class _PickledTask:
-    """Stands in for an `OpenTask`. The pickle has the Task's examples only at the lengths that it was made for."""
-
-    def __init__(self, pickled: Examples) -> None:
-        self.pickled, self.name, self.data, self.features = pickled, pickled.task_name, pickled.data, pickled.features
-
-    def format(self, *_: Any) -> Any:
-        return self.pickled.format
-
-    def examples(self, *_: Any, **__: Any) -> Examples:
-        return self.pickled
 
 
 def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
@@ -71,9 +21,6 @@ def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
     A user's objective may have got new fields since, and a digest doesn't say which it had. So those at their defaults
     are left out one by one, the last first.
     """
-    if run.released:
-        yield run.released
-        return
     tasks, lengths = run.tasks[: run.start.task_count], dict(run.start.lengths)
     formats = [comparing.without_defaults(describing.whole_options(task.format(run.rows, lengths))) for task in tasks]
     shapings = [task.as_released or {} for task in tasks]
@@ -97,7 +44,7 @@ def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
         }
 
 
-def digests_before(timeline: Timeline, steps: int, batch_size: int, known: Mapping[str, Any] | None = None) -> Settings:
+def digests_before(timeline: Timeline, steps: int, batch_size: int, known: Mapping[str, Any]) -> Settings:
     """Returns what release 0.2.0 compared after so many steps. Of `digests_of`, it takes those that match `known`."""
     run, changes = timeline.run, {0: timeline.run.start.rates}
     changes |= {change.step: change.rates for change in run.changes if change.is_rate_change and change.rates}
@@ -105,12 +52,12 @@ def digests_before(timeline: Timeline, steps: int, batch_size: int, known: Mappi
     for step in sorted(step for step in changes if step < max(steps, 1)):
         phase, count = dataclasses.replace(run.start, rates=changes[step]), run.start.task_count
         # The release gave a lone Task the share 1, and one in a Mixture its rows for each example.
-        is_mixture = phase.rates.unit != ROWS and (count > 1 or (known and known[RATES][0][1] != digest(["1"])))
+        is_mixture = count > 1 or known[RATES][0][1] != digest(["1"])
         shares = timeline.shares_of(phase.rates, phase) if is_mixture else timeline.shares(phase)
         rates.append([step * batch_size, digest(list(map(str, shares[:count])))])
     candidates = digests_of(run)
     first = next(candidates)
-    matching = (own for own in itertools.chain([first], candidates) if known and own[_SHAPING] == known[_SHAPING])
+    matching = (own for own in itertools.chain([first], candidates) if own[_SHAPING] == known[_SHAPING])
     return {"order_version": 1, **next(matching, first), "batch_size": batch_size, RATES: rates}
 
 
@@ -125,8 +72,6 @@ def check(
     early = [change.step for change in run.changes if not change.is_rate_change and change.step < step and steps]
     if not differing and not early:
         return
-    if run.released:
-        raise DataError(f"{owner} is from other data or settings: {', '.join(differing)}.", otherwise)
     lengths, names = dict(run.start.lengths), ", ".join(task.name for task in run.tasks[: run.start.task_count])
     format = comparing.without_defaults(describing.whole_options(run.tasks[0].format(run.rows, lengths)))
     # The release stored too little to say more.

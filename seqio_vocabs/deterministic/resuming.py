@@ -8,7 +8,7 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic import released, state
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
-from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, locate
+from seqio_vocabs.deterministic.steps import count_steps, locate
 from seqio_vocabs.deterministic.timeline import Timeline
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.packing.format import ROWS_VERSIONS, RowSettings
@@ -31,9 +31,6 @@ def description(timeline: Timeline, batch_size: int | None) -> state.Description
 
 def state_at(timeline: Timeline, step: int, batch_size: int | None) -> dict[str, Any]:
     run = timeline.run
-    if run.released:
-        digests = released.digests_before(timeline, step, batch_size_of(run, run.start, batch_size))
-        return {"format_version": 1, "step": step, "digest": comparing.as_json(digests)}
     settings = state.before(description(timeline, batch_size), step - run.first_step)
     return {"format_version": STATE_VERSION, "step": step, "settings": comparing.as_json(settings)}
 
@@ -63,7 +60,7 @@ def versions_in(stored: Mapping[str, Any], rows: RowSettings, owner: str) -> Ver
 
 
 def repr_of(timeline: Timeline) -> str:
-    settings = timeline.run.released or state.identity(state.flattened(description(timeline, None)))
+    settings = state.identity(state.flattened(description(timeline, None)))
     return f"DeterministicDataset({comparing.digest(settings)})"
 
 
@@ -109,11 +106,6 @@ def check(
     run = timeline.run
     if "stages" not in stored:
         return released.check(stored, timeline, step, batch_size or run.phases[0].batch_size or 0, owner, otherwise)
-    if run.released:
-        raise DataError(
-            f"{owner} is newer than this dataset, which release 0.2.0 pickled.",
-            "Create the dataset again with this release, instead of unpickling it.",
-        )
     state.check(stored, description(timeline, batch_size), step, run, owner, otherwise)
     return _check_epochs(stored["run"]["num_epochs"], timeline, step, batch_size, owner)
 

@@ -85,7 +85,6 @@ class Run:
         tasks: Those that it starts with, by their names, and then those that each stage adds.
         start: The settings before any stage.
         first_step: The trainer's step at which the data begins. Only T5X's adapter has another than 0.
-        released: For a pickle of release 0.2.0, the digests that its states are compared by.
     """
 
     tasks: Sequence[OpenTask]
@@ -99,7 +98,6 @@ class Run:
     steps: int | None = None
     tags: bool = False
     first_step: int = 0
-    released: Mapping[str, Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

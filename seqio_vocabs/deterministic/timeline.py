@@ -17,9 +17,6 @@ from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
 from seqio_vocabs.recipes.rates import Rates, Size
 
-# The unit of rates that are shares of the rows already, as in a pickle of release 0.2.0.
-ROWS = "rows"
-
 
 class Stretch(NamedTuple):
     """A phase, with where each Task is in it.
@@ -111,8 +108,6 @@ class Timeline:
     def shares(self, phase: Phase) -> list[Fraction]:
         """Each Task's share of the rows."""
         rates, names = phase.rates, [task.name for task in self.run.tasks]
-        if rates.unit == ROWS:
-            return [Fraction(rates.by_name.get(name, 0)) for name in names]
         if len(active := set(rates.task_names())) == 1:
             return [Fraction(name in active) for name in names]
         return self.shares_of(rates, phase)

@@ -1,7 +1,7 @@
 """All that a Task is made from, and the one answer to whether two Tasks have the same data."""
 
 import dataclasses
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.identity import describing
@@ -71,13 +71,6 @@ class Recipe(Generic[SourceT, VocabularyT]):
     # changed, as they were before, by the version of the description.
     code_at_start: dict[int, Settings] = dataclasses.field(default_factory=dict)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "facts_at_start" in state:  # A pickle of release 0.2.0.
-            state["code_at_start"] = {1: state.pop("facts_at_start")}
-            source, later = state["source"], state["objective"]._later_fields()
-            source.selection = dataclasses.replace(source.selection, later_fields=later)
-        vars(self).update(state)
-
     @property
     def tokenizer(self) -> Tokenizer:
         return self.vocabulary.as_tokenizer().parsing(self.parse_special_tokens)
@@ -110,9 +103,7 @@ class Recipe(Generic[SourceT, VocabularyT]):
     @lazy
     def _identities(self) -> dict[int, Identity]:
         """All versions at once, since the user's code may have run and changed by the time that another is needed."""
-        identities = describing.in_each_version(self._describe)
-        # A pickle of release 0.2.0 may carry its own.
-        return identities | ({1: vars(self)["_identity"]} if "_identity" in vars(self) else {})
+        return describing.in_each_version(self._describe)
 
     def _describe(self) -> Identity:
         objective, source = self.objective, self.source

@@ -66,10 +66,6 @@ class Tally:
         counts = {n: max(own.get(n, 0), sum(totals.get(n, 0) for totals in self.cached.values())) for n in names}
         return {name: count for name, count in counts.items() if count}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """The pickles of earlier releases lack some fields."""
-        vars(self).update(vars(Tally()) | state)
-
 
 class Source(abc.ABC):
     # What the user's steps have already made of the next records that `rows_of` is given. See sources/state.py.

@@ -45,15 +45,6 @@ def test_pickled_vocabulary(name):
 
 
 @pytest.mark.slow_after_first
-@pytest.mark.parametrize("name", ["span_corruption", "text_to_text", "chat"])
-def test_pickled_task(name):
-    task = pickle.loads((cases.STORED / f"{name}.task.pickle").read_bytes())
-    seqio.TaskRegistry.add_provider(name, task)
-    found = cases.digests(iter(cases.dataset(name)), 5)
-    assert found == SAMPLES["batches"][name][:5]
-
-
-@pytest.mark.slow_after_first
 @pytest.mark.parametrize("run", [run for run in cases.RUNS if run not in RESHARED])
 def test_a_seed_gives_the_same_rows(run):
     cases.register()

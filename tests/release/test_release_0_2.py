@@ -3,9 +3,7 @@
 import dataclasses
 import itertools
 import json
-import pickle
 import shutil
-from pathlib import Path
 
 import pytest
 import seqio
@@ -37,7 +35,6 @@ def check_dataset(name):
     assert cases.batches_of(rows) == SAMPLES["batches"][name]
     # Grain's loader compares this with the text in its state.
     assert not SAMPLES["reprs"][name] != repr(cases.dataset(name))  # noqa: SIM202
-    assert json.loads(json.dumps(rows.facts_at(cases.SAVED_AT, 4))) == SAMPLES["states"][name]["digest"]
     batches = cases.dataset(name).batches(4)
     batches.set_state(SAMPLES["states"][name])
     checkpoint = t5x_start.Checkpoint(f"t5x/{name}", cases.FIRST_STEP + cases.SAVED_AT, is_own=True)
@@ -59,25 +56,10 @@ def test_a_datasets_rows_state_and_t5x_record(name):
     check_dataset(name)
 
 
-@pytest.mark.parametrize("name", cases.DATASETS)
-def test_a_pickled_dataset(name):
-    rows = pickle.loads(Path(f"{name}.dataset.pickle").read_bytes())
-    assert cases.batches_of(rows) == cases.batches_of(pickle.loads(pickle.dumps(rows))) == SAMPLES["batches"][name]
-    rows.batches(4).set_state(SAMPLES["states"][name])
-
-
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", cases.STREAMS)
 def test_a_saved_iterator(name):
     check_stream(name)
-
-
-@pytest.mark.slow_after_first
-@pytest.mark.parametrize("name", cases.STREAMS)
-def test_a_pickled_task_or_mixture(name):
-    seqio.set_global_cache_dirs([])  # These Tasks read their data from another place than the caches did.
-    examples = cases.stream(pickle.loads(Path(f"{name}.task.pickle").read_bytes()))
-    assert cases.digest(itertools.islice(examples, cases.SAVED_AT, cases.SAVED_AT + 100)) == SAMPLES["streams"][name]
 
 
 def test_the_caches_verify(cli):

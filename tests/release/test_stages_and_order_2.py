@@ -6,7 +6,6 @@
 import itertools
 import json
 import os
-import pickle
 import shutil
 from pathlib import Path
 
@@ -69,23 +68,10 @@ def write(work_folder):
     # These would name this machine's folder.
     for file in Path().glob("*/*/*.json"):
         file.write_text(file.read_text().replace(os.getcwd(), "/data"))
-    copy_to_memory()
-    Path("rows.pickle").write_bytes(pickle.dumps(dataset_in_memory()))
     STORED.mkdir()
     shutil.make_archive(str(STORED / "files"), "xztar", ".", owner="root", group="root")
     lines = (f' "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in samples.items())
     (STORED / "samples.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
-def copy_to_memory():
-    """A pickle names its cache by an absolute path, and this one is the same on every machine."""
-    tf.io.gfile.makedirs(f"{cases_0_2.ROOT}/held")
-    for file in Path("cache/held").iterdir():
-        tf.io.gfile.copy(file, f"{cases_0_2.ROOT}/held/{file.name}", overwrite=True)
-
-
-def dataset_in_memory():
-    return sv.open_dataset(f"{cases_0_2.ROOT}/held", LM, batch_size=4, stages=[sv.Stage(3, lengths={"targets": 64})])
 
 
 @pytest.fixture
@@ -104,12 +90,6 @@ def test_a_runs_rows_state_and_t5x_record(stored, name):
     batches.set_state(stored[name]["state"])
     resumed = t5x_start.begin(rows._run, t5x_start.Checkpoint(f"t5x/{name}", SAVED_AT, is_own=True)).rows
     assert digest([next(batches)]) == digest([resumed.batch(SAVED_AT)]) == digest([rows.batch(SAVED_AT)])
-
-
-def test_a_pickled_dataset(stored):
-    copy_to_memory()
-    rows = pickle.loads(Path("rows.pickle").read_bytes())
-    assert digest(rows.read_steps(0, 9)) == digest(dataset_in_memory().read_steps(0, 9))
 
 
 def test_a_saved_iterator_and_the_held_out_records(stored):
