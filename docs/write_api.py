@@ -29,7 +29,7 @@ SECTIONS = {
     "Vocabularies": "load Vocabulary TokenizerVocabulary SentencePieceVocabulary HuggingFaceVocabulary "
     "TiktokenVocabulary PythonVocabulary UnigramVocabulary PassThroughVocabulary Tokenizer StreamDecoder",
     "Extending and training": "extend Extension carry_embedding train_sentencepiece",
-    "Tasks and Mixtures": "add_task BatchedTask add_mixture BatchedMixture add_ul2_mixture",
+    "Tasks and Mixtures": "add_task BatchedTask add_mixture BatchedMixture add_ul2_mixture build_cache",
     "Objectives": "LM SpanCorruption PrefixLM TextToText Tokens Chat encode_chat Prompts Preference Objective Feature "
     "exact_match strip_text",
     "Feature converters": "LMFeatureConverter EncDecFeatureConverter DecoderFeatureConverter "

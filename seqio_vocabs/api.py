@@ -5,6 +5,7 @@ import sys
 import gin
 
 from seqio_vocabs import preprocessors
+from seqio_vocabs.caching.building import build_cache
 from seqio_vocabs.converters.classes import (
     DecoderFeatureConverter,
     EncDecFeatureConverter,
@@ -107,6 +108,7 @@ __all__ = [
     "as_maxtext",
     "as_transformers",
     "bos_id_of",
+    "build_cache",
     "carry_embedding",
     "decode_answers",
     "embedding_size_of",

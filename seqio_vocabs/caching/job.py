@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from seqio_vocabs.caching import local
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import Indexing, index_problems
 from seqio_vocabs.caching.plan import Plan, make_plan
@@ -22,15 +24,47 @@ from seqio_vocabs.identity import comparing
 from seqio_vocabs.identity.walk import is_closed
 from seqio_vocabs.recipes.finding import advice_on_new_files
 from seqio_vocabs.store import cache
+from seqio_vocabs.store.checksums import count_cores
 from seqio_vocabs.store.lock import locked
 from seqio_vocabs.store.manifest import Manifest
 from seqio_vocabs.store.staging import Staging, beside, publish, recover, replaced_files, staging_for, writing
 
+# Writes all the shards of some plans, each into its staging folder.
+Runner = Callable[[Mapping[Staging, Writing]], None]
 
-def build(
-    request: Request, tasks: Sequence[Cacheable], run: Callable[[Mapping[Staging, Writing]], None]
-) -> Iterator[Outcome]:
-    """One call of `run` writes all the caches and indexes that are missing."""
+
+def build(request: Request, tasks: Sequence[Cacheable]) -> Iterator[Outcome]:
+    """Writes all the caches and indexes that are missing, in one job."""
+    for outcome in _build(request, tasks, _runner(request)):
+        yield outcome
+        # The workers may have run on other machines, so what they had to say of the records comes from the manifest.
+        remarks: dict[str, str] = {}
+        for split in outcome.manifest.splits.values() if outcome.manifest else ():
+            remarks = split.remarks | remarks
+        for remark in remarks.values():
+            warnings.warn(remark, stacklevel=1)
+
+
+def _runner(request: Request) -> Runner:
+    if not request.pipeline_options:
+        return lambda plans: local.run(plans, request.workers or count_cores())
+    # Beam warns of each cloud library that it doesn't find, and so gives the root logger a handler.
+    handlers = list(logging.root.handlers)
+    logging.disable(logging.WARNING)
+    try:
+        from seqio_vocabs.caching.beam_job import Job
+    except ImportError as error:
+        raise CacheError(
+            f"--pipeline_options needs Apache Beam ({error}).",
+            "Install the extra seqio-vocabs[cache], or leave that option out to run on this machine.",
+        ) from None
+    finally:
+        logging.disable(logging.NOTSET)
+        logging.root.handlers[:] = handlers
+    return Job(request.pipeline_options).run
+
+
+def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterator[Outcome]:
     plans: dict[Staging, Plan] = {}
     unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
     with contextlib.ExitStack() as locks, storage.sharing_listings():
@@ -77,7 +111,7 @@ def _put_in_place(plans: dict[Staging, Plan], earlier: dict[Staging, set[Any]], 
         folder = request.folder_of(plan.task.cache_name)
         try:
             with writing(folder):
-                manifest = seal(plan, staging, request.flags)
+                manifest = seal(plan, staging, request.flags or [])
                 shards = {shard.name for split in manifest.splits.values() for shard in split.shards}
                 kept = sum(os.path.basename(file.path) in shards for file in earlier[staging] & staging.list_receipts())
                 publish(staging, folder)

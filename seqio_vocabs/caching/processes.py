@@ -5,10 +5,12 @@ import dataclasses
 import gc
 import logging
 import multiprocessing
+import multiprocessing.context
 import signal
 import sys
 import tempfile
 import threading
+import types
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, Literal
@@ -28,6 +30,21 @@ Call = Callable[..., Future[Answer]]
 
 class CantSendError(Exception):
     """In this way, a worker process doesn't get the same Task as the launcher has."""
+
+
+class _SpawnedWorker(multiprocessing.context.SpawnProcess):
+    def start(self) -> None:
+        """Python would run the user's script again in the new process. Its code travels in the plan's pickle."""
+        script = sys.modules["__main__"]
+        sys.modules["__main__"] = types.ModuleType("__main__")
+        try:
+            super().start()
+        finally:
+            sys.modules["__main__"] = script
+
+
+class _Spawning(multiprocessing.context.SpawnContext):
+    Process = _SpawnedWorker
 
 
 def ways(plans: Mapping[Staging, Writing], jobs: Jobs) -> list[Way]:
@@ -55,7 +72,7 @@ def started(plans: Mapping[Staging, Writing], jobs: Jobs, count: int, way: Way) 
         jobs = dataclasses.replace(jobs, load=_sent(plans, way))
     loggers = {"": logging.root, **logging.root.manager.loggerDict}
     levels = {name: level for name, logger in loggers.items() if (level := getattr(logger, "level", 0))}
-    context = multiprocessing.get_context("fork" if way == "fork" else "spawn")
+    context = multiprocessing.get_context("fork") if way == "fork" else _Spawning()
     with tempfile.TemporaryDirectory(prefix="seqio_vocabs", ignore_cleanup_errors=True) as messages:
         pool: Any = ProcessPoolExecutor(count, context, pooled.start, (jobs, messages, levels))
 

@@ -1,4 +1,4 @@
-"""What the cache command is asked, and what it answers for each cache."""
+"""What the cache job is asked, and what it answers for each cache."""
 
 import dataclasses
 import os
@@ -13,7 +13,7 @@ from seqio_vocabs.store.manifest import Manifest, build_command
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The command's flags, by their names."""
+    """The command's flags or the arguments of `build_cache`, by their names."""
 
     output_cache_dir: str
     tasks: Sequence[str] = ()
@@ -24,8 +24,27 @@ class Request:
     min_shards: int | None = None
     max_shards: int | None = None
     tfds_data_dir: str | None = None
-    # Those that registered the Tasks.
-    flags: list[str] = dataclasses.field(default_factory=list)
+    workers: int | None = None
+    pipeline_options: Sequence[str] = ()
+    # The flags that registered the Tasks, or None where `build_cache` was called.
+    flags: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        dashes = "" if self.flags is None else "--"
+        if not self.output_cache_dir:
+            raise CacheError(f"{dashes}output_cache_dir is empty.", "Name a folder.")
+        if self.workers is not None and (not isinstance(self.workers, int) or self.workers < 1):
+            raise CacheError(f"{dashes}workers is {self.workers!r}.", "Pass a whole number above 0.")
+        if self.workers and self.pipeline_options:
+            raise CacheError(
+                f"{dashes}workers is for a job without Beam, and {dashes}pipeline_options runs it on Beam.",
+                "Pass one of them.",
+            )
+        if self.max_shards and self.max_shards < (self.min_shards or 0):
+            raise CacheError(
+                f"{dashes}min_shards {self.min_shards} is above {dashes}max_shards {self.max_shards}.",
+                f"Lower {dashes}min_shards.",
+            )
 
     def folder_of(self, cache_name: str) -> str:
         folder = cache.folder_of(storage.absolute(self.output_cache_dir), cache_name)
@@ -39,6 +58,9 @@ class Request:
         return next(filter(cache.is_complete, folders), None)
 
     def command(self, task_name: str, overwrite: bool = False) -> str:
+        """What builds the Task's cache, in the form that the user called the job in."""
+        if self.flags is None:
+            return f"build_cache({task_name!r}, {self.output_cache_dir!r}{', overwrite=True' if overwrite else ''})"
         return build_command(task_name, self.output_cache_dir, self.flags, overwrite)
 
 

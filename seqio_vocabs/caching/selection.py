@@ -29,9 +29,14 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cache
             members.setdefault(task.name, [task.name])
         members[name] = [task.name for task in mixed]
     chosen = [known[name] for name in choose(members, patterns, excluded, "Task or Mixture")]
+    return one_for_each_cache(chosen, were_named=bool(patterns))
+
+
+def one_for_each_cache(tasks: Sequence[seqio.Task], were_named: bool = True) -> list[Cacheable]:
+    """A Task that can't be cached is an error if the user named it, and is otherwise left out with a warning."""
     by_cache: dict[str, Cacheable] = {}
     # A cache is made for the objective of its first Task, and the one that has its name comes first.
-    for task in sorted(_cacheable(chosen, were_named=bool(patterns)), key=lambda task: task.name != task.cache_name):
+    for task in sorted(_cacheable(tasks, were_named), key=lambda task: task.name != task.cache_name):
         first = by_cache.setdefault(task.cache_name, task)
         if not _share_tokens(first, task):
             raise CacheError(
@@ -42,13 +47,16 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cache
     return list(by_cache.values())
 
 
-def _cacheable(tasks: list[seqio.Task], were_named: bool) -> list[Cacheable]:
+def _cacheable(tasks: Sequence[seqio.Task], were_named: bool) -> list[Cacheable]:
     cacheable = [task for task in tasks if task.supports_caching]
     others = [task for task in tasks if not task.supports_caching]
     for problem, is_permitted in ("no CacheDatasetPlaceholder", True), ("a source with caching_permitted=False", False):
         if names := ", ".join(task.name for task in others if task.source.caching_permitted == is_permitted):
             if were_named or not cacheable:
-                raise CacheError(f"These Tasks have {problem}: {names}.", "Leave them out with --excluded_tasks.")
+                raise CacheError(
+                    f"These Tasks have {problem}: {names}.",
+                    "Leave them out. The command's flag for that is --excluded_tasks.",
+                )
             warnings.warn(f"These Tasks have {problem}: {names}. They are left out.", stacklevel=3)
     return [
         FromRecipe(task.recipe, task.recipe.vocabulary._engine)

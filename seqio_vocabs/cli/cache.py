@@ -3,11 +3,9 @@
 import argparse
 import contextlib
 import dataclasses
-import importlib
 import logging
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -59,29 +57,12 @@ def needs_tensorflow(args: argparse.Namespace) -> bool:
 
 
 def run(args: argparse.Namespace) -> None:
-    _check(args)
-    # The job does no linear algebra, and NumPy would start a thread for each core in each process.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if _given(args.pipeline_options) and not args.verify:
-        _import_beam()
-    with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
-        _run_job(args)
-
-
-def _check(args: argparse.Namespace) -> None:
-    if not args.output_cache_dir:
-        raise CacheError("--output_cache_dir is empty.", "Name a folder.")
-    _name_of(args)
     if args.verify and args.overwrite:
         raise CacheError("--verify writes nothing, so it can't --overwrite.", "Pass one of them.")
-    if args.workers and _given(args.pipeline_options):
-        raise CacheError(
-            "--workers is for a job without Beam, and --pipeline_options runs it on Beam.", "Pass one of them."
-        )
-    if 0 < args.max_shards < (args.min_shards or 0):
-        raise CacheError(
-            f"--min_shards {args.min_shards} is above --max_shards {args.max_shards}.", "Lower --min_shards."
-        )
+    # The job does no linear algebra, and NumPy would start a thread for each core in each process.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with _beam_log(logging.INFO if args.alsologtostderr else logging.WARNING):
+        _run_job(args)
 
 
 def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Request", list["Cacheable"]]:
@@ -102,13 +83,11 @@ def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Re
 
 
 def _run_job(args: argparse.Namespace) -> None:
-    from seqio_vocabs.caching import local
     from seqio_vocabs.caching.cacheable import FromRecipe
     from seqio_vocabs.caching.job import build
     from seqio_vocabs.caching.request import Request, choose
     from seqio_vocabs.caching.verify import verify
     from seqio_vocabs.core import storage
-    from seqio_vocabs.store.checksums import count_cores
 
     name = _name_of(args)
     request = Request(
@@ -121,6 +100,8 @@ def _run_job(args: argparse.Namespace) -> None:
         min_shards=args.min_shards,
         max_shards=args.max_shards if args.max_shards > 0 else None,
         tfds_data_dir=storage.absolute(args.tfds_data_dir) if args.tfds_data_dir else None,
+        workers=args.workers,
+        pipeline_options=_given(args.pipeline_options),
         flags=registration.registering_flags(args),
     )
     if needs_tensorflow(args):
@@ -128,32 +109,19 @@ def _run_job(args: argparse.Namespace) -> None:
     else:
         choose({name: [name]}, request.tasks, request.excluded_tasks, "Task")
         tasks = [FromRecipe(registration.recipe_from_flags(args, name), args.engine or "auto")]
-    if args.verify:
-        outcomes = verify(request, tasks)
-    elif options := _given(args.pipeline_options):
-        from seqio_vocabs.caching.beam_job import Job
-
-        outcomes = build(request, tasks, Job(options).run)
-    else:
-        outcomes = build(request, tasks, lambda plans: local.run(plans, args.workers or count_cores()))
-    for outcome in outcomes:
+    for outcome in verify(request, tasks) if args.verify else build(request, tasks):
         print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
         if outcome.manifest:
             heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
             terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
-            _print_remarks(outcome.manifest)
+            _print_left_out(outcome.manifest)
 
 
-def _print_remarks(manifest: "Manifest") -> None:
-    """What the workers left out of the records. They may have run on other machines, so their warnings come here."""
-    said: dict[str, str] = {}
+def _print_left_out(manifest: "Manifest") -> None:
     for name, split in manifest.splits.items():
-        said = split.remarks | said
         dropped = {"dropped_records": count} if (count := split.totals.get("dropped_records")) else {}
         if counts := dropped | remarks.counts_in(split.totals):
             print(terminal.visible(f"  {name}: {remarks.in_words(counts)}"))
-    for words in said.values():
-        warnings.warn(terminal.visible(words), stacklevel=1)
 
 
 def _name_of(args: argparse.Namespace) -> str:
@@ -165,8 +133,9 @@ def _name_of(args: argparse.Namespace) -> str:
         return ""
     if len(names) != 1 or not re.fullmatch(r"\w[\w.:]*", names[0]):
         raise CacheError(
-            "The cache that --vocab and --data make needs one name, of letters, digits, '_' and '.'.",
-            "Pass it as in --name web.",
+            "The cache that --vocab and --data make needs one name, of letters, digits, '_' and '.'. SeqIO finds a "
+            "cache by its Task's name, and allows no hyphen or space in that.",
+            "Pass it as in --name web_text.",
         )
     return names[0]
 
@@ -179,22 +148,6 @@ def _row(split: str, totals: Mapping[str, int]) -> tuple[object, ...]:
     tokens = max(totals["tokens"], 1)
     ratios = f"{totals['text_bytes'] / tokens:.2f}", f"{totals['unknown_tokens'] / tokens:.3%}"
     return f"  {split}", totals["documents"], totals["tokens"], *ratios, totals["skipped_records"]
-
-
-def _import_beam() -> None:
-    # Beam warns of each cloud library that it doesn't find, and so gives the root logger a handler.
-    handlers = list(logging.root.handlers)
-    logging.disable(logging.WARNING)
-    try:
-        importlib.import_module("apache_beam")
-    except ImportError as error:
-        raise CacheError(
-            f"--pipeline_options needs Apache Beam ({error}).",
-            "Install the extra seqio-vocabs[cache], or leave the flag out to run on this machine.",
-        ) from None
-    finally:
-        logging.disable(logging.NOTSET)
-        logging.root.handlers[:] = handlers
 
 
 class _Tell(logging.Handler):

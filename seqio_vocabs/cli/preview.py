@@ -122,7 +122,9 @@ def run(args: argparse.Namespace) -> None:
             "Only one of --vocab and --data was given.",
             "Pass both to make a Task of them, or neither to preview a registered Task.",
         )
-    task = registration.task_from_flags(args, _TASK_NAME) or _registered(args.task or from_gin)
+    # With --split_data, --split chooses which split to show, and doesn't name that of --data.
+    described = argparse.Namespace(**vars(args) | {"split": None}) if args.split_data else args
+    task = registration.task_from_flags(described, _TASK_NAME) or _registered(args.task or from_gin)
     if args.split not in task.splits:
         raise DataError(
             f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."

@@ -18,10 +18,17 @@ if TYPE_CHECKING:
     from seqio_vocabs.recipes.recipe import Recipe
 
 _OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
-_RECIPE_OPTIONS = "parse_special_tokens allow_id_zero field"
+_RECIPE_OPTIONS = "parse_special_tokens allow_id_zero field keep_fields"
 _READ_OPTIONS = "format delimiter quoted skip_bad_records holdout subset all_files"
 _ADD_TASK_OPTIONS = f"{_RECIPE_OPTIONS} {_READ_OPTIONS}"
-_OBJECTIVE_OPTIONS = "inputs targets chat_template"
+_OBJECTIVES_BY_OPTION = {
+    "inputs": ("text_to_text",),
+    "targets": ("text_to_text",),
+    "chat_template": ("chat", "preference", "prompts"),
+    "loss_on": ("chat",),
+    "end_token": ("lm",),
+}
+_OBJECTIVE_OPTIONS = " ".join(_OBJECTIVES_BY_OPTION)
 # The cache is the same either way. A Task that reads it through SeqIO has its own say about id 0.
 _DEFAULTS: dict[str, Any] = {"allow_id_zero": True}
 
@@ -35,6 +42,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--inputs", metavar="TEMPLATE", help="for text_to_text, such as 'question: {question}'")
     group.add_argument("--targets", metavar="TEMPLATE", help="for text_to_text, such as '{answer}'")
     group.add_argument("--chat_template", metavar="TEMPLATE", help="for chat: chatml, Jinja or its file")
+    group.add_argument("--loss_on", choices=("assistant", "last", "all"), help="for chat: which turns have loss")
+    group.add_argument("--end_token", metavar="TOKEN", help="for lm: what ends each document (default: EOS)")
+    flags.add_list(group, "keep_fields", "fields of the records to keep beside the tokens")
+    group.add_argument(
+        "--split_data",
+        action="append",
+        type=_split_and_pattern,
+        metavar="SPLIT=FILES",
+        help="the files of another split, as in validation=held.jsonl; repeat it for more",
+    )
     group.add_argument(
         "--holdout", type=float, metavar="SHARE", help='the share of the records that becomes the split "validation"'
     )
@@ -43,6 +60,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     flags.add_data_options(parser, required=False)
     flags.add_vocabulary_options(parser)
     flags.add_task_options(parser)
+
+
+def _split_and_pattern(text: str) -> tuple[str, str]:
+    split, _, pattern = text.partition("=")
+    if not split.isidentifier() or not pattern:
+        raise argparse.ArgumentTypeError(f"{text!r} isn't SPLIT=FILES")
+    return split, pattern
 
 
 def registers_tasks(args: argparse.Namespace) -> bool:
@@ -74,7 +98,7 @@ def _given(args: argparse.Namespace, names: str) -> dict[str, Any]:
 
 def data_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of the flags on how to read and encode --data that were given."""
-    return _given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS}")
+    return _given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS} split_data")
 
 
 def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.Mixture | None":
@@ -114,6 +138,19 @@ def recipe_from_flags(args: argparse.Namespace, name: str) -> "Recipe":
 
 
 def _patterns(args: argparse.Namespace) -> dict[str, list[str]]:
+    """The splits of --data, and those of --split_data."""
+    patterns, named = _splits_of_data(args), dict[str, list[str]]()
+    for split, pattern in args.split_data or ():
+        named.setdefault(split, []).append(pattern)
+    if twice := sorted(patterns.keys() & named.keys()):
+        raise DataError(
+            f"--data and --split_data both give the split {twice[0]!r}.",
+            "Name the split of --data with --split, or leave that --split_data out.",
+        )
+    return patterns | named
+
+
+def _splits_of_data(args: argparse.Namespace) -> dict[str, list[str]]:
     """Without --split, each split that --data holds."""
     from seqio_vocabs.sources.files import patterns_by_split
     from seqio_vocabs.sources.part import ReadOptions
@@ -137,15 +174,13 @@ def _objective(args: argparse.Namespace) -> "Objective | None":
     """None for UL2, which is a Mixture of several."""
     from seqio_vocabs.objectives.named import UL2, objective_of
 
-    objective, settings = args.objective or "lm", _given(args, "inputs targets")
-    if settings and objective != "text_to_text":
-        raise DataError("--inputs and --targets are for --objective text_to_text.", "Add that, or leave them out.")
-    if args.chat_template:
-        if objective not in ("chat", "preference", "prompts"):
-            raise DataError(
-                "--chat_template is for --objective chat, preference or prompts.", "Add that, or leave it out."
-            )
-        settings["template"] = _template_text(args.chat_template)
+    objective, settings = args.objective or "lm", _given(args, _OBJECTIVE_OPTIONS)
+    for option in settings:
+        if objective not in _OBJECTIVES_BY_OPTION[option]:
+            wanted = " or ".join(_OBJECTIVES_BY_OPTION[option])
+            raise DataError(f"--{option} is for --objective {wanted}.", "Add that, or leave it out.")
+    if "chat_template" in settings:
+        settings["template"] = _template_text(settings.pop("chat_template"))
     return None if objective == UL2 else objective_of(objective, **settings)
 
 
@@ -164,6 +199,7 @@ def registering_flags(args: argparse.Namespace) -> list[str]:
     words = [word for name in names for value in getattr(args, name) or () for word in (f"--{name}", value)]
     if args.data:
         options = _given(args, "vocab objective") | data_options(args) | flags.vocabulary_options(args)
+        words += (f"--split_data={split}={pattern}" for split, pattern in options.pop("split_data", ()))
         words += [
             *flags.as_words(options | _given(args, "split")),
             "--data",
