@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import gin
 import seqio
@@ -11,7 +12,7 @@ from seqio_vocabs.caching.request import Request
 from seqio_vocabs.caching.selection import one_for_each_cache
 from seqio_vocabs.core.errors import CacheError
 
-Provider = seqio.Task | seqio.Mixture | str
+Provider: TypeAlias = seqio.Task | seqio.Mixture | str
 
 
 @gin.configurable(module="seqio_vocabs")

@@ -75,16 +75,16 @@ def compare_start(worker: Any, work: Work) -> Literal["same", "differs", "random
     return "differs" if start == made_here() else "random"
 
 
-def run(plans: Mapping[Staging, Writing], workers: int, on_threads: bool = False, shows_progress: bool = True) -> None:
+def run(plans: Mapping[Staging, Writing], workers: int, on_threads: bool = False) -> None:
     """Writes all the shards. One worker, or a job that has next to no data, runs in this process."""
     if workers > 1 and (in_order := {staging: plan for staging, plan in plans.items() if plan.needs_one_process}):
-        run(in_order, 1, shows_progress=shows_progress)
+        run(in_order, 1)
         plans = {staging: plan for staging, plan in plans.items() if staging not in in_order}
     if not plans:
         return None
     if workers == 1:
         use_one_thread()
-    with contextlib.closing(_Run(plans, workers, shows_progress)) as job:
+    with contextlib.closing(_Run(plans, workers)) as job:
         if workers > 1 and job.is_divisible and not on_threads:
             try:
                 return job.in_processes()
@@ -105,7 +105,7 @@ class _Bar(tqdm.tqdm):
 
 
 class _Run:
-    def __init__(self, plans: Mapping[Staging, Writing], workers: int, shows_progress: bool) -> None:
+    def __init__(self, plans: Mapping[Staging, Writing], workers: int) -> None:
         self._plans, self._workers = plans, workers
         sizes = {(s.folder, split): plan.sizes(split) for s, plan in plans.items() for split in plan.shards}
         # Each shard's bytes of text, where those are known.
@@ -120,7 +120,7 @@ class _Run:
         _Bar.set_lock(threading.RLock())  # By default it is a semaphore, which a killed job would leave behind.
         # A log file gets a line now and then, where a terminal redraws one.
         timing = {"mininterval": 0.1 if sys.stderr.isatty() else 30, "miniters": 0, "smoothing": 0}
-        self._bar = _Bar(desc="Caching", total=len(self._left), unit="shard", disable=not shows_progress, **timing)
+        self._bar = _Bar(desc="Caching", total=len(self._left), unit="shard", **timing)
 
     @property
     def is_divisible(self) -> bool:

@@ -1,7 +1,9 @@
 """Run the whole job, from a text file through Gin and a cache to any step's batch, with no network."""
 
 import argparse
+import contextlib
 import importlib
+import io
 import tempfile
 import time
 
@@ -23,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import seqio
 
-    from seqio_vocabs.caching import job, local, selection
-    from seqio_vocabs.caching.request import Request
+    from seqio_vocabs.caching.building import build_cache
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.cli.dataset_report import print_step
     from seqio_vocabs.cli.rows import PADDING
@@ -42,8 +43,8 @@ def run(args: argparse.Namespace) -> None:
     BatchReport(task, lengths, "train", 2, converter, shuffle=False, seed=0).print_batches(1, 2)
 
     with tempfile.TemporaryDirectory() as folder:
-        cached = selection.select_tasks([task.name], [])
-        list(job.build(Request(folder), cached, lambda plans: local.run(plans, 1, shows_progress=False)))
+        with contextlib.redirect_stderr(io.StringIO()):  # The progress bar would be all that it shows.
+            build_cache(task, folder, workers=1)
         seqio.add_global_cache_dirs([folder])
         dataset = DeterministicDataset(task, lengths, converter, batch_size=2)
         dataset.batch(0)

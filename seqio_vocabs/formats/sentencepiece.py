@@ -15,9 +15,11 @@ from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import charsmap
 from seqio_vocabs.formats.files import TokenizerFiles
 
-ModelProto: Any = sentencepiece_model_pb2.ModelProto
-NormalizerSpec: Any = sentencepiece_model_pb2.NormalizerSpec
-TrainerSpec: Any = sentencepiece_model_pb2.TrainerSpec
+# protobuf makes these classes when the module is imported, so a type checker can't see them.
+_messages: Any = sentencepiece_model_pb2
+ModelProto: Any = _messages.ModelProto
+NormalizerSpec: Any = _messages.NormalizerSpec
+TrainerSpec: Any = _messages.TrainerSpec
 Piece = ModelProto.SentencePiece
 
 # A trie that matches nothing. It acts like no map at all, for which the library logs a line at every load.

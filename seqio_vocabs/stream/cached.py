@@ -29,6 +29,9 @@ _OPEN_FILES = 16
 # A shuffle cuts a host's shards into about so many runs, of at least so many records.
 _RUNS, _SHORTEST_RUN = 512, 16
 _RUN_BUFFER_BYTES = 32 << 10
+# TensorFlow downloads up to 64 MiB at each seek, so it can't read short runs from a bucket. There, fewer shards than
+# this are mixed in a buffer of at most so many bytes, or else read by Python.
+_ENOUGH_SHARDS, _SHUFFLED_BYTES = 64, 64 << 20
 # Batches go by their number of examples while they stay under the first size. Otherwise they end at the second.
 _LIGHT_BYTES = 8 << 20
 _BATCH_BYTES = 1 << 20
@@ -36,11 +39,14 @@ _BATCH_BYTES = 1 << 20
 
 def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     """Unshuffled, the examples of our own cache come in the order of the source."""
-    if not storage.is_read_by_tensorflow(cache.path(COMPLETED)):
+    columns, shards = cache.columns(), cache.shards()
+    is_remote, size = storage.is_remote(cache.folder), sum(shard.bytes for shard in shards)
+    needs_buffer = is_remote and len(shards) < _ENOUGH_SHARDS and _needs_mixing(shards, read)
+    outgrows_buffer = needs_buffer and size > _SHUFFLED_BYTES * read.hosts and storage.in_bucket(cache.folder)
+    if outgrows_buffer or not storage.is_read_by_tensorflow(cache.path(COMPLETED)):
         pieces = cache_pieces(cache, read)
         batches = batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True)
         return mark(batches, _mark_of(cache, getattr(pieces, "is_spread", False)))
-    columns, shards = cache.columns(), cache.shards()
     is_dealt = read.hosts > 1 and read.stream_version > 1
     own, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
     cache.check_sizes(own)
@@ -53,7 +59,8 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         run = _RecordsFrom(_unless_replaced(path, cache), offset).take(count)
         return hosts.pick(run, turn) if is_dealt else run
 
-    if runs := _runs_to_shuffle(cache, shards, read):
+    runs = _runs_to_shuffle(cache, shards, read) if _needs_mixing(shards, read) and not is_remote else []
+    if runs:
         shuffled = shuffle_each_epoch(_as_dataset(runs), len(runs), read.seed)
         records = shuffled.interleave(no_autograph(records_of_run), _OPEN_FILES, block_length=16)
     elif read.shuffle:
@@ -61,6 +68,9 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         records = shuffled.interleave(no_autograph(records_of), _OPEN_FILES, block_length=16)
     else:
         records = paths.flat_map(no_autograph(records_of))
+    if needs_buffer:
+        count = sum(shard.examples for shard in shards)
+        records = shuffle_each_epoch(records, min(count, max(count * _SHUFFLED_BYTES // size, 1)), read.seed)
     features = {name: _feature(name, column) for name, column in columns.items()}
 
     def parse(serialized: tf.Tensor) -> Batch:
@@ -71,8 +81,8 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     is_light = read.stream_version == 1 or _is_light(shards, sizes)
     step = min(max(_BATCH_BYTES // 4 // max(sizes), 1), RECORDS_PER_STEP)
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
-    own_mark = _mark_of(cache, is_spread=bool(runs))
-    own_mark.is_as_released = is_light and not is_dealt and not runs
+    own_mark = _mark_of(cache, is_spread=bool(runs) or needs_buffer)
+    own_mark.is_as_released = is_light and not is_dealt and not runs and not needs_buffer
     own_mark.explain_loss = lambda: _damaged(cache, own)
     return mark(map_in_parallel(batches, parse), own_mark)
 
@@ -86,13 +96,13 @@ class _Run(NamedTuple):
     records: int
 
 
-def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_Run]:
-    """A cache keeps its source's order, which may be sorted. So a shuffle reads short runs from all over its shards.
+def _needs_mixing(shards: list[Shard], read: Read) -> bool:
+    """A cache keeps its source's order, which may be sorted. That is harmless where one batch holds all the records."""
+    return bool(read.shuffle) and read.stream_version > 2 and sum(shard.examples for shard in shards) > PEAK_RECORDS
 
-    There are none where the shards themselves are short enough, or where one batch holds all the records.
-    """
-    if not read.shuffle or read.stream_version < 3 or sum(shard.examples for shard in shards) <= PEAK_RECORDS:
-        return []
+
+def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_Run]:
+    """Short runs from all over a host's shards, or none where the shards themselves are short enough."""
     own, index = dealt_shards(cache, shards, read), current_index(cache)
     if len(own) >= _RUNS or index is None:
         return []

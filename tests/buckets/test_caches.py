@@ -222,3 +222,17 @@ def test_a_stream_is_read_by_tensorflow_unless_the_requester_must_pay(google, se
         assert read(task, f"{google.url}/{name}") == expected_ids(texts)
         agents = [r.agent for r in google.proxy.requests if name in r.url and ".tfrecord" in r.url]
         assert any(agent.startswith(("TensorFlow", "TSL")) for agent in agents) == (name == "free")
+
+
+@pytest.mark.parametrize("buffer_bytes", [64 << 20, 1000])
+def test_a_sorted_shard_that_tensorflow_could_read_is_mixed(buffer_bytes, google, build, monkeypatch):
+    monkeypatch.setattr("seqio_vocabs.stream.cached._SHUFFLED_BYTES", buffer_bytes)
+    texts = [f"{label} {number}" for label in ("a", "the") for number in range(10_000)]
+    task, root = add_task(write_jsonl("train.jsonl", texts)), f"{google.url}/cache"
+    build("--output_cache_dir", root, "--max_shards=1")
+    google.proxy.reset()
+    found = read(task, root, shuffle=True, seed=1)
+    assert google.proxy.downloaded() <= 3 * shard_bytes(google)
+    assert sorted(found) == sorted(expected := expected_ids(texts))
+    for first in range(0, len(found), 2000):
+        assert 400 < sum(ids[0] == expected[0][0] for ids in found[first : first + 2000]) < 1600

@@ -42,9 +42,9 @@ def batch_of(examples):
 def test_records_are_those_of_seqio(examples):
     batch = batch_of(examples)
     # SeqIO stores a bool as an integer, but can't write one under protobuf 7.
-    stored = batch | {"flag": tf.cast(batch["flag"], tf.int64)}
+    as_written = batch | {"flag": tf.cast(batch["flag"], tf.int64)}
     expected = [
-        seqio.dict_to_tfexample({name: column[index] for name, column in stored.items()})
+        seqio.dict_to_tfexample({name: column[index] for name, column in as_written.items()})
         for index in range(len(examples))
     ]
     block = block_of(batch)
