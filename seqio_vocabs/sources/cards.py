@@ -1,5 +1,6 @@
 """What a dataset's own files say of its splits: the card of a published one, and the state of a saved one."""
 
+import io
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from seqio_vocabs.core.errors import DataError
 
 CARD = "README.md"
 _MAX_CARD_BYTES = 8 << 20
-_HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---", re.DOTALL)
+_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 
 
 class Subset(NamedTuple):
@@ -27,7 +28,7 @@ def read_subsets(root: str) -> dict[str, Subset]:
     import yaml
 
     path = os.path.join(root, CARD)
-    header = _HEADER.match(_read(path, _MAX_CARD_BYTES).decode("utf-8-sig", errors="replace"))
+    header = _HEADER.match(io.TextIOWrapper(io.BytesIO(_read(path, _MAX_CARD_BYTES)), "utf-8-sig", "replace").read())
     if not header or not re.search(r"^configs:", header[1], re.MULTILINE):
         return {}
     try:

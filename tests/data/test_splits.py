@@ -89,6 +89,9 @@ def test_a_card_says_which_split_and_subset_a_file_is_of(tmp_path):
     write_folder(tmp_path, "a.jsonl", "b.jsonl", "sample/a.jsonl")
     write_card(tmp_path, default={"train": "a*", "held": "b*"}, sample={"train": "sample/*"})
     assert read(tmp_path) == ids_of(["a.jsonl"])
+    for line_end in b"\r\n", b"\r":
+        (tmp_path / "README.md").write_bytes(line_end.join((tmp_path / "README.md").read_bytes().splitlines()))
+        assert read(tmp_path) == ids_of(["a.jsonl"])
     assert read(tmp_path, "held") == ids_of(["b.jsonl"])
     assert read(tmp_path, subset="sample") == ids_of(["sample/a.jsonl"])
     with pytest.raises(sv.DataError, match="lists default, sample"):
