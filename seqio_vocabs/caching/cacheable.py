@@ -117,8 +117,8 @@ class FromRecipe(Cacheable):
         return FromRecipe, (recipe, self._engine)
 
     def code(self) -> Settings:
-        steps, own = describe_code(self.source)
-        return as_json(steps.settings | own.settings | self.recipe.objective.cache_key(self.recipe.tokenizer))
+        steps, source_code = describe_code(self.source)
+        return as_json(steps.settings | source_code.settings | self.recipe.objective.cache_key(self.recipe.tokenizer))
 
     def contents(self) -> Contents:
         return contents_of(self.recipe)
@@ -169,8 +169,8 @@ class FromRecipe(Cacheable):
                 raise id_zero_error(recipe.name, self._tokenizer)
             if feature.rank and ids.dtype.kind == "i":
                 vocabulary = self._tokenizer if feature.holds_ids else None
-                own, more = count_tokens(name, ids, ragged.record_splits(block[name]), vocabulary)
-                stats |= own
+                feature_stats, more = count_tokens(name, ids, ragged.record_splits(block[name]), vocabulary)
+                stats |= feature_stats
                 add_counts(totals, more)
         return Tokenized(examples.serialize(block), examples.describe_features(block), stats, totals, block)
 

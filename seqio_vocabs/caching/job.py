@@ -118,7 +118,7 @@ def _put_in_place(plans: dict[Staging, Plan], earlier: dict[Staging, set[Any]], 
         except DataError as error:
             failures.append(error)
             continue
-        event = f"cached, keeping {kept:,} finished shard{'s' * (kept > 1)}, in" if kept else "cached in"
+        event = f"cached, keeping {kept:,} finished shard{'s' if kept > 1 else ''}, in" if kept else "cached in"
         yield Outcome(plan.task.cache_name, folder, event, manifest)
     if failures:
         raise DataError(" ".join(map(str, failures)))

@@ -109,7 +109,9 @@ class _Run:
         self._plans, self._workers = plans, workers
         sizes = {(s.folder, split): plan.sizes(split) for s, plan in plans.items() for split in plan.shards}
         # Each shard's bytes of text, where those are known.
-        self._sizes = {work: own[work.shard] if (own := sizes[work[:2]]) else None for work in list_work(plans)}
+        self._sizes = {
+            work: shard_sizes[work.shard] if (shard_sizes := sizes[work[:2]]) else None for work in list_work(plans)
+        }
         self._left = dict(self._sizes)
         is_alone = workers == 1 or (not self.is_divisible and None not in self._sizes.values())
         loaded = {staging.folder: (plan, plan.worker(staging, is_alone)) for staging, plan in plans.items()}

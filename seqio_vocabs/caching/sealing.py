@@ -25,15 +25,17 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     sealed = {name: _seal_split(plan, staging, name) for name in plan.splits}
     splits = {name: split for name, (split, _) in sealed.items()}
     manifest = Manifest(
-        plan.task.cache_name,
-        *contents[:3],
-        flags,
-        splits,
+        task=plan.task.cache_name,
+        fingerprint=contents.fingerprint,
+        vocabulary=contents.vocabulary,
+        settings=contents.settings,
+        flags=flags,
+        splits=splits,
         source_code=contents.source_code,
         **plan.task.for_readers(folder),
     )
     manifest.write(folder)
-    Index(manifest.stamp().decode(), {name: own for name, (_, own) in sealed.items()}).write(folder)
+    Index(manifest.stamp().decode(), {name: split_index for name, (_, split_index) in sealed.items()}).write(folder)
     staging.keep_only(file_names(manifest))
     for name in file_names(manifest) - {COMPLETED}:
         flush_to_disk(os.path.join(folder, name))
@@ -55,8 +57,8 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
         add_counts(totals, receipt.totals)
     if not totals["documents"] or (not totals["text_bytes"] and isinstance(plan.task, FromRecipe)):
         why = "no document has any text" if totals["documents"] else "it has no documents"
-        why += f", and {totals['skipped_records']:,} bad records were skipped" * bool(totals["skipped_records"])
-        why += f", and {totals.get('dropped_records'):} records were dropped" * ("dropped_records" in totals)
+        why += f", and {totals['skipped_records']:,} bad records were skipped" if totals["skipped_records"] else ""
+        why += f", and {totals.get('dropped_records'):} records were dropped" if "dropped_records" in totals else ""
         raise DataError(
             f"Task {task}, split {name!r} is empty: {why}.",
             "Check its source, or leave the split out. If holdout made it, raise that.",
@@ -73,11 +75,11 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
         summaries[file_name] = hashlib.sha256(data).hexdigest()
     shards = [receipt.shard for receipt in receipts]
     indexed = [IndexedShard(r.shard.name, r.shard.examples, r.shard.bytes, r.index_sha256) for r in receipts]
-    own = Split(plan.task.source.names(name), files, shards, summaries, totals, split.first_records)
+    split_record = Split(plan.task.source.names(name), files, shards, summaries, totals, split.first_records)
     for kind, (origin, words) in (item for receipt in receipts for item in receipt.remarks.items()):
-        if kind not in own.remarks:
-            own.remarks[kind] = plan.task.source.with_place(os.fsencode(origin), words)
-    return own, SplitIndex(column_names(features), indexed)
+        if kind not in split_record.remarks:
+            split_record.remarks[kind] = plan.task.source.with_place(os.fsencode(origin), words)
+    return split_record, SplitIndex(column_names(features), indexed)
 
 
 def _receipts(staging: Staging, names: list[str], split_key: str) -> list[Receipt]:

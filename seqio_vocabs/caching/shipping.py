@@ -67,7 +67,7 @@ def pickled(plan: Writing, copies_code: bool) -> Pickled:
             "Make its source, steps and tokenizer picklable, or leave out --pipeline_options to run on this machine.",
         ) from None
     modules = {name: file for name, file in _own_modules() if name in pickler.homes}
-    doubts = ["it calls Gin itself"] * pickler.calls_gin
+    doubts = ["it calls Gin itself"] if pickler.calls_gin else []
     doubts += (f"{modules[name]}, line {line} sets up a library" for name in modules for line in _setup_lines(name))
     return Pickled(result.getvalue(), set(modules), next(iter(doubts), None))
 

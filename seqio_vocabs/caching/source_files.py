@@ -32,14 +32,16 @@ def altered(versions: Sequence[tuple[FileInfo, FileInfo]], known: _Checksums, th
     """
     found, to_read = [], []
     for then, now in versions:
-        own = known.get(then.path, ())
-        if then.size == now.size and own and None not in own:
+        checksums_then = known.get(then.path, ())
+        if then.size == now.size and checksums_then and None not in checksums_then:
             if thorough or not storage.has_same_bytes(then, now):
-                to_read.append((now, own))
+                to_read.append((now, checksums_then))
         elif (then.size or now.size) and not storage.has_same_bytes(then, now):
             found.append(now.path)
     present = iter(checksums.of_blocks(checksums.blocks(file for file, _ in to_read), checksums.count_cores()))
-    return found + [file.path for file, own in to_read if list(itertools.islice(present, len(own))) != list(own)]
+    return found + [
+        file.path for file, expected in to_read if list(itertools.islice(present, len(expected))) != list(expected)
+    ]
 
 
 def _checksums_in(receipts: Sequence[Receipt | None], split: SplitPlan) -> _Checksums:

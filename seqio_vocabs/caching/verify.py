@@ -132,7 +132,7 @@ def _shard_problems(folder: str, name: str, split: Split, thorough: bool) -> Ite
 def _files_now(split: str, manifest: Manifest, source: Source | None) -> list[storage.FileInfo]:
     recorded = manifest.splits[split]
     if source is None and "format" in manifest.settings:
-        settings, patterns = manifest.settings, {name: own.source[-1] for name, own in manifest.splits.items()}
+        settings, patterns = manifest.settings, {name: cached.source[-1] for name, cached in manifest.splits.items()}
         if "holdout" in settings:
             patterns.pop(holdout.VALIDATION, None)
         known = {name: settings[name] for name in ("format", "holdout", "subset", "all_files") if name in settings}

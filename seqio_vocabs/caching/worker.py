@@ -279,7 +279,7 @@ class Worker:
                 add_counts(receipt.stats, batch.stats)
                 add_counts(receipt.totals, batch.totals)
                 report(batch.entries.columns.shape[1])
-        splits = ragged.offsets(np.concatenate([np.zeros(0, np.int64), *(own.columns[0] for own in entries)]))
+        splits = ragged.offsets(np.concatenate([np.zeros(0, np.int64), *(entry.columns[0] for entry in entries)]))
         run = min(PEAK_RECORDS, len(splits) - 1)
         peak = int((splits[run:] - splits[: len(splits) - run]).max())
         receipt.shard = Shard(

@@ -109,16 +109,16 @@ class BatchReport:
         print(f"\nText is tokenized by the {engines} engine.", end="")
         counts = [task.counts() for task in tasks]
         examples, tokens, records, dropped = (
-            sum(own.get(name, 0) for own in counts)
+            sum(task_counts.get(name, 0) for task_counts in counts)
             for name in ("truncated_examples", "truncated_tokens", "dropped_records", "dropped_examples")
         )
         # The Tasks of a Mixture may read the same files.
         skipped = len({place for task in tasks for place in task.recipe.source.tally.skipped})
-        skipped = max(skipped, *(own["skipped_records"] for own in counts))
+        skipped = max(skipped, *(task_counts["skipped_records"] for task_counts in counts))
         more = f", {records:,} records and {dropped:,} examples dropped" if records or dropped else ""
         print(f"\nSo far: {examples:,} examples truncated by {tokens:,} tokens, {skipped:,} records skipped{more}.")
-        for task, own in zip(tasks, counts, strict=True):
-            if left_out := remarks.counts_in(own):
+        for task, of_task in zip(tasks, counts, strict=True):
+            if left_out := remarks.counts_in(of_task):
                 print(terminal.visible(f"{task.name}: {remarks.in_words(left_out)}"))
 
     def _print_shares(self) -> None:

@@ -100,7 +100,7 @@ def _as_in_run(of_run: Choice, config: str, options: dict[str, Any], args: argpa
 
 def new_vocabulary(args: argparse.Namespace, old: Choice) -> Choice:
     options, is_gin = flags.vocabulary_options(args), bool(args.new and args.new.endswith(".gin"))
-    if files := [args.new] * is_gin + args.gin_file:
+    if files := ([args.new] if is_gin else []) + args.gin_file:
         if args.new and not is_gin:
             raise VocabularyError("--new and --gin_file both name the new vocabulary.", "Pass one of them.")
         return _from_gin(files, args, args.gin_bindings).with_options(options)

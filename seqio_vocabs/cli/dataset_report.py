@@ -47,17 +47,17 @@ def print_counts(dataset: RowSource) -> None:
     names = list(next(iter(counts.values())))
     print("In one epoch:")
     heading = "Task", *(name.replace("_", " ") for name in names)
-    terminal.print_table([heading, *((task, *own.values()) for task, own in counts.items())])
+    terminal.print_table([heading, *((task, *of_task.values()) for task, of_task in counts.items())])
 
 
 def print_progress(dataset: RowSource, steps: int) -> None:
     if steps > (dataset.count_steps() or steps):
         raise DataError(f"The dataset has only {dataset.count_steps():,} steps.", "Pass a smaller --steps.")
     progress = dataset.progress(steps)
-    total = max(sum(own["tokens"] for own in progress.values()), 1)
+    total = max(sum(of_task["tokens"] for of_task in progress.values()), 1)
     print(f"Up to step {steps:,}, the run takes:")
     lines = (
-        (task, int(own["tokens"]), f"{own['tokens'] / total:.1%}", f"{own['epochs']:,.2f}")
-        for task, own in progress.items()
+        (task, int(of_task["tokens"]), f"{of_task['tokens'] / total:.1%}", f"{of_task['epochs']:,.2f}")
+        for task, of_task in progress.items()
     )
     terminal.print_table([("Task", "tokens", "share", "epochs"), *lines])

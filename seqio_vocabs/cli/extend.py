@@ -87,7 +87,7 @@ def _around_difference(before: list[int], after: list[int]) -> tuple[list[int], 
 
 
 def _examples(items: Sequence[str]) -> str:
-    return terminal.visible(" ".join(items[:_MOST_EXAMPLES]) + " ..." * (len(items) > _MOST_EXAMPLES))
+    return terminal.visible(" ".join(items[:_MOST_EXAMPLES]) + (" ..." if len(items) > _MOST_EXAMPLES else ""))
 
 
 def _print_words(extension: "Extension", is_measured: bool) -> None:

@@ -119,7 +119,7 @@ def as_words(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():
         if name in SWITCHES:
-            words.append(f"--{'no' * (not value)}{name}")
+            words.append(f"--{name}" if value else f"--no{name}")
         elif isinstance(value, Mapping):
             words += (word for token, id in value.items() for word in (f"--{name}", f"{token}={id}"))
         else:

@@ -88,8 +88,8 @@ def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer |
         "objective": (manifest.objective or {}).get("name") or manifest.settings.get("objective"),
         "settings": manifest.settings,
         "splits": {
-            name: {"shards": len(own.shards), "files": len(own.files), **own.totals}
-            for name, own in manifest.splits.items()
+            name: {"shards": len(cached.shards), "files": len(cached.files), **cached.totals}
+            for name, cached in manifest.splits.items()
         },
     }
     has_copy = manifest.tokenizer_checksums()
@@ -112,8 +112,8 @@ def _print_cache(cache: dict[str, Any]) -> None:
         ]
     )
     print()
-    names = list(dict.fromkeys(name for own in cache["splits"].values() for name in own))
-    rows = ((split, *(own.get(name, 0) for name in names)) for split, own in cache["splits"].items())
+    names = list(dict.fromkeys(name for totals in cache["splits"].values() for name in totals))
+    rows = ((split, *(totals.get(name, 0) for name in names)) for split, totals in cache["splits"].items())
     terminal.print_table([("split", *(name.replace("_", " ") for name in names)), *rows])
     print()
 

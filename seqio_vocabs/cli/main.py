@@ -76,6 +76,6 @@ def _in_argparse_style(argv: Sequence[str]) -> Iterator[str]:
         elif binding := re.fullmatch(r"--gin\.([^=]+)=(.*)", word, re.DOTALL):
             yield f"--gin_bindings={binding[1]} = {binding[2]}"
         elif switch := re.fullmatch(r"--(\w+)=([Tt]rue|[Ff]alse)", word):
-            yield f"--{'no' * (switch[2][0] in 'Ff')}{switch[1]}" if switch[1] in flags.SWITCHES else word
+            yield f"--{'no' if switch[2][0] in 'Ff' else ''}{switch[1]}" if switch[1] in flags.SWITCHES else word
         else:
             yield word

@@ -118,5 +118,5 @@ def _print_tokens(example: Example, recipe: TaskRecipe) -> None:
         if feature.holds_ids and feature.rank == 1:
             ids = np.asarray(example[name])
             weights = np.asarray(example.get(mask_of(name), np.ones(len(ids))))
-            print(f"  {name}, {len(ids):,} tokens{f', the first {_SHOWN_TOKENS}' * (len(ids) > _SHOWN_TOKENS)}:")
+            print(f"  {name}, {len(ids):,} tokens{f', the first {_SHOWN_TOKENS}' if len(ids) > _SHOWN_TOKENS else ''}:")
             rows.print_tokens(recipe.vocabulary, ids[:_SHOWN_TOKENS].tolist(), weights[:_SHOWN_TOKENS].tolist())

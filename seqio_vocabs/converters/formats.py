@@ -47,7 +47,9 @@ def with_room_for_start(examples: Dataset, format: RowFormat, lengths: Mapping[s
     """The Task has filled the lengths, so it is read again with one token less wherever `text_start` is added."""
     shorter = format.example_lengths(lengths)
     read_at = [provenance.lengths or {} for provenance in provenances_of(examples)]
-    if all(own.get(name, lengths[name]) <= shorter[name] for own in read_at for name in format.framed):
+    if all(
+        task_lengths.get(name, lengths[name]) <= shorter[name] for task_lengths in read_at for name in format.framed
+    ):
         return examples
     if (again := read_again(examples, shorter)) is not None:
         return again

@@ -62,7 +62,9 @@ def _warn_of_finite_mixture(timeline: Timeline) -> None:
     asked = np.array(schedule.shares, float) / float(sum(schedule.shares))
     got = schedule.done_before(schedule.rows) / schedule.rows
     if (np.abs(got - asked) > 5 * _MEASURABLE * asked + _FEW_ROWS / schedule.rows).any():
-        shown = [", ".join(f"{names[task]} {own[task]:.1%}" for task in schedule.active[:10]) for own in (got, asked)]
+        shown = [
+            ", ".join(f"{names[task]} {shares[task]:.1%}" for task in schedule.active[:10]) for shares in (got, asked)
+        ]
         warnings.warn(
             f"With num_epochs, every Task gives all its rows. So their shares of the rows are {shown[0]}, where the "
             f"rates ask for {shown[1]}, and the last rows all come from the largest Task. To keep the rates to the "

@@ -33,9 +33,9 @@ class CachedData:
 
     def __init__(self, cache: CachedSplit, documents: Documents | None = None) -> None:
         documents = vars(self)["documents"] = documents or _open(cache)
-        own = cache.manifest.splits[cache.split] if cache.manifest else None
-        content, self.tokens = (own.content_digest(), own.totals["tokens"]) if own else (None, 0)
-        tokens = f", {self.tokens:,} tokens" if own else ""
+        cached = cache.manifest.splits[cache.split] if cache.manifest else None
+        content, self.tokens = (cached.content_digest(), cached.totals["tokens"]) if cached else (None, 0)
+        tokens = f", {self.tokens:,} tokens" if cached else ""
         self.cache = dataclasses.replace(cache, folder=storage.absolute(cache.folder), manifest=None)
         self.count, self.columns = documents.count, documents.columns
         self.identity = comparing.labelled(f"{self.count:,} documents{tokens}", documents.digest, content)

@@ -109,9 +109,9 @@ class RowSource:
         """PyTorch's `DataLoader` calls this with a whole batch."""
         numbers = np.array(list(map(self._checked, indices)), np.int64)
         found: dict[int, Rows] = {}
-        for stretch, own in self._timeline.by_stretch(numbers):
-            rows = self._read(stretch, numbers[own])
-            found |= {at: {name: x[place] for name, x in rows.items()} for place, at in enumerate(own.tolist())}
+        for stretch, places in self._timeline.by_stretch(numbers):
+            rows = self._read(stretch, numbers[places])
+            found |= {at: {name: x[place] for name, x in rows.items()} for place, at in enumerate(places.tolist())}
         return [found[at] for at in range(len(numbers))]
 
     # Grain's name for it. Its public releases don't call it yet, so `by_step` is the faster source there.
@@ -120,10 +120,10 @@ class RowSource:
     def _read(self, stretch: Stretch, numbers: np.ndarray, host: range | None = None) -> Rows:
         """Rows of one phase. `host` is the places in each batch that the reader takes, if it reads by steps."""
         timeline, run = self._timeline, self._run
-        tasks, own = timeline.find(stretch, numbers)
+        tasks, task_rows = timeline.find(stretch, numbers)
         is_own = np.ones(len(numbers), bool)
         if host and timeline.sorts_batches(stretch):
-            places = timeline.usual_places(stretch, own)
+            places = timeline.usual_places(stretch, task_rows)
             is_own = (host.start <= places) & (places < host.stop)
         # Order version 1 gives every host rows of all of a Mixture's open blocks.
         is_spread = run.order_version == 1 and len(stretch.schedule.active) > 1
@@ -132,7 +132,7 @@ class RowSource:
         def read(task: int) -> list[tuple[np.ndarray, Rows]]:
             places, parts = np.flatnonzero(tasks == task), []
             token_bytes = run.tasks[0].tokenizer.token_bytes if run.tags else None
-            for some, epochs, epoch, within in stretch.leg(task).find(own[places]):
+            for some, epochs, epoch, within in stretch.leg(task).find(task_rows[places]):
                 rows = epochs.read(within, epoch, Reader(is_own[places[some]], blocks) if host else None, token_bytes)
                 parts.append(
                     (places[some], rows | {"task_index": np.full(len(some), task, np.int32)} if run.tags else rows)
@@ -313,10 +313,10 @@ class RowSource:
         """Returns the origins of rows that all belong to one phase."""
         found: list[list[Origin]] = [[] for _ in numbers]
         stretch, _ = next(self._timeline.by_stretch(numbers))
-        tasks, own = self._timeline.find(stretch, numbers)
+        tasks, task_rows = self._timeline.find(stretch, numbers)
         for task in np.unique(tasks).tolist():
             places, name = np.flatnonzero(tasks == task), self._run.tasks[task].name
-            for some, epochs, epoch, within in stretch.leg(task).find(own[places]):
+            for some, epochs, epoch, within in stretch.leg(task).find(task_rows[places]):
                 for place, parts in zip(places[some].tolist(), epochs.origins(within, epoch), strict=True):
                     found[place] = [Origin(name, *part, epoch) for part in parts]
         return found

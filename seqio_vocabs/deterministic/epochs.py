@@ -119,17 +119,17 @@ class Epochs:
         # The places take turns at the open blocks. When those are used up, others are opened.
         is_left = places >= blocks * size
         visit, turn = np.divmod(np.where(is_left, 0, places), self.open_blocks)
-        own, within = hashing.shuffled_all(key, visit // size * self.open_blocks + turn, blocks), visit % size
+        chosen, within = hashing.shuffled_all(key, visit // size * self.open_blocks + turn, blocks), visit % size
         starts = np.arange(blocks + 1) * size
         if self._order_version > 1 and left:
             # Blocks from all over have one row more, and the epoch ends with a random row of each of those.
             starts += np.arange(blocks + 1) * left // blocks
             larger = hashing.shuffled_all(self._key("last rows", epoch), places[is_left] - blocks * size, left)
-            own[is_left], within[is_left] = -(-(larger + 1) * blocks // left) - 1, size
-        rows = hashing.shuffled_in_groups(self._key("blocks", epoch), starts[own] + within, starts)
+            chosen[is_left], within[is_left] = -(-(larger + 1) * blocks // left) - 1, size
+        rows = hashing.shuffled_in_groups(self._key("blocks", epoch), starts[chosen] + within, starts)
         # Version 1 ends each epoch with the rows that fill no block, in the source's order.
         rows = np.where(is_left, places, rows) if self._order_version == 1 else rows
-        return rows, np.where(is_left[:, None], -1, starts[own[:, None] + [0, 1]])
+        return rows, np.where(is_left[:, None], -1, starts[chosen[:, None] + [0, 1]])
 
     def _rows_between(self, first: int, end: int, epoch: int) -> Iterator[np.ndarray]:
         for start in range(first, end, 16 * _ROWS_AT_ONCE):
@@ -141,7 +141,7 @@ class Epochs:
     def tokens_before(self, place: int, epoch: int) -> int:
         """The tokens in an epoch's rows before that place. It counts on from the nearest place that it knows."""
         layout = self.layout(epoch)
-        known = {at: tokens for (own, at), tokens in list(self._tokens_before.items()) if own == epoch}
+        known = {at: tokens for (known_epoch, at), tokens in list(self._tokens_before.items()) if known_epoch == epoch}
         known |= {0: 0, layout.rows: layout.tokens}
         near = min(known, key=lambda at: abs(at - place))
         between = sum(map(layout.count_tokens, self._rows_between(min(near, place), max(near, place), epoch)))
@@ -178,10 +178,10 @@ class Epochs:
         def documents_in(first: int, end: int) -> np.ndarray:
             return np.unique(self.examples.origins(*self._slots(np.arange(first, end), epoch), epoch).units)
 
-        own = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
+        host_blocks = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
         name = id(self), epoch % self.examples.variants
         wanted: dict[Hashable, Any] = {
-            (*name, *block): functools.partial(documents_in, *block) for block in sorted(own)
+            (*name, *block): functools.partial(documents_in, *block) for block in sorted(host_blocks)
         }
         self.examples.documents.hold(wanted, reader.blocks)
 

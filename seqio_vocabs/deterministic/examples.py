@@ -322,9 +322,9 @@ class Pieces(Examples):
         return self._kept(["pieces", self.data.key, self.selection, self.size], count)
 
     def _piece_lengths(self) -> np.ndarray:
-        own, firsts = self._spans(0).lengths, self._firsts["firsts"]
+        span_lengths, firsts = self._spans(0).lengths, self._firsts["firsts"]
         lengths = np.full(firsts[-1], self.size, np.int32)
-        lengths[firsts[1:][own > 0] - 1] = (own[own > 0] - 1) % self.size + 1
+        lengths[firsts[1:][span_lengths > 0] - 1] = (span_lengths[span_lengths > 0] - 1) % self.size + 1
         return lengths
 
     def sizes(self, variant: int) -> np.ndarray:

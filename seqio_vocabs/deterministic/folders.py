@@ -68,7 +68,7 @@ def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTo
             f"The cache in {folder} was made with {manifest.vocabulary}, and the tokenizer is {given}, whose ids "
             "differ.",
             "Pass the tokenizer that the cache was made with, with the same options."
-            + " Or leave tokenizer out." * bool(manifest.tokenizer),
+            + (" Or leave tokenizer out." if manifest.tokenizer else ""),
         )
     return CachedTokenizer.of(tokenizer, manifest)
 
@@ -106,15 +106,16 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
         return [OpenTask(manifest.task, data, shaping, tokenizer, shaping.settings())]
     else:
         objectives = {manifest.task: _objective_for(folder, manifest, objective, tokenizer)}
-    for own in objectives.values():
-        if clauses := _differences(manifest, own, tokenizer):
+    for candidate in objectives.values():
+        if clauses := _differences(manifest, candidate, tokenizer):
             raise CacheError(
-                f"The cache in {folder} doesn't hold the tokens of {type(own).__name__}: {comparing.listed(clauses)}.",
+                f"The cache in {folder} doesn't hold the tokens of {type(candidate).__name__}: "
+                f"{comparing.listed(clauses)}.",
                 "Leave objective out, pass one that uses the same tokens as the cache, or cache the data again for "
                 "this objective.",
             )
     _warn_of_doubts(next(iter(objectives.values())), cache, manifest, tokenizer)
-    return [OpenTask.of(name, data, own, tokenizer, parses) for name, own in objectives.items()]
+    return [OpenTask.of(name, data, chosen, tokenizer, parses) for name, chosen in objectives.items()]
 
 
 def _warn_of_doubts(objective: Objective | None, cache: CachedSplit, manifest: Manifest, tokenizer: Any) -> None:
@@ -127,7 +128,7 @@ def _completed(shaping: Shaping, cache: CachedSplit, manifest: Manifest, tokeniz
     """Adds what a manifest of version 3 doesn't say of its examples."""
     name = manifest.settings["objective"]
     guesses = _guesses(manifest.settings) if name in ("chat", "prompts", "preference", "tokens") else ()
-    objective = next((own for own in guesses if not _differences(manifest, own, tokenizer)), None)
+    objective = next((guess for guess in guesses if not _differences(manifest, guess, tokenizer)), None)
     _warn_of_doubts(objective, cache, manifest, tokenizer)
     if objective:
         known = Shaping.of(objective, tokenizer)
@@ -147,7 +148,7 @@ def _objective_for(
     """The objective that was asked for, with what it leaves open filled in from the cache."""
     settings = manifest.settings
     if given is None or given == settings.get("objective"):
-        fitting = (own for own in _guesses(settings) if not _differences(manifest, own, tokenizer))
+        fitting = (guess for guess in _guesses(settings) if not _differences(manifest, guess, tokenizer))
         if found := next(fitting, None):
             return found
         raise CacheError(
@@ -192,5 +193,5 @@ def _differences(manifest: Manifest, objective: Objective, tokenizer: Any) -> li
     except Error as error:  # Such as a chat objective with a tokenizer that has no template.
         return [error.cause.rstrip(".")]
     if stored.get("objective") != now.get("objective"):
-        stored, now = ({"objective": own.get("objective")} for own in (stored, now))
+        stored, now = ({"objective": described.get("objective")} for described in (stored, now))
     return comparing.differences(stored, as_that_release_had(now, manifest))

@@ -59,8 +59,8 @@ class Leg:
     def find(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Epochs, int, np.ndarray]]:
         """For each epoch that has some of these rows of the Task: which of them, the epoch, and their places in it."""
         numbers = rows - self.first_row
-        if self._remainder and len(own := np.flatnonzero(numbers < self._remainder_rows)):
-            yield own, self._remainder, self._epoch - 1, numbers[own]
+        if self._remainder and len(in_remainder := np.flatnonzero(numbers < self._remainder_rows)):
+            yield in_remainder, self._remainder, self._epoch - 1, numbers[in_remainder]
         if len(later := np.flatnonzero(numbers >= self._remainder_rows)):
             before = self.whole.sum_before(self._epoch, "rows")
             epochs, places = self.whole.find(numbers[later] - self._remainder_rows + before)

@@ -157,7 +157,7 @@ class Members:
                 "differ.",
                 "Mix only caches that have the same vocabulary.",
             )
-        features = [sorted(own.features.keys() - {LOSS_MASK}) for own in (first, task)]
+        features = [sorted(member.features.keys() - {LOSS_MASK}) for member in (first, task)]
         if features[0] != features[1]:
             raise DataError(
                 f"{first.name} has the features {features[0]}, and {task.name} has {features[1]}.",
@@ -171,8 +171,8 @@ class Members:
         if key in self.tasks:
             return str(key), None
         folder = storage.absolute(key).rstrip("/")
-        own = ((name, None) for name, task in self.tasks.items() if task.data.cache.folder == folder)
-        return self._known.get(os.fspath(key)) or self._known.get(folder) or next(own, None)
+        same_folder = ((name, None) for name, task in self.tasks.items() if task.data.cache.folder == folder)
+        return self._known.get(os.fspath(key)) or self._known.get(folder) or next(same_folder, None)
 
     def open(self, key: Any) -> tuple[str, Rates | None]:
         """`find`, but a new member is opened."""
@@ -251,13 +251,15 @@ def make_run(
         )
     names = sorted(members.tasks)
     start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
-    changes = [Change(step, len(names), own, is_rate_change=True) for step, own in (rate_changes or {}).items()]
+    changes = [
+        Change(step, len(names), new_rates, is_rate_change=True) for step, new_rates in (rate_changes or {}).items()
+    ]
     for stage in sorted(stages, key=lambda stage: stage.step):
-        own = None if stage.rates is None else members.rates(stage.rates, rates.unit)
+        stage_rates = None if stage.rates is None else members.rates(stage.rates, rates.unit)
         names += sorted(members.tasks.keys() - set(names))
         restart = [name for key in stage.restart for name in members.task_names(key, stage.step)]
         settings = stage.batch_size, stage.lengths, stage.skip_steps, _excluded(members, stage), restart
-        changes.append(Change(stage.step, len(names), own, *settings))
+        changes.append(Change(stage.step, len(names), stage_rates, *settings))
     tasks = [members.tasks[name].for_workers(bool(options["tags"])) for name in names]
     shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
     run = Run(

@@ -24,8 +24,13 @@ def digests_of(run: Run) -> Iterator[Mapping[str, Any]]:
     tasks, lengths = run.tasks[: run.start.task_count], dict(run.start.lengths)
     formats = [comparing.without_defaults(describing.whole_options(task.format(run.rows, lengths))) for task in tasks]
     shapings = [task.as_released or {} for task in tasks]
-    fields = (name.partition(".")[0] for own in shapings for name in own if name not in comparing.without_defaults(own))
-    later = {name for own in declared.OPTIONS.values() for name, option in own.items() if option.is_later}
+    fields = (
+        name.partition(".")[0]
+        for described in shapings
+        for name in described
+        if name not in comparing.without_defaults(described)
+    )
+    later = {name for options in declared.OPTIONS.values() for name, option in options.items() if option.is_later}
     optional = [name for name in dict.fromkeys(fields) if name not in later]
     for count in range(len(optional), -1, -1):
         each = []
@@ -57,7 +62,7 @@ def digests_before(timeline: Timeline, steps: int, batch_size: int, known: Mappi
         rates.append([step * batch_size, digest(list(map(str, shares[:count])))])
     candidates = digests_of(run)
     first = next(candidates)
-    matching = (own for own in itertools.chain([first], candidates) if own[_SHAPING] == known[_SHAPING])
+    matching = (digests for digests in itertools.chain([first], candidates) if digests[_SHAPING] == known[_SHAPING])
     return {"order_version": 1, **next(matching, first), "batch_size": batch_size, RATES: rates}
 
 

@@ -63,7 +63,10 @@ class Phase:
     forgets_errors: bool = False
 
     def changed(self, change: Change, forgets_errors: bool) -> "Phase":
-        added = {name: np.union1d(self.excluded.get(name, NO_DOCUMENTS), own) for name, own in change.exclude.items()}
+        added = {
+            name: np.union1d(self.excluded.get(name, NO_DOCUMENTS), documents)
+            for name, documents in change.exclude.items()
+        }
         return dataclasses.replace(
             self,
             rates=change.rates or self.rates,

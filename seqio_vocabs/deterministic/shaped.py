@@ -56,14 +56,14 @@ class Shaped(OnePerUnit):
             shaped, self.features, self.lengths, self.too_long, self.task_name, self.drops_ties
         )
         flat = {name: shaped[name] for name in self.format.lengths}
-        firsts = {name: np.append(ids, -1)[ragged.offsets(own)[:-1]] for name, (ids, own) in flat.items()}
-        sizes = self.format.sizes({name: own for name, (_, own) in flat.items()}, firsts)
+        firsts = {name: np.append(ids, -1)[ragged.offsets(id_counts)[:-1]] for name, (ids, id_counts) in flat.items()}
+        sizes = self.format.sizes({name: id_counts for name, (_, id_counts) in flat.items()}, firsts)
         return _Outcome(shaped, sizes, counts, _state_of(rng) != before)
 
     def _each(self, documents: np.ndarray) -> Iterator[tuple[int, Block]]:
         for first in range(0, len(documents), _DOCUMENTS_AT_ONCE):
-            block = self.documents.read(own := documents[first : first + _DOCUMENTS_AT_ONCE])
-            for document, row in zip(own.tolist(), ragged.rows_of(block), strict=True):
+            block = self.documents.read(numbers := documents[first : first + _DOCUMENTS_AT_ONCE])
+            for document, row in zip(numbers.tolist(), ragged.rows_of(block), strict=True):
                 yield document, ragged.block_of([row], self.data.columns)
 
     def _is_alike(self, sizes: np.ndarray, others: np.ndarray) -> bool:

@@ -78,7 +78,7 @@ class Stage:
         if self.lengths is not None:
             values["lengths"] = checked_lengths(f"{name} lengths", self.lengths)
         if self.exclude is not None:
-            values["exclude"] = {task: _documents(name, own) for task, own in self.exclude.items()}
+            values["exclude"] = {task: _documents(name, documents) for task, documents in self.exclude.items()}
         is_list = isinstance(self.restart, Iterable) and not isinstance(self.restart, str)
         values["restart"] = tuple(self.restart) if is_list else (self.restart,)
         vars(self).update(values)

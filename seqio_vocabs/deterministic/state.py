@@ -65,12 +65,17 @@ def _changes(before: Phase, phase: Phase) -> Settings:
     if phase.forgets_errors and phase.first_row:
         changes |= {"rates": new["rates"], "rate_changes": True}
     added = {
-        name: sorted({*own.tolist()}.difference(before.excluded.get(name, NO_DOCUMENTS).tolist()))
-        for name, own in phase.excluded.items()
-        if own is not before.excluded.get(name)
+        name: sorted({*documents.tolist()}.difference(before.excluded.get(name, NO_DOCUMENTS).tolist()))
+        for name, documents in phase.excluded.items()
+        if documents is not before.excluded.get(name)
     }
-    if added := {name: own for name, own in added.items() if own}:
-        shown = repr({name: own if len(own) <= _SHOWN_DOCUMENTS else [*own[:3], ...] for name, own in added.items()})
+    if added := {name: documents for name, documents in added.items() if documents}:
+        shown = repr(
+            {
+                name: documents if len(documents) <= _SHOWN_DOCUMENTS else [*documents[:3], ...]
+                for name, documents in added.items()
+            }
+        )
         changes["exclude"] = labelled(shown.replace("Ellipsis", "..."), comparing.digest(added))
     restarted = sorted(name for name, count in phase.restarts.items() if count != before.restarts.get(name))
     return changes | {name: x for name, x in (("skip_steps", phase.skip_steps), ("restart", restarted)) if x}
@@ -82,15 +87,19 @@ def before(description: Mapping[str, Any], steps: int) -> Description:
     if stages and not stages[0]["step"]:  # It makes no difference whether the run or a stage at its start says these.
         start = start | {name: value for name, value in stages[0].items() if name in start}
         events = {name: value for name, value in stages[0].items() if name in _EVENTS}
-        stages = [{"step": 0, **events}] * bool(events) + stages[1:]
+        stages = ([{"step": 0, **events}] if events else []) + stages[1:]
     tasks = description["tasks"][: max(stage.get("tasks", 0) for stage in [start, *stages])]
     return {**description, "start": start, "stages": stages, "tasks": tasks}
 
 
 def flattened(description: Mapping[str, Any]) -> Settings:
     """The whole description as one dict of settings."""
-    tasks = {f"in Task {task}, {name}": value for task, own in description["tasks"] for name, value in own.items()}
-    stages = {f"at step {own['step']}, {name}": value for own in description["stages"] for name, value in own.items()}
+    tasks = {
+        f"in Task {task}, {name}": value for task, settings in description["tasks"] for name, value in settings.items()
+    }
+    stages = {
+        f"at step {stage['step']}, {name}": value for stage in description["stages"] for name, value in stage.items()
+    }
     return {
         "order_version": description["order_version"],
         **description["run"],
@@ -152,19 +161,19 @@ def check(stored: Mapping[str, Any], now: Description, step: int, run: Run, owne
 
 def _first_difference(then: Description, now: Description, first_step: int) -> dict[str, str]:
     """By its name, a clause for each setting that differs at the first step at which any does."""
-    stages = [{stage["step"]: stage for stage in own["stages"]} for own in (then, now)]
+    stages = [{stage["step"]: stage for stage in description["stages"]} for description in (then, now)]
     settings = [dict(then["start"]), dict(now["start"])]
     for step in sorted({0, *stages[0], *stages[1]}):
-        old, new = (own.get(step, {}) for own in stages)
+        old, new = (by_step.get(step, {}) for by_step in stages)
         settings = [
-            own | {name: stage[name] for name in _LASTING if name in stage}
-            for own, stage in zip(settings, (old, new), strict=True)
+            lasting | {name: stage[name] for name in _LASTING if name in stage}
+            for lasting, stage in zip(settings, (old, new), strict=True)
         ]
         found = {}
         for name in *_LASTING, *_EVENTS, "rate_changes":
             values = (
-                {name: own[name] if name in _LASTING else stage.get(name)}
-                for own, stage in zip(settings, (old, new), strict=True)
+                {name: lasting[name] if name in _LASTING else stage.get(name)}
+                for lasting, stage in zip(settings, (old, new), strict=True)
             )
             with contextlib.suppress(IndexError):
                 where = f"at step {step + first_step}, " if step or name not in _LASTING else ""

@@ -19,7 +19,7 @@ def batch_size_of(run: Run, phase: Phase, given: int | None) -> int:
         )
     size = whole_number("The batch size", phase.batch_size if given is None else given, 1)
     if phase.batch_size not in (None, size):
-        since = f" from step {phase.step} on" * (phase is not run.phases[0])
+        since = f" from step {phase.step} on" if phase is not run.phases[0] else ""
         raise DataError(
             f"The dataset was made for batches of {phase.batch_size}{since}, not {size}.",
             "Leave batch_size out of this call, so that each step uses the dataset's own.",

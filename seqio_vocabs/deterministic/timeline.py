@@ -86,14 +86,14 @@ class Timeline:
 
     def epochs(self, task: int, phase: Phase) -> Epochs:
         """A Task's whole epochs under a phase's settings. Phases that agree in those get the same object."""
-        run, own = self.run, self.run.tasks[task]
+        run, open_task = self.run, self.run.tasks[task]
         open_blocks = phase.batch_size if run.shuffle == "blocks" else None if run.shuffle else 0
-        excluded = phase.excluded.get(own.name, NO_DOCUMENTS)
+        excluded = phase.excluded.get(open_task.name, NO_DOCUMENTS)
         # The excluded documents only ever grow, so their number says which they are.
         key = task, tuple(sorted(phase.lengths.items())), open_blocks, len(excluded)
         if key not in self._epochs:
-            format = own.format(run.rows, phase.lengths)
-            examples = own.examples(
+            format = open_task.format(run.rows, phase.lengths)
+            examples = open_task.examples(
                 format,
                 phase.lengths,
                 seed=run.seed,
@@ -116,7 +116,10 @@ class Timeline:
         typical = {name: self._typical(self._numbers[name], phase) for name in rates.task_names()}
         examples = rates.example_shares(lambda name: typical[name][1])
         # Rounded, so that a last digit that differs between two machines' `pow` can't change the order.
-        shares = {name: f"{examples[name] * own.rows / own.examples:.9e}" for name, (own, _) in typical.items()}
+        shares = {
+            name: f"{examples[name] * task_layout.rows / task_layout.examples:.9e}"
+            for name, (task_layout, _) in typical.items()
+        }
         return [Fraction(shares.get(task.name, 0)) for task in self.run.tasks]
 
     def _typical(self, task: int, phase: Phase) -> tuple[Layout, Size]:

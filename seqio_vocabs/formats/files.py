@@ -155,7 +155,7 @@ def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFile
     except OSError as error:
         raise VocabularyError(f"Can't read {source}: {storage.reason(error)}.", storage.advice(error)) from None
     # transformers asks the hub for all of these, so a copy that it has made shows whether each exists.
-    needed = {*CONFIG_FILES, *["tokenizer.json"] * (not preferred)} - {LAYOUT_FILE}
+    needed = {*CONFIG_FILES, *(["tokenizer.json"] if not preferred else [])} - {LAYOUT_FILE}
     if lacking := unknown & needed:
         raise hub.incomplete(source, sorted(lacking))
     return _opened.setdefault((location, files.digest), files)

@@ -44,7 +44,7 @@ def fetch(source: str, wanted: tuple[str, ...]) -> Snapshot:
     repository, inner = name["repository"], name["inner"].lstrip("/")
     is_file = inner.endswith(_FILE_SUFFIXES)
     folder = posixpath.dirname(inner) if is_file else inner
-    patterns = [posixpath.join(folder, pattern) for pattern in wanted] + [inner] * is_file
+    patterns = [posixpath.join(folder, pattern) for pattern in wanted] + ([inner] if is_file else [])
     # The hub's `*` also matches slashes.
     nested = [posixpath.join(folder, "*", pattern) for pattern in wanted if pattern.startswith("*")]
     try:

@@ -68,8 +68,12 @@ class Rows(NamedTuple):
 
     def concat_columns(self, other: "Rows") -> "Rows":
         """Each row followed by the same row of `other`."""
-        own = tf.range(self.nrows)
-        return self.concat_rows(other).pick(interleave(own, own + self.nrows)).grouped(tf.range(self.nrows + 1) * 2)
+        numbers = tf.range(self.nrows)
+        return (
+            self.concat_rows(other)
+            .pick(interleave(numbers, numbers + self.nrows))
+            .grouped(tf.range(self.nrows + 1) * 2)
+        )
 
     def replaced(self, indices: tf.Tensor, rows: "Rows", which: tf.Tensor) -> "Rows":
         """With row `which[i]` of `rows` in place of row `indices[i]`."""

@@ -87,7 +87,7 @@ def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
                 found.append(_changed(name, stored[name], values[name], marks.is_private))
         elif not (marks.at_default or _NO_LONGER_KEPT.search(name) or _is_covered(name, stored, now)):
             shown = None if name in stored or marks.is_private else _shown(values[name])
-            found.append(f"{name} is gone" if name in stored else f"{name} is new" + f" ({shown})" * bool(shown))
+            found.append(f"{name} is gone" if name in stored else f"{name} is new" + (f" ({shown})" if shown else ""))
     return found
 
 

@@ -299,8 +299,8 @@ class Walk:
             yield from self.function_attributes(path, vars(function) | getattr(wrapper, "__dict__", {}), depth)
         for number, layer in enumerate(code.decorators_of(wrapper)):
             if self._is_users(sys.modules.get(layer.__globals__.get("__name__", ""), layer)):
-                own = {name: x for name, x in code.enclosed(layer).items() if x is not layer.__wrapped__}
-                yield from self.each(f"{path}.decorator{number}", own, depth)
+                enclosed = {name: x for name, x in code.enclosed(layer).items() if x is not layer.__wrapped__}
+                yield from self.each(f"{path}.decorator{number}", enclosed, depth)
                 yield from self._body(f"{path}.decorator{number}", layer, depth)
 
     def function_attributes(self, path: str, attributes: Mapping[str, Any], depth: int) -> Described:
@@ -308,10 +308,10 @@ class Walk:
 
         So they are one setting that counts only where it was stored, and they leave no trace in the rest of the walk.
         """
-        own = {name: x for name, x in attributes.items() if not name.startswith("__") and name != code.SENT_BINDINGS}
+        public = {name: x for name, x in attributes.items() if not name.startswith("__") and name != code.SENT_BINDINGS}
         seen, files, self._seen = self._seen, set(self._files), dict(self._seen)
         try:
-            found = [pair for pair in self.each("", dict(sorted(own.items())), depth) if pair[1] is not None]
+            found = [pair for pair in self.each("", dict(sorted(public.items())), depth) if pair[1] is not None]
         finally:
             self._seen, self._files = seen, files
         yield f"{path}.{_ATTRIBUTES}", marked(digest(found) if found else None, at_default=True)

@@ -88,7 +88,7 @@ def _doubts_about_conversations(
         return [doubt]
     if _is_read_as_released(source, manifest, conversations.may_be_read_otherwise):
         return []
-    check = ". `seqio-vocabs cache --verify` compares a sample of them" * (version > 1)
+    check = ". `seqio-vocabs cache --verify` compares a sample of them" if version > 1 else ""
     return [f"release 0.{version}.0 made it, and its tokens are wrong if {conversations.WHAT_CHANGED}{check}"]
 
 

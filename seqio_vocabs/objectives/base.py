@@ -141,8 +141,8 @@ class Objective(abc.ABC):
 
         By default the key describes the code of `encode` and the attributes of the objective.
         """
-        own = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
-        return {"objective": type(self).__name__, **describe(own).settings}
+        encoding = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
+        return {"objective": type(self).__name__, **describe(encoding).settings}
 
     def shape(self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator) -> Examples:
         """Turns what `encode` gave into the Task's examples, after the cache and anew in each epoch.
@@ -166,10 +166,10 @@ class Objective(abc.ABC):
         Override this to join the examples of a stream. `lengths` and `tokenizer` are as for `shape`, and `rngs` has a
         generator for each example.
         """
-        own = self.encoded_features(tokenizer).keys()
+        encoded_names = self.encoded_features(tokenizer).keys()
         shaped = []
         for example, rng in zip(examples, rngs, strict=False):
-            kept = {name: value for name, value in example.items() if name not in own}
+            kept = {name: value for name, value in example.items() if name not in encoded_names}
             shaped += [kept | one for one in listed(self.shape(example, lengths, tokenizer, rng))]
         return shaped
 
@@ -220,14 +220,16 @@ def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: To
 
 def describe_shaping(objective: Objective) -> Description:
     """Describes all of an objective's options, and any code of the user's that makes examples of the cached tokens."""
-    own = describe_own_attributes(objective)
+    attributes = describe_own_attributes(objective)
     # Runs of release 0.2.0 stored a digest of these. A later option that decides the tokens is in the cache's key.
     options = without_defaults(describe_options(objective))
     later = describe_options(objective, ["tokens"], only_later=True)
     settings = (
-        {"shaping": type(objective).__name__} | {n: x for n, x in options.items() if n not in later} | own.settings
+        {"shaping": type(objective).__name__}
+        | {n: x for n, x in options.items() if n not in later}
+        | attributes.settings
     )
-    return Description(settings | describe_members(objective, *SHAPING_METHODS), own.opaque)
+    return Description(settings | describe_members(objective, *SHAPING_METHODS), attributes.opaque)
 
 
 def length_of(lengths: Lengths | None, feature: str) -> int:

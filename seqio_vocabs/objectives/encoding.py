@@ -42,8 +42,8 @@ def encodes_in_graph(objective: Objective, tokenizer: Tokenizer) -> bool:
 
 def record_of(row: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
     """What `encode` gets of a row of a source's columns."""
-    own = {name: from_column(row[name], kind) for name, kind in fields.items()}
-    return later_values(row.get(ORIGIN, b"")) | own
+    values = {name: from_column(row[name], kind) for name, kind in fields.items()}
+    return later_values(row.get(ORIGIN, b"")) | values
 
 
 def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
@@ -166,8 +166,8 @@ def shape_block(
 
 
 def shaped_columns(objective: Objective, tokenizer: Tokenizer, encoded: Mapping[str, Column]) -> dict[str, Column]:
-    own = objective.encoded_features(tokenizer)
-    return {name: column for name, column in encoded.items() if name not in own} | columns_of(
+    encoded_features = objective.encoded_features(tokenizer)
+    return {name: column for name, column in encoded.items() if name not in encoded_features} | columns_of(
         objective.features(tokenizer)
     )
 

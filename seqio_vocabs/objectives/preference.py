@@ -131,7 +131,7 @@ class Preference(Objective):
         prompt, sides = self._prompt_and_sides(record)
         system = record.get("system") or ""
         if all(isinstance(value, str) for value in (system, prompt, *sides)) and not self.template:
-            gap = "\n\n" * bool(system and not system[-1].isspace() and not prompt[:1].isspace())
+            gap = "\n\n" if system and not system[-1].isspace() and not prompt[:1].isspace() else ""
             start = tokenizer.framing.document_start if self._is_sequence(tokenizer) else None
             encoded = [_joined(start, system + gap + prompt, side, tokenizer) for side in sides]
         else:

@@ -53,7 +53,9 @@ class UnparsedMarkers:
 
     def __init__(self, tables: Tables, markers: frozenset[str]) -> None:
         self._added = tables.shared(SpecialTokens).added
-        self.patterns = [_pattern_of(list(own)) for _, own in itertools.groupby(sorted(markers), lambda name: name[0])]
+        self.patterns = [
+            _pattern_of(list(group)) for _, group in itertools.groupby(sorted(markers), lambda name: name[0])
+        ]
         self._searches = [re.compile(pattern.encode()).search for pattern in self.patterns]
 
     @staticmethod
@@ -79,7 +81,7 @@ class UnparsedMarkers:
 def _pattern_of(names: Collection[str]) -> str:
     """Matches the longest of some sorted names. Names that begin alike share that part, so thousands cost as one."""
     groups = itertools.groupby(filter(None, names), lambda name: name[0])
-    branches = [re.escape(first) + _pattern_of([name[1:] for name in own]) for first, own in groups]
+    branches = [re.escape(first) + _pattern_of([name[1:] for name in group]) for first, group in groups]
     if not branches or (len(branches) == 1 and "" not in names):
         return "".join(branches)
     return f"(?:{'|'.join(branches)}){'?' if '' in names else ''}"

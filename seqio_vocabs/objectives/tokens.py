@@ -59,8 +59,8 @@ class Tokens(Splitting):
         return {name: "any" for name in (self.field, self.loss_weights) if name}
 
     def _later_fields(self) -> tuple[str, ...]:
-        names = ["labels", *_MASKS] * (self.labels is not False) + ["attention_mask"] * (
-            self.attention_mask is not False
+        names = (["labels", *_MASKS] if self.labels is not False else []) + (
+            ["attention_mask"] if self.attention_mask is not False else []
         )
         return tuple(name for name in names if name not in self.fields())
 
@@ -73,10 +73,10 @@ class Tokens(Splitting):
             return self
         found: dict[str, Any] = {}
         for record in records:
-            own = {name: look_up(record, name) for name in self.fields()}
-            own |= {name: record.get(name) for name in self._later_fields()}
+            values = {name: look_up(record, name) for name in self.fields()}
+            values |= {name: record.get(name) for name in self._later_fields()}
             with contextlib.suppress(BadRecordError), remarks.collecting():
-                weights, has_loss, is_real = self._masks(own, _vector(own, self.field, "iu", "whole numbers"))
+                weights, has_loss, is_real = self._masks(values, _vector(values, self.field, "iu", "whole numbers"))
                 found |= {"labels": True} if weights[is_real & ~has_loss].any() else {}
                 found |= {} if is_real.all() else {"attention_mask": True}
         return dataclasses.replace(self, **found) if found else self

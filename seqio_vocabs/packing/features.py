@@ -44,8 +44,10 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
             rows["encoder_segment_ids"], rows["encoder_positions"] = numbers
             _number(lengths, segments.bounds, *numbers)
     for name in format.decoders:
-        own = _decoder_rows(block[name], block.get(mask_of(name)), prefixes, segments, format, format.capacity[name])
-        rows |= {prefix_of(name) + key: value for key, value in own.items()}
+        side_rows = _decoder_rows(
+            block[name], block.get(mask_of(name)), prefixes, segments, format, format.capacity[name]
+        )
+        rows |= {prefix_of(name) + key: value for key, value in side_rows.items()}
     for name in format.passthrough:
         if len(block[name]) > 1 and len(set(block[name][1].tolist())) > 1:
             raise DataError(
@@ -194,8 +196,8 @@ def _number(lengths: np.ndarray, bounds: np.ndarray, segment_ids: np.ndarray, po
         at = 0
         for segment in range(bounds[row], bounds[row + 1]):
             segment_ids[row, at : at + lengths[segment]] = segment - bounds[row] + 1
-            own = positions[row, at : at + lengths[segment]]
-            for place in range(len(own)):
-                own[place] = place
-            at += len(own)
+            segment_positions = positions[row, at : at + lengths[segment]]
+            for place in range(len(segment_positions)):
+                segment_positions[place] = place
+            at += len(segment_positions)
         segment_ids[row, at:], positions[row, at:] = 0, 0

@@ -39,13 +39,13 @@ def check_settings(packing: str, start: str | None, max_segments: int | None) ->
 
 def length_of_pairs(lengths: Mapping[str, int]) -> int:
     """The one length of both sides of a preference pair."""
-    own = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
-    if len(own) > 1 or not all(own):
+    side_lengths = {lengths.get(side, lengths.get("targets", 0)) for side in SIDES}
+    if len(side_lengths) > 1 or not all(side_lengths):
         raise DataError(
             f"Both sides of a preference pair must have one length, and the lengths are {dict(lengths)}.",
             "Pass {'targets': N}.",
         )
-    return own.pop()
+    return side_lengths.pop()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -104,9 +104,9 @@ def _fill_window(
     # The rows were made from the longest examples to the shortest, which a model mustn't get to see.
     order, ends, done = np.empty(count, np.int64), np.empty(rows, np.int64), 0
     for index, row in enumerate(random_order(key, rows)):
-        own = np.sort(taken[bounds[row] : bounds[row + 1]])
-        order[done : done + len(own)] = own
-        ends[index] = done = done + len(own)
+        row_examples = np.sort(taken[bounds[row] : bounds[row + 1]])
+        order[done : done + len(row_examples)] = row_examples
+        ends[index] = done = done + len(row_examples)
     return order, ends
 
 
@@ -125,7 +125,7 @@ def best_fit(
                 # Half a row is left for the gaps, which would otherwise open another row.
                 is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * capacity[feature]
             end += 1
-        own, ends = _fill_window(sizes[first:end], capacity, np.uint64(first + used.sum()), max_segments)
-        order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + own, first + ends
+        window_order, ends = _fill_window(sizes[first:end], capacity, np.uint64(first + used.sum()), max_segments)
+        order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + window_order, first + ends
         first, rows = end, rows + len(ends)
     return order, bounds[: rows + 1].copy()

@@ -29,7 +29,7 @@ class Contents(NamedTuple):
     vocabulary: str
     settings: Settings
     source_code: Settings
-    # The two before, with their marks, by the version of the description.
+    # `settings` and `source_code` with their marks for comparing, in each version of the description of code.
     described: dict[int, tuple[Settings, Settings]]
     # Why release 0.1.0 got another vocabulary from the same files, if it did.
     read_otherwise: str | None = None

@@ -56,8 +56,19 @@ def make_recipe(
     if not has_seen_data and isinstance(objective, Tokens):
         objective = objective._fitted_to_cache(finding.cached_settings([cache_name or name, name], cache_dirs))
     _check_features(name, objective, tokenizer, kept)
-    settings = parsed, allow_id_zero, shuffle_buffer_size, cache_name or name, stream_version
-    return Recipe(name, opened(objective), vocabulary, objective, *settings, has_seen_data, code_at_start)
+    return Recipe(
+        name=name,
+        source=opened(objective),
+        vocabulary=vocabulary,
+        objective=objective,
+        parse_special_tokens=parsed,
+        allow_id_zero=allow_id_zero,
+        shuffle_buffer_size=shuffle_buffer_size,
+        cache_name=cache_name or name,
+        stream_version=stream_version,
+        has_seen_data=has_seen_data,
+        code_at_start=code_at_start,
+    )
 
 
 def id_zero_error(task_name: str, tokenizer: Tokenizer) -> DataError:

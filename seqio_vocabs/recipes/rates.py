@@ -101,7 +101,7 @@ def within_budget(rates: Mapping[str, float], sizes: Mapping[str, Size], budget:
     epochs, left = {}, float(budget.tokens)
     weight = math.fsum(speed * sizes[name].tokens for name, speed in speeds.items())
     for name in sorted(speeds, key=lambda name: -speeds[name]):
-        own = speeds[name] * sizes[name].tokens
-        epochs[name] = min(left * speeds[name] / max(weight, own), budget.max_epochs)
-        left, weight = left - epochs[name] * sizes[name].tokens, weight - own
+        task_weight = speeds[name] * sizes[name].tokens
+        epochs[name] = min(left * speeds[name] / max(weight, task_weight), budget.max_epochs)
+        left, weight = left - epochs[name] * sizes[name].tokens, weight - task_weight
     return {name: epochs.get(name, 0) * sizes[name].examples for name in rates}

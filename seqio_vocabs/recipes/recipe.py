@@ -100,6 +100,10 @@ class Recipe(Generic[SourceT, VocabularyT]):
         """Taken when it is first asked for, by when Gin has bound the arguments of the user's functions."""
         return self._identities[describing.version()]
 
+    def describe_before_running(self) -> None:
+        """Takes the identity now, since running the user's code may change its state, and so its description."""
+        _ = self._identities
+
     @lazy
     def _identities(self) -> dict[int, Identity]:
         """All versions at once, since the user's code may have run and changed by the time that another is needed."""

@@ -182,10 +182,12 @@ class BatchedMixture(seqio.Mixture):
         sizes = {
             name: Size(*(rates.size_of(member, unit) for unit in UNITS)) for name, member in self._task_map.items()
         }
-        own = self.given_rates
+        by_member = self.given_rates
         if self.unit == "tokens":
-            own = {name: rate * sizes[name].examples / max(sizes[name].tokens, 1) for name, rate in own.items()}
-        return within_budget(own, sizes, self.budget) if self.budget else own
+            by_member = {
+                name: rate * sizes[name].examples / max(sizes[name].tokens, 1) for name, rate in by_member.items()
+            }
+        return within_budget(by_member, sizes, self.budget) if self.budget else by_member
 
     @property
     def output_features(self) -> Mapping[str, seqio.Feature]:
@@ -277,14 +279,16 @@ class BatchedMixture(seqio.Mixture):
             weights.append(sum(shares[task] for task in ours))
 
         def own_settings() -> dict[str, Any]:
-            own: dict[str, Any] = {f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()}
+            settings: dict[str, Any] = {
+                f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()
+            }
             for task, stream in zip(ours, streams, strict=True):
                 both = task.run_settings(None, Read(split), use_cached) | stream.settings
-                own |= {f"{task.name}: {name}": value for name, value in both.items()}
+                settings |= {f"{task.name}: {name}": value for name, value in both.items()}
             if IS_SEQUENCE in columns:
-                own[CHANGED] = "conversations and documents are told apart"
+                settings[CHANGED] = "conversations and documents are told apart"
             return (
-                own
+                settings
                 | read.settings(sequence_length)
                 | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
             )
@@ -302,10 +306,10 @@ class BatchedMixture(seqio.Mixture):
             set(task.recipe.source.selection.keep_fields) if isinstance(task, BatchedTask) else set() for task in tasks
         ]
         columns = {name: Column(x.dtype.name, x.rank) for name, x in self.output_features.items()}
-        if LOSS_MASK in columns and any(own.get(LOSS_MASK) == Column("float32", 1) for own in found):
+        if LOSS_MASK in columns and any(task_columns.get(LOSS_MASK) == Column("float32", 1) for task_columns in found):
             columns[LOSS_MASK] = Column("float32", 1)  # A cache may hold float weights that its Task wasn't told of.
         for name in sorted({*set.intersection(*kept), *asked} - columns.keys()):
-            kinds = {own.get(name) for own in found}
+            kinds = {task_columns.get(name) for task_columns in found}
             if len(kinds) == 1 and None not in kinds:
                 columns[name] = kinds.pop()  # type: ignore[assignment]
             elif kinds != {None} and (name in asked or None not in kinds):

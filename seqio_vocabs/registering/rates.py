@@ -28,8 +28,8 @@ def rates_of(mixture: seqio.Mixture, split: str, instead: Mapping[str, float] | 
     """The rates of those of its members that have the split. `instead` stands in for the Mixture's own."""
     members = mixture._task_map
     given = instead or getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
-    own = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
-    used = {name: float(rate) for name, rate in own.items() if rate and split in members[name].splits}
+    by_member = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
+    used = {name: float(rate) for name, rate in by_member.items() if rate and split in members[name].splits}
     if not used:
         raise DataError(
             f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another split."

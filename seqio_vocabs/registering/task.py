@@ -146,7 +146,7 @@ class BatchedTask(seqio.Task):
             # A Mixture gives all its Tasks one seed. Tasks that share their data mustn't read it in the same order.
             seed = (seed + zlib.crc32(self.name.encode())) % 2**31
         read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
-        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
+        recipe.describe_before_running()
         # As in SeqIO, a source that may not be cached is read directly.
         if is_cached := use_cached and self.supports_caching:
             batches = cached_batches(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), read)
@@ -166,8 +166,10 @@ class BatchedTask(seqio.Task):
             "shuffle_buffer_size": buffer_size,
             "num_epochs": None if read.is_endless else int(num_epochs or 0),
         }
-        own = Mark(f"Task {self.name}", lambda: self.run_settings(sequence_length, read, is_cached) | own_settings)
-        examples = to_examples(mark(resumable(batches).prefetch(1), own))
+        task_mark = Mark(
+            f"Task {self.name}", lambda: self.run_settings(sequence_length, read, is_cached) | own_settings
+        )
+        examples = to_examples(mark(resumable(batches).prefetch(1), task_mark))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
     @property

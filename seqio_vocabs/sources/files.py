@@ -46,7 +46,7 @@ def patterns_by_split(patterns: Sequence[str], options: ReadOptions) -> dict[str
             groups = splits.by_split(pattern, paths, options)
             for split in groups if len(groups) > 1 else [splits.TRAIN]:
                 found.setdefault(split, []).append(given)
-    return {split: own for split, own in found.items() if own}
+    return {split: split_patterns for split, split_patterns in found.items() if split_patterns}
 
 
 class Files(Source):
@@ -129,14 +129,19 @@ class Files(Source):
         return holdout.TRAIN if self.options.holdout and split == holdout.VALIDATION else split
 
     def _patterns_of_others(self, split: str) -> dict[str, list[str]]:
-        return {name: own for name, own in self.patterns.items() if self._split_of_files(name) != split}
+        return {name: patterns for name, patterns in self.patterns.items() if self._split_of_files(name) != split}
 
     def _without_evaluation(self, paths: list[str]) -> list[str]:
         """Of the files that a pattern of the train split matches, leaves out those that the user gave to evaluation."""
         others = self._patterns_of_others(splits.TRAIN)
-        patterns = [pattern for name, own in others.items() if splits.is_for_evaluation(name) for pattern in own]
+        patterns = [
+            pattern
+            for name, split_patterns in others.items()
+            if splits.is_for_evaluation(name)
+            for pattern in split_patterns
+        ]
         # A pattern that matches them all is the same folder, of which each split takes its own files.
-        parts = [own for pattern in patterns if len(own := matching(pattern, paths)) < len(paths)]
+        parts = [matched for pattern in patterns if len(matched := matching(pattern, paths)) < len(paths)]
         left = sorted(set(paths).difference(*parts))
         return left if left and not self.options.all_files else paths
 

@@ -134,7 +134,7 @@ def _listed_tree(pattern: str, first_wild: int | None) -> _ListedTree:
     if first_wild is None:
         found = list(filter(None, storage.stat_all([pattern])))
         if not (found and found[0].size):
-            with contextlib.suppress(*[PermissionError] * bool(found)):
+            with contextlib.suppress(*([PermissionError] if found else [])):
                 found += storage.list_prefix(pattern.removesuffix("/") + "/", is_deep=True).files
         return _ListedTree(found)
     if pattern.count("/", 0, first_wild) < 3:

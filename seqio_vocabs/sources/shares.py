@@ -39,8 +39,8 @@ def fair_share(files: Sequence[Part], host: int, hosts: int, count: Counter) -> 
     if sum(map(text_bytes, files)) <= turns.small_bytes(files[0].path, hosts):
         parts = [part for file in files for part in (_cut([file], BLOCK_BYTES) if file.is_lines else [file])]
         counts = list(map(count, parts))
-        own = zip(parts, counts, turns.in_turn(counts, host, hosts), strict=True)
-        parts = [dataclasses.replace(part, turn=turn) for part, n, turn in own if n is None or any_among(turn, n)]
+        shares = zip(parts, counts, turns.in_turn(counts, host, hosts), strict=True)
+        parts = [dataclasses.replace(part, turn=turn) for part, n, turn in shares if n is None or any_among(turn, n)]
         return parts, None if None in counts else sum(filter(None, counts))
     others = [
         part

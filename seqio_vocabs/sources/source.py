@@ -52,18 +52,18 @@ class Tally:
         """Adds what was left out of the records that follow."""
         self.skipped |= later.skipped
         self.dropped += later.dropped
-        for own, more in (self.records_by_file, later.records_by_file), (self.remarks, later.remarks):
-            own.update({name: own.get(name, 0) + count for name, count in more.items()})
+        for totals, more in (self.records_by_file, later.records_by_file), (self.remarks, later.remarks):
+            totals.update({name: totals.get(name, 0) + count for name, count in more.items()})
         for kind, remark in later.first_remarks.items():
             self.first_remarks.setdefault(kind, remark)
 
     def counts(self, more: Mapping[str, int] | None = None) -> dict[str, int]:
         """Of the records, with `more` added, under the names that a manifest has. Those that are 0 are left out."""
-        own = collections.Counter(skipped_records=len(self.skipped), dropped_records=self.dropped, **self.remarks)
-        own.update(more)
+        counted = collections.Counter(skipped_records=len(self.skipped), dropped_records=self.dropped, **self.remarks)
+        counted.update(more)
         names = "skipped_records", "dropped_records", *KINDS
         # A process may have read a cache and its source too, and they hold the same records.
-        counts = {n: max(own.get(n, 0), sum(totals.get(n, 0) for totals in self.cached.values())) for n in names}
+        counts = {n: max(counted.get(n, 0), sum(totals.get(n, 0) for totals in self.cached.values())) for n in names}
         return {name: count for name, count in counts.items() if count}
 
 

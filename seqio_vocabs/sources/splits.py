@@ -69,7 +69,7 @@ def _by_card(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
     def groups_of(subset: cards.Subset) -> Groups:
         if not subset.patterns:
             folder = root if subset.folder == "." else f"{root}{subset.folder}/"
-            return by_names(folder, pattern, own, options) if (own := _under(folder, paths)) else {}
+            return by_names(folder, pattern, in_folder, options) if (in_folder := _under(folder, paths)) else {}
         found = {
             split: sorted({root + path[1:] for one in patterns for path in matching(f"/{one}", relative)})
             for split, patterns in subset.patterns.items()

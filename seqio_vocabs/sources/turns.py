@@ -98,7 +98,7 @@ def in_slices(near: str, sizes: Sequence[int], counts: Sequence[int | None], hos
 def _is_even(amounts: Sequence[int], shares: Sequence[Iterable[int]]) -> bool:
     """As even as sharing files would make it."""
     mean = sum(amounts) / len(shares)
-    return all(abs(sum(amounts[index] for index in own) - mean) <= mean / _PIECES_PER_HOST / 2 for own in shares)
+    return all(abs(sum(amounts[index] for index in share) - mean) <= mean / _PIECES_PER_HOST / 2 for share in shares)
 
 
 def _slices(files: Iterable[tuple[int, int]], hosts: int, largest: float) -> list[dict[int, Turn]]:

@@ -219,14 +219,16 @@ class Documents:
             return _joined(*self._ranges(numbers, np.zeros_like(sizes), sizes), gap=_GAP_BYTES)[0]
 
         self._held.hold(
-            {name: functools.partial(runs_of, own) for name, own in blocks.items()}, open_blocks, self._read_runs
+            {name: functools.partial(runs_of, task_blocks) for name, task_blocks in blocks.items()},
+            open_blocks,
+            self._read_runs,
         )
 
 
 def _digest_of(found: Index, split: str) -> str:
     # This equals `dataclasses.asdict`, which takes seconds to copy a large cache's shards.
-    own = found.splits[split]
-    return digest([found.stamp, vars(own) | {"shards": list(map(vars, own.shards))}])
+    split_index = found.splits[split]
+    return digest([found.stamp, vars(split_index) | {"shards": list(map(vars, split_index.shards))}])
 
 
 def _joined(shards: np.ndarray, starts: np.ndarray, ends: np.ndarray, gap: int) -> tuple[list, np.ndarray, np.ndarray]:
@@ -287,20 +289,24 @@ def _decode(
     """The ids, and the first piece that is damaged, or -1."""
     ids, done = np.empty(lengths.sum(), np.int32), np.uint64(0)
     for piece in range(len(at)):
-        own, skipped = data[at[piece] : at[piece] + high[piece] - low[piece]], starts[piece]
+        piece_bytes, skipped = data[at[piece] : at[piece] + high[piece] - low[piece]], starts[piece]
         if tables[piece] < 0:
-            if len(own) < 16 or checksum(own[:8]) != _number(own[8:12]) or checksum(own[12:-4]) != _number(own[-4:]):
+            if (
+                len(piece_bytes) < 16
+                or checksum(piece_bytes[:8]) != _number(piece_bytes[8:12])
+                or checksum(piece_bytes[12:-4]) != _number(piece_bytes[-4:])
+            ):
                 return ids, piece
         else:
             first = tables[piece] + low[piece] // STRETCH_BYTES
             skipped -= np.int64(stretches[first, 1])
-            if not _has_checksums(own, stretches, first):
+            if not _has_checksums(piece_bytes, stretches, first):
                 return ids, piece
         place = max(targets_at[piece] - low[piece], 0)
-        while skipped > 0 and place < len(own):
-            skipped, place = skipped - (own[place] < 0x80), place + 1
+        while skipped > 0 and place < len(piece_bytes):
+            skipped, place = skipped - (piece_bytes[place] < 0x80), place + 1
         value, shift, end = np.uint32(0), np.uint32(0), done + np.uint64(lengths[piece])
-        for byte in own[place:]:
+        for byte in piece_bytes[place:]:
             if done == end:
                 break
             value |= np.uint32(byte & 0x7F) << (shift & np.uint32(31))

@@ -98,7 +98,7 @@ def column_names(features: Mapping[str, Any]) -> list[str]:
     vectors = _vectors(features)
     names = [column(name) for name in vectors for column in (length_column, first_column)]
     is_documents = vectors.get("targets") == Column("int32", 1) and "inputs" not in vectors
-    return [SIZE, *names, *[TARGETS_AT] * is_documents]
+    return [SIZE, *names, *([TARGETS_AT] if is_documents else [])]
 
 
 class Entries(NamedTuple):
@@ -139,13 +139,13 @@ def entries_of(
 
 def content_of(entries: Sequence[Entries]) -> int:
     """The hash of all the records, for the manifest."""
-    return join_hashes([(own.content, own.columns.shape[1]) for own in entries])
+    return join_hashes([(entry.content, entry.columns.shape[1]) for entry in entries])
 
 
 def file_of(entries: Sequence[Entries]) -> bytes:
     """A shard's index file."""
-    columns = [np.concatenate([own.columns for own in entries], 1)] if entries else []
-    return b"".join(array.tobytes() for array in (*columns, *(own.stretches for own in entries)))
+    columns = [np.concatenate([entry.columns for entry in entries], 1)] if entries else []
+    return b"".join(array.tobytes() for array in (*columns, *(entry.stretches for entry in entries)))
 
 
 def count_stretches(sizes: np.ndarray) -> np.ndarray:
@@ -173,7 +173,7 @@ def of_shard(path: str, features: Mapping[str, Any]) -> tuple[bytes, int]:
     """The index file of a shard that is written already, and its number of records."""
     with storage.open_file(path) as stream:
         entries = [entries_of(data, splits, features) for data, splits in parsing.read_frames(stream, 4 << 20)]
-    return file_of(entries), sum(own.columns.shape[1] for own in entries)
+    return file_of(entries), sum(entry.columns.shape[1] for entry in entries)
 
 
 def read_files(folder: str, split: SplitIndex, hint: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:

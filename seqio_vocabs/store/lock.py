@@ -46,31 +46,31 @@ def _file_lock(destination: str) -> contextlib.AbstractContextManager:
 def _lease(destination: str) -> Iterator[None]:
     """A lock for stores without any. Each job writes its claim before it looks for others, so two never both go on."""
     folder = beside(destination, "claims")
-    own = os.path.join(folder, uuid.uuid4().hex)
+    our_claim = os.path.join(folder, uuid.uuid4().hex)
     is_done, holder = threading.Event(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
 
     def renew() -> None:
         while not is_done.wait(_RENEWAL_SECONDS):
             with contextlib.suppress(OSError):  # The next renewal is still in time.
-                storage.write_bytes(own, holder)
+                storage.write_bytes(our_claim, holder)
 
     renewing = threading.Thread(target=renew, daemon=True)
     renewing.start()
     try:
-        storage.write_bytes(own, holder)
+        storage.write_bytes(our_claim, holder)
         for claim in (os.path.join(folder, name) for name in storage.list_names(folder)):
-            if claim != own and _age(claim, own) < _LEASE_SECONDS:
+            if claim != our_claim and _age(claim, our_claim) < _LEASE_SECONDS:
                 raise _busy(destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}.")
         yield
     finally:
         is_done.set()
         renewing.join()
-        remove_or_warn(own, lambda: storage.remove_files(folder, [os.path.basename(own)]))
+        remove_or_warn(our_claim, lambda: storage.remove_files(folder, [os.path.basename(our_claim)]))
 
 
-def _age(claim: str, own: str) -> float:
+def _age(claim: str, our_claim: str) -> float:
     """Returns a claim's age by the store's clock, since this machine's may be wrong."""
-    now = storage.modified_at(own)
+    now = storage.modified_at(our_claim)
     try:
         return now - storage.modified_at(claim)
     except FileNotFoundError:

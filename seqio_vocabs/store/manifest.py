@@ -27,8 +27,8 @@ HASH_BASE = 0x9E3779B97F4A7C15
 def join_hashes(runs: Iterable[tuple[int, int]]) -> int:
     """The hash of several runs of records in a row, from each one's hash and its number of records."""
     total, power = 0, 1
-    for own, count in runs:
-        total, power = (total + own * power) % 2**64, power * pow(HASH_BASE, count, 2**64) % 2**64
+    for run_hash, count in runs:
+        total, power = (total + run_hash * power) % 2**64, power * pow(HASH_BASE, count, 2**64) % 2**64
     return total
 
 
@@ -142,4 +142,4 @@ class Manifest:
 
 def build_command(task: str, cache_root: str, flags: list[str] | None = None, overwrite: bool = False) -> str:
     words = ["seqio-vocabs", "cache", *(flags or ["--gin_file", "YOUR.gin"]), "--tasks", task]
-    return shlex.join([*words, "--output_cache_dir", cache_root, *["--overwrite"] * overwrite])
+    return shlex.join([*words, "--output_cache_dir", cache_root, *(["--overwrite"] if overwrite else [])])

@@ -31,8 +31,10 @@ def read(documents: Documents, numbers: np.ndarray, starts: np.ndarray, lengths:
         )
         values[owners] = data.view("<f4") if width == 4 else data
     if not is_direct.all():
-        whole, own = documents.read(numbers[~is_direct], {LOSS_MASK: column})[LOSS_MASK]
-        values[~owners] = ragged.slices(whole, ragged.offsets(own)[:-1] + starts[~is_direct], lengths[~is_direct])
+        whole, mask_lengths = documents.read(numbers[~is_direct], {LOSS_MASK: column})[LOSS_MASK]
+        values[~owners] = ragged.slices(
+            whole, ragged.offsets(mask_lengths)[:-1] + starts[~is_direct], lengths[~is_direct]
+        )
     return values
 
 

@@ -26,8 +26,8 @@ class ShardPieces:
 
     blocks_per_batch = BLOCKS_PER_BATCH
 
-    def __init__(self, cache: CachedSplit, own: list[tuple[Shard, Turn]]) -> None:
-        self._cache, self._own, self.count, self.columns = cache, own, len(own), cache.columns()
+    def __init__(self, cache: CachedSplit, host_shards: list[tuple[Shard, Turn]]) -> None:
+        self._cache, self._own, self.count, self.columns = cache, host_shards, len(host_shards), cache.columns()
 
     def blocks(self, piece: int) -> Iterator[Block]:
         cache, (shard, turn), done = self._cache, self._own[piece], 0
@@ -36,10 +36,10 @@ class ShardPieces:
                 raise cache.replaced()
             try:
                 for data, splits in parsing.read_frames(stream, _BLOCK_BYTES * min(turn.readers, 16)):
-                    own = turn._replace(offset=turn.offset + done).as_array(len(splits) - 1)
+                    host_records = turn._replace(offset=turn.offset + done).as_array(len(splits) - 1)
                     done += len(splits) - 1
-                    if len(own):
-                        yield parsing.parse(data, splits[own], splits[own + 1], self.columns)
+                    if len(host_records):
+                        yield parsing.parse(data, splits[host_records], splits[host_records + 1], self.columns)
             except parsing.DamagedRecordError as error:
                 raise cache.error(f"{path} is damaged: {error}") from None
 
@@ -77,16 +77,16 @@ class IndexedPieces:
             if first < end:
                 bounds.append(first + offsets[first:end].searchsorted(np.arange(0, offsets[end - 1] + 1, size)))
         self._bounds = np.unique(np.concatenate(bounds))
-        own = (turns.ALL if is_small else Turn(host, hosts)).as_array(len(self._bounds) - 1)
-        self.count = -(-len(own) // sections)
+        host_pieces = (turns.ALL if is_small else Turn(host, hosts)).as_array(len(self._bounds) - 1)
+        self.count = -(-len(host_pieces) // sections)
         # [sections, pieces]: each piece's runs. Where a section has too few, -1 stands in.
         self._runs = np.full((sections, self.count), -1)
-        for number, section in enumerate(np.array_split(own, sections)):
+        for number, section in enumerate(np.array_split(host_pieces, sections)):
             order = hashing.order(hashing.key_of(number), self.count) if self.is_spread else np.arange(self.count)
             self._runs[number, order[: len(section)]] = section
 
     def blocks(self, piece: int) -> Iterator[Block]:
         runs = (self._bounds[run : run + 2].tolist() for run in self._runs[:, piece] if run >= 0)
-        own = [first + self._turn._replace(offset=first).as_array(end - first) for first, end in runs]
-        if any(map(len, own)):
-            yield self._documents.read(np.concatenate(own))
+        host_records = [first + self._turn._replace(offset=first).as_array(end - first) for first, end in runs]
+        if any(map(len, host_records)):
+            yield self._documents.read(np.concatenate(host_records))

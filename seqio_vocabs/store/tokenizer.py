@@ -69,7 +69,9 @@ def _count_token_bytes(tables: "Tables") -> np.ndarray | None:
     """[2, vocab_size]: each token's UTF-8 bytes inside a text, and at its start. A special token has none."""
     if tables.token_bytes is None:
         return None
-    table = np.array([list(map(len, own)) for own in (tables.token_bytes.later, tables.token_bytes.first)], np.int32)
+    table = np.array(
+        [list(map(len, by_id)) for by_id in (tables.token_bytes.later, tables.token_bytes.first)], np.int32
+    )
     special = {token.id for token in tables.spec.added if token.special} | {
         *tables.layout.roles,
         *tables.layout.sentinel_ids,

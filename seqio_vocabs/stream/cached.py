@@ -48,8 +48,8 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         batches = batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True)
         return mark(batches, _mark_of(cache, getattr(pieces, "is_spread", False)))
     is_dealt = read.hosts > 1 and read.stream_version > 1
-    own, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
-    cache.check_sizes(own)
+    host_shards, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
+    cache.check_sizes(host_shards)
 
     def records_of(*place: tf.Tensor) -> Dataset:
         path = next(part for part in place if part.dtype == tf.string)
@@ -64,7 +64,7 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         shuffled = shuffle_each_epoch(_as_dataset(runs), len(runs), read.seed)
         records = shuffled.interleave(no_autograph(records_of_run), _OPEN_FILES, block_length=16)
     elif read.shuffle:
-        shuffled = shuffle_each_epoch(paths, max(len(own), 1), read.seed)
+        shuffled = shuffle_each_epoch(paths, max(len(host_shards), 1), read.seed)
         records = shuffled.interleave(no_autograph(records_of), _OPEN_FILES, block_length=16)
     else:
         records = paths.flat_map(no_autograph(records_of))
@@ -83,7 +83,7 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
     own_mark = _mark_of(cache, is_spread=bool(runs) or needs_buffer)
     own_mark.is_as_released = is_light and not is_dealt and not runs and not needs_buffer
-    own_mark.explain_loss = lambda: _damaged(cache, own)
+    own_mark.explain_loss = lambda: _damaged(cache, host_shards)
     return mark(map_in_parallel(batches, parse), own_mark)
 
 
@@ -103,10 +103,10 @@ def _needs_mixing(shards: list[Shard], read: Read) -> bool:
 
 def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_Run]:
     """Short runs from all over a host's shards, or none where the shards themselves are short enough."""
-    own, index = dealt_shards(cache, shards, read), current_index(cache)
-    if len(own) >= _RUNS or index is None:
+    host_shards, index = dealt_shards(cache, shards, read), current_index(cache)
+    if len(host_shards) >= _RUNS or index is None:
         return []
-    turn_by_name = {shard.name: turn for shard, turn in own}
+    turn_by_name = {shard.name: turn for shard, turn in host_shards}
     split = index.splits[cache.split]
     indexed = [shard for shard in split.shards if shard.name in turn_by_name]
     length = max(-(-sum(shard.examples for shard in indexed) // _RUNS), _SHORTEST_RUN)
@@ -153,11 +153,11 @@ def cache_settings(cache: CachedSplit, is_spread: bool) -> dict[str, Any]:
 def cache_pieces(cache: CachedSplit, read: Read) -> ShardPieces | IndexedPieces:
     """A host's share, for Python to read."""
     shards = cache.shards()
-    own = dealt_shards(cache, shards, read)
+    host_shards = dealt_shards(cache, shards, read)
     if documents := open_documents(cache):
         return IndexedPieces(documents, shards, read.host, read.hosts, read.shuffle and read.stream_version > 2)
-    cache.check_sizes([shard for shard, _ in own])
-    return ShardPieces(cache, own)
+    cache.check_sizes([shard for shard, _ in host_shards])
+    return ShardPieces(cache, host_shards)
 
 
 Share = tuple[list[Shard], Dataset, Callable[..., Dataset]]
@@ -172,20 +172,20 @@ def dealt_shards(cache: CachedSplit, shards: list[Shard], read: Read) -> list[tu
 
 
 def _fair_share(cache: CachedSplit, shards: list[Shard], read: Read) -> Share:
-    own = dealt_shards(cache, shards, read)
-    paths = hosts.paths_and_turns({cache.path(shard.name): turn for shard, turn in own})
-    return [shard for shard, _ in own], paths, lambda records, _, turn: hosts.pick(records, turn)
+    host_shards = dealt_shards(cache, shards, read)
+    paths = hosts.paths_and_turns({cache.path(shard.name): turn for shard, turn in host_shards})
+    return [shard for shard, _ in host_shards], paths, lambda records, _, turn: hosts.pick(records, turn)
 
 
 def _released_share(cache: CachedSplit, shards: list[Shard], read: Read) -> Share:
     """Whole files where every host gets about as many. One host gets them all."""
     by_file = len(shards) % read.hosts == 0 or len(shards) >= 8 * read.hosts
-    own = shards[read.host :: read.hosts] if by_file else shards
+    host_shards = shards[read.host :: read.hosts] if by_file else shards
 
     def share(records: Dataset, number: tf.Tensor, _: tf.Tensor) -> Dataset:
         return records if by_file else records.shard(read.hosts, (read.host + number) % read.hosts)
 
-    return own, Dataset.from_tensor_slices([cache.path(shard.name) for shard in own]).enumerate(), share
+    return host_shards, Dataset.from_tensor_slices([cache.path(shard.name) for shard in host_shards]).enumerate(), share
 
 
 def _record_bytes(cache: CachedSplit, shard: Shard) -> int:

@@ -45,7 +45,7 @@ def count_records(recipe: TaskRecipe, split: str) -> int:
     source = recipe.source
 
     def sizes() -> Iterable[Size]:
-        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
+        recipe.describe_before_running()
         return (Size(ragged.count(block), 0) for block in source.read_split(split, Tally()))
 
     return _once(source, recipe.name, split, sizes).examples
@@ -72,8 +72,8 @@ def _sizes(task: Any, split: str, lengths: Mapping[str, Any] | None) -> Iterable
     if recipe is None:
         names = [name for name in ("inputs", "targets") if name in task.output_features]
     else:
-        own = recipe.objective.features if lengths else recipe.objective.encoded_features
-        features = own(recipe.tokenizer)
+        features_of = recipe.objective.features if lengths else recipe.objective.encoded_features
+        features = features_of(recipe.tokenizer)
         names = [name for name, feature in features.items() if feature.holds_ids]
         if is_cached and (size := _from_index(recipe, split, lengths, names)):
             return [size]
@@ -93,7 +93,7 @@ def _encoded_sizes(recipe: TaskRecipe, split: str, names: list[str], is_cached: 
         pieces = cache_pieces(finding.open_cache(recipe, split, seqio.get_global_cache_dirs()), Read(split))
         encoded = (block for piece in range(pieces.count) for block in pieces.blocks(piece))
     else:
-        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
+        recipe.describe_before_running()
         tokenizer = recipe.vocabulary.fastest_tokenizer().parsing(recipe.parse_special_tokens)
         records = source.read_split(split, tally)
         encoded = (encode_block(recipe.objective, tokenizer, block, source, tally) for block in records)

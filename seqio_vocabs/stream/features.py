@@ -17,13 +17,13 @@ Features = Mapping[str, seqio.Feature]
 
 def as_seqio(feature: Feature, vocabulary: seqio.Vocabulary) -> seqio.Feature:
     # Even a mask must be an output feature, with some vocabulary, since a Mixture drops all others.
-    own = vocabulary if feature.holds_ids else PassThroughVocabulary(2, None)
-    return seqio.Feature(own, feature.add_eos, dtype=tf.as_dtype(feature.dtype), rank=feature.rank)
+    for_feature = vocabulary if feature.holds_ids else PassThroughVocabulary(2, None)
+    return seqio.Feature(for_feature, feature.add_eos, dtype=tf.as_dtype(feature.dtype), rank=feature.rank)
 
 
 def id_features(features: Features, recipe: TaskRecipe) -> Features:
-    own = recipe.objective.features(recipe.tokenizer)
-    return {name: feature for name, feature in features.items() if name in own and own[name].holds_ids}
+    declared = recipe.objective.features(recipe.tokenizer)
+    return {name: feature for name, feature in features.items() if name in declared and declared[name].holds_ids}
 
 
 def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabulary:

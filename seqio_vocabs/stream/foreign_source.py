@@ -156,10 +156,10 @@ class ForeignSource(StreamSource):
         own_settings = once(lambda: {"part": "source", **self._settings_of(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
         remember_if_small(files)
-        own = Mark(
+        source_mark = Mark(
             f"Task {self._name}", own_settings, is_as_released and is_light, check=lambda: _check_unchanged(files)
         )
-        return mark(self.select(records, is_light), own)
+        return mark(self.select(records, is_light), source_mark)
 
     def _settings_of(self, split: str, files: list[storage.FileInfo]) -> dict[str, Any]:
         files = files or self.files_of(self.list_parts(split))

@@ -35,8 +35,8 @@ class _Buffer:
         block = {}
         for name, (values, *axes) in self.block.items():
             low, high, lengths = start, end, []
-            for own, splits in zip(axes, self._splits[name], strict=True):
-                lengths.append(own[low:high])
+            for axis_lengths, splits in zip(axes, self._splits[name], strict=True):
+                lengths.append(axis_lengths[low:high])
                 low, high = splits[low], splits[high]
             block[name] = [values[low:high], *lengths]
         return block
@@ -98,10 +98,10 @@ class Mixer:
         # Each draw gets its Task's next example. As in SeqIO, the Mixture ends when a Task is drawn that has none left.
         order, ranks = np.argsort(drawn, kind="stable"), np.empty(size, np.int64)
         ranks[order] = ragged.ranges(np.zeros(len(tasks), np.int64), np.array(counts, np.int64))
-        own = np.searchsorted(tasks, drawn)
-        end = int(np.append(np.flatnonzero(ranks >= got[own]), size)[0])
+        task_places = np.searchsorted(tasks, drawn)
+        end = int(np.append(np.flatnonzero(ranks >= got[task_places]), size)[0])
         parts = [part for parts in taken for part in parts] or [ragged.block_of([], self._columns)]
-        block = ragged.take_rows(ragged.concatenate(parts), (ragged.offsets(got)[own] + ranks)[:end])
+        block = ragged.take_rows(ragged.concatenate(parts), (ragged.offsets(got)[task_places] + ranks)[:end])
         size_in_bytes = sum(sum(map(len, x)) if x.dtype == object else x.nbytes for x, *_ in block.values())
         next_size = min(max(size * _BATCH_BYTES // max(size_in_bytes, 1), 1), 4 * size, _LARGEST_BATCH)
         state[1:3] = number + 1, next_size if 0 < size == end else 0

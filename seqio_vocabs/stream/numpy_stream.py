@@ -52,7 +52,7 @@ class NumpyStream:
         self.recipe, self._lengths, self._trims = recipe, dict(lengths or {}), trims
         # A Mixture's hosts have always had the shares of version 2.
         self._read = read = dataclasses.replace(read, stream_version=max(recipe.stream_version, 2))
-        recipe.identity()  # Describe the user's code now, before it runs and changes any state of its own.
+        recipe.describe_before_running()
         source: Any = recipe.source
         self._cache = finding.open_cache(recipe, read.split, seqio.get_global_cache_dirs()) if use_cached else None
         if self._cache:

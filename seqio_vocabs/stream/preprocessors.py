@@ -117,7 +117,7 @@ def split_tokens(
     if not sequence_length:
         return dataset
     length = length_of(sequence_length, feature)
-    names = [LOSS_MASK] * (feature == "targets") if aligned is None else aligned
+    names = ([LOSS_MASK] if feature == "targets" else []) if aligned is None else aligned
 
     def split(batch: Batch) -> Batch:
         return tokens.split_long(batch, feature, length, names)

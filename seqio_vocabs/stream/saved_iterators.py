@@ -98,7 +98,7 @@ def _with_settings(save: Callable[[], tf.Tensor], marks: Sequence[Mark]) -> tf.T
 
 
 def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, marks: Sequence[Mark]) -> Any:
-    *own, last = tf.unstack(state)
+    *of_tf_data, last = tf.unstack(state)
     try:
         (strings,) = tf.raw_ops.OptionalGetValue(optional=last, output_types=[tf.string], output_shapes=[[None]])
     except tf.errors.InvalidArgumentError:
@@ -109,7 +109,7 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
         raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
     with describing.using_version(record["format_version"]):
         _compare(record["facts"], marks)
-    result = restore(tf.stack(own))
+    result = restore(tf.stack(of_tf_data))
     for outer, saved in zip((mark.outer_state for mark in marks if mark.outer_state), outer_states, strict=False):
         outer.restore(saved)
     return result

@@ -62,9 +62,9 @@ class Shape:
             batches = self._in_python(batches, features, lengths)
         if not lengths or not trims:
             return batches
-        own = objective.features(self._recipe.tokenizer)
-        keeps_eos = {name: features[name].add_eos for name in own if name in features}
-        return map_batches(batches, self.fitting.step(own, lengths, keeps_eos, is_endless))
+        shaped_features = objective.features(self._recipe.tokenizer)
+        keeps_eos = {name: features[name].add_eos for name in shaped_features if name in features}
+        return map_batches(batches, self.fitting.step(shaped_features, lengths, keeps_eos, is_endless))
 
     def _denoised(self, batches: Dataset, features: Features, lengths: Lengths) -> Dataset:
         objective: Any = self._recipe.objective

@@ -30,13 +30,13 @@ def any_of(names: Iterable[str]) -> str:
 @once_per_owner
 def matched_tokens(spec: Spec) -> dict[str, AddedToken]:
     """By their spelling, the tokens that are matched whole, before the model runs."""
-    own = {id: AddedToken(id, str(spec.tokens[id])) for id in (spec.roles.bos, spec.roles.eos) if id is not None}
+    of_model = {id: AddedToken(id, str(spec.tokens[id])) for id in (spec.roles.bos, spec.roles.eos) if id is not None}
     if isinstance(spec.model, SentencePiece):
         pieces = (
             (id, p) for id, p in enumerate(spec.model.proto.pieces) if p.type in (Piece.CONTROL, Piece.USER_DEFINED)
         )
-        own = {id: AddedToken(id, piece.piece, special=piece.type == Piece.CONTROL) for id, piece in pieces}
-    return {token.content: token for token in (own | {token.id: token for token in spec.added}).values()}
+        of_model = {id: AddedToken(id, piece.piece, special=piece.type == Piece.CONTROL) for id, piece in pieces}
+    return {token.content: token for token in (of_model | {token.id: token for token in spec.added}).values()}
 
 
 def alias(id: int) -> str:

@@ -31,9 +31,9 @@ def train_with_maxtext(rows: RowSource, validation: RowSource | None = None, arg
     loading = importlib.import_module("maxtext.input_pipeline.multihost_dataloading")
 
     def create_data_iterator(config: Any, mesh: Any) -> tuple[Any, Any]:
-        def iterator(own: RowSource, loaded: int, used: int) -> Any:
-            _check(config, own, loaded, used)
-            return loading.MultiHostDataLoadIterator(MaxTextLoader(own, loaded, config.max_target_length), mesh)
+        def iterator(dataset: RowSource, loaded: int, used: int) -> Any:
+            _check(config, dataset, loaded, used)
+            return loading.MultiHostDataLoadIterator(MaxTextLoader(dataset, loaded, config.max_target_length), mesh)
 
         train = iterator(rows, config.global_batch_size_to_load, config.global_batch_size_to_train_on)
         if config.eval_interval <= 0:

@@ -54,7 +54,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
         if step != (expected := self._beginning).step:
             taken = self._batches.step - expected.step
             now = t5x_start.anew(expected.rows._run, step, [])
-            first_batches = (state.before(own.starts[-1].settings, 1) for own in (expected, now))
+            first_batches = (state.before(record.starts[-1].settings, 1) for record in (expected, now))
             if not expected.is_new_data or next(first_batches) != next(first_batches):
                 raise DataError(
                     f"T5X starts at step {step}, but the checkpoint that it was expected to restore is at step "
@@ -105,7 +105,7 @@ class _Iterator(dataset_iterator.DatasetIterator):
         if self._writer and not (step + 1) % self._period:
             progress = rows.progress(step + 1).items()
             self._writer.write_scalars(
-                step + 1, {f"data/{kind}/{task}": x for task, own in progress for kind, x in own.items()}
+                step + 1, {f"data/{kind}/{task}": x for task, of_task in progress for kind, x in of_task.items()}
             )
         return batch
 
@@ -249,11 +249,17 @@ def _compare_hosts(beginning: Beginning) -> None:
         return
     together = importlib.import_module("jax.experimental.multihost_utils")
     start = beginning.starts[-1]
-    own = {"the step": beginning.step, "the data's first step": start.first_step, **state.flattened(start.settings)}
-    digests = together.process_allgather(np.frombuffer(comparing.digest(state.identity(own)).encode(), np.uint8))
+    on_this_host = {
+        "the step": beginning.step,
+        "the data's first step": start.first_step,
+        **state.flattened(start.settings),
+    }
+    digests = together.process_allgather(
+        np.frombuffer(comparing.digest(state.identity(on_this_host)).encode(), np.uint8)
+    )
     if not (others := np.flatnonzero((digests != digests[0]).any(1)).tolist()):
         return
-    text = json.dumps([own, [task.data.cache.folder for task in beginning.rows._run.tasks[:3]]]).encode()
+    text = json.dumps([on_this_host, [task.data.cache.folder for task in beginning.rows._run.tasks[:3]]]).encode()
     size = int(together.process_allgather(np.int32(len(text))).max())
     texts = together.process_allgather(np.frombuffer(text.ljust(size), np.uint8))
     (first, first_folders), (other, folders) = (json.loads(texts[host].tobytes()) for host in (0, others[0]))

@@ -74,7 +74,7 @@ def _read_file(path: str) -> list[Start]:
         if record["format_version"] == 1:
             return [Start(record["first_step"], record["first_step"], record["facts"])]
         if record["format_version"] <= FORMAT_VERSION:
-            return [Start(*(own[name] for name in Start._fields)) for own in record.get("starts", [record])]
+            return [Start(*(start[name] for name in Start._fields)) for start in record.get("starts", [record])]
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(
             f"{path} is damaged ({error!r}).",
@@ -128,17 +128,17 @@ def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, O
             f"Pass the run's Gin files in place of --model_dir, and --step {step - start.first_step}.",
         )
     given = dict(start.arguments)
-    tasks = [_task_of(own, tokenizer, objectives) for own in given.pop("tasks")]
+    tasks = [_task_of(task_record, tokenizer, objectives) for task_record in given.pop("tasks")]
     rows, first = given.pop("rows"), given.pop("start")
     changes = [
         Change(
-            **own
+            **change
             | {
-                "rates": _rates_of(own["rates"]),
-                "exclude": {name: np.array(x, np.int64) for name, x in own["exclude"].items()},
+                "rates": _rates_of(change["rates"]),
+                "exclude": {name: np.array(x, np.int64) for name, x in change["exclude"].items()},
             }
         )
-        for own in given.pop("changes")
+        for change in given.pop("changes")
     ]
     settings = RowSettings(**rows | {"passthrough": tuple(rows["passthrough"])})
     phase = Phase(**first | {"rates": _rates_of(first["rates"])})
@@ -149,7 +149,7 @@ def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, O
 def _rates_of(record: Mapping[str, Any] | None) -> Any:
     if record is None:
         return None
-    inner = {name: _rates_of(own) for name, own in record["inner"].items()}
+    inner = {name: _rates_of(inner_record) for name, inner_record in record["inner"].items()}
     return Rates(record["by_name"], record["unit"], inner, record["budget"] and Budget(*record["budget"]))
 
 

@@ -20,9 +20,9 @@ def adopted(vocabulary: seqio.Vocabulary) -> TokenizerVocabulary:
         settings = vocabulary.extra_ids, vocabulary._normalizer_spec_overrides, vocabulary._reverse_extra_ids
         return SentencePieceVocabulary(vocabulary.sentencepiece_model_file, *settings)
     options = every_option(LayoutOptions(), "auto", MAX_DOCUMENT_BYTES)
-    own = AdoptedVocabulary(_AsTokenizer(vocabulary), vocab_size=None, **options)
-    own._name = type(vocabulary).__name__
-    return own
+    wrapper = AdoptedVocabulary(_AsTokenizer(vocabulary), vocab_size=None, **options)
+    wrapper._name = type(vocabulary).__name__
+    return wrapper
 
 
 class _AsTokenizer:

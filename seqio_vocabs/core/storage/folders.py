@@ -55,8 +55,8 @@ class Folders(System):
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         parts = []
-        for file, own in itertools.groupby(ranges, lambda range: range[0]):
-            found, now = self._read_ranges_of(file.path, [(start, end) for _, start, end in own])
+        for file, of_file in itertools.groupby(ranges, lambda range: range[0]):
+            found, now = self._read_ranges_of(file.path, [(start, end) for _, start, end in of_file])
             if now.size != file.size or not (now.version[:2] == file.version[:2] or self.has_same_bytes(file, now)):
                 raise ChangedError(file.path)
             parts += found

@@ -92,8 +92,8 @@ class SafetensorsFolder(Checkpoint):
         for name in filter(_HOLDS_NO_IDS.fullmatch, others):
             self.copy(name, output)
         left_out = [name for name in others if not _HOLDS_NO_IDS.fullmatch(name)]
-        return notes + [f"Left out these files, since they may hold the old ids: {', '.join(left_out)}."] * bool(
-            left_out
+        return notes + (
+            [f"Left out these files, since they may hold the old ids: {', '.join(left_out)}."] if left_out else []
         )
 
     def _write_weights(self, file: str, output: str, change: Change) -> dict[str, Any]:

@@ -113,7 +113,7 @@ class T5XCheckpoint(Checkpoint):
         if self._tree:
             self._write_msgpack(root, change)
         _forget_write_shapes(root, change)
-        return ["Left out the data iterator's state, which holds the old ids."] * bool(iterator)
+        return ["Left out the data iterator's state, which holds the old ids."] if iterator else []
 
     def _write_large(self, name: str, target: Any, change: Change) -> None:
         old = self._large[name]

@@ -83,7 +83,9 @@ class _Parser:
         return node
 
     def _refuse(self, what: str) -> NoReturn:
-        raise UnsupportedError(f"{what} in the pattern {self._text[:_SHOWN]!r}{'...' * (len(self._text) > _SHOWN)}")
+        raise UnsupportedError(
+            f"{what} in the pattern {self._text[:_SHOWN]!r}{'...' if len(self._text) > _SHOWN else ''}"
+        )
 
     def _take(self, *options: str) -> str | None:
         for option in options:

@@ -144,9 +144,9 @@ class Accountant:
             for number, piece in enumerate(pieces):
                 groups.setdefault((_kind_of(piece, messages), piece.path[-1] == "name"), []).append(number)
             for numbers in groups.values():
-                own = places(numbers)
-                printed |= own or {}
-                searched += numbers if own is None else []
+                of_group = places(numbers)
+                printed |= of_group or {}
+                searched += numbers if of_group is None else []
         lost = sorted(set(range(len(pieces))) - printed.keys() - set(searched))
         return _Outcome(sorted(printed, key=printed.__getitem__), lost, searched)
 

@@ -193,7 +193,9 @@ class ChatEncoder:
         turns = [self._probe("user"), self._probe(ASSISTANT) | dict.fromkeys(REASONING, thought)]
         later = [self._probe("user"), self._probe(ASSISTANT)]
         try:
-            alone, followed = (self._template.take(own, Setting(None, {}))[1] for own in (turns, turns + later))
+            alone, followed = (
+                self._template.take(conversation, Setting(None, {}))[1] for conversation in (turns, turns + later)
+            )
         except BadRecordError:
             return False
         return thought in alone and thought not in followed

@@ -26,6 +26,14 @@ class Opening(NamedTuple):
     # Up to the text of a plain answer, if that is followed by more. None if the template gives none.
     answered: str | None
 
+    def after(self, stop: str) -> "Opening":
+        """Each text from the end of its first `stop` on. One without it becomes empty."""
+
+        def rest(text: str) -> str:
+            return text.partition(stop)[2] if stop else text
+
+        return Opening(rest(self.closed), rest(self.prompted), self.answered and rest(self.answered))
+
 
 class Ending(NamedTuple):
     # Empty where nothing stops a turn.
@@ -96,23 +104,23 @@ def ending_of(
     final, followed = _tried(render, through, False, number), _tried(render, through + after, False, number)
     if not final or not (followed or is_last):
         return None
-    own = final[0] if is_last or not followed else followed[0]
+    rendered = final[0] if is_last or not followed else followed[0]
     length = shared_start(final[0], (followed or final)[0], tags)
-    closing = list(tags.finditer(own, 0, length))
+    closing = list(tags.finditer(rendered, 0, length))
     names, differs = [found[0] for found in closing], bool(final[0][length:].strip())
-    next_tag = tags.match(own, len(own) - len(own[length:].lstrip()))
+    next_tag = tags.match(rendered, len(rendered) - len(rendered[length:].lstrip()))
     if wanted := [name for name in (usual.stop if usual else "", eos) if name in names]:
         found = closing[names.index(wanted[0])]
     elif next_tag and ((differs or usual.is_borrowed) if usual else not closing):
         # The stop depends on what follows, as gpt-oss's does. Or there is none, and the next role's marker serves.
-        return Ending(next_tag[0], _lead(own[next_tag.end() :], tags), not differs)
+        return Ending(next_tag[0], _lead(rendered[next_tag.end() :], tags), not differs)
     elif closing:
         # Where only the whole conversation has more after it, that isn't the turn's.
         found = closing[0 if differs and not usual else -1]
     else:
-        stop = own[:length].rstrip()
-        return Ending(stop.lstrip(), _lead(own[len(stop) :], tags))
-    return Ending(found[0], _lead(own[found.end() :], tags))
+        stop = rendered[:length].rstrip()
+        return Ending(stop.lstrip(), _lead(rendered[len(stop) :], tags))
+    return Ending(found[0], _lead(rendered[found.end() :], tags))
 
 
 def _lead(text: str, tags: re.Pattern[str]) -> str:

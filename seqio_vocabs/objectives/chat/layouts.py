@@ -136,9 +136,9 @@ def with_setting(
     messages: Messages, record: Record, tools_field: str | None, options: Any, other_roles: Collection[str] = ()
 ) -> Conversation:
     """Adds the record's tools and its options for the template."""
-    own = from_json(record.get(RECORD_OPTIONS)) or {}
-    if not isinstance(own, Mapping):
-        raise wrong_type(RECORD_OPTIONS, own, "an object")
+    of_record = from_json(record.get(RECORD_OPTIONS)) or {}
+    if not isinstance(of_record, Mapping):
+        raise wrong_type(RECORD_OPTIONS, of_record, "an object")
     tools = read_tools(record.get(tools_field)) if tools_field else None
     functions: Any = read_tools(record.get("functions")) if tools_field else None
     functions = [{"type": "function", "function": one} for one in functions] if are_schemas(functions) else functions
@@ -148,4 +148,6 @@ def with_setting(
         cause = f'the field "functions" is left out, since the record has "{tools_field}" too.'
         remarks.add(remarks.Remark("left_out_tools", cause, "Keep one of them.", path=("functions",)))
     roles = [other_roles] if isinstance(other_roles, str) else other_roles
-    return Conversation(messages, tools, {**(options or {}), **own}, (options or {}).keys() - own.keys(), roles)
+    return Conversation(
+        messages, tools, {**(options or {}), **of_record}, (options or {}).keys() - of_record.keys(), roles
+    )

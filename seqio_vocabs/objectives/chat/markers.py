@@ -90,14 +90,14 @@ class Markers:
         parts = self.any.split(text)
         if notes.SECRET not in text:
             return parts
-        own = parts[:1]
+        joined = parts[:1]
         for before, marker, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
             earlier, later = (notes.note(kind, self.ids[marker]) for kind in (notes.BEFORE_MARKER, notes.AFTER_MARKER))
             if before.endswith(earlier) or after.startswith(later):
-                own[-1] += marker + after
+                joined[-1] += marker + after
             else:
-                own += marker, after
-        return own
+                joined += marker, after
+        return joined
 
     def alias(self, marker: str) -> str:
         return alias(self.ids[marker])

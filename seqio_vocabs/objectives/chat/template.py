@@ -115,7 +115,7 @@ class Template:
             if kind in kinds and self._garbles[kind]:
                 form: dict[type, str] = {str: "a text", list: "a list of parts"}
                 hint = "Fix the template." if self._garbles[other] else f"Make it {form[other]} with preprocess."
-                given = form[kind] + " that aren't all text" * (kind is list)
+                given = form[kind] + (" that aren't all text" if kind is list else "")
                 raise BadRecordError(f'the chat template doesn\'t print a "content" that is {given}.', hint)
 
     def _garbles_parts(self, role: str) -> bool:
@@ -130,9 +130,11 @@ class Template:
         question, answer = {"role": "user", "content": "x"}, {"role": ASSISTANT, "content": "", "tool_calls": [call]}
 
         def prints(role: str, content: Any) -> bool:
-            own = {"role": role, "content": content, "name": "tide", "tool_call_id": call["id"]}
+            message = {"role": role, "content": content, "name": "tide", "tool_call_id": call["id"]}
             try:
-                text = self.render([own, question] if role == "system" else [question, answer, own], Setting(None, {}))
+                text = self.render(
+                    [message, question] if role == "system" else [question, answer, message], Setting(None, {})
+                )
             except BadRecordError:
                 return False
             return "WORD0" in text and "'type': " not in text

@@ -82,10 +82,10 @@ def _places_of_texts(template: Template, messages: Messages, setting: Setting, t
         )
 
     def outside(place: notes.Place) -> notes.Place:
-        at, own = place.offset, tags[place.number]
+        at, piece_tags = place.offset, tags[place.number]
         if place.kind == notes.OPENS:
-            return place._replace(offset=at - next((len(tag) for tag in own if text.endswith(tag, 0, at)), 0))
-        return place._replace(offset=at + next((len(tag) for tag in own if text.startswith(tag, at)), 0))
+            return place._replace(offset=at - next((len(tag) for tag in piece_tags if text.endswith(tag, 0, at)), 0))
+        return place._replace(offset=at + next((len(tag) for tag in piece_tags if text.startswith(tag, at)), 0))
 
     return list(map(outside, places))
 
@@ -129,8 +129,10 @@ class TurnFinder:
                 before = heads + question + ([] if previous is None else [previous]) + since
             done = spans[-1].end if spans else 0
             # Mistral's templates move the system prompt to the last question, which may come after this turn.
-            own = next((texts.ends[i][0] for i in range(index, len(messages)) if i in texts.ends), len(text))
-            printed = [i for i in before if i in texts.ends and i != previous and done < texts.ends[i][-1] <= own]
+            turn_start = next((texts.ends[i][0] for i in range(index, len(messages)) if i in texts.ends), len(text))
+            printed = [
+                i for i in before if i in texts.ends and i != previous and done < texts.ends[i][-1] <= turn_start
+            ]
             last = max(printed, key=lambda i: texts.ends[i][-1], default=previous)
             if last is not None and last not in before:
                 before = heads + [i for i in range(last - 1, index) if i not in heads]
@@ -140,7 +142,7 @@ class TurnFinder:
             if printed:
                 done = texts.ends[last][-1]  # type: ignore[index]
             elif previous is not None:
-                opening = Opening(*(part and part[part.find(stop) + len(stop) :] * (stop in part) for part in opening))  # type: ignore[arg-type]
+                opening = opening.after(stop)
             start = self._start(opening, text, done, index)
             end, stop = self._end(ending, messages[index], text, start, texts, index)
             spans.append(Span(start, end, index))
@@ -224,12 +226,12 @@ class TurnFinder:
         self, ending: Ending, message: Message, text: str, start: int, texts: Texts, index: int
     ) -> tuple[int, str]:
         """Finds where a turn ends, and also returns the stop token that was found."""
-        limit, own = texts.next_other(start), texts.ends.get(index, [])
-        if any(not start <= offset <= limit for offset in own):
+        limit, text_ends = texts.next_other(start), texts.ends.get(index, [])
+        if any(not start <= offset <= limit for offset in text_ends):
             raise _lost(index, "the template prints a part of it among other messages")
-        if not own and "tool_calls" not in message and _has_text(message):
+        if not text_ends and "tool_calls" not in message and _has_text(message):
             raise _lost(index, "the template doesn't print its text")
-        at = named = max(own, default=start)
+        at = named = max(text_ends, default=start)
         for number, call in enumerate(calls_in([message])):
             if (index, number) not in texts.lost_calls and (found := text.find(call["name"], named, limit)) >= 0:
                 at = named = found + len(call["name"])
@@ -259,7 +261,7 @@ def _sketched(message: Message, number: int) -> Message:
         }
     if "content" in message:
         # The space after a text stays, since some templates trim it and others don't.
-        sketch["content"] = _map_content(message["content"], lambda own: text + own[len(own.rstrip()) :])
+        sketch["content"] = _map_content(message["content"], lambda original: text + original[len(original.rstrip()) :])
     return sketch
 
 
@@ -283,11 +285,11 @@ def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -
         between = (i for i in range(earlier + 1, later) if messages[i]["role"] == ASSISTANT)
         groups.setdefault(tuple(sorted(inside) or between), []).append((start, end))
     spans = []
-    for owners, own in groups.items():
-        if len(owners) not in (1, len(own)):
+    for owners, group_spans in groups.items():
+        if len(owners) not in (1, len(group_spans)):
             raise BadRecordError(
                 "the template's generation blocks can't be matched to messages, which weights and loss_on need.",
                 "Give each of the assistant's messages one block.",
             )
-        spans += [Span(*block, owner) for block, owner in zip(own, itertools.cycle(owners))]
+        spans += [Span(*block, owner) for block, owner in zip(group_spans, itertools.cycle(owners))]
     return sorted(spans)
