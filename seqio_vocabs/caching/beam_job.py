@@ -51,7 +51,7 @@ class Job:
             raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Correct them.") from None
 
     def run(self, plans: Mapping[Staging, Writing]) -> None:
-        if self._is_local:
+        if self._is_local or not plans:
             local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
             return
         for plan in (plan for plan in plans.values() if plan.needs_one_process):

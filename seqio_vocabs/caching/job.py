@@ -11,7 +11,7 @@ from typing import Any
 from seqio_vocabs.caching import local
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.indexing import Indexing, index_problems
-from seqio_vocabs.caching.plan import Plan, make_plan
+from seqio_vocabs.caching.plan import Plan, make_plan, watching_state
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.sealing import seal
@@ -90,7 +90,9 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
                 if staging in plans:
                     plans[staging] = resumed(plans[staging], staging)
         earlier = {staging: staging.list_receipts() for staging in plans}
-        if plans or unindexed:
+        with contextlib.ExitStack() as watches:
+            for plan in plans.values():
+                watches.enter_context(watching_state(plan))
             run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
         for staging, (indexing, outcome) in unindexed.items():
             with writing(outcome.folder):

@@ -1,25 +1,28 @@
 """What a job has to write for one cache, decided before any worker starts."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.storage import FileInfo
+from seqio_vocabs.sources import state
+from seqio_vocabs.sources.source import Source
 from seqio_vocabs.sources.versions import remember_if_small
 from seqio_vocabs.store import checksums
 from seqio_vocabs.store.manifest import FORMAT_VERSION
 
 # Which checksums of the source a receipt holds. Shards with other receipts are written again.
 _RECEIPTS_VERSION = 2
-_IF_HARMLESS = "If that state changes no result, as a counter or a memo doesn't, give the step a `fingerprint`."
+_IF_RANDOM = "Or let the step draw from a generator of its own, as in random.Random(record['text'])."
 UNREPEATABLE = "The cache can't be repeated: made again, it may hold other tokens, unless that generator is seeded."
 
 
@@ -85,21 +88,41 @@ def make_plan(task: Cacheable, min_shards: int | None, max_shards: int | None, t
 def _needs_one_process(task: Cacheable, splits: dict[str, SplitPlan]) -> bool:
     """If so, the source is made ready to go on from the records that the steps have already run on."""
     source = task.source
+    state.refuse_if_used(task.code())
     _ = source.kept_columns  # Finding them runs the steps, which must be over before the job begins.
     sample = source.check_steps(is_for_cache=True)
     if sample is None or not sample.needs_one_process:
         return False
     why = f"keeps state ({sample.state[0]})" if sample.state else "draws from a shared random generator"
+    _check_once_in_order(source, splits, why, state.IF_HARMLESS if sample.state else _IF_RANDOM)
+    source.results_ahead = sample.hand_over()
+    warnings.warn(
+        f"The preprocess of Task {task.name} {why}. So one process runs it, once on each record, in order, and a job "
+        f"that is interrupted starts again. {state.IF_HARMLESS if sample.state else UNREPEATABLE}",
+        stacklevel=1,
+    )
+    return True
+
+
+def _check_once_in_order(source: Source, splits: dict[str, SplitPlan], why: str, otherwise: str) -> None:
     for split in splits.values():
         if obstacle := source.why_not_once_in_order(split.parts, split.shards):
             raise DataError(
                 f"its preprocess {why}, so it must run once on each record, in order, but {obstacle.cause}.",
-                f"{obstacle.hint} {_IF_HARMLESS}",
+                f"{obstacle.hint} {otherwise}",
             )
-    source.results_ahead = sample.hand_over()
-    warnings.warn(
-        f"The preprocess of Task {task.name} {why}. So one process runs it, once on each record, in order, and a job "
-        f"that is interrupted starts again. {_IF_HARMLESS if sample.state else UNREPEATABLE}",
-        stacklevel=1,
-    )
-    return True
+
+
+@contextlib.contextmanager
+def watching_state(plan: Plan) -> Iterator[None]:
+    """Around a job. Remembers the state that it leaves in this process, and refuses any that it couldn't follow."""
+    before = plan.task.code() if plan.task.runs_users_code() else None
+    try:
+        yield
+    finally:
+        changed = state.note_use(before, plan.task.code()) if before else []
+    if changed:
+        try:
+            _check_once_in_order(plan.task.source, plan.splits, f"keeps state ({changed[0]})", state.IF_HARMLESS)
+        except DataError as error:
+            raise DataError(f"Task {plan.task.name}: {error.cause}", error.hint) from None

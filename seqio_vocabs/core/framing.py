@@ -30,6 +30,8 @@ class Framing(NamedTuple):
     # How many tokens the library puts before a text, and after it.
     tokens_before: int = 0
     tokens_after: int = 0
+    # Whether one of those is a language's code. Unlike <s> and [CLS], en_XX and eng_Latn aren't in brackets.
+    adds_language: bool = False
 
 
 def framing_of(layout: Layout) -> Framing:
@@ -51,6 +53,7 @@ def framing_of(layout: Layout) -> Framing:
         is_renumbered=any(int(layout.to_source[id]) != id for id in roles if id is not None),
         tokens_before=len(before),
         tokens_after=len(after),
+        adds_language=any(id not in roles and str(spec.tokens[id])[0] not in "<[" for id in before + after),
     )
 
 

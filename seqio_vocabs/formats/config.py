@@ -24,6 +24,8 @@ def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> 
     model_config, tokenizer_config = files.json("config.json"), files.json("tokenizer_config.json")
     rows = model_config.get("vocab_size") or (model_config.get("text_config") or {}).get("vocab_size")
     named, templates = _named_tokens(files, tokenizer_config), _chat_templates(files, tokenizer_config)
+    # Where its config is silent, Qwen's tokenizer has no BOS, though the model's config gives an id for one.
+    is_qwens = str(tokenizer_config.get("tokenizer_class")).startswith("Qwen")
     spec = dataclasses.replace(
         spec,
         embedding_size=rows if isinstance(rows, int) else spec.embedding_size,
@@ -31,7 +33,7 @@ def apply(spec: Spec, files: TokenizerFiles, has_users_tokens: bool = False) -> 
         named_templates=templates,
         named_tokens=_template_variables(named),
         adds_bos=adds_bos if isinstance(adds_bos := tokenizer_config.get("add_bos_token"), bool) else None,
-        names_bos="bos_token" in named or "bos_token" not in tokenizer_config,
+        names_bos="bos_token" in named or not ("bos_token" in tokenizer_config or is_qwens),
         decoder_start=_decoder_start(spec, model_config),
     )
     if spec.library == "sentencepiece" and model_of(spec).proto.normalizer_spec.add_dummy_prefix:

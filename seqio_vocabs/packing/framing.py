@@ -55,7 +55,12 @@ def _for_decoder(settings: RowSettings, kind: ExampleKind) -> dict[str, Any]:
     if kind.is_sequence or framing.document_start is None:
         # Here `bos_id` is only the first input of the padding.
         return {"start": "first_token", "bos_id": framing.document_start or 0}
-    _check_one_token(framing.tokens_before, "before")
+    if framing.tokens_before > 1:
+        raise DataError(
+            f"The tokenizer's library puts {framing.tokens_before} tokens before a text, and a row can add only one.",
+            "Write them into the examples yourself, and pass start='first_token'. Or pass start='bos' to add only a "
+            "BOS.",
+        )
     return {"bos_id": framing.document_start, "zero_is_bos": framing.document_start == 0 != framing.pad_id}
 
 
@@ -64,11 +69,18 @@ def _for_encoder_decoder(settings: RowSettings, kind: ExampleKind, is_masked: bo
     # T5X starts its decoder with id 0 when it generates, and T5's start tokens are there for that.
     starts_with_zero = settings.reader == "t5x" or (settings.reader == "converter" and framing.is_renumbered)
     bos_id = _first_of(settings.bos_id, *([] if starts_with_zero else [framing.decoder_start, framing.bos_id]))
-    # A BOS that is also the padding can't stand among the encoder's inputs.
-    if settings.start or kind.is_sequence or is_masked or framing.text_start in (None, framing.pad_id):
+    if settings.start or kind.is_sequence or is_masked:
         return {"bos_id": bos_id}
-    _check_one_token(framing.tokens_before, "before")
-    _check_one_token(framing.tokens_after, "after")
+    if framing.adds_language or max(framing.tokens_before, framing.tokens_after) > 1:
+        raise DataError(
+            "The tokenizer's library puts more than BOS and EOS around a text, such as a language's code, which may "
+            "differ between inputs and targets.",
+            "Write those tokens into TextToText's templates, or use the objective 'tokens'. Then pass start='bos', "
+            "with the decoder's first id as bos_id.",
+        )
+    # A BOS that is also the padding can't stand among the encoder's inputs.
+    if framing.text_start in (None, framing.pad_id):
+        return {"bos_id": bos_id}
     # A decoder that starts with the text's own first token doesn't get it a second time.
     framed = ("inputs",) if starts_with_zero or bos_id == framing.text_start else ("inputs", "targets")
     return {"bos_id": bos_id, "text_start": framing.text_start, "framed": framed}
@@ -76,12 +88,3 @@ def _for_encoder_decoder(settings: RowSettings, kind: ExampleKind, is_masked: bo
 
 def _first_of(*ids: int | None) -> int:
     return next((int(id) for id in ids if id is not None), 0)
-
-
-def _check_one_token(count: int, side: str) -> None:
-    if count > 1:
-        raise DataError(
-            f"The tokenizer's library puts {count} tokens {side} each text, and a row can add only one.",
-            "Write them into the examples yourself, and pass start='first_token'. Or pass start='bos' to add only a "
-            "BOS.",
-        )

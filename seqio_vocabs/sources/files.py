@@ -44,7 +44,7 @@ def patterns_by_split(patterns: Sequence[str], options: ReadOptions) -> dict[str
             pattern = storage.absolute(given)
             paths = [file.path for file in expand(pattern, with_notes=options.format == "text_file")]
             groups = splits.by_split(pattern, paths, options)
-            for split in groups if len(groups) > 1 else [splits.TRAIN]:
+            for split in [splits.TRAIN] if splits.is_obeyed(pattern, groups) else groups:
                 found.setdefault(split, []).append(given)
     return {split: split_patterns for split, split_patterns in found.items() if split_patterns}
 

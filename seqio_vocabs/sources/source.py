@@ -70,6 +70,7 @@ class Tally:
 class Source(abc.ABC):
     # What the user's steps have already made of the next records that `rows_of` is given. See sources/state.py.
     results_ahead: Sequence[state.Result] = ()
+    _stream_watch: state.StreamWatch | None = None
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -193,7 +194,8 @@ class Source(abc.ABC):
         """
         if not self.selection.preprocess:
             return None
-        split = self.splits[0]
+        split, code = self.splits[0], state.describe_steps(self.selection)[0]
+        state.refuse_if_used(code)
         for count in 1, state.CHECKED_RECORDS:  # State that the first record creates shows by changing after it.
             sample, records = state.sample_of(self.selection, self.records(split))
             sample.take(itertools.islice(records, count))
@@ -206,11 +208,9 @@ class Source(abc.ABC):
                 "Make each result depend on its record alone. For random choices, seed a generator from the record.",
             )
         if sample.differs and sample.state:
-            raise DataError(
-                f"A step of preprocess keeps state ({sample.state[0]}) on which its results depend, and a stream "
-                "reads its records in any order, and again in each epoch.",
-                "Cache the Task with `seqio-vocabs cache`, which runs the step once on each record. Read that cache.",
-            )
+            state.note_use(code, state.describe_steps(self.selection)[0])
+            raise state.stream_error(sample.state[0])
+        self._stream_watch = None if is_for_cache or sample.is_random else state.StreamWatch(self.selection)
         return sample
 
     @lazy
@@ -225,7 +225,7 @@ class Source(abc.ABC):
 
     def rows_of(self, record: Any, origin: bytes, tally: Tally) -> list[Row]:
         ahead: Any = self.results_ahead
-        records = ahead.popleft() if ahead else self.selection.run_steps(record)
+        records = ahead.popleft() if ahead else (self._stream_watch or self.selection).run_steps(record)
         if isinstance(records, BadRecordError):
             raise records
         tally.dropped += not records

@@ -1,5 +1,6 @@
 """Gives each split its own files, where a folder or a pattern holds several, as the datasets library would."""
 
+import collections
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ _SPLITS = {
 _SEPARATORS = re.compile(r"[-._ 0-9/]+")
 # How the hub names the files that are pushed to it. Such a split may have any name.
 _PUSHED = re.compile(r"data/([^/]+)-\d{5}-of-\d{5}[^/]*\.[^/]*")
+_SUFFIXES = re.compile(r"\.[a-z_]+(\.(gz|zst|xz|bz2))?$")
 _NAMED_FILES = 3
 _ALL_FILES = {"all_files": True}
 
@@ -32,17 +34,29 @@ def usual_name(split: str) -> str:
 
 
 def is_for_evaluation(split: str) -> bool:
-    return usual_name(split) in ("validation", "test")
+    return usual_name(split) in ("validation", "test", "heldout", "held_out", "holdout")
+
+
+def is_obeyed(pattern: str, groups: Groups) -> bool:
+    """A pattern for just one group is read whatever its name. But a folder of evaluation files is no train split."""
+    if len(groups) != 1:
+        return False
+    ((name, paths),) = groups.items()
+    return not (is_for_evaluation(name) and _is_folder(pattern, paths))
+
+
+def _is_folder(pattern: str, paths: Sequence[str]) -> bool:
+    return paths[0].startswith(pattern.removesuffix("/") + "/")
 
 
 def files_of(split: str, pattern: str, groups: Groups) -> list[str]:
-    """Those of the groups' files that the split reads. A pattern for just one group is obeyed, whatever its name."""
-    if len(groups) == 1:
+    """Those of the groups' files that the split reads."""
+    if is_obeyed(pattern, groups) or (len(groups) == 1 and split != TRAIN):
         return next(iter(groups.values()))
     names = [split] if split in groups else [name for name in groups if usual_name(name) == usual_name(split)]
     if len(names) != 1:
         raise DataError(
-            f"{pattern} holds several splits, and none is {split!r}: {_described(groups)}.",
+            f"Of the splits that {pattern} holds, none is {split!r}: {_described(groups)}.",
             "Ask for one of those splits, or name the files that you mean. To read them all, pass all_files=True.",
             _ALL_FILES,
         )
@@ -58,6 +72,8 @@ def by_split(pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups
         return groups
     if any(path.endswith(".arrow") for path in paths):
         paths = _without_old_shards(pattern, paths)
+        if cards.saved_files(root) is not None:  # As for `load_from_disk`, this wins over an older `DatasetDict`.
+            paths = [path for path in paths if "/" not in path.removeprefix(root)] or paths
         groups = {split: _under(f"{root}{split}/", paths) for split in cards.saved_splits(root) or ()}
     return _without_empty(groups) or by_names(root, pattern, paths, options)
 
@@ -74,6 +90,13 @@ def _by_card(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
             split: sorted({root + path[1:] for one in patterns for path in matching(f"/{one}", relative)})
             for split, patterns in subset.patterns.items()
         }
+        for split, patterns in subset.patterns.items():
+            missing = [one for one in patterns if not matching(f"/{one}", relative)]
+            if found[split] and missing and _is_folder(pattern, paths):
+                raise DataError(
+                    f"{card} lists {named(missing)} for the split {split!r}, and that is missing or hidden.",
+                    "Download the rest, or name the files that you mean.",
+                )
         return _without_empty(found)
 
     if options.subset is not None:
@@ -88,7 +111,7 @@ def _by_card(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
     if len(defaults) == 1 and (groups := groups_of(defaults[0])):
         return groups
     present = {name: groups for name, subset in subsets.items() if (groups := groups_of(subset))}
-    if len(present) > 1:
+    if len(present) > 1 or (present and defaults and _is_folder(pattern, paths)):
         raise DataError(
             f"{pattern} holds the subsets {', '.join(list(present)[:20])}, and {card} makes none of them the default.",
             f"Name one, as in subset={next(iter(present))!r}. To read every file, pass all_files=True.",
@@ -113,16 +136,22 @@ def _without_old_shards(pattern: str, paths: Sequence[str]) -> list[str]:
 def by_names(root: str, pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups:
     """The splits that the paths name, below the folder `root`. Refuses files of which that isn't clear."""
     labels = dict(zip(paths, _labels([path.removeprefix(root) for path in paths], options), strict=True))
-    distinct = set(labels.values())
-    if len(distinct) == 1 or distinct == {(), (TRAIN,)}:
+    if set(labels.values()) == {()}:
         return {TRAIN: list(paths)}
+    # Beside the files that were pushed to the hub, any others are as likely their raw form as more data.
+    pushed = {path for path in paths if _PUSHED.fullmatch(path.removeprefix(root))}
     groups: Groups = {}
     unclear = []
     for path, splits in labels.items():
-        if len(splits) == 1:
+        if len(splits) == 1 and (path in pushed or not pushed):
             groups.setdefault(splits[0], []).append(path)
-        elif splits or options.format or readers.format_by_suffix(path):  # A dataset's script or picture is no data.
+        elif (
+            len(splits) > 1 or options.format or readers.format_by_suffix(path)
+        ):  # A dataset's script or picture is no data.
             unclear.append(path)
+    if not groups and len(set(labels.values())) == 1:  # Such as a lone train_and_dev.jsonl.
+        return {TRAIN: list(paths)}
+    unclear += (path for group in groups.values() for path in _in_several_formats(group))
     if unclear:
         raise DataError(
             f"{pattern} holds files whose names give their split ({_described(groups) or 'but several at once'}), and "
@@ -131,6 +160,14 @@ def by_names(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
             _ALL_FILES,
         )
     return groups
+
+
+def _in_several_formats(paths: Sequence[str]) -> list[str]:
+    """Such as train.csv beside train.jsonl, which usually hold the same records."""
+    by_stem = collections.defaultdict(list)
+    for path in filter(readers.format_by_suffix, paths):
+        by_stem[_SUFFIXES.sub("", path)].append(path)
+    return [path for copies in by_stem.values() if len(copies) > 1 for path in copies]
 
 
 def _labels(names: Sequence[str], options: ReadOptions) -> list[tuple[str, ...]]:

@@ -6,9 +6,11 @@ the cache job takes them in place of running it a second time.
 """
 
 import collections
+import copy
 import itertools
 import random
 import threading
+import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -27,11 +29,50 @@ CHECKED_RECORDS = 64
 # Gin makes a Task anew at each reference to it, with the same steps. So samples are found by their steps and data.
 _samples: list["Sample"] = []
 _lock = threading.RLock()
+# The values that a job or a refused stream has left in the steps' state, each with the last part of its name.
+_left_behind: set[tuple[str, str]] = set()
+# A stream runs its steps a second time on one record in so many.
+_RECORDS_BETWEEN_RERUNS = 61
+IF_HARMLESS = "If that state changes no result, as a counter or a memo doesn't, give the step a `fingerprint`."
 
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """The values of some code that have changed. One that was None is no state: it is a model that loads on demand."""
     return [name for name, value in after.items() if before.get(name) not in (None, value)]
+
+
+def _trace(name: str, code: Mapping[str, Any]) -> tuple[str, str]:
+    return name.rpartition(".")[2], repr(code.get(name))
+
+
+def note_use(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Remembers the state that reading the data has left in some code, and returns its names."""
+    changed = changes(before, after)
+    _left_behind.update(_trace(name, after) for name in changed)
+    return changed
+
+
+def refuse_if_used(code: Mapping[str, Any]) -> None:
+    """A step that has seen the data once would take every record for a repeat."""
+    if used := [name for name in code if _trace(name, code) in _left_behind]:
+        raise DataError(
+            f"a step keeps state ({used[0]}), and still holds what an earlier read in this process left there.",
+            f"Start a new process, or define the step and its state anew. {IF_HARMLESS}",
+        )
+
+
+def stream_error(name: str) -> DataError:
+    return DataError(
+        f"A step of preprocess keeps state ({name}) on which its results depend, and a stream reads its records in "
+        "any order, and again in each epoch.",
+        "In a new process, cache the Task with `seqio-vocabs cache` or `build_cache`, and 1 worker. Read that cache.",
+    )
+
+
+def describe_steps(selection: Selection) -> tuple[Mapping[str, Any], tuple[Any, ...]]:
+    """The steps' code as it is now, and the objects in it that can't be looked into."""
+    description = describing.describe({"preprocess": selection.preprocess})
+    return comparing.as_json(description.settings), description.opaque
 
 
 def random_state(objects: Iterable[Any] = ()) -> list[Any]:
@@ -80,16 +121,12 @@ class Sample:
     def needs_one_process(self) -> bool:
         return bool(self.state) or self.is_random
 
-    def _describe(self) -> tuple[Mapping[str, Any], tuple[Any, ...]]:
-        description = describing.describe({"preprocess": self._selection.preprocess})
-        return comparing.as_json(description.settings), description.opaque
-
     def take(self, records: Iterable[Any], enough: int | None = None) -> list[Record]:
         """What the steps make of the records, up to where they have made `enough`."""
         with _lock:
             made: list[Record] = []
             results: list[Result] = []
-            code, generators = self._describe()
+            code, generators = describe_steps(self._selection)
             for number, record in enumerate(records):
                 if number < len(self._results) and self._runs[number].record == _digest(record):
                     results.append(self._results[number])
@@ -100,16 +137,13 @@ class Sample:
                 made += [] if isinstance(result := results[-1], BadRecordError) else result
                 if enough is not None and len(made) >= enough:
                     break
-            self._note(code, results)
+            self._note(code, generators, results)
             return made[:enough]
 
     def _run(self, number: int, record: Any) -> Result:
         given = _digest(record)  # A step may edit its record.
-        try:
-            result: Result = self._selection.run_steps(record)
-        except BadRecordError as error:
-            result = error
-        run = _Run(given, self._digest_of(result))
+        result = _result_of(record, self._selection)
+        run = _Run(given, _digest_of(result, self._selection))
         if number < len(self._runs) and self._runs[number].record == given:
             self.differs |= self._runs[number] != run
         else:
@@ -117,41 +151,79 @@ class Sample:
             self._runs.append(run)
         return result
 
-    def _note(self, code_before: Mapping[str, Any], results: list[Result]) -> None:
+    def _note(self, code_before: Mapping[str, Any], opaque: Iterable[Any], results: list[Result]) -> None:
         if len(results) <= len(self._results):
             return
-        code = self._describe()[0]
-        self.state += changes(code_before, code)
+        code = describe_steps(self._selection)[0]
+        self.state += (changed := changes(code_before, code))
+        self.state += ["a generator" for one in opaque if isinstance(one, types.GeneratorType)]
+        for name in changed:  # Used state stays used. Fresh state may come to the value that a used step had.
+            if _trace(name, code_before) in _left_behind:
+                _left_behind.add(_trace(name, code))
+            else:
+                _left_behind.discard(_trace(name, code))
         if code != code_before or self.needs_one_process:
             self._results, self._code = results, code
         else:
             del self._runs[max(CHECKED_RECORDS, len(self._results)) :]
 
-    def _digest_of(self, result: Result) -> str:
-        """Of the fields that the Task reads. Another may well hold the time of day."""
-        if isinstance(result, BadRecordError):
-            return "a bad record"
-        selection = self._selection
-        names = *selection.fields, *selection.keep_fields, *selection.later_fields
-        values = (look_up(record, name) for record in result for name in names)
-        return _digest([None if value is MISSING else value for value in values])
-
     def run_again(self, records: Iterable[Any]) -> None:
         """Sets `differs` if a record now gives another result. That disturbs any state of the steps."""
+        self.differs |= "a generator" in self.state  # It gives something else at some point, or it would be no use.
         with _lock:
             for number, record in enumerate(itertools.islice(records, min(len(self._runs), CHECKED_RECORDS))):
                 self._run(number, record)
 
     def hand_over(self) -> collections.deque[Result]:
         """The results for a job that goes on from them. The steps must not have run on anything else since."""
-        if self.state and changes(self._code, self._describe()[0]):
+        if self.state and changes(self._code, describe_steps(self._selection)[0]):
             raise DataError(
                 f"its step keeps state ({self.state[0]}), and has already been run in this process.",
-                "Don't read or count the Task in the module that registers it, and give each Task a step of its own.",
+                "Cache the Task before you read or count it, and give each Task a step of its own. " + IF_HARMLESS,
             )
         with _lock:
             _samples.remove(self)
         return collections.deque(self._results)
+
+
+class StreamWatch:
+    """Runs a stream's steps, and refuses state that first shows after the sampled records."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._code, self._count = selection, describe_steps(selection)[0], 0
+        self._is_random = False
+
+    def run_steps(self, record: Any) -> list[Record]:
+        self._count += 1
+        if self._count % _RECORDS_BETWEEN_RERUNS or self._is_random:
+            return self._selection.run_steps(record)
+        spare = copy.deepcopy(record)  # A step may edit its record.
+        result = self._selection.run_steps(record)
+        if _digest_of(_result_of(spare, self._selection), self._selection) != _digest_of(result, self._selection):
+            try:
+                changed = note_use(self._code, describe_steps(self._selection)[0])
+            except RuntimeError:  # Another thread added to a collection while it was described.
+                changed = ["a collection"]
+            if changed:
+                raise stream_error(changed[0])
+            self._is_random = True
+        return result
+
+
+def _result_of(record: Any, selection: Selection) -> Result:
+    try:
+        return selection.run_steps(record)
+    except BadRecordError as error:
+        return error
+
+
+def _digest_of(result: Result, selection: Selection) -> str:
+    """Of the fields that the Task reads. Another may well hold the time of day."""
+    if isinstance(result, BadRecordError):
+        return "a bad record"
+    names = *selection.fields, *selection.keep_fields, *selection.later_fields
+    values = (look_up(record, name) for record in result for name in names)
+    return _digest([None if value is MISSING else value for value in values])
 
 
 def _digest(value: Any) -> str:

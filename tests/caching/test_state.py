@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import seqio
+import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests.caching.helpers import BEAM, add_task, documents, error_of, expected_ids, read, write_jsonl
@@ -27,8 +28,13 @@ def first_time(record):
 def late(record):
     return first_time(record) if int(record["text"].split()[-1]) > 2000 else record
 
-def hidden(record, numbers=(number for number in itertools.count())):
-    return {"text": f"{record['text']} {next(numbers)}"}
+def hidden(record):
+    with open("tally", "a") as file:
+        file.write(".")
+        return {"text": f"{record['text']} {file.tell()}"}
+
+def first_thousands(record, numbers=(number for number in itertools.count())):
+    return record if next(numbers) < 3000 else None
 
 def coin(record):
     return record if random.random() < 0.5 else None
@@ -105,6 +111,39 @@ def test_state_that_cannot_be_seen_is_refused(twice, fresh_steps, job):
 def test_a_holdout_is_refused_since_it_reads_the_source_twice(twice, fresh_steps, job):
     add_task(preprocess=fresh_steps().first_time, holdout=0.1)
     assert "must run once on each record" in error_of(job())
+
+
+def test_a_generator_is_state(twice, fresh_steps, job):
+    add_task(preprocess=fresh_steps().first_thousands)
+    assert job("--workers=1")[0] == 0
+    assert read(add_task(preprocess=fresh_steps().first_thousands)) == expected_ids(twice[:3000])
+
+
+def test_late_state_is_refused_under_a_holdout_and_in_a_stream(twice, fresh_steps, job):
+    add_task(preprocess=fresh_steps().late, holdout=0.1)
+    assert "must run once on each record" in error_of(job("--workers=1"))
+    assert not Path("cache/t").exists()
+    task = add_task(preprocess=fresh_steps().late)
+    with pytest.raises(tf.errors.OpError, match="keeps state"):
+        list(task.get_dataset({"targets": 64}, num_epochs=2).batch(1).map(len))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("step", ["first_time", "late"])
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_step_that_has_run_in_this_process_is_refused_until_it_is_fresh(step, is_interrupted, twice, fresh_steps):
+    task = add_task(preprocess=getattr(steps := fresh_steps(), step))
+    if is_interrupted:
+        Path("interrupt").touch()
+        with pytest.raises(KeyboardInterrupt):
+            sv.build_cache(task, "cache", workers=1)
+    else:
+        assert sv.build_cache(task, "cache", workers=1) == sv.build_cache(task, "cache", workers=1)
+    with pytest.raises(sv.DataError, match="an earlier read in this process"):
+        sv.build_cache(add_task(preprocess=getattr(steps, step)), "cache", workers=1, overwrite=True)
+    steps.seen.clear()
+    sv.build_cache(task := add_task(preprocess=getattr(steps, step)), "cache", workers=1, overwrite=True)
+    assert read(task) == expected_ids(twice if step == "first_time" else twice + twice[:2001])
 
 
 @pytest.mark.beam

@@ -63,9 +63,36 @@ def test_files_that_are_named_are_obeyed(tmp_path):
     assert read(tmp_path / "data" / "test-*") == ids_of(PUSHED[1:])
 
 
-def test_unclear_files_are_refused_by_name(tmp_path):
-    write_folder(tmp_path, "all.jsonl", "all_test.jsonl")
-    with pytest.raises(sv.DataError, match=r"all_test\.jsonl.*unclear.*all\.jsonl.*all_files=True"):
+@pytest.mark.parametrize(
+    ("clear", "unclear"),
+    [
+        ("all_test.jsonl", "all.jsonl"),
+        ("train.jsonl", "heldout.jsonl"),
+        ("train/0.jsonl", "unsupervised/0.jsonl"),
+        (PUSHED[0], "raw/train.jsonl"),
+        ("train.jsonl", "train.json"),
+    ],
+)
+def test_unclear_files_are_refused_by_name(clear, unclear, tmp_path):
+    write_folder(tmp_path, clear, unclear)
+    with pytest.raises(sv.DataError, match=rf"{clear}.*unclear.*{unclear}.*all_files=True"):
+        read(tmp_path)
+
+
+def test_a_folder_of_test_files_is_no_train_split(tmp_path):
+    write_folder(tmp_path, PUSHED[1])
+    assert read(tmp_path, "test") == ids_of(PUSHED[1:])
+    with pytest.raises(sv.DataError, match="none is 'train'"):
+        read(tmp_path)
+
+
+def test_files_that_a_card_lists_must_be_there(tmp_path):
+    write_folder(tmp_path, "a.jsonl")
+    write_card(tmp_path, default={"train": ["a.jsonl", "b.jsonl"]})
+    with pytest.raises(sv.DataError, match=r"lists b\.jsonl for the split 'train'"):
+        read(tmp_path)
+    write_card(tmp_path, default={"train": "b*"}, sample={"train": "a*"})
+    with pytest.raises(sv.DataError, match="subset='sample'"):
         read(tmp_path)
 
 
@@ -119,6 +146,8 @@ def test_a_saved_dataset_that_was_written_over_an_older_one(tmp_path):
     (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "other"]}')
     assert read(tmp_path / "train") == read(tmp_path) == ids_of(["new"])
     assert read(tmp_path, "other") == ids_of(["kept apart"])
+    save_to_disk(tmp_path, "newest")
+    assert read(tmp_path) == ids_of(["newest"])
 
 
 def test_training_gives_way_to_a_file_that_is_named_for_evaluation(tmp_path):

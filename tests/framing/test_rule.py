@@ -8,7 +8,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from tests import samples, texts
+from tests import samples, texts, tiny
 from tests.data.helpers import build_caches, demo
 from tests.framing import routes
 from tests.references import reference
@@ -53,6 +53,30 @@ def test_bart(bart, words, cli, tmp_path):
         assert routes.sequence_of(row) == [2, *labels], route
         assert row["decoder_loss_weights"].sum() == len(labels), route
     assert rows["stream"]["encoder_input_tokens"].tolist() == inputs + [1] * (16 - len(inputs))
+
+
+@pytest.mark.parametrize("template", ["en_XX A </s>", "A </s> en_XX"], ids=["mBART-50", "mBART"])
+def test_a_language_code_around_each_text_is_refused(template, tmp_path):
+    tokens = ["<s>", "</s>", "en_XX"]
+    ids = {token: len(tiny.byte_bpe()["vocab"]) + number for number, token in enumerate(tokens)}
+    slots = [{"SpecialToken" if name in ids else "Sequence": {"id": name, "type_id": 0}} for name in template.split()]
+    special = {token: {"id": token, "ids": [id], "tokens": [token]} for token, id in ids.items()}
+    processor = {"type": "TemplateProcessing", "single": slots, "pair": slots, "special_tokens": special}
+    path = tiny.tokenizer_json(tmp_path, added_tokens=list(map(tiny.added, tokens)), post_processor=processor)
+    add(tmp_path, "t", sv.load(path, eos_token="</s>"), "text_to_text", SUM)
+    with pytest.raises(sv.DataError, match=r"language's code.*start='bos'"):
+        first_row("t", sv.EncDecFeatureConverter(), BOTH)
+    assert routes.sequence_of(first_row("t", sv.EncDecFeatureConverter(start="bos", bos_id=7), BOTH))[0] == 7
+
+
+@pytest.mark.parametrize(("kind", "has_bos"), [("Qwen2Tokenizer", False), ("GPT2Tokenizer", True)])
+def test_a_bos_that_only_the_models_config_names(kind, has_bos, tmp_path):
+    end = len(tiny.byte_bpe()["vocab"])
+    tiny.tokenizer_json(tmp_path, added_tokens=[tiny.added("<|endoftext|>")])
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind}))
+    (tmp_path / "config.json").write_text(json.dumps({"bos_token_id": end, "eos_token_id": end}))
+    add(tmp_path, "t", sv.load(tmp_path), "lm", {"text": "Low tide."})
+    assert (routes.sequence_of(first_row("t", sv.LMFeatureConverter()))[0] == end) == has_bos
 
 
 @pytest.mark.xdist_group("smollm2")
