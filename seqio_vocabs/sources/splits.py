@@ -72,9 +72,12 @@ def by_split(pattern: str, paths: Sequence[str], options: ReadOptions) -> Groups
         return groups
     if any(path.endswith(".arrow") for path in paths):
         paths = _without_old_shards(pattern, paths)
-        if cards.saved_files(root) is not None:  # As for `load_from_disk`, this wins over an older `DatasetDict`.
-            paths = [path for path in paths if "/" not in path.removeprefix(root)] or paths
         groups = {split: _under(f"{root}{split}/", paths) for split in cards.saved_splits(root) or ()}
+        if groups and cards.saved_files(root) is not None:
+            raise DataError(
+                f"{root} holds both a saved Dataset and a saved DatasetDict, so one was written over the other.",
+                "Remove the older one, or name the files that you mean.",
+            )
     return _without_empty(groups) or by_names(root, pattern, paths, options)
 
 

@@ -147,7 +147,8 @@ def test_a_saved_dataset_that_was_written_over_an_older_one(tmp_path):
     assert read(tmp_path / "train") == read(tmp_path) == ids_of(["new"])
     assert read(tmp_path, "other") == ids_of(["kept apart"])
     save_to_disk(tmp_path, "newest")
-    assert read(tmp_path) == ids_of(["newest"])
+    with pytest.raises(sv.DataError, match="written over the other"):
+        read(tmp_path)
 
 
 def test_training_gives_way_to_a_file_that_is_named_for_evaluation(tmp_path):
