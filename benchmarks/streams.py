@@ -69,7 +69,7 @@ def measure(run):
                 return harness.forked(one_pass, sample, own, who, run, expected, checkout=checkout)
 
             ours, stock = harness.median_of(run.repeats, lambda: trial("ours")), trial("stock")
-            other = run.checkout and trial("ours", run.checkout)
+            other = run.checkout and harness.median_of(run.repeats, lambda: trial("ours", run.checkout))
             yield Row(f"{sample}, {corpus}", ours, sample.peer, stock, other)
         start = ours["start"], sample.peer, stock["start"], other and other["start"]
         starts.append(Row(f"{sample}: seconds to start", *start))

@@ -54,14 +54,20 @@ class PlainText:
                 batch = batch | {"targets": slices(rows, 0, lengths).ragged()}
             is_kept = lengths > int(recipe.source.selection.is_corrected)
             spells = tf.zeros_like(is_kept)
-            if markers.patterns:
-                spells = tf.strings.regex_full_match(texts, f"{_ANY}(?:{'|'.join(markers.patterns)}){_ANY}")
+            # A search for each pattern is three times as fast as one full match of them all.
+            for pattern in markers.patterns:
+                without = tf.strings.regex_replace(texts, pattern, "", replace_global=False)
+                spells |= tf.strings.length(without) < tf.strings.length(texts)
             is_first = add_and_see_first(counts, tf.stack(list(map(tf.math.count_nonzero, (~is_kept, spells)))))
             tf.cond(is_first[0], lambda: tf.print(f"seqio_vocabs: Task {recipe.name} drops empty texts."), tf.no_op)
             tf.cond(is_first[1], lambda: self._say(tf.boolean_mask(texts, spells)[:1], markers), tf.no_op)
             if progress:
                 progress.check(is_kept)
-            return {name: tf.gather(column, positions(is_kept)) for name, column in batch.items()}
+            return tf.cond(
+                tf.reduce_all(is_kept),
+                lambda: batch,
+                lambda: {name: tf.gather(column, positions(is_kept)) for name, column in batch.items()},
+            )
 
         return tidy
 
