@@ -1,4 +1,5 @@
 """What the samples in stored_0_3/ were made from. `write` made them with release 0.3.0 (commit 06f7cd2).
+It made those in stored_0_4/ from the same cases, with release 0.4.0.
 
 Never write them anew, nor change a case here. The tokenizers are tiny ones in the shape of published models. The caches
 of the real Qwen 3 are stored without their copy of its tokenizer.
@@ -211,7 +212,7 @@ def _sample_of(rows, model_dir):
     }
 
 
-def write(work_folder):
+def write(work_folder, stored=STORED):
     os.chdir(work_folder)
     write_tokenizers()
     write_data()
@@ -240,7 +241,7 @@ def write(work_folder):
     # These would name this machine's folder.
     for file in [*Path("cache").glob("*/*.json"), *Path("runs").rglob("*.json")]:
         file.write_text(file.read_text().replace(os.getcwd(), "/data"))
-    STORED.mkdir()
-    shutil.make_archive(str(STORED / "files"), "xztar", ".", owner="root", group="root")
+    stored.mkdir()
+    shutil.make_archive(str(stored / "files"), "xztar", ".", owner="root", group="root")
     lines = (f' "{key}": {json.dumps(value, separators=(",", ":"))}' for key, value in found.items())
-    (STORED / "samples.json").write_text("{\n" + ",\n".join(lines).replace(os.getcwd(), "/data") + "\n}\n")
+    (stored / "samples.json").write_text("{\n" + ",\n".join(lines).replace(os.getcwd(), "/data") + "\n}\n")
