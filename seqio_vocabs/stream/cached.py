@@ -28,7 +28,7 @@ from seqio_vocabs.stream.saved_iterators import Mark, mark
 _OPEN_FILES = 16
 # A shuffle cuts a host's shards into about so many runs, of at least so many records.
 _RUNS, _SHORTEST_RUN = 512, 16
-_RUN_BUFFER_BYTES = 32 << 10
+_RUN_BUFFER_BYTES = 128 << 10
 # TensorFlow downloads up to 64 MiB at each seek, so it can't read short runs from a bucket. There, fewer shards than
 # this are mixed in a buffer of at most so many bytes, or else read by Python.
 _ENOUGH_SHARDS, _SHUFFLED_BYTES = 64, 64 << 20
