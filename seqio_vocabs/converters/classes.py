@@ -146,7 +146,7 @@ class Converter(seqio.FeatureConverter):
                 is_skipped |= batch[IS_SEQUENCE] & (rows.lengths > 0)
             skipped = tf.cast(is_skipped, tf.int32)
             examples |= {
-                key: slices(examples[key], skipped, rows.lengths) for key in (name, mask_of(name)) if key in examples
+                key: _without_first(examples[key], skipped) for key in (name, mask_of(name)) if key in examples
             }
             if format.is_joined:
                 examples[PREFIX] = Rows.one_each(tf.maximum(examples[PREFIX].values - skipped, 0))
@@ -169,6 +169,11 @@ class Converter(seqio.FeatureConverter):
 def _first_ids(rows: Rows) -> tf.Tensor:
     """An empty row gets some other row's id."""
     return take(tf.pad(rows.values, [[0, 1]]), rows.splits[:-1])
+
+
+def _without_first(rows: Rows, skipped: tf.Tensor) -> Rows:
+    """Documents that get a BOS seldom begin with one, so most of their batches need no copy."""
+    return tf.cond(tf.reduce_any(skipped > 0), lambda: slices(rows, skipped, rows.lengths), lambda: rows)
 
 
 def _beginning_with(rows: Rows, format: RowFormat, name: str) -> Rows:
