@@ -26,15 +26,15 @@ def test_smollm2s_loss_on_a_packed_batch_is_that_of_its_documents_alone(tmp_path
     name, documents = samples.HUB["smollm2"], [text[: 30 + 9 * n] for n, text in enumerate(texts.english()[:7])]
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
     library = transformers.AutoTokenizer.from_pretrained(name)
-    whole = [torch.tensor([[*library.encode(x), library.eos_token_id]]) for x in documents]
+    whole = [torch.tensor([[library.bos_token_id, *library.encode(x), library.eos_token_id]]) for x in documents]
     counts = [ids.shape[1] - 1 for ids in whole]
     alone = np.average([model(ids, labels=ids).loss for ids in whole], weights=counts)
 
     source = {"train": texts.write_jsonl(tmp_path / "a.jsonl", documents)}
     sv.add_task("t", source, samples.load("smollm2"), "lm")
     build_caches(tmp_path)
-    # The longest document fills a row, so that a row's last place has loss.
-    rows = sv.open_dataset(tmp_path / "t", {"targets": max(counts)}, num_epochs=1)
+    # After a BOS the longest document fills a row, so that a row's last place has loss.
+    rows = sv.open_dataset(tmp_path / "t", {"targets": max(counts)}, num_epochs=1, start="bos")
     assert len(rows) < len(documents)
     for batch in rows.batch(0, len(rows)), [rows[number] for number in range(len(rows))]:
         arguments = sv.as_transformers(batch)
