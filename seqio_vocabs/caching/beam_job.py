@@ -51,11 +51,12 @@ class Job:
             raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Correct them.") from None
 
     def run(self, plans: Mapping[Staging, Writing]) -> None:
-        if self._is_local or not plans:
+        if self._is_local:
             local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
             return
-        for plan in (plan for plan in plans.values() if plan.needs_one_process):
-            raise CacheError(f"{plan} must be cached by one process.", "Leave out --pipeline_options.")
+        for plan in plans.values():
+            if plan.needs_one_process:
+                raise CacheError(f"{plan} must be cached by one process.", "Leave out --pipeline_options.")
         checksums = {staging.folder: shipping.send_to_cluster(plan, staging) for staging, plan in plans.items()}
         try:
             self._run([(*work,) for work in local.list_work(plans)], beam.Map(_write_elsewhere, checksums))

@@ -93,7 +93,8 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
         with contextlib.ExitStack() as watches:
             for plan in plans.values():
                 watches.enter_context(watching_state(plan))
-            run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
+            if plans or unindexed:
+                run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
         for staging, (indexing, outcome) in unindexed.items():
             with writing(outcome.folder):
                 indexing.seal(staging)

@@ -349,10 +349,10 @@ def as_ours(converter: seqio.FeatureConverter) -> Converter:
         return converter
     for kind in LMFeatureConverter, EncDecFeatureConverter, DecoderFeatureConverter:
         if type(converter) is kind.__bases__[-1]:
-            names = "pack apply_length_check bos_id" + (
-                " loss_on_targets_only" if kind is DecoderFeatureConverter else ""
-            )
-            settings = {name: getattr(converter, f"_{name}") for name in names.split()}
+            names = ["pack", "apply_length_check", "bos_id"]
+            if kind is DecoderFeatureConverter:
+                names.append("loss_on_targets_only")
+            settings = {name: getattr(converter, f"_{name}") for name in names}
             passthrough = converter._passthrough_features or None
             return kind(
                 **settings,

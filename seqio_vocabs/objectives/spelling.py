@@ -24,9 +24,8 @@ def remark_on_spelled(markers: Iterable[str]) -> None:
         remarks.add(Remark("spelled_markers", cause, hint, marker))
 
 
-def _is_parsed(tokenizer: Tokenizer, marker: str) -> bool:
-    is_added = marker in tokenizer.tables.shared(SpecialTokens).added
-    return marker in tokenizer.kept_markers or (tokenizer.parses_special_tokens and is_added)
+def _is_parsed(marker: str, special: SpecialTokens, parses_all: bool, kept: Collection[str]) -> bool:
+    return marker in kept or (parses_all and marker in special.added)
 
 
 def parsed_spelling(tokenizer: Tokenizer, id: int) -> str | None:
@@ -34,7 +33,9 @@ def parsed_spelling(tokenizer: Tokenizer, id: int) -> str | None:
     if not tokenizer.parses_special_tokens and not tokenizer.kept_markers:
         return None
     spelling = next((name for name, token in matched_tokens(tokenizer.spec).items() if token.id == id), None)
-    return spelling if spelling and _is_parsed(tokenizer, spelling) else None
+    special = tokenizer.tables.shared(SpecialTokens)
+    is_parsed = spelling and _is_parsed(spelling, special, tokenizer.parses_special_tokens, tokenizer.kept_markers)
+    return spelling if is_parsed else None
 
 
 def ends_with(text: str | bytes, spelling: str) -> bool:
@@ -51,8 +52,10 @@ class UnparsedMarkers:
             Python searches for that many times faster than for one of several.
     """
 
-    def __init__(self, tables: Tables, markers: frozenset[str]) -> None:
-        self._added = tables.shared(SpecialTokens).added
+    def __init__(self, tables: Tables, parses_all: bool, kept: frozenset[str]) -> None:
+        special = tables.shared(SpecialTokens)
+        markers = [name for name in special.names if len(name) > 1 and not _is_parsed(name, special, parses_all, kept)]
+        self._added = special.added
         self.patterns = [
             _pattern_of(list(group)) for _, group in itertools.groupby(sorted(markers), lambda name: name[0])
         ]
@@ -60,9 +63,9 @@ class UnparsedMarkers:
 
     @staticmethod
     def of(tokenizer: Tokenizer) -> "UnparsedMarkers":
-        special = tokenizer.tables.shared(SpecialTokens).names
-        unparsed = frozenset(name for name in special if len(name) > 1 and not _is_parsed(tokenizer, name))
-        return tokenizer.tables.shared(UnparsedMarkers, unparsed)
+        """Made once for each way of parsing, since every block asks and a tokenizer may have thousands of markers."""
+        kept = frozenset(tokenizer.kept_markers)
+        return tokenizer.tables.shared(UnparsedMarkers, tokenizer.parses_special_tokens, kept)
 
     def remarks_on(self, texts: Sequence[bytes]) -> Iterator[tuple[int, Remark]]:
         """One for each such text, with the text's index."""

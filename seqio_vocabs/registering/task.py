@@ -126,7 +126,7 @@ class BatchedTask(seqio.Task):
             split: The split to read.
             use_cached: Read the Task's cache, from SeqIO's global cache folders, instead of its source.
             shuffle: Mix blocks of 512 kB from all over the source, and then the examples within about 2 MB. That is too
-                weak for sorted files. A cache is mixed well in any case.
+                weak for sorted files. A cache is read in short runs from all over, which mixes those too.
             shuffle_buffer_size: Also shuffle through a buffer of this many examples, which is slower.
             seed: Gives the same examples in the same order on every run, and with any engine.
             shard_info: This host's shard. Shards don't overlap, and together they hold all the data.

@@ -199,7 +199,9 @@ class Source(abc.ABC):
         for count in 1, state.CHECKED_RECORDS:  # State that the first record creates shows by changing after it.
             sample, records = state.sample_of(self.selection, self.records(split))
             sample.take(itertools.islice(records, count))
-        if not sample.needs_one_process if is_for_cache else sample.state:
+        # The job looks for state that didn't show, and a stream asks whether the state that did show matters.
+        needs_second_run = (not sample.needs_one_process) if is_for_cache else bool(sample.state)
+        if needs_second_run:
             sample.run_again(self.records(split))
         if sample.differs and is_for_cache:
             raise DataError(

@@ -89,12 +89,11 @@ def _by_card(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
         if not subset.patterns:
             folder = root if subset.folder == "." else f"{root}{subset.folder}/"
             return by_names(folder, pattern, in_folder, options) if (in_folder := _under(folder, paths)) else {}
-        found = {
-            split: sorted({root + path[1:] for one in patterns for path in matching(f"/{one}", relative)})
-            for split, patterns in subset.patterns.items()
-        }
+        found: Groups = {}
         for split, patterns in subset.patterns.items():
-            missing = [one for one in patterns if not matching(f"/{one}", relative)]
+            matched = {one: matching(f"/{one}", relative) for one in patterns}
+            found[split] = sorted({root + path[1:] for files in matched.values() for path in files})
+            missing = [one for one in patterns if not matched[one]]
             if found[split] and missing and _is_folder(pattern, paths):
                 raise DataError(
                     f"{card} lists {named(missing)} for the split {split!r}, and that is missing or hidden.",
@@ -148,9 +147,8 @@ def by_names(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
     for path, splits in labels.items():
         if len(splits) == 1 and (path in pushed or not pushed):
             groups.setdefault(splits[0], []).append(path)
-        elif (
-            len(splits) > 1 or options.format or readers.format_by_suffix(path)
-        ):  # A dataset's script or picture is no data.
+        # Any other file, such as a dataset's script or a picture, is no data.
+        elif len(splits) > 1 or options.format or readers.format_by_suffix(path):
             unclear.append(path)
     if not groups and len(set(labels.values())) == 1:  # Such as a lone train_and_dev.jsonl.
         return {TRAIN: list(paths)}
