@@ -95,14 +95,14 @@ def _tokens_and_rate(batches):
 
 
 def _measure(case, vocabulary, meters, buckets, cache_bytes_per_token):
-    from seqio_vocabs.core.storage.systems import buckets_of
+    from seqio_vocabs.core.storage import ahead
 
     def run(root):
         return _tokens_and_rate(_batches(case, root, vocabulary))
 
     def run_on(scheme, delay):
         meters[scheme].start(delay)
-        buckets_of(buckets[scheme].url)._kept.clear()
+        ahead._fetch_short.cache_clear()
         return run(buckets[scheme].url)
 
     run(Path.cwd())

@@ -1,8 +1,7 @@
 """The Beam pipeline: one element for each shard. The data goes from file to file, and never through the runner."""
 
 import contextlib
-import threading
-import warnings
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +10,10 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions,
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from seqio_vocabs.caching import local, shipping
-from seqio_vocabs.caching.plan import UNREPEATABLE
-from seqio_vocabs.caching.worker import Writing
+from seqio_vocabs.caching.plan import Plan
+from seqio_vocabs.caching.worker import Worker
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error, recover
-from seqio_vocabs.store.checksums import count_cores
 from seqio_vocabs.store.staging import Staging
 
 # A staging folder, a split and a shard's number. Not every runner takes a named tuple.
@@ -22,8 +21,6 @@ Work = tuple[str, str, int]
 
 # Beam knows this runner by no short name.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
-
-_loading = threading.Lock()
 
 
 class Job:
@@ -36,12 +33,10 @@ class Job:
             standard.runner = standard.runner or "FnApiRunner"
             runner = beam.runners.create_runner(_DASK if standard.runner == "DaskRunner" else standard.runner)
             direct = self._options.view_as(DirectOptions)
-            # In this mode Beam would only call us on threads of this process.
-            self._is_local = type(runner) is FnApiRunner and direct.direct_running_mode == "in_memory"
             self._is_dask = type(runner).__name__ == "DaskRunner"
             given = {word.partition("=")[0] for word in pipeline_options}
             if type(runner) is FnApiRunner and "--direct_num_workers" not in given:
-                direct.direct_num_workers = count_cores()
+                direct.direct_num_workers = storage.count_cores()
             if self._is_dask and not given & {"--dask_npartitions", "--dask_partition_size"}:
                 # Dask's default gives one worker 128 shards at a time.
                 self._options = PipelineOptions([*pipeline_options, "--dask_partition_size=1"])
@@ -50,14 +45,11 @@ class Job:
             reason = "one has a wrong value" if isinstance(error, SystemExit) else str(recover(error)).rstrip(".")
             raise CacheError(f"Beam refuses --pipeline_options: {reason}.", "Correct them.") from None
 
-    def run(self, plans: Mapping[Staging, Writing]) -> None:
-        if self._is_local:
-            local.run(plans, self._options.view_as(DirectOptions).direct_num_workers or count_cores(), on_threads=True)
-            return
+    def run(self, plans: Mapping[Staging, Plan]) -> None:
         for plan in plans.values():
             if plan.needs_one_process:
                 raise CacheError(f"{plan} must be cached by one process.", "Leave out --pipeline_options.")
-        checksums = {staging.folder: shipping.send_to_cluster(plan, staging) for staging, plan in plans.items()}
+        checksums = {staging.folder: shipping.send(Worker(plan, staging)) for staging, plan in plans.items()}
         try:
             self._run([(*work,) for work in local.list_work(plans)], beam.Map(_write_elsewhere, checksums))
         except Exception as error:  # Each runner has its own.
@@ -69,8 +61,6 @@ class Job:
                 f"The Beam job failed ({type(error).__name__}: {last_line}).",
                 "For its log, pass --alsologtostderr. Run this again: finished shards are kept.",
             ) from None
-        for staging, plan in plans.items():
-            _check_copy(staging, plan)
 
     def _run(self, works: list[Work], write: beam.PTransform) -> None:
         _ = self._pipeline | "Shards" >> beam.Create(works) | "Tokenize" >> write
@@ -87,31 +77,13 @@ class Job:
                 result.client.close()
 
 
-def _check_copy(staging: Staging, plan: Writing) -> None:
-    """Beam's workers get a copy of the user's code, which lacks whatever importing its modules has set up."""
-    worker = plan.worker(staging)
-    for work in local.shards_to_check({staging: plan}):
-        if (verdict := local.compare_start(worker, work)) == "random":
-            warnings.warn(
-                f"The code of {plan} gives other results each time that it runs. {UNREPEATABLE}", stacklevel=1
-            )
-            return
-        if verdict == "differs":
-            staging.forget_receipts()
-            raise CacheError(
-                f"The code of {plan} gives other results on Beam's workers than here.",
-                "If it needs a library to be set up, or calls Gin, do that inside the step. Or leave out "
-                "--pipeline_options.",
-            )
-
-
 def _write_elsewhere(work: Work, checksums: Mapping[str, str]) -> None:
     folder, split, index = work
     try:
-        with _loading:
-            plan, worker = shipping.receive(folder, checksums[folder])
+        worker = shipping.receive(checksums, folder)
         # A source with fewer shards than there are cores, such as one compressed file, still gets all of them.
-        worker.write_shard(split, index, lambda documents: None, -(-count_cores() // plan.shards[split]))
+        cores = math.ceil(storage.count_cores() / worker.plan.splits[split].shards)
+        worker.write_shard(split, index, lambda documents: None, cores)
     except Error as error:
         # Each runner hands a worker's error back in its own way, if at all.
         with contextlib.suppress(OSError):

@@ -21,6 +21,7 @@ from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.selection import KEPT, ORIGIN, later_json
 from seqio_vocabs.sources.source import Source, Tally
+from seqio_vocabs.sources.state import Watch
 from seqio_vocabs.store import examples, tokenizer
 from seqio_vocabs.store.manifest import Manifest
 from seqio_vocabs.tokenizer.engines.base import Engine
@@ -64,6 +65,9 @@ class Cacheable(abc.ABC):
         contents = self.contents()
         names = *contents.settings, *contents.source_code
         return any(name.startswith("preprocess") or name.endswith(".code") for name in names)
+
+    def watch(self) -> Watch:
+        return Watch(self.code if self.runs_users_code() else dict)
 
     def key(self) -> Any:
         """What, beside its contents and its source, decides whether a finished shard can be kept."""

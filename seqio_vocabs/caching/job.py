@@ -10,27 +10,26 @@ from typing import Any
 
 from seqio_vocabs.caching import local
 from seqio_vocabs.caching.cacheable import Cacheable
-from seqio_vocabs.caching.indexing import Indexing, index_problems
 from seqio_vocabs.caching.plan import Plan, make_plan, watching_state
 from seqio_vocabs.caching.request import Outcome, Request
 from seqio_vocabs.caching.rerunning import rerun_problems
 from seqio_vocabs.caching.sealing import seal
 from seqio_vocabs.caching.source_files import resumed
 from seqio_vocabs.caching.verify import cache_problems, source_problems
-from seqio_vocabs.caching.worker import Tokenizing, Writing
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
+from seqio_vocabs.core.silence import without_logging
 from seqio_vocabs.identity import comparing
 from seqio_vocabs.identity.walk import is_closed
 from seqio_vocabs.recipes.finding import advice_on_new_files
 from seqio_vocabs.store import cache
-from seqio_vocabs.store.checksums import count_cores
+from seqio_vocabs.store.indexing import add_index, index_problems
 from seqio_vocabs.store.lock import locked
 from seqio_vocabs.store.manifest import Manifest
-from seqio_vocabs.store.staging import Staging, beside, publish, recover, replaced_files, staging_for, writing
+from seqio_vocabs.store.staging import Staging, publish, recover, replaced_files, staging_for, writing
 
 # Writes all the shards of some plans, each into its staging folder.
-Runner = Callable[[Mapping[Staging, Writing]], None]
+Runner = Callable[[Mapping[Staging, Plan]], None]
 
 
 def build(request: Request, tasks: Sequence[Cacheable]) -> Iterator[Outcome]:
@@ -47,26 +46,24 @@ def build(request: Request, tasks: Sequence[Cacheable]) -> Iterator[Outcome]:
 
 def _runner(request: Request) -> Runner:
     if not request.pipeline_options:
-        return lambda plans: local.run(plans, request.workers or count_cores())
+        return lambda plans: local.run(plans, request.workers or storage.count_cores())
     # Beam warns of each cloud library that it doesn't find, and so gives the root logger a handler.
     handlers = list(logging.root.handlers)
-    logging.disable(logging.WARNING)
     try:
-        from seqio_vocabs.caching.beam_job import Job
+        with without_logging():
+            from seqio_vocabs.caching.beam_job import Job
     except ImportError as error:
         raise CacheError(
             f"--pipeline_options needs Apache Beam ({error}).",
             "Install the extra seqio-vocabs[cache], or leave that option out to run on this machine.",
         ) from None
     finally:
-        logging.disable(logging.NOTSET)
         logging.root.handlers[:] = handlers
     return Job(request.pipeline_options).run
 
 
 def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterator[Outcome]:
     plans: dict[Staging, Plan] = {}
-    unindexed: dict[Staging, tuple[Indexing, Outcome]] = {}
     with contextlib.ExitStack() as locks, storage.sharing_listings():
         for task in tasks:
             folder = request.folder_of(task.cache_name)
@@ -75,8 +72,9 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
                 recover(folder)
             existing, needs_index = _existing(task, request)
             if existing and needs_index:
-                indexing = Indexing.of(folder, request.command(task.name, overwrite=True))
-                unindexed[staging_for(folder, "index")] = indexing, existing
+                with writing(folder):
+                    add_index(folder, request.command(task.name, overwrite=True))
+                yield dataclasses.replace(existing, event="already cached, and now indexed, in")
             elif existing:
                 yield existing
             else:
@@ -84,26 +82,16 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
                 _check_replaceable(folder, plan, request)
                 _warn_of_closed_objects(task)
                 plans[staging_for(folder, plan.key())] = plan
-        for staging in *plans, *unindexed:
+        for staging in plans:
             with writing(staging.folder):
                 staging.prepare()
-                if staging in plans:
-                    plans[staging] = resumed(plans[staging], staging)
+                plans[staging] = resumed(plans[staging], staging)
         earlier = {staging: staging.list_receipts() for staging in plans}
         with contextlib.ExitStack() as watches:
             for plan in plans.values():
                 watches.enter_context(watching_state(plan))
-            if plans or unindexed:
-                run({**{s: Tokenizing(plan) for s, plan in plans.items()}, **{s: x for s, (x, _) in unindexed.items()}})
-        for staging, (indexing, outcome) in unindexed.items():
-            with writing(outcome.folder):
-                indexing.seal(staging)
-                storage.remove(
-                    staging.folder
-                    if storage.list_names(building := beside(outcome.folder, "building"))[1:]
-                    else building
-                )
-            yield dataclasses.replace(outcome, event="already cached, and now indexed, in")
+            if plans:
+                run(plans)
         yield from _put_in_place(plans, earlier, request)
 
 

@@ -4,21 +4,21 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.sources import state
 from seqio_vocabs.sources.source import Source
-from seqio_vocabs.sources.versions import remember_if_small
-from seqio_vocabs.store import checksums
-from seqio_vocabs.store.manifest import FORMAT_VERSION
+from seqio_vocabs.store.manifest import FORMAT_VERSION, source_blocks
 
 # Which checksums of the source a receipt holds. Shards with other receipts are written again.
 _RECEIPTS_VERSION = 2
@@ -37,8 +37,14 @@ class SplitPlan:
     # The files whose checksums the workers take, since their store keeps none.
     hashed: list[FileInfo]
 
-    def share_of_blocks(self, shard: int) -> Sequence[tuple[str, int]]:
-        return checksums.share(checksums.blocks(self.hashed), shard, self.shards)
+    def share_of_blocks(self, shard: int) -> list[tuple[FileInfo, storage.Span]]:
+        """The blocks of the hashed files that begin in about the part of the source that the shard is made of."""
+        blocks = self._blocks
+        return blocks[math.ceil(len(blocks) * shard / self.shards) : math.ceil(len(blocks) * (shard + 1) / self.shards)]
+
+    @lazy
+    def _blocks(self) -> list[tuple[FileInfo, storage.Span]]:
+        return [(file, span) for file in self.hashed for span in source_blocks(file.size)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +55,21 @@ class Plan:
     # Whether the user's steps keep state or are random, so that one process must run them once on each record.
     needs_one_process: bool = False
 
+    def __str__(self) -> str:
+        return f"Task {self.task.name}"
+
+    def shard_sizes(self, split: str) -> list[int] | None:
+        """The bytes of text in each shard. They are known only where other processes can help with a shard."""
+        return self.task.source.shard_sizes(self.splits[split].parts, self.splits[split].shards)
+
     def key(self) -> str:
         """Equal for two plans only if they make the same tokens of the same records."""
         contents = self.task.contents()
         return _digest(FORMAT_VERSION, contents.fingerprint, contents.settings, contents.source_code, self.task.key())
+
+
+def _has_checksum(file: FileInfo) -> bool:
+    return storage.system_of(file.path).has_checksum(file)
 
 
 def _digest(*values: object) -> str:
@@ -73,8 +90,8 @@ def make_plan(task: Cacheable, min_shards: int | None, max_shards: int | None, t
         files = source.files_of(parts)
         # Without files, nothing would show that later records have changed.
         key = _digest(_RECEIPTS_VERSION, files, shards) if files else uuid.uuid4().hex
-        remember_if_small(files)
-        in_store = storage.side_by_side(storage.has_checksum, files, files[0].path) if files else []
+        storage.take_checksums_if_small(files)
+        in_store = storage.side_by_side(_has_checksum, files, files[0].path) if files else []
         hashed = [file for file, has_checksum in zip(files, in_store, strict=True) if not has_checksum]
         splits[str(split)] = SplitPlan(files, parts, shards, key, source.first_records_digest(split), hashed)
     if not splits:
@@ -116,11 +133,11 @@ def _check_once_in_order(source: Source, splits: dict[str, SplitPlan], why: str,
 @contextlib.contextmanager
 def watching_state(plan: Plan) -> Iterator[None]:
     """Around a job. Remembers the state that it leaves in this process, and refuses any that it couldn't follow."""
-    before = plan.task.code() if plan.task.runs_users_code() else None
+    watch = plan.task.watch()
     try:
         yield
     finally:
-        changed = state.note_use(before, plan.task.code()) if before else []
+        changed = watch.changed()
     if changed:
         try:
             _check_once_in_order(plan.task.source, plan.splits, f"keeps state ({changed[0]})", state.IF_HARMLESS)

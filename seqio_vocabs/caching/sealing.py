@@ -6,7 +6,7 @@ import os
 
 from seqio_vocabs.caching import source_files
 from seqio_vocabs.caching.cacheable import FromRecipe, add_counts
-from seqio_vocabs.caching.plan import Plan
+from seqio_vocabs.caching.plan import Plan, SplitPlan
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.storage import flush_to_disk
@@ -47,8 +47,7 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
 
 def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIndex]:
     split, task = plan.splits[name], plan.task.name
-    names = [cache.shard_name(name, number, split.shards) for number in range(split.shards)]
-    receipts = _receipts(staging, names, split.key)
+    receipts = _receipts(staging, name, split)
     files = source_files.describe(split, receipts, task)
     stats: dict[str, int] = {}
     totals: dict[str, int] = {}
@@ -82,12 +81,12 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
     return split_record, SplitIndex(column_names(features), indexed)
 
 
-def _receipts(staging: Staging, names: list[str], split_key: str) -> list[Receipt]:
-    found = storage.side_by_side(lambda name: staging.read_receipt(name, split_key), names, staging.folder)
-    receipts = list(filter(None, found))
+def _receipts(staging: Staging, name: str, split: SplitPlan) -> list[Receipt]:
+    names = [cache.shard_name(name, number, split.shards) for number in range(split.shards)]
+    receipts = list(filter(None, staging.read_receipts(name, split.shards, split.key)))
     problems = cache.size_problems(staging.path("cache"), [receipt.shard for receipt in receipts])
     written = {receipt.shard.name for receipt, problem in zip(receipts, problems, strict=True) if not problem}
-    if lacking := [name for name in names if name not in written]:
+    if lacking := [shard for shard in names if shard not in written]:
         raise CacheError(
             f"The job ended without writing {staging.path('cache', lacking[0])}.",
             "See the runner's logs, check that the workers reach --output_cache_dir by the same path, and run this "

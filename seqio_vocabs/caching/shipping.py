@@ -13,21 +13,25 @@ import pickle
 import re
 import site
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
-from seqio_vocabs.caching.worker import ShardWriter, Writing
+from seqio_vocabs.caching.plan import UNREPEATABLE, Plan
+from seqio_vocabs.caching.worker import Worker
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.formats.files import pickling_contents
-from seqio_vocabs.identity import code
+from seqio_vocabs.identity import code, comparing
+from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.store.staging import Staging, writing
 
 _FILE_NAME = "plan.pickle"
-# Calls into these register Tasks, or change what a worker on this machine inherits or is told anyway.
+# Calls into these register Tasks, or change nothing that a step's results depend on.
 _HARMLESS = {
     "seqio",
     "seqio_vocabs",
@@ -43,88 +47,121 @@ _HARMLESS = {
 }
 
 
-class UnpicklableError(CacheError):
-    pass
+_IN_ONE_PROCESS = "Or pass --workers 1, without --pipeline_options, which runs the job in this process."
+_receiving = threading.Lock()
 
 
-class Pickled(NamedTuple):
-    data: bytes
-    # The user's modules whose code it holds or names.
-    modules: set[str]
-    # Why a copy of that code may not act as it does here, unless its modules are imported.
-    doubt: str | None
+class _Parcel(NamedTuple):
+    """A plan, and what a worker checks its copy by."""
+
+    plan: bytes
+    gin_config: str
+    code: Settings
+    # None for code that is random.
+    digest_of_sample: str | None
 
 
-def pickled(plan: Writing, copies_code: bool) -> Pickled:
-    """With `copies_code`, workers need neither the user's modules nor Gin. Without it, they import both."""
-    pickler = _Pickler(result := io.BytesIO(), copies_code)
-    try:
-        with pickling_contents(), _pickling_own_modules() if copies_code else contextlib.nullcontext():
-            pickler.dump(plan)
-    except Exception as error:  # An object may refuse in any way.
-        raise UnpicklableError(
-            f"{plan} can't be sent to other processes ({error}).",
-            "Make its source, steps and tokenizer picklable, or leave out --pipeline_options to run on this machine.",
-        ) from None
-    modules = {name: file for name, file in _own_modules() if name in pickler.homes}
-    doubts = ["it calls Gin itself"] if pickler.calls_gin else []
-    doubts += (f"{modules[name]}, line {line} sets up a library" for name in modules for line in _setup_lines(name))
-    return Pickled(result.getvalue(), set(modules), next(iter(doubts), None))
+def send(worker: Worker) -> str:
+    """Writes a worker's plan to its staging folder, since runners limit the size of a job. Returns its checksum."""
+    plan, gin = worker.plan, sys.modules.get("gin")
+    data, code = _pickled(plan), plan.task.code()
+    digest: str | None = worker.digest_of_sample()
+    if digest != worker.digest_of_sample():
+        digest = None
+        warnings.warn(f"The code of {plan} gives other results each time that it runs. {UNREPEATABLE}", stacklevel=1)
+    parcel = pickle.dumps(_Parcel(data, gin.config_str() if gin else "", code, digest))
+    with writing(path := worker.staging.path(_FILE_NAME)):
+        storage.write_bytes(path, parcel)
+    return hashlib.sha256(parcel).hexdigest()
 
 
-def send(data: bytes, staging: Staging) -> str:
-    """Writes a plan where the workers write, since runners limit the size of a job. Returns its checksum."""
-    with writing(staging.path(_FILE_NAME)):
-        storage.write_bytes(staging.path(_FILE_NAME), data)
-    return hashlib.sha256(data).hexdigest()
-
-
-def send_to_cluster(plan: Writing, staging: Staging) -> str:
-    """Only a copy will do. Workers that imported the user's modules instead would lack the launcher's Gin bindings."""
-    return send(pickled(plan, copies_code=True).data, staging)
+def receive(checksums: Mapping[str, str], folder: str) -> Worker:
+    """This process's worker for the plan in a staging folder. Refuses a copy that doesn't act as the original does."""
+    with _receiving:
+        return _received(folder, checksums[folder])
 
 
 @functools.lru_cache(8)
-def receive(folder: str, checksum: str) -> tuple[Writing, ShardWriter]:
-    """The plan in a staging folder, and this process's worker for it."""
-    path = Staging(folder).path(_FILE_NAME)
+def _received(folder: str, checksum: str) -> Worker:
+    staging = Staging(folder)
     try:
-        data = storage.read_bytes(path)
+        data = storage.read_bytes(staging.path(_FILE_NAME))
         # A pickle runs code, and others may be able to write to a cache's folder.
         if hashlib.sha256(data).hexdigest() != checksum:
             raise ValueError("it isn't what this job wrote")
-        plan = pickle.loads(data)
+        parcel = pickle.loads(data)
+        plan = pickle.loads(parcel.plan)
+        if "gin" in sys.modules:  # A library that the Task uses may read its own bindings.
+            sys.modules["gin"].parse_config(parcel.gin_config, skip_unknown=True)
     except Exception as error:
         raise CacheError(
-            f"A worker can't load {path} ({error}).",
-            "Workers need the launcher's packages, and must reach --output_cache_dir by the same path.",
+            f"A worker can't load {staging.path(_FILE_NAME)} ({error}).",
+            "Workers need the launcher's packages, and must reach --output_cache_dir by the same path. "
+            + _IN_ONE_PROCESS,
         ) from None
-    return plan, plan.worker(Staging(folder))
+    worker = Worker(plan, staging)
+    # A description may name more than the code uses, and a copy of the code leaves that out.
+    if changed := [name for name, value in plan.task.code().items() if parcel.code.get(name, value) != value]:
+        raise CacheError(
+            f"{plan} isn't the same in another process: {comparing.listed(changed)}.",
+            f"Give the step a `fingerprint` if that changes no result. {_IN_ONE_PROCESS}",
+        )
+    if parcel.digest_of_sample not in (None, worker.digest_of_sample()):
+        raise CacheError(
+            f"The code of {plan} gives other results in another process.",
+            f"If it needs a library to be set up, do that inside the step. {_IN_ONE_PROCESS}",
+        )
+    return worker
+
+
+def _pickled(plan: Plan) -> bytes:
+    """The pickle holds the user's code, so workers needn't import the user's modules, which load TensorFlow."""
+    pickler, refusal = _Pickler(result := io.BytesIO()), f"{plan} can't be sent to other processes"
+    try:
+        with pickling_contents(), _pickling_own_modules():
+            pickler.dump(plan)
+    except Exception as error:  # An object may refuse in any way.
+        hint = "Make its source, steps and tokenizer picklable, for example by opening files inside the step."
+        raise CacheError(f"{refusal} ({error}).", f"{hint} {_IN_ONE_PROCESS}") from None
+    if "gin" in pickler.modules:
+        hint = "Make the values arguments of a configurable step."
+        raise CacheError(f"{refusal}, since its code calls Gin itself.", f"{hint} {_IN_ONE_PROCESS}")
+    # A sample of the results would show such a setup only if it changed many records.
+    libraries = (pickler.modules | pickler.names) - _HARMLESS
+    for name, file in _own_modules():
+        for line in _setup_lines(name, libraries) if name in pickler.modules else ():
+            raise CacheError(
+                f"{refusal}, since {file}, line {line} sets up a library that its code uses.",
+                f"Do that inside the step, the first time that it runs. {_IN_ONE_PROCESS}",
+            )
+    return result.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: IO[bytes], binds_gin: bool) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
-        self._binds_gin, self.calls_gin, self.homes = binds_gin, False, set[str]()
+        # The modules that the pickled functions and classes come from, and all that the copied code names.
+        self.modules, self.names = set[str](), set[str]()
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
+            self.names.update(value.co_names)
             # cloudpickle would drop the name of its file, by which a worker finds the source to describe.
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, types.FunctionType | type | types.ModuleType):
-            self.homes.add(home := value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or "")
-            self.calls_gin |= home.partition(".")[0] == "gin"
+            home = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
+            self.modules |= {home, home.partition(".")[0]}
         is_gins = isinstance(value, types.FunctionType) and value.__globals__.get("__name__") == "gin.config"
-        return (self._binds_gin and is_gins and self._with_bindings(value)) or super().reducer_override(value)
+        return (is_gins and self._with_bindings(value)) or super().reducer_override(value)
 
     def _with_bindings(self, wrapper: Any) -> Any:
         """Gin keeps a function's bindings in this process, so they are sent along with the function."""
         gin, enclosed, inner = sys.modules["gin"], code.enclosed(wrapper), getattr(wrapper, "__wrapped__", None)
         if inner and "scope_components" in enclosed:
             with gin.config_scope(list(enclosed["scope_components"])):
-                (scoped := _Pickler(result := io.BytesIO(), binds_gin=True)).dump(inner)
-            self.homes |= scoped.homes
-            self.calls_gin |= scoped.calls_gin
+                (scoped := _Pickler(result := io.BytesIO())).dump(inner)
+            self.modules |= scoped.modules
+            self.names |= scoped.names
             return pickle.loads, (result.getvalue(),)
         return (_bound, (inner, gin.get_bindings(enclosed["selector"]))) if inner and "selector" in enclosed else None
 
@@ -150,8 +187,8 @@ def _own_modules() -> Iterator[tuple[str, str]]:
             yield name, file
 
 
-def _setup_lines(name: str) -> Iterator[int]:
-    """The lines in which importing a module calls or changes a library, as `jieba.load_userdict(...)` does."""
+def _setup_lines(name: str, libraries: Collection[str]) -> Iterator[int]:
+    """The lines in which importing a module calls or changes one of the libraries, as `jieba.load_userdict()` does."""
     values = vars(sys.modules[name])
     statements: list[ast.AST] = [*ast.parse("".join(linecache.getlines(values["__file__"]))).body]
     for node in statements:
@@ -162,7 +199,7 @@ def _setup_lines(name: str) -> Iterator[int]:
         if root := called or next(changed, None):
             used = values.get(re.split(r"\W", ast.unparse(root))[0])
             home = used.__name__ if isinstance(used, types.ModuleType) else inspect.isroutine(used) and used.__module__
-            if home and home != name and home.partition(".")[0] not in _HARMLESS:
+            if home and home != name and home.partition(".")[0] in libraries:
                 yield root.lineno
 
 

@@ -7,10 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from seqio_vocabs.caching.cacheable import Cacheable
-from seqio_vocabs.caching.indexing import index_problems
 from seqio_vocabs.caching.request import Outcome, Request, choose
 from seqio_vocabs.caching.rerunning import rerun_problems
-from seqio_vocabs.caching.source_files import altered
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, expected_errors, recover
 from seqio_vocabs.recipes.finding import advice_on_new_files, differences
@@ -19,8 +17,9 @@ from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.selection import Selection
 from seqio_vocabs.sources.source import Source
-from seqio_vocabs.store import cache, checksums
-from seqio_vocabs.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command
+from seqio_vocabs.store import cache
+from seqio_vocabs.store.indexing import index_problems
+from seqio_vocabs.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command, source_blocks
 from seqio_vocabs.store.staging import replaced_files
 
 
@@ -119,7 +118,7 @@ def _shard_problems(folder: str, name: str, split: Split, thorough: bool) -> Ite
             yield problem
         elif thorough:
             expected[shard.name] = shard.sha256
-    with ThreadPoolExecutor(checksums.count_cores()) as pool:
+    with ThreadPoolExecutor(storage.count_cores()) as pool:
         paths = [os.path.join(folder, file) for file in expected]
         yield from filter(None, pool.map(cache.content_problem, paths, expected.values()))
     # SeqIO's own reader takes every file that is named like a shard.
@@ -152,13 +151,19 @@ def _file_problems(
         then = {file.path: old for file, old in zip(files, recorded, strict=True)}
     for path in sorted(then.keys() - {file.path for file in files}):
         yield f"the source file {path} " + ("is no longer one of the split's" if storage.exists(path) else "is gone")
-    same_size = []
-    for file in files:
-        if file.path not in then:
-            yield f"the source file {file.path} is new"
-        elif file.size != (size := then[file.path]["bytes"]):
-            yield f"the source file {file.path} has changed: {file.size:,} bytes, not {size:,}"
+
+    def problem(file: storage.FileInfo) -> str | None:
+        if (old := then.get(file.path)) is None:
+            return "is new"
+        if file.size != old["bytes"]:
+            return f"has changed: {file.size:,} bytes, not {old['bytes']:,}"
+        checksums = list(zip(source_blocks(file.size), old["sha256"], strict=False))
+        if thorough and checksums:
+            is_same = storage.fits_checksums(file, checksums)
         else:
-            same_size.append((file._replace(version=tuple(then[file.path].get("version", ()))), file))
-    for path in altered(same_size, {path: file["sha256"] for path, file in then.items()}, thorough):
-        yield f"the source file {path} has changed: its checksum differs"
+            is_same = storage.has_same_bytes(file._replace(version=tuple(old.get("version", ()))), file, checksums)
+        return None if is_same else "has changed: its checksum differs"
+
+    with ThreadPoolExecutor(storage.count_cores()) as pool:
+        problems = list(pool.map(problem, files))
+    yield from (f"the source file {file.path} {found}" for file, found in zip(files, problems, strict=True) if found)

@@ -2,98 +2,37 @@
 
 import collections
 import contextlib
-import dataclasses
 import hashlib
-import io
+import importlib
 import itertools
 import os
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqio_vocabs.caching.cacheable import Tokenized, add_counts
 from seqio_vocabs.caching.plan import UNREPEATABLE, Plan
-from seqio_vocabs.caching.shuffling import in_source_order, shuffled
-from seqio_vocabs.caching.source_files import changed_during_job
-from seqio_vocabs.caching.watching import Watch, needs_one_process
+from seqio_vocabs.caching.rerunning import spread
+from seqio_vocabs.caching.shuffling import shuffled
 from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import CacheError, DataError, expected_errors, recover
-from seqio_vocabs.core.once import lazy
-from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.core.silence import without_logging
 from seqio_vocabs.sources.source import Tally
-from seqio_vocabs.store import cache, checksums, index
+from seqio_vocabs.sources.state import random_state
+from seqio_vocabs.sources.streams import reading_data
+from seqio_vocabs.store import cache, index
 from seqio_vocabs.store.manifest import PEAK_RECORDS, Shard
 from seqio_vocabs.store.staging import Receipt, Staging, writing
 
 TOTALS = ("documents", "tokens", "text_bytes", "unknown_tokens", "skipped_records")
 # The user's code is looked at for state after each shard, or after so many chunks of a shard that is shared out.
 _CHUNKS_BETWEEN_LOOKS = 16
-
-
-class ShardWriter(Protocol):
-    def write_shard(self, split: str, number: int, report: Callable[[int], None], cores: int = 1) -> None: ...
-
-
-class Writing(Protocol):
-    """The work for one cache: to write it, or only its index."""
-
-    @property
-    def shards(self) -> dict[str, int]:
-        """How many each split has."""
-
-    def sizes(self, split: str) -> list[int] | None:
-        """The bytes of text in each shard. It is known only where other processes can help with a shard."""
-
-    def code(self) -> Settings:
-        """Describes the user's code as it is now."""
-
-    @property
-    def runs_users_code(self) -> bool: ...
-
-    @property
-    def needs_one_process(self) -> bool: ...
-
-    def paths(self) -> list[str]:
-        """Some files that every worker must be able to read."""
-
-    def worker(self, staging: Staging, is_alone: bool = False) -> ShardWriter:
-        """One that `is_alone` is given all the shards, one after another."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Tokenizing:
-    plan: Plan
-
-    def __str__(self) -> str:
-        return f"Task {self.plan.task.name}"
-
-    @property
-    def shards(self) -> dict[str, int]:
-        return {name: split.shards for name, split in self.plan.splits.items()}
-
-    def sizes(self, split: str) -> list[int] | None:
-        return self.plan.task.source.shard_sizes(self.plan.splits[split].parts, self.plan.splits[split].shards)
-
-    def code(self) -> Settings:
-        return self.plan.task.code()
-
-    @property
-    def runs_users_code(self) -> bool:
-        return self.plan.task.runs_users_code()
-
-    @property
-    def needs_one_process(self) -> bool:
-        return self.plan.needs_one_process
-
-    def paths(self) -> list[str]:
-        return [file.path for split in self.plan.splits.values() for file in split.files[:1]]
-
-    def worker(self, staging: Staging, is_alone: bool = False) -> "Worker":
-        return Worker(self.plan, staging, is_alone)
+# Of a source that isn't files, a sample takes the starts of only so many shards, since each is a whole chunk.
+_SAMPLED_CHUNKS = 2
 
 
 class _Batch(NamedTuple):
@@ -115,18 +54,13 @@ Submit = Callable[[str, Any, int], Callable[[], Encoded]]
 class Worker:
     """One for each plan and process. Many threads may call it."""
 
-    def __init__(self, plan: Plan, staging: Staging, is_alone: bool) -> None:
-        self._plan, self._staging, self._is_alone = plan, staging, is_alone
+    def __init__(self, plan: Plan, staging: Staging, is_alone: bool = False) -> None:
+        """A worker that `is_alone` is given all the shards, one after another."""
+        self.plan, self.staging, self._is_alone = plan, staging, is_alone
         self._has_written, self._shared_chunks = False, itertools.count()
+        self._runs_users_code, self._watch = plan.task.runs_users_code(), plan.task.watch()
         if plan.tfds_data_dir:
-            import seqio
-
-            seqio.set_tfds_data_dir_override(plan.tfds_data_dir)
-
-    @lazy
-    def _watch(self) -> Watch:
-        """It is first asked for before the user's code runs, and after a new process has got its Gin bindings."""
-        return Watch(self._plan.task)
+            importlib.import_module("seqio").set_tfds_data_dir_override(plan.tfds_data_dir)
 
     def write_shard(
         self, split: str, number: int, report: Callable[[int], None], cores: int = 1, submit: Submit | None = None
@@ -135,111 +69,110 @@ class Worker:
 
         With several `cores`, this thread only reads and writes. Other threads tokenize, or whoever `submit` calls on.
         """
-        planned, watch = self._plan.splits[split], self._watch
+        planned, watch = self.plan.splits[split], self._watch
         name = cache.shard_name(split, number, planned.shards)
-        if (earlier := self._staging.read_receipt(name, planned.key)) and self._can_keep(earlier):
+        if (earlier := self.staging.read_receipt(name, planned.key)) and self._can_keep(earlier):
             report(earlier.shard.examples)
             return
         self._has_written = True
 
-        def tokenize(report: Callable[[int], None]) -> tuple[Receipt, Tally]:
-            with ThreadPoolExecutor(cores) as threads:
-                helpers = submit or (None if cores == 1 else lambda *given: threads.submit(self.encode, *given).result)
-                batches = self._batches(split, number, tally := Tally(), helpers, cores)
-                if self._plan.task.shuffles:
-                    batches = _shuffled(name, batches, report)
-                return self._write(name, batches, report), tally
-
-        # These come first, so that a change while the shard is made shows in the end.
-        source_checksums = checksums.of_blocks(planned.share_of_blocks(number), cores)
-        receipt, tally = tokenize(report)
-        if tally.touched:
-            # A file that is copied over in place ends up with the same bytes, but is cut short for a while.
-            first, (receipt, tally) = receipt, tokenize(lambda documents: None)
-            for file in tally.touched:
-                if receipt.shard != first.shard or storage.stat(file.path).size != file.size:
-                    raise changed_during_job(file.path, self._plan.task.name)
+        with ThreadPoolExecutor(cores) as threads:
+            # These come first, so that a change while the shard is made shows in the end.
+            with self._explaining(split), reading_data():
+                source_checksums = list(threads.map(_present_checksum, planned.share_of_blocks(number)))
+            if submit is None and cores > 1:
+                submit = lambda *arguments: threads.submit(self.encode, *arguments).result  # noqa: E731
+            batches = self._batches(split, number, tally := Tally(), submit, cores)
+            receipt = self._write(
+                name, _shuffled(name, batches, report) if self.plan.task.shuffles else batches, report
+            )
         if self._is_alone:
-            receipt.can_be_kept = not self._plan.needs_one_process and watch.is_due() and not watch.changed()
+            receipt.can_be_kept = not self.plan.needs_one_process and watch.is_due() and not watch.changed()
         else:
-            watch.check()
-        receipt.shard.is_shuffled = self._plan.task.shuffles
+            self._refuse_state()
+        receipt.shard.is_shuffled = self.plan.task.shuffles
         receipt.totals |= tally.counts()
         receipt.remarks = {kind: [os.fsdecode(origin), words] for kind, (origin, words) in tally.first_remarks.items()}
         receipt.split_key, receipt.source_checksums = planned.key, source_checksums
         receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
-        with writing(self._staging.path("receipts", name)):
-            self._staging.write_receipt(receipt)
+        with writing(self.staging.path("receipts", name)):
+            self.staging.write_receipt(receipt)
 
     def _can_keep(self, receipt: Receipt) -> bool:
         """Whether an earlier run's shard is what this run would make, and skipping it leaves out no state."""
-        if not receipt.can_be_kept or self._plan.needs_one_process:
+        if not receipt.can_be_kept or self.plan.needs_one_process:
             return False
         return not (self._is_alone and self._has_written and self._watch.changed()) and self._is_intact(receipt)
 
     def encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
         """All the work on a chunk that needn't be done in order."""
-        before = self._watch.random_state()
+        before = random_state() if self._runs_users_code and not self.plan.needs_one_process else None
         batches, tally = self._encode(split, chunk, logged_skips)
-        if self._watch.random_state() != before and not self._plan.needs_one_process:
-            name = self._plan.task.name
+        if before is not None and random_state() != before:
             if self._is_alone:
-                warnings.warn(
-                    f"The code of Task {name} draws from a shared random generator. {UNREPEATABLE}", stacklevel=1
-                )
+                message = f"The code of {self.plan} draws from a shared random generator. {UNREPEATABLE}"
+                warnings.warn(message, stacklevel=1)
             # Another thread may have drawn from the generator, so only other results prove anything.
             elif [batch.data for batch in batches] != [batch.data for batch in self._encode(split, chunk, 0)[0]]:
-                raise needs_one_process(name, "is random")
+                raise self._needs_one_process("is random")
         return batches, tally
+
+    def _refuse_state(self) -> None:
+        if changed := self._watch.changed():
+            raise self._needs_one_process(f"keeps state between records ({changed[0]})")
+
+    def _needs_one_process(self, why: str) -> DataError:
+        return DataError(
+            f"The code of {self.plan} {why}, so several workers wouldn't give what one process does.",
+            "Pass --workers 1, without --pipeline_options. That runs it once on each record, in order.",
+        )
 
     def _encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
         tally = Tally(logged_skips=logged_skips)
         with self._explaining(split):
-            return [_framed(batch) for batch in self._plan.task.tokenize(chunk, tally)], tally
+            return [_framed(batch) for batch in self.plan.task.tokenize(chunk, tally)], tally
 
     def encode_shared(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
         """`encode` for a shard that another process writes."""
         encoded = self.encode(split, chunk, logged_skips)
         if not next(self._shared_chunks) % _CHUNKS_BETWEEN_LOOKS:
-            self._watch.check()
+            self._refuse_state()
         return encoded
 
     def warm_up(self) -> None:
         """Encodes the first chunk and drops it, which loads the tokenizer and the compiled code."""
-        with warnings.catch_warnings(action="ignore"):
-            self._encode_first(next(iter(self._plan.splits)), 0, lambda chunk: chunk)
+        self._encode_first(next(iter(self.plan.splits)), 0, lambda chunk: chunk)
 
-    def make_start(self, split: str, number: int) -> list[bytes]:
-        """The first few records of a shard, as this process makes them."""
-        data = self._encode_first(split, number, self._plan.task.source.start_of)
-        return list(tfrecord.read(io.BytesIO(data)))
-
-    def read_start(self, split: str, number: int, count: int) -> list[bytes]:
-        """The first records of a shard that has been written."""
-        planned, folder = self._plan.splits[split], self._staging.path("cache")
-        receipt = self._staging.read_receipt(cache.shard_name(split, number, planned.shards), planned.key)
-        with writing(folder):
-            return list(itertools.islice(in_source_order(folder, receipt.shard), count)) if receipt else []
+    def digest_of_sample(self) -> str:
+        """Of what the user's code makes, in this process, of the first few records of shards from all over."""
+        digest = hashlib.sha256()
+        for split, planned in self.plan.splits.items() if self._runs_users_code else ():
+            numbers = (
+                spread(planned.shards) if self.plan.shard_sizes(split) else spread(planned.shards, _SAMPLED_CHUNKS)
+            )
+            for number in numbers:
+                digest.update(self._encode_first(split, number, self.plan.task.source.start_of))
+        self._refuse_state()
+        return digest.hexdigest()
 
     def _encode_first(self, split: str, number: int, cut: Callable[[Any], Any]) -> bytes:
-        planned, watch = self._plan.splits[split], self._watch
-        with self._explaining(split):
-            chunks = self._plan.task.read_chunks(split, planned.parts, number, planned.shards, Tally())
+        """These records are encoded again for their shard, and only then warned of and logged."""
+        planned = self.plan.splits[split]
+        with self._explaining(split), warnings.catch_warnings(action="ignore"), without_logging():
+            chunks = self.plan.task.read_chunks(split, planned.parts, number, planned.shards, Tally())
             encoded = [self._encode(split, cut(chunk), 0)[0] for chunk in itertools.islice(chunks, 1)]
-        if watch.is_due():
-            watch.check()
         return b"".join(batch.data for batches in encoded for batch in batches)
 
     def _batches(self, split: str, number: int, tally: Tally, submit: Submit | None, cores: int) -> Iterator[_Batch]:
         """In order. It reads only a little ahead, so that memory doesn't grow with a shard."""
-        planned, pending = self._plan.splits[split], collections.deque[Callable[[], Encoded]]()
+        planned, pending = self.plan.splits[split], collections.deque[Callable[[], Encoded]]()
 
         def counted(encoded: Encoded) -> list[_Batch]:
             tally.add(encoded[1])
             return encoded[0]
 
         with self._explaining(split):
-            for chunk in self._plan.task.read_chunks(split, planned.parts, number, planned.shards, tally):
+            for chunk in self.plan.task.read_chunks(split, planned.parts, number, planned.shards, tally):
                 arguments = split, chunk, tally.logged_skips - len(tally.skipped)
                 if submit is None:
                     yield from counted(self.encode(*arguments))
@@ -252,7 +185,7 @@ class Worker:
 
     def _is_intact(self, receipt: Receipt) -> bool:
         files = {receipt.shard.name: receipt.shard.sha256, index.name_for(receipt.shard.name): receipt.index_sha256}
-        return not any(cache.content_problem(self._staging.path("cache", name), sum) for name, sum in files.items())
+        return not any(cache.content_problem(self.staging.path("cache", name), sum) for name, sum in files.items())
 
     @contextlib.contextmanager
     def _explaining(self, split: str) -> Iterator[None]:
@@ -260,16 +193,16 @@ class Worker:
         try:
             yield
         except expected_errors() as wrapped:
-            error, task = recover(wrapped), f"Task {self._plan.task.name}"
+            error, task = recover(wrapped), f"Task {self.plan.task.name}"
             cause = error.cause.removeprefix(f"{task}, split {split!r}: ")
             cause = cause.removeprefix(task).lstrip(":, ") if cause.startswith(task) else cause
             raise DataError(f"{task}, split {split!r}: {cause}", error.hint, error.options) from None
 
     def _write(self, name: str, batches: Iterable[_Batch], report: Callable[[int], None]) -> Receipt:
-        path = self._staging.path("cache", name)
+        path = self.staging.path("cache", name)
         receipt = Receipt(Shard(name, 0, 0, ""), "", {}, {}, dict.fromkeys(TOTALS, 0), [])
         digest, entries = hashlib.sha256(), []
-        with writing(path), storage.writing_whole(path, self._staging.path("partial", uuid.uuid4().hex)) as file:
+        with writing(path), storage.writing_whole(path, self.staging.path("partial", uuid.uuid4().hex)) as file:
             for batch in batches:
                 file.write(batch.data)
                 digest.update(batch.data)
@@ -288,9 +221,14 @@ class Worker:
         with writing(path):
             if storage.stat(path).size != receipt.shard.bytes:
                 raise CacheError(f"{path} came out short.", "Check the space there, and run this again.")
-            storage.write_bytes(self._staging.path("cache", index.name_for(name)), data := index.file_of(entries))
+            storage.write_bytes(self.staging.path("cache", index.name_for(name)), data := index.file_of(entries))
         receipt.index_sha256 = hashlib.sha256(data).hexdigest()
         return receipt
+
+
+def _present_checksum(block: tuple[storage.FileInfo, storage.Span]) -> str:
+    file, span = block
+    return storage.sha256(storage.stat(file.path), span)
 
 
 def _sources(records: dict[str, int], documents: int, files: list[storage.FileInfo]) -> list[list[int]] | None:

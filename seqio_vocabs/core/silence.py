@@ -1,6 +1,7 @@
 """Keeps TensorFlow's start-up lines off the terminal."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -18,3 +19,13 @@ def closed_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextlib.contextmanager
+def without_logging() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)

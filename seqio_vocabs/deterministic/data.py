@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import os
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -12,12 +10,12 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.identity import comparing
-from seqio_vocabs.store import index, scratch
+from seqio_vocabs.store import scratch
 from seqio_vocabs.store.cache import CachedSplit
 from seqio_vocabs.store.documents import LARGE, Documents, open_documents
-from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex
+from seqio_vocabs.store.index import Index
+from seqio_vocabs.store.indexing import write_index_files
 from seqio_vocabs.store.manifest import Manifest
-from seqio_vocabs.store.parsing import DamagedRecordError
 
 T = TypeVar("T")
 
@@ -102,21 +100,7 @@ def _open(cache: CachedSplit) -> Documents:
             f"The cache in {cache.folder} has no index, so each machine reads all of it once to make its own. {hint}",
             stacklevel=1,
         )
-        found = Index(stamp, {cache.split: _index_in(folder, cache, cache.manifest)})
+        cache.check_sizes(cache.shards())
+        found = Index(stamp, {cache.split: write_index_files(cache, folder)})
         found.write(folder)
     return Documents(cache, found, folder)
-
-
-def _index_in(folder: str, cache: CachedSplit, manifest: Manifest) -> SplitIndex:
-    storage.make_folder(folder)
-    features, shards = cache.features(), []
-    for shard in manifest.splits[cache.split].shards:
-        try:
-            data, count = index.of_shard(cache.path(shard.name), features)
-        except (DamagedRecordError, FileNotFoundError):
-            raise cache.error(f"{cache.path(shard.name)} is missing or damaged") from None
-        if count != shard.examples:
-            raise cache.error(f"{cache.path(shard.name)} is short or altered")
-        storage.write_bytes(os.path.join(folder, index.name_for(shard.name)), data)
-        shards.append(IndexedShard(shard.name, count, shard.bytes, hashlib.sha256(data).hexdigest()))
-    return SplitIndex(index.column_names(features), shards)

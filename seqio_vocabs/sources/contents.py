@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.text import shared_length
-from seqio_vocabs.sources.versions import check_unchanged
+from seqio_vocabs.sources.streams import reading_data
 
 # Of data up to this size every byte counts. Of more, samples of this size in all.
 _READ_BYTES = 256 << 20
@@ -42,5 +42,6 @@ def _digest(file: storage.FileInfo, samples: int | None) -> str:
             for index in range(samples):
                 stream.seek((file.size - _SAMPLE_BYTES) * index // (samples - 1))
                 digest.update(stream.read(_SAMPLE_BYTES))
-    check_unchanged(*file)
+    with reading_data():
+        storage.present_version(file)
     return digest.hexdigest()[:12]

@@ -21,8 +21,7 @@ from seqio_vocabs.sources.patterns import expand, matching
 from seqio_vocabs.sources.readers import arrow, lines
 from seqio_vocabs.sources.selection import Row, Selection, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
-from seqio_vocabs.sources.streams import check_not_a_pointer, compression_of, damaged, unreadable
-from seqio_vocabs.sources.versions import check_unchanged
+from seqio_vocabs.sources.streams import check_not_a_pointer, compression_of, damaged, reading_data
 
 Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -198,7 +197,7 @@ class Files(Source):
 
     def read_chunks(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Chunk]:
         share = shares.contiguous_share(parts, index, count)
-        return chunks.joined(stretch for part in share for stretch in self._watched_stretches(part, tally))
+        return chunks.joined(stretch for part in share for stretch in self._stretches(part))
 
     def blocks_of(self, chunk: Chunk, tally: Tally) -> Iterator[Block]:
         rows: list[Row] = []
@@ -235,23 +234,14 @@ class Files(Source):
         taken = (group for group in groups if holdout.is_held_out(group, self.selection, share) == part.is_held_out)
         return [row for group in taken for row in group]
 
-    def _watched_stretches(self, part: Part, tally: Tally) -> Iterator[chunks.Lines | chunks.Records]:
-        """Notes in `tally` if the file was written to meanwhile. In a bucket, a read is tied to one version."""
+    def _stretches(self, part: Part) -> Iterator[chunks.Lines | chunks.Records]:
+        def read() -> Iterator[chunks.Lines | chunks.Records]:
+            if part.format in ("jsonl", "text") and part.turn.readers == 1:
+                return (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
+            return chunks.parsed(part, self._entries(part), BLOCK_RECORDS)
 
-        def size_and_time() -> tuple[Any, ...]:
-            try:
-                file = part.file if storage.in_bucket(part.path) else storage.stat(part.path)
-            except OSError as error:
-                raise unreadable(part.path, error) from None
-            return file.size, file.version[:1]
-
-        before = size_and_time()
-        if part.format in ("jsonl", "text") and part.turn.readers == 1:
-            yield from (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
-        else:
-            yield from chunks.parsed(part, self._entries(part), BLOCK_RECORDS)
-        if before[0] != part.size or size_and_time() != before:
-            tally.touched += (part.file,)
+        with reading_data():
+            yield from storage.read_unchanged([part.file], read)
 
     def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
         """Each block as its columns' values."""
@@ -273,7 +263,6 @@ class Files(Source):
             try:
                 yield from self._on_side(self.rows_of(parse(), origin, tally), part)
             except BadRecordError as error:
-                check_unchanged(part.path, part.size, part.version)
                 self.reject(origin, error, tally)
 
     def records(self, split: str) -> Iterator[Any]:

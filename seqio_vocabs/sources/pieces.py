@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.sources import shares, versions
+from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.files import BLOCK_RECORDS, Files
 from seqio_vocabs.sources.part import Part
 from seqio_vocabs.sources.source import Block
+from seqio_vocabs.sources.streams import reading_data
 
 BLOCKS_PER_BATCH = 4
 _MAX_BATCH_BYTES = 8 << 20
@@ -25,7 +26,8 @@ class Pieces:
 
     def __init__(self, source: Files, parts: Sequence[Part], joins_small_parts: bool, is_share: bool = False) -> None:
         self._source, self._parts, self._block = source, parts, shares.BLOCK_BYTES
-        versions.remember_if_small(list({part.file for part in parts}))
+        with reading_data():
+            storage.take_checksums_if_small(list({part.file for part in parts}))
         longest = max((part.length for part in parts if _can_cut(part)), default=0)
         if is_share and self._block // 2 < longest < self._block and storage.is_remote(parts[0].path):
             # A host's blocks are all this long. A piece that reached from one into the next would take two requests.
@@ -69,27 +71,10 @@ class Pieces:
     def blocks(self, piece: int) -> Iterator[Block]:
         """No block comes out of a file that has changed since it was listed."""
         parts = list(self._parts_of(piece))
-        files = list({part.file for part in parts if not storage.in_bucket(part.path)})  # Tied to their versions.
-        known, blocks = list(map(versions.remember, files)), self._read(parts)
-        for given in itertools.count():
-            for is_last_try in False, True:
-                block, failure = None, None
-                try:
-                    block = next(blocks, None)
-                except Exception as error:  # A file that was cut short or replaced may end early, or fail in any way.
-                    failure = error
-                before, known = known, [versions.check_unchanged(*file) for file in files]
-                was_written = any(a.version[:1] != b.version[:1] for a, b in zip(before, known, strict=True))
-                could_not_read = bool(files and failure and isinstance(failure.__context__, OSError))
-                if is_last_try or not (was_written or could_not_read):
-                    break
-                # It has the same bytes again, but it may have been half written, or unmounted, while it was read.
-                blocks = itertools.islice(self._read(parts), given, None)
-            if failure:
-                raise failure
-            if block is None:
-                return
-            yield self._source.as_block(block)
+        with reading_data():
+            yield from map(
+                self._source.as_block, storage.read_unchanged((x.file for x in parts), lambda: self._read(parts))
+            )
 
     def _read(self, parts: list[Part]) -> Iterator[Sequence[Sequence[Any]]]:
         source = self._source

@@ -38,8 +38,6 @@ class Tally:
     fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
     # While a shard is read: by each file's path, in their order, how many records it has given.
     records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
-    # The files that were written to while a shard was read of them, if only with the same bytes.
-    touched: tuple[FileInfo, ...] = ()
     # By kind, how many remarks the objective made, and of the first one the record's origin and the words.
     remarks: dict[str, int] = dataclasses.field(default_factory=dict)
     first_remarks: dict[str, tuple[bytes, str]] = dataclasses.field(default_factory=dict)
@@ -70,7 +68,7 @@ class Tally:
 class Source(abc.ABC):
     # What the user's steps have already made of the next records that `rows_of` is given. See sources/state.py.
     results_ahead: Sequence[state.Result] = ()
-    _stream_watch: state.StreamWatch | None = None
+    _stream_steps: state.StreamSteps | None = None
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -194,8 +192,8 @@ class Source(abc.ABC):
         """
         if not self.selection.preprocess:
             return None
-        split, code = self.splits[0], state.describe_steps(self.selection)[0]
-        state.refuse_if_used(code)
+        split, watch = self.splits[0], state.Watch(lambda: state.describe_steps(self.selection)[0])
+        state.refuse_if_used(state.describe_steps(self.selection)[0])
         for count in 1, state.CHECKED_RECORDS:  # State that the first record creates shows by changing after it.
             sample, records = state.sample_of(self.selection, self.records(split))
             sample.take(itertools.islice(records, count))
@@ -210,9 +208,8 @@ class Source(abc.ABC):
                 "Make each result depend on its record alone. For random choices, seed a generator from the record.",
             )
         if sample.differs and sample.state:
-            state.note_use(code, state.describe_steps(self.selection)[0])
-            raise state.stream_error(sample.state[0])
-        self._stream_watch = None if is_for_cache or sample.is_random else state.StreamWatch(self.selection)
+            raise state.stream_error((watch.changed() or sample.state)[0])
+        self._stream_steps = None if is_for_cache or sample.is_random else state.StreamSteps(self.selection)
         return sample
 
     @lazy
@@ -227,7 +224,7 @@ class Source(abc.ABC):
 
     def rows_of(self, record: Any, origin: bytes, tally: Tally) -> list[Row]:
         ahead: Any = self.results_ahead
-        records = ahead.popleft() if ahead else (self._stream_watch or self.selection).run_steps(record)
+        records = ahead.popleft() if ahead else (self._stream_steps or self.selection).run_steps(record)
         if isinstance(records, BadRecordError):
             raise records
         tally.dropped += not records

@@ -10,8 +10,9 @@ import copy
 import itertools
 import random
 import threading
+import time
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ _lock = threading.RLock()
 _left_behind: set[tuple[str, str]] = set()
 # A stream runs its steps a second time on one record in so many.
 _RECORDS_BETWEEN_RERUNS = 61
+# A look that may be left out, and that isn't cheap, is taken only after so many times as long as the last one took.
+_PATIENCE, _CHEAP_SECONDS = 20, 0.1
 IF_HARMLESS = "If that state changes no result, as a counter or a memo doesn't, give the step a `fingerprint`."
 
 
@@ -45,11 +48,33 @@ def _trace(name: str, code: Mapping[str, Any]) -> tuple[str, str]:
     return name.rpartition(".")[2], repr(code.get(name))
 
 
-def note_use(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """Remembers the state that reading the data has left in some code, and returns its names."""
-    changed = changes(before, after)
-    _left_behind.update(_trace(name, after) for name in changed)
-    return changed
+class Watch:
+    """Notices state in the user's code, by describing the code again and again. Make it before that code runs."""
+
+    def __init__(self, describe: Callable[[], Mapping[str, Any]]) -> None:
+        self._describe, self._code, self._lock = describe, describe(), threading.Lock()
+        self._changed: list[str] = []
+        self._next_look = 0.0
+
+    def changed(self) -> list[str]:
+        """The names of the values that have changed so far. `refuse_if_used` knows them from then on."""
+        with self._lock:
+            if not self._changed:
+                start, before = time.monotonic(), self._code
+                try:
+                    self._code = self._describe()
+                except RuntimeError:  # Another thread added to a collection while it was described.
+                    self._changed = ["a collection"]
+                    return self._changed
+                self._changed = changes(before, self._code)
+                _left_behind.update(_trace(name, self._code) for name in self._changed)
+                seconds = time.monotonic() - start
+                self._next_look = start + _PATIENCE * seconds if seconds > _CHEAP_SECONDS else 0
+            return self._changed
+
+    def is_due(self) -> bool:
+        """False while another look would take too much of the time, as it does for a large table."""
+        return time.monotonic() >= self._next_look
 
 
 def refuse_if_used(code: Mapping[str, Any]) -> None:
@@ -186,12 +211,15 @@ class Sample:
         return collections.deque(self._results)
 
 
-class StreamWatch:
+class StreamSteps:
     """Runs a stream's steps, and refuses state that first shows after the sampled records."""
 
     def __init__(self, selection: Selection) -> None:
-        self._selection, self._code, self._count = selection, describe_steps(selection)[0], 0
-        self._is_random = False
+        self._selection, self._watch = selection, Watch(lambda: describe_steps(selection)[0])
+        self._count, self._is_random = 0, False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StreamSteps, (self._selection,)
 
     def run_steps(self, record: Any) -> list[Record]:
         self._count += 1
@@ -200,11 +228,7 @@ class StreamWatch:
         spare = copy.deepcopy(record)  # A step may edit its record.
         result = self._selection.run_steps(record)
         if _digest_of(_result_of(spare, self._selection), self._selection) != _digest_of(result, self._selection):
-            try:
-                changed = note_use(self._code, describe_steps(self._selection)[0])
-            except RuntimeError:  # Another thread added to a collection while it was described.
-                changed = ["a collection"]
-            if changed:
+            if changed := self._watch.changed():
                 raise stream_error(changed[0])
             self._is_random = True
         return result

@@ -33,16 +33,12 @@ def damaged(path: str, why: object) -> DataError:
     return DataError(f"{path} is cut off or damaged ({why}).", "Copy it again.")
 
 
-def changed(path: str) -> DataError:
-    return DataError(
-        f"{path} was changed or removed while it was being read.",
-        "Don't change the data during a run. Start the run again.",
-    )
-
-
 def unreadable(path: str, error: OSError) -> DataError:
     if isinstance(error, storage.ChangedError):
-        return changed(path)
+        return DataError(
+            f"{path} was changed or removed while it was being read.",
+            "Don't change the data during a run. Start the run again.",
+        )
     hint = storage.advice(error, "Check the file and its permissions.")
     return DataError(f"Can't read {path}: {storage.reason(error)}.", hint)
 
@@ -70,10 +66,8 @@ def check_not_a_pointer(file: storage.FileInfo) -> None:
     """A clone without Git LFS has a few lines of text in place of each large file."""
     if file.size not in _POINTER_SIZES:
         return
-    try:
+    with reading_data():
         is_pointer = storage.read_bytes(file.path).startswith(b"version https://git-lfs")
-    except OSError as error:
-        raise unreadable(file.path, error) from None
     if is_pointer:
         raise DataError(f"{file.path} is a Git LFS pointer, not the data.", "Run `git lfs pull` in its folder.")
 
@@ -95,3 +89,12 @@ def open_text(file: str | storage.FileInfo, span: storage.Span | None = None) ->
         check_encoding(stream, storage.path_of(file))
         # A bad byte is kept, so that its record is the one refused.
         yield io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")
+
+
+@contextlib.contextmanager
+def reading_data() -> Iterator[None]:
+    """Turns a failure to read a data file, or a change of it, into a `DataError`."""
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(error.filename, error) from None

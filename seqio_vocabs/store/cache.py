@@ -9,7 +9,6 @@ from typing import Any
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.ragged import Column
-from seqio_vocabs.store import checksums
 from seqio_vocabs.store.manifest import COMPLETED, Manifest, Shard
 
 
@@ -50,7 +49,7 @@ def size_problems(folder: str, shards: Sequence[Shard]) -> Iterator[str | None]:
 
 def content_problem(path: str, checksum: str) -> str | None:
     try:
-        return None if checksums.sha256(path) == checksum else f"{path} is altered: its checksum differs"
+        return None if storage.sha256(storage.stat(path)) == checksum else f"{path} is altered: its checksum differs"
     except FileNotFoundError:
         return f"{path} is missing"
 
@@ -98,14 +97,17 @@ class CachedSplit:
     def columns(self) -> dict[str, Column]:
         return {name: Column(x["dtype"], len(x["shape"])) for name, x in self.features().items()}
 
+    def shard_names(self) -> list[str]:
+        count = self._info()["num_shards"]
+        return [shard_name(self.split, number, count) for number in range(count)]
+
     def shards(self) -> list[Shard]:
         """The shards that hold examples. Without a manifest, only their names and sizes are known."""
         if self.manifest:
             if problem := stamp_problem(self.folder, self.manifest):
                 raise self.error(problem)
             return [shard for shard in self.manifest.splits[self.split].shards if shard.examples]
-        count, shards = self._info()["num_shards"], []
-        names = [shard_name(self.split, index, count) for index in range(count)]
+        names, shards = self.shard_names(), []
         for name, file in zip(names, storage.stat_all(list(map(self.path, names))), strict=True):
             if file is None:
                 raise self.error(f"A shard is missing ({self.path(name)})")

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import hashlib
-import threading
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.store import index, parsing, scratch
-from seqio_vocabs.store.cache import CachedSplit, content_problem
+from seqio_vocabs.store.cache import CachedSplit
 from seqio_vocabs.store.held import HeldBlocks, Run
 from seqio_vocabs.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex
 from seqio_vocabs.store.manifest import COMPLETED, Manifest
@@ -26,8 +25,6 @@ from seqio_vocabs.store.parsing import checksum
 LARGE = 1 << 20
 # Ranges that lie closer than this are fetched in one request, when they are read by blocks.
 _GAP_BYTES = 64 << 10
-# A read is tried again after its shards were found to be touched, and still intact.
-_READ_TRIES = 4
 # Each range's shard, start and end.
 _Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -99,6 +96,10 @@ class Documents:
         for file, shard in zip(files, self._index.shards, strict=True):
             if file is None or file.size != shard.bytes:
                 raise self.cache.error(f"{self.cache.path(shard.name)} is {'short or altered' if file else 'missing'}")
+            if self._stamp:
+                storage.remember(file, functools.partial(_checksum_of, self.cache, self._stamp, file))
+            else:  # SeqIO's own job writes no manifest, and an empty stamp.
+                storage.take_checksums(file)
         return files  # type: ignore[return-value]
 
     def _check_stamp(self) -> None:
@@ -166,46 +167,13 @@ class Documents:
 
     def _read_runs(self, runs: Sequence[Run]) -> list[bytes]:
         files = self._files
-        for _ in range(_READ_TRIES):
-            try:
-                return storage.read_ranges([(files[shard], start, end) for shard, start, end in runs])
-            except (storage.ChangedError, FileNotFoundError):
-                self._check_stamp()
-                with self._renewing:
-                    for shard in sorted({shard for shard, _, _ in runs}):
-                        files[shard] = self._present_version(shard)
-        raise self.cache.replaced()
-
-    @lazy
-    def _renewing(self) -> threading.Lock:
-        return threading.Lock()
-
-    def _present_version(self, shard: int) -> storage.FileInfo:
-        """Returns the current version of a shard that was touched, copied or remounted, if its bytes are the same."""
-        then = self._files[shard]
-        (now,) = storage.stat_all([then.path])
-        if now and (storage.has_same_bytes(then, now) or (now.size == then.size and self._is_intact(shard))):
-            return now
-        self._check_stamp()
-        raise self.cache.error(f"{then.path} is {'altered' if now else 'missing'}")
-
-    def _is_intact(self, shard: int) -> bool:
-        indexed = self._index.shards[shard]
-        path = self.cache.path(indexed.name)
-        if self._checksums:
-            return not content_problem(path, self._checksums.get(indexed.name, ""))
-        # SeqIO's own job keeps no checksum of a shard, but the index has one of what it holds of the records.
         try:
-            return hashlib.sha256(index.of_shard(path, self.cache.features())[0]).hexdigest() == indexed.sha256
-        except parsing.DamagedRecordError:
-            return False
-
-    @lazy
-    def _checksums(self) -> dict[str, str]:
-        manifest = Manifest.read(self.cache.folder)
-        if manifest and manifest.stamp().decode() != self._stamp:
-            raise self.cache.replaced()
-        return {shard.name: shard.sha256 for shard in manifest.splits[self.cache.split].shards} if manifest else {}
+            return storage.read_ranges([(files[shard], start, end) for shard, start, end in runs])
+        except storage.ChangedError as error:
+            self._check_stamp()
+            raise self.cache.error(
+                f"{error.filename} is {'altered' if storage.is_file(error.filename) else 'missing'}"
+            ) from None
 
     @lazy
     def _held(self) -> HeldBlocks:
@@ -223,6 +191,19 @@ class Documents:
             open_blocks,
             self._read_runs,
         )
+
+
+def _checksum_of(cache: CachedSplit, stamp: str, shard: storage.FileInfo) -> storage.Checksums:
+    """The shard's checksum in the manifest, if the cache is still the one that was opened."""
+    manifest = _manifest_at(cache.folder, stamp)
+    shards = manifest.splits[cache.split].shards if manifest and manifest.stamp().decode() == stamp else ()
+    return [((0, x.bytes), x.sha256) for x in shards if x.name == os.path.basename(shard.path)]
+
+
+@functools.lru_cache(1)
+def _manifest_at(folder: str, stamp: str) -> Manifest | None:
+    """A remount changes the versions of all the shards at once, and a large cache's manifest is slow to read."""
+    return Manifest.read(folder)
 
 
 def _digest_of(found: Index, split: str) -> str:

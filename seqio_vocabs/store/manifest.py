@@ -16,12 +16,18 @@ FILE_NAME = "manifest.json"
 FORMAT_VERSION = 4
 # How many records in a row a shard's `peak_bytes` is about.
 PEAK_RECORDS = 1024
+SOURCE_BLOCK_BYTES = 64 << 20
 # The file by which SeqIO knows a whole cache.
 COMPLETED = "COMPLETED"
 
 
 # The base of the polynomial that hashes a run of records, modulo 2**64.
 HASH_BASE = 0x9E3779B97F4A7C15
+
+
+def source_blocks(size: int) -> list[tuple[int, int]]:
+    """The spans of a source file that each have a checksum, so that many workers can share a large file."""
+    return [(start, min(start + SOURCE_BLOCK_BYTES, size)) for start in range(0, size, SOURCE_BLOCK_BYTES)]
 
 
 def join_hashes(runs: Iterable[tuple[int, int]]) -> int:

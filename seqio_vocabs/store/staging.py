@@ -78,6 +78,10 @@ class Staging:
             return None
         return receipt if receipt.split_key == split_key else None
 
+    def read_receipts(self, split: str, shards: int, split_key: str) -> list[Receipt | None]:
+        names = [cache.shard_name(split, number, shards) for number in range(shards)]
+        return storage.side_by_side(lambda name: self.read_receipt(name, split_key), names, self.folder)
+
     def write_failure(self, error: Error) -> None:
         record = {"cause": error.cause, "hint": error.hint, "options": error.options}
         storage.write_bytes(self.path("partial", "failure.json"), json.dumps(record).encode())

@@ -18,8 +18,7 @@ from seqio_vocabs.identity.declared import SEQIO_SOURCE_ATTRIBUTES
 from seqio_vocabs.sources import contents, turns
 from seqio_vocabs.sources.selection import Record, Selection
 from seqio_vocabs.sources.source import Tally
-from seqio_vocabs.sources.streams import unreadable
-from seqio_vocabs.sources.versions import check_unchanged, remember_if_small
+from seqio_vocabs.sources.streams import reading_data, unreadable
 from seqio_vocabs.stream import foreign_records, hosts
 from seqio_vocabs.stream.batches import EXAMPLES_PER_BATCH, Dataset, map_batches, no_autograph
 from seqio_vocabs.stream.bounding import bounded_batches
@@ -155,7 +154,7 @@ class ForeignSource(StreamSource):
         is_light = read.stream_version == 1 or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
         own_settings = once(lambda: {"part": "source", **self._settings_of(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
-        remember_if_small(files)
+        storage.take_checksums_if_small(files)
         source_mark = Mark(
             f"Task {self._name}", own_settings, is_as_released and is_light, check=lambda: _check_unchanged(files)
         )
@@ -248,4 +247,5 @@ def _is_seqios(kind: type) -> bool:
 
 
 def _check_unchanged(files: Sequence[storage.FileInfo]) -> None:
-    storage.side_by_side(lambda file: check_unchanged(*file), files, files[0].path if files else "")
+    with reading_data():
+        storage.side_by_side(storage.present_version, files, files[0].path if files else "")

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seqio_vocabs.core import hashing, ragged
+from seqio_vocabs.core import hashing, ragged, storage
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.graph.callbacks import call_python
 from seqio_vocabs.objectives.base import LOSS_MASK
-from seqio_vocabs.store.checksums import count_cores
 from seqio_vocabs.stream.batches import Batch, Dataset, no_autograph, size_of
 from seqio_vocabs.stream.columns import arrays_of, batch_of, dtypes_of
 from seqio_vocabs.stream.numpy_stream import NumpyStream, Place
@@ -54,7 +53,7 @@ class Mixer:
     ) -> None:
         self._streams, self._columns = streams, columns
         self._bounds, self._end_epoch = np.cumsum(shares)[:-1] / sum(shares), num_epochs or math.inf
-        self._pool = ThreadPoolExecutor(min(count_cores(), 16), "seqio_vocabs")
+        self._pool = ThreadPoolExecutor(min(storage.count_cores(), 16), "seqio_vocabs")
         self._buffers: list[dict[Any, Future[_Buffer]]] = [{} for _ in streams]
         self._lock = threading.Lock()
 

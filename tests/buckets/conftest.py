@@ -1,11 +1,10 @@
-import math
 import types
 
 import fsspec
 import pytest
 
 from seqio_vocabs.core.once import once
-from seqio_vocabs.core.storage import buckets, failures, systems
+from seqio_vocabs.core.storage import buckets, systems
 from tests.buckets import servers, stores
 from tests.buckets.proxy import Proxy, write_certificate
 from tests.caching.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
@@ -28,14 +27,9 @@ def waits(monkeypatch):
     async def skip(*_):
         pass
 
-    async def note(wait):
-        seconds.append(wait)
-
     monkeypatch.setattr("gcsfs.retry.asyncio", types.SimpleNamespace(sleep=skip))
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
-    monkeypatch.setattr(buckets, "async_sleep", note)
     monkeypatch.setattr(buckets, "sleep", seconds.append)
-    monkeypatch.setattr(failures, "_warned_at", -math.inf)
     return seconds
 
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.storage import failures
+from seqio_vocabs.core.storage import buckets
 from seqio_vocabs.store import staging
 from tests.buckets.proxy import UNANSWERED
 from tests.caching.helpers import add_task, contents, error_of, vocabulary
@@ -43,16 +43,12 @@ def test_a_job_survives_the_refusal_of_any_one_request(bucket, old_and_new, cach
     assert set(statuses) == {0, 1}
 
 
-def give_up(backoff, error):
-    raise OSError(*error.args)
-
-
 @pytest.mark.filterwarnings("ignore:Can't remove")
 @pytest.mark.parametrize("fault", [403, UNANSWERED])
 def test_after_an_outage_at_any_request_the_next_run_finishes(bucket, settings, old_and_new, monkeypatch, fault):
     old, new = old_and_new
     settings("s3", config_kwargs={"retries": {"total_max_attempts": 1}})
-    monkeypatch.setattr(failures.Backoff, "seconds_after", give_up)
+    monkeypatch.setattr(buckets, "is_abandoned", lambda: True)
     for failing in itertools.count():
         folder = bucket.put_all(f"{failing}/t", old)
         bucket.put_all(f"{failing}/.t.building/key/cache", new)

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from seqio_vocabs.core import storage
-from seqio_vocabs.core.storage import client, gcs, s3
+from seqio_vocabs.core.storage import buckets, gcs, s3
 from seqio_vocabs.core.storage.systems import buckets_of
 
 pytestmark = pytest.mark.buckets
@@ -39,25 +39,24 @@ def sent(bucket, act):
 def test_our_own_requests_are_the_librarys_but_for_their_promises(bucket, settings, is_paid):
     settings(bucket.scheme, requester_pays=is_paid and ("payer" if bucket.scheme == "gs" else True))
     path = bucket.put("a b/ü+.txt", DATA)
-    file, library = storage.stat(path), buckets_of(path).client.system
+    file, library = storage.stat(path), buckets_of(path).library
     (head,) = sent(bucket, lambda: storage.stat(path))
     assert is_paid == bool({"userProject", "x-amz-request-payer"} & head[2].keys())
 
     as_stored = {"accept-encoding": "gzip"} if bucket.scheme == "gs" else {}
-    tied = {"ifGenerationMatch": file.version[-1]} if bucket.scheme == "gs" else {"if-match": f'"{file.version[0]}"'}
     ((*place, fields),) = sent(bucket, lambda: library.cat_file(path, start=5, end=900))
-    assert sent(bucket, lambda: storage.read_ranges([(file, 5, 900)])) == [(*place, fields | as_stored | tied)]
+    assert sent(bucket, lambda: storage.read_ranges([(file, 5, 900)])) == [(*place, fields | as_stored)]
     del fields["range"]
     assert sent(bucket, lambda: storage.read_bytes(path)) == [(*place, fields | as_stored)]
     # This comes last, since gcsfs may return before all of its requests have arrived.
     assert head in sent(bucket, lambda: library.info(path))
 
 
-@pytest.mark.parametrize("module", [gcs, s3])
+@pytest.mark.parametrize("module", [buckets, gcs, s3])
 def test_nothing_private_of_a_library_is_used(module):
     nodes = ast.walk(ast.parse(Path(module.__file__).read_text()))
     private = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr.strip("_") == node.attr[1:]]
-    assert {ast.unparse(node.value) for node in private} == {"self"}
+    assert {ast.unparse(node.value) for node in private} <= {"self"}
 
 
 def test_the_emulator_refuses_a_rewrite_as_google_does(make_bucket):
@@ -128,7 +127,7 @@ def token_server():
 def test_google_credentials_that_come_late_or_are_revoked(make_bucket, settings, monkeypatch, tmp_path, ask):
     bucket, key = make_bucket("gs"), tmp_path / "key.json"
     path = bucket.put("a", b"kelp")
-    monkeypatch.setattr(client, "_SECONDS_BETWEEN_CONNECTIONS", 0)
+    monkeypatch.setattr(buckets, "_SECONDS_BETWEEN_CONNECTIONS", 0)
     monkeypatch.delenv("GOOGLE_AUTH_TOKEN_FOR_TESTING")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(key))
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "made-up")
@@ -162,7 +161,7 @@ def rsa_key():
 
 def test_aws_credentials_that_come_late(make_bucket, settings, monkeypatch, tmp_path):
     path, file = make_bucket("s3").put("a", b"kelp"), tmp_path / "credentials"
-    monkeypatch.setattr(client, "_SECONDS_BETWEEN_CONNECTIONS", 0)
+    monkeypatch.setattr(buckets, "_SECONDS_BETWEEN_CONNECTIONS", 0)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
     keys = "[default]\naws_access_key_id = made-up\naws_secret_access_key = made-up\n"

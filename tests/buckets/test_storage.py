@@ -58,7 +58,7 @@ def test_an_error_is_not_taken_for_absence(bucket, waits, caplog, ask, status):
 
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("ask", [storage.read_bytes, storage.stat, lambda path: storage.write_bytes(path, b"")])
-def test_throttling_is_waited_out_for_minutes_with_one_warning(bucket, waits, caplog, status, ask):
+def test_throttling_is_waited_out_for_minutes_with_one_warning(bucket, settings, waits, caplog, status, ask):
     path = bucket.put("a", b"kelp")
     bucket.proxy.reset(lambda *_: status if sum(waits) < 480 else None)
     ask(path)

@@ -15,12 +15,6 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.caching import shipping
-from seqio_vocabs.caching.cacheable import FromRecipe
-from seqio_vocabs.caching.plan import make_plan
-from seqio_vocabs.caching.pooled import Jobs
-from seqio_vocabs.caching.worker import Tokenizing
-from seqio_vocabs.store.staging import Staging
 from tests.caching.helpers import (
     TOKENIZER,
     add_task,
@@ -84,6 +78,16 @@ def scoping(record):
 
 def guessing(record):
     return {"text": str(mimetypes.guess_type("a.kelp")[0]) if record["text"].endswith(WHERE) else record["text"]}
+
+class Located:
+    def __init__(self):
+        self.process = os.getpid()
+
+    def __reduce__(self):
+        return Located, ()
+
+    def __call__(self, record):
+        return record
 
 def locking(record):
     with lock:
@@ -207,48 +211,44 @@ def test_ordinary_code_gets_no_warning_and_its_log_reaches_the_launcher(steps, j
 @pytest.mark.parametrize(
     "steps", ["WHERE = ' 599'\nmimetypes.add_type('sea/weed', '.kelp')"], ids=["setup"], indirect=True
 )
-def test_workers_import_a_module_that_sets_up_a_library_or_calls_gin_or_cannot_be_pickled(steps, job):
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("guessing", "sets up a library that its code uses"),
+        ("scoping", "calls Gin itself"),
+        ("locking", "_thread.lock"),
+    ],
+)
+def test_what_a_copy_cannot_carry_is_refused_and_runs_in_one_process(steps, job, step, cause):
     texts = documents(600)
     gin.parse_config(f"sea/{steps.__name__}.suffix_of_test.word = 'crab'")
-    write_jsonl("train.jsonl", texts)
-    tasks = [add_task(name=step.__name__, preprocess=step) for step in (steps.guessing, steps.scoping, steps.locking)]
-    for task, doubt in zip(tasks[:2], ("sets up a library", "calls Gin"), strict=True):
-        assert doubt in shipping.pickled(FromRecipe(task.recipe), copies_code=True).doubt
-    status, _, messages = job("--min_shards=2")
-    assert status == 0 and "threads" not in messages, messages
-    expected = [*texts[:-1], "sea/weed"], [f"{text} crab" for text in texts], texts
-    assert list(map(read, tasks)) == list(map(expected_ids, expected))
+    task = add_task(write_jsonl("train.jsonl", texts), preprocess=getattr(steps, step))
+    message = error_of(job("--min_shards=2"))
+    assert "can't be sent to other processes" in message and cause in message and "--workers 1" in message
+    assert job("--workers=1")[0] == 0
+    expected = {"guessing": [*texts[:-1], "sea/weed"], "scoping": [f"{text} crab" for text in texts], "locking": texts}
+    assert read(task) == expected_ids(expected[step])
+
+
+@pytest.mark.parametrize("steps", ["mimetypes.add_type('sea/weed', '.kelp')"], ids=["setup"], indirect=True)
+def test_the_setup_of_a_library_that_the_step_does_not_use_is_no_obstacle(steps, job, texts):
+    task = add_task(preprocess=steps.ordinary)
+    assert job("--min_shards=2")[0] == 0 and read(task) == expected_ids(texts)
 
 
 @pytest.mark.parametrize("steps", ["WHERE = ''"], ids=["everywhere"], indirect=True)
-def test_shards_that_differ_from_the_launchers_are_made_again(steps, job, texts):
+def test_workers_whose_results_differ_from_the_launchers_write_no_shard(steps, job, texts):
     mimetypes.add_type("sea/otter", ".kelp")
     task = add_task(preprocess=steps.guessing)
-    status, _, messages = job("--min_shards=4")
-    assert status == 0 and "gives other results in another process" in messages
+    assert "gives other results in another process" in error_of(job("--min_shards=4"))
+    assert not list(Path("cache").glob(".t.building/*/receipts/*"))
+    assert job("--min_shards=4", "--workers=1")[0] == 0
     assert read(task) == expected_ids(["sea/otter"] * len(texts))
 
 
-def test_a_task_that_workers_cannot_have_as_it_is_runs_on_threads(steps, job, texts):
-    lock = steps.lock
-    task = add_task(preprocess=lambda record: lock and record)
-    status, _, messages = job("--min_shards=4")
-    assert status == 0 and "can't be sent to other processes" in messages and "runs on threads" in messages
-    assert read(task) == expected_ids(texts)
-
-
-def test_a_cluster_is_refused_a_step_that_cannot_be_copied(steps, texts):
-    plan = Tokenizing(make_plan(FromRecipe(add_task(preprocess=steps.locking).recipe), None, None, None))
-    with pytest.raises(sv.CacheError, match="can't be sent to other processes"):
-        shipping.send_to_cluster(plan, Staging(os.getcwd()))
-
-
-def test_a_worker_notices_code_that_is_not_the_launchers(steps, texts):
-    plan = Tokenizing(make_plan(FromRecipe(add_task(preprocess=steps.ordinary).recipe), None, None, None))
-    jobs, code = Jobs(lambda folder: (plan, None), None), plan.code()
-    assert jobs.difference("", code) is None
-    steps.model = 3
-    assert "isn't the same in another process: preprocess.0.model" in jobs.difference("", code)
+def test_a_worker_notices_code_that_is_not_the_launchers(steps, job, texts):
+    add_task(preprocess=steps.Located())
+    assert "isn't the same in another process: preprocess.0.process" in error_of(job("--min_shards=2"))
 
 
 def test_a_handwritten_task_and_a_seqio_source_run_in_workers_too(job):

@@ -12,7 +12,6 @@ import seqio
 
 import seqio_vocabs as sv
 from tests.caching.helpers import (
-    BEAM,
     TOKENIZER,
     add_task,
     as_lists,
@@ -141,4 +140,4 @@ def test_a_task_that_cannot_be_pickled_runs_only_here(on_dask, texts, cache, bui
 
     add_task(seqio.FunctionDataSource(lines, ["train"]))
     assert "can't be sent to other processes" in error_of(cache(on_dask))
-    assert "cached in" in build(BEAM)
+    assert "cached in" in build("--workers=1")

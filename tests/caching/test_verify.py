@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import seqio
 
-from seqio_vocabs.store import checksums
 from tests.caching.helpers import add_task, contents, documents, error_of, vocabulary, write_jsonl
 
 SHARD = "cache/t/train.tfrecord-00001-of-00003"
@@ -35,7 +34,7 @@ DAMAGE = {
 
 @pytest.fixture
 def built(build, monkeypatch):
-    monkeypatch.setattr(checksums, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr("seqio_vocabs.store.manifest.SOURCE_BLOCK_BYTES", 1000)
     Path("data").mkdir()
     write_jsonl("data/a.jsonl", documents(20))
     write_jsonl("data/b.jsonl", documents(3))

@@ -9,7 +9,8 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.sources import shares, versions
+from seqio_vocabs.core.storage import versions
+from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.pieces import Pieces
 from seqio_vocabs.sources.readers import lines
 from tests.caching.helpers import add_task, error_of, expected_ids, read, write_jsonl
@@ -31,15 +32,18 @@ def edit(path):
     touch(path)
 
 
+@pytest.mark.filterwarnings("ignore:The cache in")
 @pytest.mark.parametrize("has_manifest", [True, False])
 def test_a_shard_is_judged_by_its_bytes(texts, build, has_manifest):
     add_task()
     build("--min_shards=1")
+    if not has_manifest:  # As SeqIO's own job leaves a cache, which ours then indexes.
+        os.remove("cache/t/manifest.json")
+        Path("cache/t/COMPLETED").write_bytes(b"")
+        build()
     seqio.set_global_cache_dirs(["cache"])
     rows = sv.DeterministicDataset("t", {"targets": 64}, sv.LMFeatureConverter(packing="best_fit"))
     before, (shard,) = rows[0]["decoder_target_tokens"], Path("cache/t").glob("*.tfrecord-*")
-    if not has_manifest:
-        os.remove("cache/t/manifest.json")
     for change in touch, copy_over:
         change(shard)
         assert np.array_equal(rows[0]["decoder_target_tokens"], before)

@@ -1,90 +1,16 @@
-"""The one package that touches files, here or at a URL. Every failure is an `OSError`."""
+"""The one package that touches files, here or at a URL. Every failure is an `OSError`.
 
-from seqio_vocabs.core.storage.base import (
-    ChangedError,
-    FileInfo,
-    Span,
-    absolute,
-    advice,
-    is_remote,
-    is_url,
-    local_path,
-    path_of,
-    reason,
-    side_by_side,
-)
-from seqio_vocabs.core.storage.files import (
-    copy_in_bucket,
-    exists,
-    flush_to_disk,
-    has_same_bytes,
-    is_file,
-    is_folder,
-    list_files,
-    list_names,
-    make_folder,
-    modified_at,
-    move_folder,
-    on_disk,
-    open_file,
-    read_bytes,
-    read_ranges,
-    remove,
-    remove_files,
-    rename,
-    staged,
-    stat,
-    stat_all,
-    walk,
-    write_bytes,
-    writing_whole,
-    written_on_disk,
-)
-from seqio_vocabs.core.storage.folders import rename_folder
-from seqio_vocabs.core.storage.listings import list_prefix, sharing_listings
-from seqio_vocabs.core.storage.systems import has_checksum, in_bucket, is_read_by_tensorflow
+paths                 paths, and what is known of a file
+files, versions       what the other packages call
+systems               picks one of the file systems below for a path
+folders, gfile        those with real folders: disks, fsspec's and TensorFlow's
+buckets, gcs, s3      object stores
+threads, ahead        requests that run side by side
+"""
 
-__all__ = [
-    "ChangedError",
-    "FileInfo",
-    "Span",
-    "absolute",
-    "advice",
-    "copy_in_bucket",
-    "exists",
-    "flush_to_disk",
-    "has_checksum",
-    "has_same_bytes",
-    "in_bucket",
-    "is_file",
-    "is_folder",
-    "is_read_by_tensorflow",
-    "is_remote",
-    "is_url",
-    "list_files",
-    "list_names",
-    "list_prefix",
-    "local_path",
-    "make_folder",
-    "modified_at",
-    "move_folder",
-    "on_disk",
-    "open_file",
-    "path_of",
-    "read_bytes",
-    "read_ranges",
-    "reason",
-    "remove",
-    "remove_files",
-    "rename",
-    "rename_folder",
-    "sharing_listings",
-    "side_by_side",
-    "staged",
-    "stat",
-    "stat_all",
-    "walk",
-    "write_bytes",
-    "writing_whole",
-    "written_on_disk",
-]
+from seqio_vocabs.core.storage.files import *  # noqa: F403
+from seqio_vocabs.core.storage.folders import rename_folder  # noqa: F401
+from seqio_vocabs.core.storage.paths import *  # noqa: F403
+from seqio_vocabs.core.storage.systems import *  # noqa: F403
+from seqio_vocabs.core.storage.threads import count_cores, side_by_side  # noqa: F401
+from seqio_vocabs.core.storage.versions import *  # noqa: F403

@@ -1,12 +1,14 @@
 """An object as a file that is read in ranges, ahead of its reader but never far past what that needs."""
 
 import collections
+import functools
 import io
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from seqio_vocabs.core.storage.base import ChangedError, Span
+from seqio_vocabs.core.storage.paths import FileInfo, Span
+from seqio_vocabs.core.storage.threads import Threads
+from seqio_vocabs.core.storage.versions import read_ranges
 
 # The buffer size of the `io.BufferedReader` around it.
 BUFFER_BYTES = 8 << 10
@@ -17,7 +19,14 @@ _REQUEST_BYTES = 4 << 20
 _AHEAD_BYTES = 16 << 20
 # The last line of a span ends somewhere past it, so a sixteenth more is fetched along, within these bounds.
 _SLACK_BYTES = BUFFER_BYTES, 64 << 10
-_Fetch = Callable[[int, int], Future[bytes]]
+
+
+def _fetch(file: FileInfo, start: int, end: int) -> bytes:
+    return read_ranges([(file, start, end)])[0]
+
+
+# A reader that meets a bad record goes through its range again, so the last few short ranges are kept.
+_fetch_short = functools.lru_cache(32)(_fetch)
 
 
 class _Chunk(NamedTuple):
@@ -29,10 +38,9 @@ class _Chunk(NamedTuple):
 class ReadingAhead(io.RawIOBase):
     """Prefetches twice what was read in a row inside its span, and an eighth outside it, which bounds the waste."""
 
-    def __init__(self, fetch: _Fetch, fetch_changed: Callable[[int, int], bytes], size: int, span: Span | None) -> None:
-        """`fetch_changed` gets a range for which `fetch` has found that the object's version has changed."""
-        start, self._end = span or (0, size)
-        self._fetch, self._fetch_changed, self._size = fetch, fetch_changed, size
+    def __init__(self, file: FileInfo, span: Span | None) -> None:
+        start, self._end = span or (0, file.size)
+        self._file, self._size, self._threads = file, file.size, Threads()
         self._slack = min(max((self._end - start) // 16, _SLACK_BYTES[0]), _SLACK_BYTES[1])
         # A reader of lines begins one byte early, to see whether a line ends there.
         self._first = self._end - start + self._slack + 1 if span and self._end - start <= SHORT_BYTES else _FIRST_BYTES
@@ -59,10 +67,6 @@ class ReadingAhead(io.RawIOBase):
         self._drop_before(self._at)
         self._ask(len(buffer))
         start, end, data = self._chunks[0]
-        if isinstance(data.exception(), ChangedError):
-            data = Future()
-            data.set_result(self._fetch_changed(start, end))
-            self._chunks[0] = _Chunk(start, end, data)
         count = min(len(buffer), end - self._at)
         buffer[:count] = memoryview(data.result())[self._at - start : self._at - start + count]
         self._at += count
@@ -85,12 +89,13 @@ class ReadingAhead(io.RawIOBase):
     def _ask_up_to(self, goal: int) -> None:
         while self._asked < goal:
             start, self._asked = self._asked, min(self._asked + _REQUEST_BYTES, goal)
-            self._chunks.append(_Chunk(start, self._asked, self._fetch(start, self._asked)))
+            fetch = _fetch_short if self._asked - start < 2 * SHORT_BYTES else _fetch
+            self._chunks.append(_Chunk(start, self._asked, self._threads.submit(fetch, self._file, start, self._asked)))
 
     def _drop_before(self, offset: int) -> None:
         while self._chunks and self._chunks[0].end <= offset:
             self._chunks.popleft().data.cancel()
 
     def close(self) -> None:
-        self._drop_before(self._asked)
+        self._threads.shutdown(wait=False)
         super().close()

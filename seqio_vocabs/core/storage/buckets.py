@@ -1,217 +1,211 @@
 """An object store as a file system. A folder is the start of some objects' names, and every write is whole."""
 
-import asyncio
-import collections
+import abc
 import contextlib
 import errno
-import io
+import http.client
+import logging
+import math
 import os
+import random
 import tempfile
 import threading
-from asyncio import sleep as async_sleep
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import sleep
 from typing import IO, Any
 
-from seqio_vocabs.core.storage.ahead import BUFFER_BYTES, SHORT_BYTES, ReadingAhead
-from seqio_vocabs.core.storage.base import ChangedError, FileInfo, Listing, R, Range, Span, System, side_by_side
-from seqio_vocabs.core.storage.client import REQUESTS_AT_ONCE, Client, Download, Head, split
-from seqio_vocabs.core.storage.failures import Backoff, CredentialsError, PassingError, passing
+from seqio_vocabs.core.storage.folders import FileSystem
+from seqio_vocabs.core.storage.paths import ChangedError, FileInfo, Listing, Range, Span
+from seqio_vocabs.core.storage.threads import REQUESTS_AT_ONCE, is_abandoned, side_by_side
 
-# A reader that meets a bad record goes through its range again, so the last few short ranges are kept.
-_KEPT_RANGES = 32
+# For how many seconds a request is retried. A bucket that throttles (EBUSY) takes minutes to scale up. Credentials
+# (EPERM) can expire in transit, and a new machine may get its own late. EAGAIN is any other fault that may pass.
+_PATIENCE = {errno.EBUSY: 600, errno.EPERM: 30, errno.EAGAIN: 60}
+_BY_STATUS = {401: errno.EPERM, 403: errno.EACCES, 404: errno.ENOENT, 408: errno.EAGAIN, 416: errno.ESTALE}
+_BY_STATUS |= dict.fromkeys(range(500, 600), errno.EAGAIN) | dict.fromkeys((429, 503), errno.EBUSY)
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 20
+_SECONDS_BETWEEN_WARNINGS, _SECONDS_BETWEEN_CONNECTIONS = 60, 1
+_log = logging.getLogger("seqio_vocabs")
 
 
-class Buckets(System):
-    """An object store. The downloads of all threads run concurrently, on fsspec's event loop."""
+def split(path: str) -> tuple[str, str]:
+    """The bucket and the object's name."""
+    bucket, _, name = path.partition("://")[2].partition("/")
+    return bucket, name
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
-        self._kept: collections.OrderedDict[Range, bytes] = collections.OrderedDict()
-        # For an object that was uploaded again with the same bytes, the version that is read in place of the old one.
-        self._successors: dict[FileInfo, FileInfo] = {}
-        # Comparing two versions may take a download, so it is done once.
-        self._compared: dict[tuple[FileInfo, FileInfo], bool] = {}
-        self._comparing = threading.RLock()
 
-    def _seconds_to_wait(self, backoff: Backoff, error: PassingError) -> float:
-        if isinstance(error, CredentialsError):
-            self.client.reconnect()
-        return backoff.seconds_after(error)
+def refusal(status: int, message: str) -> OSError:
+    """The error for an HTTP status."""
+    phrase, said = http.client.responses.get(status, ""), " ".join(message.split())[:300].rstrip(".")
+    cause = f"the store answered {status} {phrase}".rstrip() + (f" ({said})" if said not in ("", phrase) else "")
+    return OSError(errno.EDQUOT if "requester pays" in said.lower() else _BY_STATUS.get(status, errno.EIO), cause)
 
-    def _try(self, request: Callable[..., R], *arguments: Any) -> R:
-        backoff = Backoff()
+
+class Buckets(FileSystem, abc.ABC):
+    """Every request is a public call of gcsfs or s3fs, and goes through `retried`."""
+
+    def __init__(self) -> None:
+        super().__init__(self._connect())
+        self._connected_at, self._warned_at = time.monotonic(), -math.inf
+        self._downloads = threading.Semaphore(REQUESTS_AT_ONCE)
+
+    @abc.abstractmethod
+    def _connect(self) -> Any:
+        """The library's file system, which has the user's credentials and settings."""
+
+    @abc.abstractmethod
+    def _as_os_error(self, error: Exception) -> OSError | None:
+        """What an error of the library's means, or None if it isn't about a request."""
+
+    @abc.abstractmethod
+    def _head(self, path: str) -> Mapping[str, Any]:
+        """Describes one object. The libraries' `info` also lists, at ten times the cost and another permission."""
+
+    @abc.abstractmethod
+    def _info(self, path: str, entry: Mapping[str, Any]) -> FileInfo:
+        """Converts what `_head` or a listing says of an object."""
+
+    @abc.abstractmethod
+    def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
+        """The bytes as they are stored, their encoding, and the last value of their version. `cat_file` tells none."""
+
+    @abc.abstractmethod
+    def _list(self, bucket: str, start: str, is_deep: bool) -> Iterable[Mapping[str, Any]]:
+        """The library's entries for the names that begin with `start`."""
+
+    @abc.abstractmethod
+    def _has_any(self, bucket: str, start: str) -> bool: ...
+
+    def retried(self, path: str, request: Callable[[], Any]) -> Any:
+        """Returns `request()`, which must be safe to repeat. The waits between its tries double, up to a limit."""
+        start, waited, tries = time.monotonic(), 0.0, 0
         while True:
+            tries += 1
             try:
-                return request(*arguments)
-            except PassingError as error:
-                sleep(self._seconds_to_wait(backoff, error))
-
-    async def _download(self, path: str, version: tuple[Any, ...] | None = None, span: Span | None = None) -> bytes:
-        backoff, header = Backoff(), span and f"bytes={span[0]}-{span[1] - 1}"
-        while True:
-            try:
-                async with self._slots:
-                    data = _as_stored(path, await self.client.get(path, version, header))
-                if span and len(data) != span[1] - span[0]:
-                    raise passing(path, f"the store sent {len(data):,} bytes for a range of {span[1] - span[0]:,}")
-                return data
-            except PassingError as error:
-                await async_sleep(self._seconds_to_wait(backoff, error))
-
-    def _start(self, work: Coroutine[Any, Any, R]) -> Future[R]:
-        return asyncio.run_coroutine_threadsafe(work, self.client.system.loop)
-
-    def _wait_for(self, work: Coroutine[Any, Any, R]) -> R:
-        future = self._start(work)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C.
-
-    def _head(self, path: str) -> Head:
-        if not split(path)[1] or path.endswith("/"):
-            raise FileNotFoundError(errno.ENOENT, "that isn't the name of an object", path)
-        return self._try(self.client.head, path)
+                return request()
+            except Exception as error:
+                if (failure := self._as_os_error(error)) is None:
+                    raise
+            if failure.errno == errno.ESTALE:
+                raise ChangedError(path)
+            if failure.errno not in _PATIENCE:
+                raise OSError(failure.errno, failure.strerror, path)
+            # The libraries retry too, so more time may have passed than we have waited. A long upload gets a few tries.
+            passed, patience = max(waited, time.monotonic() - start), _PATIENCE[failure.errno]
+            if (passed >= patience and tries >= 3) or is_abandoned():
+                raise OSError(failure.errno, f"{failure.strerror}, for {passed:.0f} seconds", path)
+            # All the requests of a process fail together, so only one of them warns, and only one connects again.
+            now, is_throttled = time.monotonic(), failure.errno == errno.EBUSY
+            if (is_throttled or passed > 3) and now - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+                self._warned_at = now
+                what = "The store is throttling requests" if is_throttled else "A request has failed"
+                _log.warning("%s, so we retry for up to %d seconds. %s: %s.", what, patience, path, failure.strerror)
+            if failure.errno == errno.EPERM and now - self._connected_at >= _SECONDS_BETWEEN_CONNECTIONS:
+                self._connected_at = now
+                self.library = self._connect()
+            # With random jitter, so that hosts that failed together don't come back together.
+            jitter = random.SystemRandom().uniform(0.75, 1.25)
+            seconds = min(_FIRST_WAIT_SECONDS * 2 ** (tries - 1), _LONGEST_WAIT_SECONDS) * jitter
+            sleep(seconds)
+            waited += seconds
 
     def stat(self, path: str) -> FileInfo:
-        return self._head(path).file
+        if not split(path)[1] or path.endswith("/"):
+            raise FileNotFoundError(errno.ENOENT, "that isn't the name of an object", path)
+        return self._info(path, self.retried(path, lambda: self._head(path)))
 
     def modified_at(self, path: str) -> float:
-        return self._head(path).modified_at
-
-    def has_checksum(self, file: FileInfo) -> bool:
-        return self._try(self.client.has_checksum, file)
-
-    def has_same_bytes(self, then: FileInfo, now: FileInfo) -> bool:
-        with self._comparing:
-            if (then, now) not in self._compared:
-                self._compared[then, now] = self.client.has_same_bytes(then, now, lambda: self.open(now, None))
-            return self._compared[then, now]
+        return self.retried(path, lambda: self._head(path))["mtime"].timestamp()
 
     def is_file(self, path: str) -> bool:
         try:
-            return bool(self._head(path))
+            return bool(self.stat(path))
         except FileNotFoundError:
             return False
 
     def is_folder(self, path: str) -> bool:
         try:
-            return self._try(self.client.has_any, _inside(path))
+            return self.retried(path, lambda: self._has_any(*split(_inside(path))))
         except FileNotFoundError:  # There is no such bucket.
             return False
 
-    def kind(self, path: str) -> str | None:
-        return "file" if self.is_file(path) else "directory" if self.is_folder(path) else None
-
-    def _list(self, prefix: str, is_deep: bool) -> Listing:
-        try:
-            return self._try(self.client.list_prefix, prefix, is_deep)
-        except FileNotFoundError:  # There is no such bucket, or no such folder.
-            return Listing([], [])
-
     def list_prefix(self, prefix: str, is_deep: bool) -> Listing:
-        """Lists the objects under a prefix, without the empty ones by which some tools mark a folder."""
-        files, folders = self._list(prefix, is_deep)
-        return Listing([file for file in files if not file.path.endswith(("/", "_$folder$"))], sorted(set(folders)))
+        """The objects whose paths start with `prefix`. Unless `is_deep`, those past the next slash show as folders."""
+        try:
+            entries = self.retried(prefix, lambda: list(self._list(*split(prefix), is_deep)))
+        except FileNotFoundError:  # There is no such bucket, or no such folder.
+            entries = []
+        files, folders = {}, set()
+        for entry in entries:
+            path = f"{prefix.partition('://')[0]}://{entry['name']}"
+            # The libraries add the folders above. And some tools mark a folder with an empty object.
+            if not path.startswith(prefix) or path.endswith(("/", "_$folder$")):
+                continue
+            if entry["type"] == "file":
+                files[path] = self._info(path, entry)
+            else:
+                folders.add(path)
+        return Listing(sorted(files.values()), sorted(folders))
 
     def list_folder(self, folder: str) -> Listing:
         return self.list_prefix(_inside(folder), is_deep=False)
 
     def list_names(self, folder: str) -> list[str]:
         files, folders = self.list_folder(folder)
-        return list({os.path.basename(path) for path in (*(file.path for file in files), *folders)} - {""})
+        return list({os.path.basename(path) for path in (*(file.path for file in files), *folders)})
 
-    async def _get_range(self, wanted: Range) -> bytes:
-        file, start, end = wanted
-        if start >= (end := min(end, file.size)):
-            return b""
-        version = (self._successors.get(file, file) if self._successors else file).version
-        try:
-            return await self._download(file.path, version, (start, end))
-        except FileNotFoundError:
-            raise ChangedError(file.path) from None
-
-    async def _get_kept(self, wanted: Range) -> bytes:
-        if (data := self._kept.get(wanted)) is None:
-            data = await self._get_range(wanted)
-            if len(data) < 2 * SHORT_BYTES:
-                self._kept[wanted] = data
-                if len(self._kept) > _KEPT_RANGES:
-                    self._kept.popitem(last=False)
-        return data
-
-    async def _get_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """After a failure no more are started, and those under way end before it is raised."""
-        waiting, results, failures = enumerate(ranges), [b""] * len(ranges), list[Exception]()
-
-        async def work() -> None:
-            while not failures and (item := next(waiting, None)):
-                try:
-                    results[item[0]] = await self._get_range(item[1])
-                except Exception as error:
-                    failures.append(error)
-
-        await asyncio.gather(*(work() for _ in range(min(REQUESTS_AT_ONCE, len(ranges)))))
-        if failures:
-            raise failures[0]
-        return results
-
-    def _follow(self, file: FileInfo) -> None:
-        """Goes on with the object's present version if that has the same bytes, and raises `ChangedError` if not."""
-        try:
-            now = self.stat(file.path)
-        except FileNotFoundError:
-            raise ChangedError(file.path) from None
-        if now != file and not (now.size == file.size and self.has_same_bytes(file, now)):
-            raise ChangedError(file.path)
-        self._successors[file] = now
-
-    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        followed = set()
-        while True:
-            try:
-                return self._wait_for(self._get_ranges(ranges))
-            except ChangedError as error:
-                if error.filename in followed:
-                    raise
-                followed.add(error.filename)
-                for file in {file for file, _, _ in ranges if file.path == error.filename}:
-                    self._follow(file)
-
-    def open(self, file: str | FileInfo, span: Span | None) -> IO[bytes]:
-        found = self.stat(file) if isinstance(file, str) else file
-
-        def fetch(start: int, end: int) -> Future[bytes]:
-            return self._start(self._get_kept((found, start, end)))
-
-        def fetch_changed(start: int, end: int) -> bytes:
-            return self.read_ranges([(found, start, end)])[0]
-
-        return io.BufferedReader(ReadingAhead(fetch, fetch_changed, found.size, span), BUFFER_BYTES)
+    def _download(self, path: str, byte_range: str | None = None) -> tuple[bytes, str | None]:
+        with self._downloads:
+            data, encoding, version = self._get(path, byte_range)
+        # An encoded object's size and ranges are those of its packed bytes, which only a reader of .gz expects.
+        encodings = {name.strip() for name in (encoding or "").lower().split(",")}
+        expected = {"gzip"} if path.lower().endswith((".gz", ".gzip")) else set()
+        if (encodings - expected) & {"gzip", "br", "deflate", "zstd", "compress"}:
+            raise OSError(errno.EILSEQ, f"it is stored with Content-Encoding: {encoding}")
+        return data, version
 
     def read_bytes(self, path: str) -> bytes:
-        return self._wait_for(self._download(path))
+        return self.retried(path, lambda: self._download(path))[0]
+
+    def _read_range(self, file: FileInfo, start: int, end: int) -> bytes:
+        if start >= (end := min(end, file.size)):
+            return b""
+        data, version = self._download(file.path, f"bytes={start}-{end - 1}")
+        # An emulator may not say which version it has sent.
+        if (version or self.stat(file.path).version[-1]) != file.version[-1]:
+            raise ChangedError(file.path)
+        if len(data) != end - start:
+            raise OSError(errno.EAGAIN, f"the store sent {len(data):,} bytes for a range of {end - start:,}")
+        return data
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        def read(wanted: Range) -> bytes:
+            return self.retried(wanted[0].path, lambda: self._read_range(*wanted))
+
+        return side_by_side(read, ranges, ranges[0][0].path)
+
+    def read_spans(self, file: FileInfo, spans: Sequence[Span]) -> list[bytes]:
+        return self.read_ranges([(file, start, end) for start, end in spans])
 
     def make_folder(self, path: str) -> None:
         pass
 
-    def copy_all(self, copies: Sequence[tuple[str, str]]) -> None:
-        side_by_side(lambda copy: self._try(self.client.copy, *copy), copies, copies[0][0])
+    def copy(self, source: str, destination: str) -> None:
+        """Copies within the store, so that the bytes don't pass through this machine."""
+        self.retried(destination, lambda: self.library.cp_file(source, destination))
 
     def rename(self, source: str, destination: str) -> None:
-        self.copy_all([(source, destination)])
+        self.copy(source, destination)
         self.remove_file(source)
 
     def remove_file(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             if split(path)[1]:  # For a bucket's own path, gcsfs would delete the bucket.
-                self._try(self.client.delete, path)
+                self.retried(path, lambda: self.library.rm_file(path))
 
     def remove(self, path: str) -> None:
-        inside = [file.path for file in self._list(_inside(path), is_deep=True).files]
+        inside = [file.path for file in self.list_prefix(_inside(path), is_deep=True).files]
         side_by_side(self.remove_file, inside or [path], path)
 
     @contextlib.contextmanager
@@ -220,20 +214,12 @@ class Buckets(System):
         with tempfile.NamedTemporaryFile(prefix="seqio_vocabs.") as file:
             yield file
             file.flush()
-            self._try(self.client.upload, path, file.name)
-
-    def write_bytes(self, path: str, data: bytes) -> None:
-        self._try(self.client.put, path, data)
+            try:
+                self.retried(path, lambda: self.library.put_file(file.name, path))
+            except KeyError as error:
+                if error.args != ("md5Hash",):  # gcsfs compares an upload's MD5, which not every store gives.
+                    raise
 
 
 def _inside(folder: str) -> str:
     return folder.removesuffix("/") + "/"
-
-
-def _as_stored(path: str, download: Download) -> bytes:
-    """An encoded object's size and ranges are those of its packed bytes, which only a reader of .gz expects."""
-    encodings = {name.strip() for name in (download.encoding or "").lower().split(",")}
-    expected = {"gzip"} if path.lower().endswith((".gz", ".gzip")) else set()
-    if (encodings - expected) & {"gzip", "br", "deflate", "zstd", "compress"}:
-        raise OSError(errno.EILSEQ, f"it is stored with Content-Encoding: {download.encoding}", path)
-    return download.data

@@ -1,28 +1,35 @@
 """What the rest of the package does with files, wherever they lie."""
 
+import bisect
 import collections
 import contextlib
+import contextvars
 import errno
 import functools
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from seqio_vocabs.core.storage.base import FileInfo, Range, Span, is_url, local_path, path_of, side_by_side
+from seqio_vocabs.core.storage.ahead import BUFFER_BYTES, ReadingAhead
 from seqio_vocabs.core.storage.folders import hidden_beside
-from seqio_vocabs.core.storage.systems import buckets_of, system_of
+from seqio_vocabs.core.storage.paths import FileInfo, Listing, Span, is_url, local_path, path_of
+from seqio_vocabs.core.storage.systems import buckets_of, in_bucket, system_of
+from seqio_vocabs.core.storage.threads import side_by_side
 from seqio_vocabs.core.text import shared_length
 
 # For more files than this, a listing is likely to take fewer requests than asking for each.
 _FEW_FILES = 8
 # The files by which transformers, TensorFlow, T5X and Orbax take a folder for a whole model.
 _MARKS = ("config.json", "saved_model.pb", "checkpoint", "_CHECKPOINT_METADATA", "commit_success.txt")
+# By their prefix, and whether they went all the way down, the listings that are being shared.
+_listings = contextvars.ContextVar[dict[tuple[str, bool], Listing] | None]("listings", default=None)
 
 
 def exists(path: str) -> bool:
-    return system_of(path).kind(path) is not None
+    return is_file(path) or is_folder(path)
 
 
 def is_file(path: str) -> bool:
@@ -51,19 +58,12 @@ def stat_all(paths: Sequence[str]) -> list[FileInfo | None]:
         return []
     prefix = paths[0][: shared_length(min(paths), max(paths))]
     # Files that have only their bucket in common may be few among millions.
-    if len(paths) > _FEW_FILES and len(prefix.rstrip("/").split("/")) > 3 and (buckets := buckets_of(prefix)):
+    if len(paths) > _FEW_FILES and len(prefix.rstrip("/").split("/")) > 3 and in_bucket(prefix):
         with contextlib.suppress(PermissionError):  # Reading may be allowed where listing isn't.
             is_deep = any("/" in path[len(prefix) :] for path in paths)
-            listed = {file.path: file for file in buckets.list_prefix(prefix, is_deep).files}
+            listed = {file.path: file for file in buckets_of(prefix).list_prefix(prefix, is_deep).files}
             return list(map(listed.get, paths))
     return side_by_side(stat_one, paths, paths[0])
-
-
-def has_same_bytes(then: FileInfo, now: FileInfo) -> bool:
-    """Whether its file system shows that two versions of a file have the same bytes. If not, they still may."""
-    if then.size != now.size:
-        return False
-    return then.version == now.version or system_of(now.path).has_same_bytes(then, now)
 
 
 def modified_at(path: str) -> float:
@@ -80,6 +80,31 @@ def list_files(folder: str) -> list[FileInfo]:
     return system_of(folder).list_folder(folder).files
 
 
+@contextlib.contextmanager
+def sharing_listings() -> Iterator[None]:
+    """Shares the results of `list_prefix` within the block. None outlives it, so a later dataset sees new files."""
+    known = _listings.get()
+    token = _listings.set({} if known is None else known)
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def list_prefix(prefix: str, is_deep: bool) -> Listing:
+    """The objects whose paths start with `prefix`. Unless `is_deep`, those past the next slash may show as folders."""
+    if (known := _listings.get()) is None:
+        known = {}
+    for length in range(len(prefix) + 1):
+        # A wider listing holds the answer, if it went as far down.
+        can_be_flat = not is_deep and "/" not in prefix[length:]
+        if wider := known.get((prefix[:length], True)) or (can_be_flat and known.get((prefix[:length], False))):
+            first = bisect.bisect_left(wider.files, prefix, key=lambda file: file.path)
+            end = bisect.bisect_right(wider.files, prefix, first, key=lambda file: file.path[: len(prefix)])
+            return Listing(wider.files[first:end], [folder for folder in wider.folders if folder.startswith(prefix)])
+    return known.setdefault((prefix, is_deep), buckets_of(prefix).list_prefix(prefix, is_deep))
+
+
 def walk(folder: str) -> Iterator[tuple[str, list[str]]]:
     """Each folder from `folder` down, with the names of its files."""
     files, folders = system_of(folder).list_folder(folder)
@@ -93,25 +118,18 @@ def open_file(file: str | FileInfo, span: Span | None = None) -> IO[bytes]:
 
     `span` says what is worth fetching ahead, by default everything. A reader that jumps about passes (0, 0).
     """
-    return system_of(path_of(file)).open(file, span)
+    if not in_bucket(path := path_of(file)):
+        return system_of(path).open(path)
+    return io.BufferedReader(ReadingAhead(stat(file) if isinstance(file, str) else file, span), BUFFER_BYTES)
 
 
 def read_bytes(path: str) -> bytes:
     return system_of(path).read_bytes(path)
 
 
-def read_ranges(ranges: Sequence[Range]) -> list[bytes]:
-    """The bytes between two offsets of each file, which must still be that version."""
-    return system_of(ranges[0][0].path).read_ranges(ranges) if ranges else []
-
-
-@contextlib.contextmanager
-def on_disk(file: FileInfo) -> Iterator[str]:
+def on_disk(file: FileInfo) -> str:
     """A path for a library that opens only local files."""
-    if (path := local_path(file.path)) is None:
-        copy = _copy_of(file)
-        path = copy.name
-    yield path
+    return local_path(file.path) or _copy_of(file).name
 
 
 @functools.lru_cache(2)
@@ -127,7 +145,7 @@ def _copy_of(file: FileInfo) -> IO[bytes]:
 @contextlib.contextmanager
 def written_on_disk(folder: str) -> Iterator[str]:
     """A folder for a library that may not reach a bucket. What it writes there ends up in `folder`."""
-    if not buckets_of(folder):
+    if not in_bucket(folder):
         yield folder
         return
     with tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as local:
@@ -148,9 +166,7 @@ def rename(source: str, destination: str) -> None:
 def copy_in_bucket(copies: Sequence[tuple[str, str]]) -> None:
     """Has the store copy each file to the path that is paired with it, several at once."""
     if copies:
-        buckets = buckets_of(copies[0][1])
-        assert buckets
-        buckets.copy_all(copies)
+        side_by_side(lambda pair: buckets_of(pair[1]).copy(*pair), copies, copies[0][1])
 
 
 def remove(path: str) -> None:
@@ -192,7 +208,9 @@ def writing_whole(path: str, temporary: str) -> contextlib.AbstractContextManage
 
 
 def write_bytes(path: str, data: bytes) -> None:
-    system_of(path).write_bytes(path, data)
+    make_folder(os.path.dirname(path))
+    with writing_whole(path, hidden_beside(path)) as file:
+        file.write(data)
 
 
 def move_folder(source: str, destination: str) -> None:

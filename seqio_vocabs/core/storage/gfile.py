@@ -1,4 +1,4 @@
-"""TensorFlow's file systems, such as `gs://` and `ram://`, as one of fsspec's. Making one loads TensorFlow."""
+"""TensorFlow's file systems, such as `gs://` and `ram://`, behind fsspec's interface. Using one loads TensorFlow."""
 
 import contextlib
 import errno
@@ -7,11 +7,10 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import fsspec
-
 from seqio_vocabs.core.once import once
 
 _TRIES = 3
+_ERRORS = {"NotFoundError": errno.ENOENT, "PermissionDeniedError": errno.EACCES, "InvalidArgumentError": errno.EINVAL}
 
 
 @contextlib.contextmanager
@@ -21,12 +20,7 @@ def _gfile() -> Iterator[Any]:
     try:
         yield tf.io.gfile
     except tf.errors.OpError as error:
-        codes = {
-            tf.errors.NotFoundError: errno.ENOENT,
-            tf.errors.PermissionDeniedError: errno.EACCES,
-            tf.errors.InvalidArgumentError: errno.EINVAL,
-        }
-        raise OSError(codes.get(type(error), errno.EIO), error.message) from None
+        raise OSError(_ERRORS.get(type(error).__name__, errno.EIO), error.message) from None
 
 
 @once
@@ -42,22 +36,17 @@ def can_read(path: str) -> bool:
     return False
 
 
-class _File(io.RawIOBase):
-    def __init__(self, path: str, mode: str) -> None:
+class _Reader(io.RawIOBase):
+    def __init__(self, path: str) -> None:
         with _gfile() as gfile:
-            self._file, self._mode = gfile.GFile(path, mode), mode
-            # GFile opens the file only when it is first used.
-            self._file.write(b"") if self.writable() else self._file.tell()
-            self._size = self._file.size() if self.readable() and path.startswith("gs://") else None
+            self._file = gfile.GFile(path, "rb")
+            self._size = self._file.size()
 
     def readable(self) -> bool:
-        return "r" in self._mode
-
-    def writable(self) -> bool:
-        return "w" in self._mode
+        return True
 
     def seekable(self) -> bool:
-        return self.readable()
+        return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
         with _gfile():
@@ -68,51 +57,43 @@ class _File(io.RawIOBase):
         with _gfile():
             data = self._file.read(len(buffer))
             # The store unpacks such an object on the way, and a reader that goes by its size would lose the rest.
-            if self._size is not None and data and self._file.tell() > self._size:
+            if data and self._file.tell() > self._size:
                 raise OSError(errno.EILSEQ, "it is stored with Content-Encoding: gzip", self._file.name)
         buffer[: len(data)] = data
         return len(data)
 
-    def write(self, data: Any) -> int:
-        with _gfile():
-            self._file.write(bytes(data))
-        return len(data)
 
-    def close(self) -> None:
-        if not self.closed and hasattr(self, "_file"):
-            super().close()
-            with _gfile():
-                self._file.close()
+@contextlib.contextmanager
+def _writer(path: str) -> Iterator[Any]:
+    with _gfile() as gfile, gfile.GFile(path, "wb") as file:
+        file.write(b"")  # GFile makes the file only when it is first used.
+        yield file
 
 
-class GFileSystem(fsspec.AbstractFileSystem):
-    """TensorFlow's file systems behind fsspec's interface. Paths keep their scheme."""
-
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
+class GFileSystem:
+    def info(self, path: str) -> dict[str, Any]:
         with _gfile() as gfile:
             # `isdir` takes any error for "no", but only it knows the folders of ram://.
             is_folder = path.startswith("ram://") and gfile.isdir(path)
             if is_folder or (found := gfile.stat(path)).is_directory:
-                return {"name": path, "size": 0, "type": "directory"}
-        return {"name": path, "size": found.length, "type": "file", "mtime": found.mtime_nsec / 1e9}
+                return {"size": 0, "type": "directory"}
+        return {"size": found.length, "type": "file", "mtime": found.mtime_nsec / 1e9}
 
-    def ls(self, path: str, detail: bool = False, **_: Any) -> list[Any]:
+    def ls(self, path: str, detail: bool) -> list[str]:
         with _gfile() as gfile:
-            paths = [f"{path.removesuffix('/')}/{name.rstrip('/')}" for name in gfile.listdir(path)]
-        return list(map(self.info, paths)) if detail else paths
+            return gfile.listdir(path)
 
-    def open(self, path: str, mode: str = "rb", **_: Any) -> io.BufferedIOBase:
-        file = _File(path, mode)
-        return io.BufferedReader(file, 1 << 16) if file.readable() else io.BufferedWriter(file, 1 << 20)
+    def open(self, path: str, mode: str) -> Any:
+        return io.BufferedReader(_Reader(path), 1 << 16) if mode == "rb" else _writer(path)
 
-    def makedirs(self, path: str, exist_ok: bool = True) -> None:
+    def makedirs(self, path: str, exist_ok: bool) -> None:
         with _gfile() as gfile:
             gfile.makedirs(path)
 
-    def mv(self, source: str, destination: str, **_: Any) -> None:
+    def mv(self, source: str, destination: str) -> None:
         with _gfile() as gfile:
             gfile.rename(source, destination, overwrite=True)
 
-    def rm(self, path: str, recursive: bool = False, **_: Any) -> None:
+    def rm(self, path: str, recursive: bool) -> None:
         with _gfile() as gfile:
             (gfile.rmtree if recursive else gfile.remove)(path)

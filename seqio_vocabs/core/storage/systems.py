@@ -9,13 +9,13 @@ import sys
 import fsspec
 
 from seqio_vocabs.core.once import once
-from seqio_vocabs.core.storage.base import FileInfo, System, is_remote, local_path
 from seqio_vocabs.core.storage.buckets import Buckets
-from seqio_vocabs.core.storage.folders import Disk, Folders
+from seqio_vocabs.core.storage.folders import Disk, FileSystem
 from seqio_vocabs.core.storage.gfile import GFileSystem
+from seqio_vocabs.core.storage.paths import is_remote, local_path
 
-# By scheme, the extra and the package that it installs.
-_STORES = {"gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs"), "s3": ("s3", "s3fs"), "s3a": ("s3", "s3fs")}
+# By scheme, the extra that reaches the store. It installs the package of its name with "fs" at the end.
+_EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
 # A user who changes one of these in a running process gets a new connection.
 _SETTINGS = (
     "GOOGLE_APPLICATION_CREDENTIALS",
@@ -25,27 +25,23 @@ _SETTINGS = (
     "AWS_ENDPOINT_URL",
     "https_proxy",
 )
-_disk = Disk()
+_disk = Disk(fsspec.filesystem("file"))
 
 
-def system_of(path: str) -> System:
+def system_of(path: str) -> FileSystem:
     if local_path(path) is not None:
         return _disk
     scheme = path.partition("://")[0]
     try:
-        if scheme in _STORES and _is_installed(_STORES[scheme][1]):
-            return _connect(_STORES[scheme][0], os.getpid(), *map(os.environ.get, _SETTINGS))
+        if scheme in _EXTRAS and importlib.util.find_spec(f"{_EXTRAS[scheme]}fs"):
+            return _connect(_EXTRAS[scheme], os.getpid(), *map(os.environ.get, _SETTINGS))
         if _is_tensorflows(scheme):
-            return Folders(GFileSystem())
-        if scheme not in _STORES:
-            return Folders(fsspec.core.url_to_fs(path)[0])
+            return FileSystem(GFileSystem())
+        if scheme not in _EXTRAS:
+            return FileSystem(fsspec.core.url_to_fs(path)[0])
     except (ImportError, ValueError) as error:
         raise OSError(errno.EIO, f"{scheme}:// can't be opened: {error}", path) from None
-    raise OSError(errno.EPROTONOSUPPORT, f"{scheme}:// needs the extra seqio-vocabs[{_STORES[scheme][0]}]", path)
-
-
-def _is_installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
+    raise OSError(errno.EPROTONOSUPPORT, f"{scheme}:// needs the extra seqio-vocabs[{_EXTRAS[scheme]}]", path)
 
 
 def _is_tensorflows(scheme: str) -> bool:
@@ -56,33 +52,25 @@ def _is_tensorflows(scheme: str) -> bool:
 
 @once
 def _connect(store: str, process: int, *settings: str | None) -> Buckets:
-    """A forked process can't use its parent's connections. The clients are slow to import, and may be missing."""
-    if store == "gcs":
-        from seqio_vocabs.core.storage.gcs import GcsClient
-
-        return Buckets(GcsClient())
-    from seqio_vocabs.core.storage.s3 import S3Client
-
-    return Buckets(S3Client())
+    """A forked process can't use its parent's connections. The libraries are slow to import, and may be missing."""
+    module = importlib.import_module(f"seqio_vocabs.core.storage.{store}")
+    return module.Gcs() if store == "gcs" else module.S3()
 
 
-def buckets_of(path: str) -> Buckets | None:
-    return system if isinstance(system := system_of(path), Buckets) else None
+def buckets_of(path: str) -> Buckets:
+    system = system_of(path)
+    assert isinstance(system, Buckets)
+    return system
 
 
 def in_bucket(path: str) -> bool:
-    """Whether the path is read through gcsfs or s3fs, which ties each read to a version."""
-    return buckets_of(path) is not None
-
-
-def has_checksum(file: FileInfo) -> bool:
-    """Whether its store keeps a checksum of the file's bytes, by which `has_same_bytes` can always tell."""
-    return bool((buckets := buckets_of(file.path)) and buckets.has_checksum(file))
+    """Whether the path is read through gcsfs or s3fs."""
+    return isinstance(system_of(path), Buckets)
 
 
 def is_read_by_tensorflow(path: str) -> bool:
     """Whether TensorFlow's own ops, which also run in the workers of tf.data service, can read this file."""
     scheme = path.partition("://")[0]
-    if scheme == "gs" and (buckets := buckets_of(path)):
-        return buckets.client.is_read_by_tensorflow(path)
+    if scheme == "gs" and in_bucket(path):
+        return system_of(path).is_read_by_tensorflow(path)  # type: ignore[attr-defined]
     return _is_tensorflows(scheme) if is_remote(path) else scheme != "memory"

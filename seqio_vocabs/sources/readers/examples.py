@@ -55,8 +55,7 @@ def read_array_record(part: Part, selection: Selection, options: ReadOptions) ->
     except ImportError:
         raise DataError(f"{part.path} needs array_record.", "Install the extra: seqio-vocabs[array-record].") from None
     try:
-        with storage.on_disk(part.file) as path:
-            yield from _array_records(ArrayRecordReader(path), part, selection)
+        yield from _array_records(ArrayRecordReader(storage.on_disk(part.file)), part, selection)
     except OSError as error:
         raise unreadable(part.path, error) from None
 
