@@ -14,8 +14,7 @@ from seqio_vocabs.converters.classes import (
 )
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
 from seqio_vocabs.deterministic import opening
-from seqio_vocabs.deterministic.batches import Batches
-from seqio_vocabs.deterministic.by_step import StepDataset
+from seqio_vocabs.deterministic.batches import Batches, StepDataset
 from seqio_vocabs.deterministic.dataset import Origin, RowSource
 from seqio_vocabs.deterministic.stage import Stage
 from seqio_vocabs.editing.embeddings import carry_embedding

@@ -46,7 +46,7 @@ def compiled(vocabulary):
     tokenizer = vocabulary.as_tokenizer()
     library = SentencePieceEngine(tokenizer.spec)
     library.encode = lambda *_: pytest.fail("The library was called.")
-    return tokenizer.running_on(CompiledEngine(library, starts_after=0))
+    return tokenizer._running_on(CompiledEngine(library, starts_after=0))
 
 
 def mismatches(vocabulary, reference, batch, decode=True):

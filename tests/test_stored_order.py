@@ -34,7 +34,7 @@ DATASETS = {
         {"targets": 96},
         sv.LMFeatureConverter,
         "best_fit",
-        {"rate_changes": {2: {"lm": 1, "chat": 2}}, "batch_size": 4},
+        {"batch_size": 4},
     ),
 }
 STREAMS = {"files": ("lm", False, (1, 2)), "cache": ("long", True, (0, 1)), "mixed": ("all", True, (0, 2))}
@@ -53,9 +53,11 @@ def register():
     sv.add_mixture("all", {"lm": 3, "chat": 1}, unit="tokens")
 
 
-def dataset(name, **versions):
+def dataset(name, first_step=0, **versions):
     task, lengths, converter, packing, options = DATASETS[name]
-    return sv.DeterministicDataset(task, lengths, converter(packing=packing), **options, **versions)
+    # The release had this as `rate_changes`, which counted from the data's first step.
+    stages = [sv.Stage(first_step + 2, rates={"lm": 1, "chat": 2})] if name == "mixture" else []
+    return sv.DeterministicDataset(task, lengths, converter(packing=packing), stages=stages, **options, **versions)
 
 
 def stream(name):
@@ -107,14 +109,15 @@ def test_the_caches_open_and_verify(samples, cli):
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_the_order(samples, name):
-    assert facts_of(dataset(name, order_version=1, rows_version=1)) == samples[name]
+    rows = dataset(name, order_version=1, rows_version=1)
+    assert facts_of(rows._resumed(samples["state"], 4)[0] if name == "mixture" else rows) == samples[name]
 
 
 def test_a_state_and_t5xs_record(samples):
     batches = dataset("mixture").batches(4)
-    expected = digest([dataset("mixture", order_version=1, rows_version=1).batch(5, 4)])
+    expected = digest([dataset("mixture")._resumed(samples["state"], 4)[0].batch(5, 4)])
     batches.set_state(samples["state"])
-    resumed = t5x_start.begin(dataset("mixture")._run, t5x_start.Checkpoint("v2/runs", 105, is_own=True))
+    resumed = t5x_start.begin(dataset("mixture", 100)._run, t5x_start.Restored("v2/runs", 105, is_own=True))
     assert digest([next(batches)]) == digest([resumed.rows.batch(105)]) == expected
 
 

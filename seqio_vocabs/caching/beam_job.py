@@ -17,7 +17,7 @@ from seqio_vocabs.core.errors import CacheError, Error, recover
 from seqio_vocabs.store.staging import Staging
 
 # A staging folder, a split and a shard's number. Not every runner takes a named tuple.
-Work = tuple[str, str, int]
+Element = tuple[str, str, int]
 
 # Beam knows this runner by no short name.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
@@ -62,7 +62,7 @@ class Job:
                 "For its log, pass --alsologtostderr. Run this again: finished shards are kept.",
             ) from None
 
-    def _run(self, works: list[Work], write: beam.PTransform) -> None:
+    def _run(self, works: list[Element], write: beam.PTransform) -> None:
         _ = self._pipeline | "Shards" >> beam.Create(works) | "Tokenize" >> write
         result: Any = self._pipeline.run()
         try:
@@ -77,7 +77,7 @@ class Job:
                 result.client.close()
 
 
-def _write_elsewhere(work: Work, checksums: Mapping[str, str]) -> None:
+def _write_elsewhere(work: Element, checksums: Mapping[str, str]) -> None:
     folder, split, index = work
     try:
         worker = shipping.receive(checksums, folder)

@@ -148,9 +148,9 @@ class FromRecipe(Cacheable):
         tokenizer = self.recipe.tokenizer
         tokenizer.fallback = _graph_engine
         if self._engine == "graph":
-            return tokenizer.running_on(_graph_engine(tokenizer.tables))
+            return tokenizer._running_on(_graph_engine(tokenizer.tables))
         library = tokenizer.tables.library
-        return tokenizer.running_on(library) if self._engine == "python" and not library.refusal else tokenizer
+        return tokenizer._running_on(library) if self._engine == "python" and not library.refusal else tokenizer
 
     @lazy
     def _features(self) -> Mapping[str, Any]:

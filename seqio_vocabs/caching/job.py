@@ -20,6 +20,7 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.silence import without_logging
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.identity.comparing import as_json
 from seqio_vocabs.identity.walk import is_closed
 from seqio_vocabs.recipes.finding import advice_on_new_files
 from seqio_vocabs.store import cache
@@ -140,7 +141,9 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
     else:
         changes, unreadable = source_problems(manifest, task, thorough=False)
         # An index is made of the shards alone, so the source may be long gone.
-        problems = cache_problems(folder, manifest, task, thorough=False) + changes + unreadable * (not needs_index)
+        problems = (
+            cache_problems(folder, manifest, task, thorough=False) + changes + ([] if needs_index else unreadable)
+        )
         if not problems and not unreadable:
             problems = rerun_problems(folder, manifest, task, thorough=False)
         if problems:
@@ -152,7 +155,7 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
             raise CacheError(
                 f"The cache in {folder} doesn't fit Task {task.name}: "
                 f"{comparing.listed(list(dict.fromkeys(problems)))}.",
-                advice_on_new_files(task.name, problems) + loss * bool(lost) + hint,
+                advice_on_new_files(task.name, problems) + (loss if lost else "") + hint,
             )
         for doubt in *unreadable, *task.doubts(manifest):
             warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {hint}", stacklevel=2)
@@ -161,7 +164,7 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
 
 def _warn_of_closed_objects(task: Cacheable) -> None:
     contents = task.contents()
-    settings = contents.settings | contents.source_code
+    settings = as_json(contents.settings | contents.source_code)
     if closed := [f"{name} is {value}" for name, value in settings.items() if is_closed(value)]:
         warnings.warn(
             f"The cache of Task {task.name} can't see inside an object that its code uses, and so won't notice when "

@@ -14,8 +14,8 @@ import tqdm
 
 from seqio_vocabs.caching import processes
 from seqio_vocabs.caching.plan import Plan
-from seqio_vocabs.caching.pooled import Answer, StoppedError
-from seqio_vocabs.caching.worker import Encoded, Worker
+from seqio_vocabs.caching.pooled import Reply, StoppedError
+from seqio_vocabs.caching.worker import EncodedChunk, Worker
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources.shares import BLOCK_BYTES
 from seqio_vocabs.store.staging import Staging
@@ -113,10 +113,10 @@ class _Job:
         threads = -(-self._cores // max(len(self._left), 1))
         self._wait({pool.call("write_shard", *x, threads if size is None else 1): x for x, size in self._left.items()})
 
-    def _share_out(self, work: Work, pool: processes.Pool) -> Answer:
+    def _share_out(self, work: Work, pool: processes.Pool) -> Reply:
         """Reads and writes a large shard here, and has all the workers tokenize its chunks."""
 
-        def submit(*arguments: Any) -> Callable[[], Encoded]:
+        def submit(*arguments: Any) -> Callable[[], EncodedChunk]:
             future = pool.call("encode", work.staging_folder, *arguments)
             return lambda: self._taken(future)
 
@@ -126,14 +126,14 @@ class _Job:
             self._advance(documents)
 
         self._workers[work.staging_folder].write_shard(work.split, work.shard, report, self._cores, submit)
-        return Answer(0)
+        return Reply(0)
 
-    def _wait(self, futures: Mapping[Future[Answer], Work]) -> None:
+    def _wait(self, futures: Mapping[Future[Reply], Work]) -> None:
         for future in as_completed(futures):
             self._advance(self._taken(future), shards=1)
             del self._left[futures[future]]
 
-    def _taken(self, future: Future[Answer]) -> Any:
+    def _taken(self, future: Future[Reply]) -> Any:
         answer = future.result()
         for record in answer.log:
             logging.getLogger(record.name).handle(record)

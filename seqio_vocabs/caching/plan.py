@@ -16,6 +16,7 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.storage import FileInfo
+from seqio_vocabs.identity.comparing import as_json
 from seqio_vocabs.sources import state
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.store.manifest import FORMAT_VERSION, source_blocks
@@ -65,7 +66,9 @@ class Plan:
     def key(self) -> str:
         """Equal for two plans only if they make the same tokens of the same records."""
         contents = self.task.contents()
-        return _digest(FORMAT_VERSION, contents.fingerprint, contents.settings, contents.source_code, self.task.key())
+        return _digest(
+            FORMAT_VERSION, contents.fingerprint, *as_json([contents.settings, contents.source_code]), self.task.key()
+        )
 
 
 def _has_checksum(file: FileInfo) -> bool:

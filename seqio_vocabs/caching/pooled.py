@@ -28,7 +28,7 @@ class StoppedError(Exception):
     """Ends a worker's shard, because the job has failed or was interrupted."""
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     value: Any
     # What was warned of and logged meanwhile, in another process.
     warnings: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 
 @dataclasses.dataclass
-class Message:
+class Parcel:
     """Unpickles as `value`, which travels through a file in `folder` if it is large.
 
     The pool hangs if a worker is killed while a large message is halfway through its pipe.
@@ -85,7 +85,7 @@ def _end_with_launcher() -> None:
     os._exit(1)
 
 
-def answer(question: tuple[Any, ...]) -> Message:
+def answer(question: tuple[Any, ...]) -> Parcel:
     """`question` is "write_shard" or "encode", a staging folder, and the other arguments."""
     method, folder, *arguments = question
     with closed_stderr():  # Loading a plan may load TensorFlow, which is noisy.
@@ -93,7 +93,7 @@ def answer(question: tuple[Any, ...]) -> Message:
     with warnings.catch_warnings(record=True) as caught:
         value = _write_shard(worker, *arguments) if method == "write_shard" else worker.encode_shared(*arguments)
     said = tuple(str(warning.message) for warning in caught)
-    return Message(Answer(value, said, tuple(_log.get() for _ in range(_log.qsize()))), _messages)
+    return Parcel(Reply(value, said, tuple(_log.get() for _ in range(_log.qsize()))), _messages)
 
 
 def _write_shard(worker: Worker, split: str, number: int, cores: int) -> int:

@@ -21,7 +21,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 from seqio_vocabs.caching import pooled, shipping
-from seqio_vocabs.caching.pooled import Answer, Message
+from seqio_vocabs.caching.pooled import Parcel, Reply
 from seqio_vocabs.caching.worker import Worker
 from seqio_vocabs.tokenizer.engines.library import use_one_thread
 
@@ -46,9 +46,9 @@ class Pool(NamedTuple):
     is_stopped: Any
     messages: str
 
-    def call(self, *question: Any) -> Future[Answer]:
-        """Has some worker run `pooled.answer`. A `Message` unpickles as its value."""
-        return self.executor.submit(pooled.answer, Message(question, self.messages))  # type: ignore[arg-type]
+    def call(self, *question: Any) -> Future[Reply]:
+        """Has some worker run `pooled.answer`. A `Parcel` unpickles as its value."""
+        return self.executor.submit(pooled.answer, Parcel(question, self.messages))  # type: ignore[arg-type]
 
 
 class Launcher:

@@ -10,6 +10,7 @@ import warnings
 from seqio_vocabs.caching.cacheable import Cacheable
 from seqio_vocabs.caching.shuffling import in_source_order
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.migrations.caches import can_be_rerun
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.store.manifest import Manifest
 
@@ -26,8 +27,7 @@ def spread(shards: int, count: int = _BATCHES) -> list[int]:
 
 def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: bool) -> list[str]:
     """For a cache whose files and source are as its manifest says."""
-    # Release 0.2.0 read some conversations otherwise. Release 0.1.0 shared the records out in another way.
-    if manifest.format_version == 1 or not (task.runs_users_code() or task.doubts(manifest)):
+    if not can_be_rerun(manifest) or not (task.runs_users_code() or task.doubts(manifest)):
         return []
     if not _is_unrepeatable(task):
         problems, results = _compare(folder, manifest, task, thorough)

@@ -10,6 +10,7 @@ from seqio_vocabs.caching.plan import Plan, SplitPlan
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.storage import flush_to_disk
+from seqio_vocabs.identity.comparing import as_json
 from seqio_vocabs.store import cache
 from seqio_vocabs.store.index import Index, IndexedShard, SplitIndex, column_names
 from seqio_vocabs.store.manifest import COMPLETED, Manifest, Split
@@ -28,10 +29,10 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
         task=plan.task.cache_name,
         fingerprint=contents.fingerprint,
         vocabulary=contents.vocabulary,
-        settings=contents.settings,
+        settings=as_json(contents.settings),
         flags=flags,
         splits=splits,
-        source_code=contents.source_code,
+        source_code=as_json(contents.source_code),
         **plan.task.for_readers(folder),
     )
     manifest.write(folder)

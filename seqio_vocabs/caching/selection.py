@@ -9,8 +9,7 @@ from seqio_vocabs.caching.cacheable import Cacheable, FromRecipe
 from seqio_vocabs.caching.handwritten import FromTask
 from seqio_vocabs.caching.request import choose
 from seqio_vocabs.core.errors import CacheError
-from seqio_vocabs.identity.comparing import without_defaults
-from seqio_vocabs.identity.describing import VERSIONS
+from seqio_vocabs.identity.comparing import as_json, without_defaults
 from seqio_vocabs.registering.task import BatchedTask
 
 
@@ -60,7 +59,7 @@ def _cacheable(tasks: Sequence[seqio.Task], were_named: bool) -> list[Cacheable]
             warnings.warn(f"These Tasks have {problem}: {names}. They are left out.", stacklevel=3)
     return [
         FromRecipe(task.recipe, task.recipe.vocabulary._engine)
-        if isinstance(task, BatchedTask) and task.is_as_made
+        if isinstance(task, BatchedTask) and task._is_as_made
         else FromTask(task)
         for task in cacheable
     ]
@@ -69,6 +68,10 @@ def _cacheable(tasks: Sequence[seqio.Task], were_named: bool) -> list[Cacheable]
 def _share_tokens(one: Cacheable, other: Cacheable) -> bool:
     def identity(task: Cacheable) -> tuple:
         contents, sources = task.contents(), {split: task.source.names(split)[-1] for split in task.source.splits}
-        return contents.fingerprint, list(map(without_defaults, contents.described[VERSIONS[-1]])), sources
+        return (
+            contents.fingerprint,
+            as_json([without_defaults(contents.settings), without_defaults(contents.source_code)]),
+            sources,
+        )
 
     return one is other or identity(one) == identity(other)

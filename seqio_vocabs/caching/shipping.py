@@ -51,7 +51,7 @@ _IN_ONE_PROCESS = "Or pass --workers 1, without --pipeline_options, which runs t
 _receiving = threading.Lock()
 
 
-class _Parcel(NamedTuple):
+class _Shipment(NamedTuple):
     """A plan, and what a worker checks its copy by."""
 
     plan: bytes
@@ -69,7 +69,7 @@ def send(worker: Worker) -> str:
     if digest != worker.digest_of_sample():
         digest = None
         warnings.warn(f"The code of {plan} gives other results each time that it runs. {UNREPEATABLE}", stacklevel=1)
-    parcel = pickle.dumps(_Parcel(data, gin.config_str() if gin else "", code, digest))
+    parcel = pickle.dumps(_Shipment(data, gin.config_str() if gin else "", code, digest))
     with writing(path := worker.staging.path(_FILE_NAME)):
         storage.write_bytes(path, parcel)
     return hashlib.sha256(parcel).hexdigest()

@@ -46,9 +46,9 @@ class _Batch(NamedTuple):
 
 
 # A chunk's batches, and what was left out of it.
-Encoded = tuple[list[_Batch], Tally]
+EncodedChunk = tuple[list[_Batch], Tally]
 # Has someone else call `Worker.encode` with the same arguments, and gives a function that waits for the result.
-Submit = Callable[[str, Any, int], Callable[[], Encoded]]
+Submit = Callable[[str, Any, int], Callable[[], EncodedChunk]]
 
 
 class Worker:
@@ -104,7 +104,7 @@ class Worker:
             return False
         return not (self._is_alone and self._has_written and self._watch.changed()) and self._is_intact(receipt)
 
-    def encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
+    def encode(self, split: str, chunk: Any, logged_skips: int) -> EncodedChunk:
         """All the work on a chunk that needn't be done in order."""
         before = random_state() if self._runs_users_code and not self.plan.needs_one_process else None
         batches, tally = self._encode(split, chunk, logged_skips)
@@ -127,12 +127,12 @@ class Worker:
             "Pass --workers 1, without --pipeline_options. That runs it once on each record, in order.",
         )
 
-    def _encode(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
+    def _encode(self, split: str, chunk: Any, logged_skips: int) -> EncodedChunk:
         tally = Tally(logged_skips=logged_skips)
         with self._explaining(split):
             return [_framed(batch) for batch in self.plan.task.tokenize(chunk, tally)], tally
 
-    def encode_shared(self, split: str, chunk: Any, logged_skips: int) -> Encoded:
+    def encode_shared(self, split: str, chunk: Any, logged_skips: int) -> EncodedChunk:
         """`encode` for a shard that another process writes."""
         encoded = self.encode(split, chunk, logged_skips)
         if not next(self._shared_chunks) % _CHUNKS_BETWEEN_LOOKS:
@@ -165,9 +165,9 @@ class Worker:
 
     def _batches(self, split: str, number: int, tally: Tally, submit: Submit | None, cores: int) -> Iterator[_Batch]:
         """In order. It reads only a little ahead, so that memory doesn't grow with a shard."""
-        planned, pending = self.plan.splits[split], collections.deque[Callable[[], Encoded]]()
+        planned, pending = self.plan.splits[split], collections.deque[Callable[[], EncodedChunk]]()
 
-        def counted(encoded: Encoded) -> list[_Batch]:
+        def counted(encoded: EncodedChunk) -> list[_Batch]:
             tally.add(encoded[1])
             return encoded[0]
 

@@ -38,7 +38,7 @@ class BatchReport:
         self._task, self._lengths, self._split, self._limit = task, lengths, split, limit
         # Conversations that are mixed with documents are measured as documents, which is off by a token at most.
         kind = min((one.kind for one in hook.facts_of(task)), key=lambda kind: kind.is_sequence, default=ExampleKind())
-        self._format = format = row_format(converter.row_settings, lengths, task.output_features, kind)
+        self._format = format = row_format(converter._row_settings, lengths, task.output_features, kind)
         if any(task.output_features[name].rank != 1 for name in format.lengths):
             raise DataError(
                 f"{task.name} has a list of texts in each example, which a model's batch can't hold.",

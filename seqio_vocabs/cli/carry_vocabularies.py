@@ -15,7 +15,7 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class NamedVocabulary:
     """A vocabulary as the user has named it."""
 
     source: str
@@ -23,7 +23,7 @@ class Choice:
     # Where Gin files have named it: the function or class that makes it there.
     maker: str | None = None
 
-    def with_options(self, options: dict[str, Any]) -> "Choice":
+    def with_options(self, options: dict[str, Any]) -> "NamedVocabulary":
         return dataclasses.replace(self, options=self.options | options)
 
     @lazy
@@ -39,19 +39,21 @@ class Choice:
         return vocabulary.as_tokenizer()
 
 
-def _from_gin(files: list[str], args: argparse.Namespace, bindings: list[str]) -> Choice:
+def _from_gin(files: list[str], args: argparse.Namespace, bindings: list[str]) -> NamedVocabulary:
     import_tensorflow()  # Importing Gin registers this package's names, which need it.
     from seqio_vocabs.cli.gin_vocabulary import find_vocabulary
 
     maker, source, options = find_vocabulary(files, bindings, args.gin_search_paths or ())
-    return Choice(source, options, maker)
+    return NamedVocabulary(source, options, maker)
 
 
-def _named(name: str, options: dict[str, Any], args: argparse.Namespace) -> Choice:
-    return _from_gin([name], args, []).with_options(options) if name.endswith(".gin") else Choice(name, options)
+def _named(name: str, options: dict[str, Any], args: argparse.Namespace) -> NamedVocabulary:
+    return (
+        _from_gin([name], args, []).with_options(options) if name.endswith(".gin") else NamedVocabulary(name, options)
+    )
 
 
-def old_vocabulary(args: argparse.Namespace, is_t5x: bool) -> Choice:
+def old_vocabulary(args: argparse.Namespace, is_t5x: bool) -> NamedVocabulary:
     options = flags.vocabulary_options(args.old_options)
     config = os.path.join(os.path.dirname(storage.absolute(args.checkpoint).rstrip("/")), "config.gin")
     if is_t5x and storage.is_file(config):
@@ -71,7 +73,9 @@ def old_vocabulary(args: argparse.Namespace, is_t5x: bool) -> Choice:
     return _named(args.old or args.checkpoint, options, args)
 
 
-def _as_in_run(of_run: Choice, config: str, options: dict[str, Any], args: argparse.Namespace) -> Choice:
+def _as_in_run(
+    of_run: NamedVocabulary, config: str, options: dict[str, Any], args: argparse.Namespace
+) -> NamedVocabulary:
     """The run's vocabulary. `--old` may say where its files lie now, and all else that is given must agree with it."""
     # Stock T5X gives the number of rows to the network, and not to the vocabulary.
     rows = {name: options.pop(name) for name in ("embedding_size",) if name in options}
@@ -98,7 +102,7 @@ def _as_in_run(of_run: Choice, config: str, options: dict[str, Any], args: argpa
     return of_run.with_options(rows) if rows else of_run
 
 
-def new_vocabulary(args: argparse.Namespace, old: Choice) -> Choice:
+def new_vocabulary(args: argparse.Namespace, old: NamedVocabulary) -> NamedVocabulary:
     options, is_gin = flags.vocabulary_options(args), bool(args.new and args.new.endswith(".gin"))
     if files := ([args.new] if is_gin else []) + args.gin_file:
         if args.new and not is_gin:
@@ -109,7 +113,7 @@ def new_vocabulary(args: argparse.Namespace, old: Choice) -> Choice:
             "Gin bindings were given, but no Gin file for the new vocabulary.", "Name its files with --gin_file."
         )
     if args.new:
-        return Choice(args.new, options)
+        return NamedVocabulary(args.new, options)
     # The new options come on top of the old ones, so that the old sentinels aren't lost.
     kept = {name: value for name, value in old.options.items() if name != "embedding_size"}
     tokens = [*kept.get("extra_tokens", ()), *options.get("extra_tokens", ())]

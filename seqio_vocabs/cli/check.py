@@ -80,13 +80,9 @@ class _Comparison:
         if kind not in self.first:
             at = shared_length(one, other)
             unit = "character" if isinstance(one, str) else "token"
-            self.first[kind] = [
-                (
-                    "  first",
-                    f"document {self._counts['documents']:,}, {unit} {at + 1:,}",
-                ),
-                *((f"  {label}", self._around(values, at)) for label, values in zip(labels, (one, other), strict=True)),
-            ]
+            self.first[kind] = [("  first", f"document {self._counts['documents']:,}, {unit} {at + 1:,}")]
+            for label, values in zip(labels, (one, other), strict=True):
+                self.first[kind].append((f"  {label}", self._around(values, at)))
 
     def _around(self, values: Sequence[Any], at: int) -> str:
         if isinstance(values, str):

@@ -17,15 +17,11 @@ def print_step(dataset: RowSource, step: int, vocabulary: Any) -> None:
     phase, first = run.phases[run.phase_at(step)], locate(dataset._timeline, step, None)[1]
     print(f"Step {step:,}, with the seed {run.seed} and the lengths {dict(phase.lengths)}")
     # Any id may be a real token, so the rows are padded with one that isn't.
-    shown = (
-        dataset
-        if run.rows.pad_id == rows.PADDING
-        else RowSource(dataclasses.replace(run, rows=dataclasses.replace(run.rows, pad_id=rows.PADDING)))
-    )
-    batch, features = (
-        shown.batch(step),
-        dict.fromkeys([*run.tasks[0].features, "targets"], types.SimpleNamespace(vocabulary=vocabulary)),
-    )
+    shown = dataset
+    if run.rows.pad_id != rows.PADDING:
+        shown = RowSource(dataclasses.replace(run, rows=dataclasses.replace(run.rows, pad_id=rows.PADDING)))
+    batch = shown.batch(step)
+    features = dict.fromkeys([*run.tasks[0].features, "targets"], types.SimpleNamespace(vocabulary=vocabulary))
     rows.print_shapes(batch)
     for place, origins in enumerate(filter(None, shown.origins_at(step))):
         rows.print_row(f"Row {first + place:,}", {name: values[place] for name, values in batch.items()}, features)

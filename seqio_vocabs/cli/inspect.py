@@ -136,9 +136,9 @@ def _report_on(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
 
 def _t5x_problem(tokenizer: "Tokenizer") -> str | None:
     """Says why T5X can't use the tokenizer. T5X masks id 0 whatever `pad_id` says, and stops decoding at EOS."""
-    uses_zero = tokenizer.uses_id_zero(parse_special_tokens=False)
+    uses_zero = tokenizer._uses_id_zero(parse_special_tokens=False)
     if tokenizer.eos_id is None:
-        return f"it has no EOS. Pass --eos_token{' and --t5_start_tokens' * uses_zero}."
+        return f"it has no EOS. Pass --eos_token{' and --t5_start_tokens' if uses_zero else ''}."
     if uses_zero:
         return f"id 0 is {tokenizer.id_to_token(0)!r}, which T5X would drop as padding. Pass --t5_start_tokens."
     return None

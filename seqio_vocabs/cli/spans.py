@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
-class Span(NamedTuple):
+class ShownToken(NamedTuple):
     """One token, or the several that share a character."""
 
     text: str
     ids: list[int]
 
 
-def spans_of(tokenizer: "Tokenizer", ids: list[int]) -> list[Span]:
+def spans_of(tokenizer: "Tokenizer", ids: list[int]) -> list[ShownToken]:
     tables = tokenizer.tables
     named = {token.id for token in tables.spec.added if token.special} | set(tables.spec.roles)
     utf8 = codecs.getincrementaldecoder("utf-8")("replace")
@@ -26,6 +26,6 @@ def spans_of(tokenizer: "Tokenizer", ids: list[int]) -> list[Span]:
             text += utf8.decode(str(tokenizer.id_to_token(id)).encode())
         group.append(id)
         if not utf8.getstate()[0]:
-            spans.append(Span(text, group))
+            spans.append(ShownToken(text, group))
             text, group = "", []
-    return [*spans, Span(text + utf8.decode(b"", final=True), group)] if group else spans
+    return [*spans, ShownToken(text + utf8.decode(b"", final=True), group)] if group else spans

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from seqio_vocabs.converters.formats import format_for, with_room_for_start
 from seqio_vocabs.converters.model_features import FIRST, PREFIX, model_features
-from seqio_vocabs.converters.packing import Examples, pack_by_cutting, pack_by_plan, pack_in_order
+from seqio_vocabs.converters.packing import ExampleRows, pack_by_cutting, pack_by_plan, pack_in_order
 from seqio_vocabs.converters.under_t5x import for_t5x, is_called_by_t5x
 from seqio_vocabs.core.errors import DataError, remember
 from seqio_vocabs.graph.rows import Rows, take
@@ -18,7 +18,7 @@ from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.objectives.base import SIDES
 from seqio_vocabs.packing.format import (
     ROWS_VERSIONS,
-    Model,
+    ConverterKind,
     Reader,
     RowFormat,
     RowSettings,
@@ -46,7 +46,7 @@ Passthrough = Mapping[str, seqio.FeatureConverter.FeatureSpec] | None
 class Converter(seqio.FeatureConverter):
     """The base class of this package's feature converters. `LMFeatureConverter` describes the arguments."""
 
-    _model: Model
+    _model: ConverterKind
     # `preview` sets this to show the rows of `open_dataset`.
     _reader: Reader = "converter"
 
@@ -76,7 +76,7 @@ class Converter(seqio.FeatureConverter):
         self._packing, self._max_segments = packing, max_segments
 
     @property
-    def row_settings(self) -> RowSettings:
+    def _row_settings(self) -> RowSettings:
         """Internal: this converter's settings as plain values, for making the same rows without TensorFlow."""
         settings = RowSettings(
             model=self._model,
@@ -93,7 +93,7 @@ class Converter(seqio.FeatureConverter):
         return for_t5x(settings) if is_called_by_t5x() else settings
 
     def __call__(self, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
-        settings = self.row_settings
+        settings = self._row_settings
         format, is_mixed = format_for(settings, ds, task_feature_lengths)
         ds = with_room_for_start(ds, format, task_feature_lengths)
         for name in format.lengths:
@@ -117,12 +117,14 @@ class Converter(seqio.FeatureConverter):
             rows, count = map_batches(to_batches(ds), unpacked).unbatch(), ds.cardinality()
             # T5X's evaluation asks for the length.
             rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
-        # Release 0.1.0 saved no settings with an iterator, and had SeqIO's defaults.
+        # An iterator that was saved without any settings had SeqIO's defaults.
         first_defaults = with_first_defaults(settings, None, None)
-        is_as_released = format == format_for(first_defaults, ds, task_feature_lengths)[0]
-        return mark(rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}, is_as_released))
+        fits_unnumbered = format == format_for(first_defaults, ds, task_feature_lengths)[0]
+        return mark(
+            rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}, fits_unnumbered)
+        )
 
-    def _prepare(self, batch: Batch, format: RowFormat, is_mixed: bool) -> Examples:
+    def _prepare(self, batch: Batch, format: RowFormat, is_mixed: bool) -> ExampleRows:
         examples = {name: self._fitted(name, as_rows(batch[name]), format) for name in format.lengths}
         examples |= {name: _beginning_with(examples[name], format, name) for name in format.framed}
         if format.dropped_eos is not None:
@@ -306,18 +308,18 @@ class DecoderFeatureConverter(Converter, seqio.DecoderFeatureConverter):
         start: str | None = None,
         max_segments: int | None = None,
     ) -> None:
-        settings = (
-            pack,
-            use_custom_packing_ops,
-            apply_length_check,
-            bos_id,
-            passthrough_features,
-            pad_id,
-            packing,
-            start,
-            max_segments,
+        super().__init__(
+            pack=pack,
+            use_custom_packing_ops=use_custom_packing_ops,
+            apply_length_check=apply_length_check,
+            bos_id=bos_id,
+            passthrough_features=passthrough_features,
+            pad_id=pad_id,
+            packing=packing,
+            start=start,
+            max_segments=max_segments,
+            loss_on_targets_only=loss_on_targets_only,
         )
-        super().__init__(*settings, loss_on_targets_only=loss_on_targets_only)
 
 
 @gin.configurable(module="seqio_vocabs")

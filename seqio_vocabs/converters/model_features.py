@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from seqio_vocabs.converters.packing import Examples
+from seqio_vocabs.converters.packing import ExampleRows
 from seqio_vocabs.graph.rows import Rows, ranges, repeat, take
 from seqio_vocabs.packing.format import RowFormat, mask_of, prefix_of
 from seqio_vocabs.stream.batches import Batch
@@ -34,7 +34,7 @@ class _Grid:
         return self.per_example(ranges(0, self._bounds[1:] - self._bounds[:-1]).values + 1)
 
 
-def model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> Batch:
+def model_features(examples: ExampleRows, bounds: tf.Tensor, format: RowFormat) -> Batch:
     features = {}
     if "inputs" in examples:
         grid = _Grid(examples["inputs"], bounds, format.capacity["inputs"])
@@ -46,7 +46,7 @@ def model_features(examples: Examples, bounds: tf.Tensor, format: RowFormat) -> 
     return features
 
 
-def _decoder_features(examples: Examples, name: str, bounds: tf.Tensor, format: RowFormat) -> Batch:
+def _decoder_features(examples: ExampleRows, name: str, bounds: tf.Tensor, format: RowFormat) -> Batch:
     grid, features = _Grid(examples[name], bounds, format.capacity[name]), {}
     targets = grid.of(examples[name].values, format.pad_id)
     shifted = tf.pad(targets[:, :-1], [[0, 0], [1, 0]], constant_values=format.bos_id)

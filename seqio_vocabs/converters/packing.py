@@ -14,7 +14,7 @@ from seqio_vocabs.packing import plans
 from seqio_vocabs.packing.format import RowFormat
 from seqio_vocabs.stream.batches import Dataset, no_autograph, with_carry
 
-Examples = dict[str, Rows]
+ExampleRows = dict[str, Rows]
 
 
 def pack_in_order(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
@@ -23,7 +23,7 @@ def pack_in_order(batches: Dataset, lengths: Mapping[str, int]) -> Dataset:
     The open row carries over to the next batch, so no more space is wasted than by packing the whole stream at once.
     """
 
-    def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
+    def close_rows(examples: ExampleRows, is_last: tf.Tensor) -> tuple[tuple[ExampleRows, tf.Tensor], ExampleRows]:
         filled = positions(tf.add_n([examples[name].lengths for name in lengths]) > 0)
         count = tf.size(filled)
         # A feature that uses none of a row's capacity may have values even for an empty example.
@@ -73,7 +73,7 @@ def pack_by_plan(batches: Dataset, format: RowFormat, examples_at_once: int) -> 
             order = np.arange(bounds[-1])
         return [filled[order].astype(np.int32), bounds.astype(np.int32), np.array([used], np.int32)]
 
-    def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
+    def close_rows(examples: ExampleRows, is_last: tf.Tensor) -> tuple[tuple[ExampleRows, tf.Tensor], ExampleRows]:
         sizes = tf.stack([examples[name].lengths for name in lengths], 1)
         order, bounds, used = call_python(plan, [sizes, is_last], [tf.int32] * 3)
         left = {
@@ -93,7 +93,7 @@ def pack_by_cutting(batches: Dataset, name: str, length: int, first_inputs: str,
         cuts = plans.cuts(np.unique(splits).astype(np.int64), length, max_segments).astype(np.int32)
         return [cuts[:-1], cuts if is_last or len(cuts) == 1 else cuts[:-1]]
 
-    def close_rows(examples: Examples, is_last: tf.Tensor) -> tuple[tuple[Examples, tf.Tensor], Examples]:
+    def close_rows(examples: ExampleRows, is_last: tf.Tensor) -> tuple[tuple[ExampleRows, tf.Tensor], ExampleRows]:
         ids, old_splits = examples[name]
         total = tf.size(ids)
         if max_segments:

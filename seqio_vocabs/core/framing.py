@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from seqio_vocabs.core.layout import Layout
+from seqio_vocabs.core.layout import IdMap
 from seqio_vocabs.core.spec import Spec
 
 # A rank file doesn't say whether a BOS is added. Llama's and Mistral's code adds these two. gpt-oss has a BOS of
@@ -34,7 +34,7 @@ class Framing(NamedTuple):
     adds_language: bool = False
 
 
-def framing_of(layout: Layout) -> Framing:
+def framing_of(layout: IdMap) -> Framing:
     spec, roles = layout.spec, layout.roles
     bos_id = roles.bos if spec.names_bos else None
     before, after = _fixed_ids(spec)

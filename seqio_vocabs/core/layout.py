@@ -55,7 +55,7 @@ def sentinel_name(index: int) -> str:
     return f"<extra_id_{index}>"
 
 
-class Layout:
+class IdMap:
     """Maps a tokenizer's source ids to model ids, and back.
 
     The map is a permutation of `range(size)`. A token that the source lacks has, as its source id, the id that it

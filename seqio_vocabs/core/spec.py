@@ -152,8 +152,6 @@ class Spec:
     decoder_start: str | None = None
     # How the config beside the tokenizer asks for other ids than its library gives, if it does.
     conflict: ConfigConflict | None = None
-    # Why release 0.1.0 read these files as another tokenizer, if it did.
-    read_otherwise: str | None = None
     # The tokenizer as its library takes it, so that the python engine doesn't depend on our reading of it.
     native: Any = None
     # For a saved vocabulary: the tokens that were added to it, and the source ids of those that moved.

@@ -2,25 +2,20 @@
 
 From the top down:
 
-    opening, dataset             what users call
-    batches, by_step             iterating, and PyTorch's DataLoader
-    resuming, state, released    what is stored of a run, and comparing it
+    opening, folders, dataset    what users call
+    batches                      iterating, and the loaders of Grain and PyTorch
+    resuming, state              what is stored of a run, and comparing it
     steps                        which rows a step's batch holds
     timeline, schedule           which Task each row comes from, across the stages
     run, stage                   a run's settings
-    legs, epochs, layout         one Task's rows, and which examples they hold
+    task_rows, epochs, layout    one Task's rows, and which examples they hold
     task, examples, shaped       one Task's examples
     spans, data                  parts of documents; the cache
 
 The terms of this package:
 
-    phase      the steps from one Stage up to the next, and their settings
-    stretch    a phase, with each Task's position in it
-    schedule   which Task each row of a phase comes from
-    leg        one Task's rows, from one change of its lengths or documents up to the next
-    layout     which examples share a row. It has a slot of the right size for each example
-    variant    one of the layouts that the epochs cycle through, where examples have random sizes
-    place      a row's position in the order of its epoch
-    unit       what an epoch gives once: a document, or an example of a user's own `shape`
-    span       a run of tokens inside one unit
+    phase     the steps from one Stage up to the next
+    layout    which examples share a row. It has a slot of the right size for each example
+    draw      one outcome of an objective's randomness. Where that decides the examples' sizes, each draw has a layout
+    unit      what an epoch gives once: a document, or an example of a user's own `shape`
 """

@@ -24,7 +24,7 @@ def on_opening(timeline: Timeline) -> None:
     for number in range(run.phases[0].task_count):
         timeline.epochs(number, run.phases[0]).layout(0)
     _warn_of_losses(timeline)
-    if run.num_epochs and len(timeline.stretch(0).schedule.active) > 1:
+    if run.num_epochs and len(timeline.state(0).schedule.active) > 1:
         _warn_of_finite_mixture(timeline)
     if run.num_epochs and (late := [x.step for x in run.phases[1:] if x.first_row >= (timeline.num_rows or 0)]):
         warnings.warn(
@@ -43,22 +43,20 @@ def _warn_of_losses(timeline: Timeline) -> None:
             if (key := (name, *phase.lengths.items())) not in seen:
                 seen.add(key)
                 examples = timeline.epochs(numbers[name], phase).examples
-                if (counts := examples.counts())[2] == examples.data.count and not run.tasks[
-                    numbers[name]
-                ].shaping.objective:
+                losses, has_own_shape = examples.losses(), run.tasks[numbers[name]].shaping.objective is not None
+                if losses.dropped_examples == examples.data.count and not has_own_shape:
                     raise DataError(
                         f"From step {phase.step} on, every example of Task {name} is too long for "
                         f"{dict(phase.lengths)}.",
                         "Raise those lengths, or leave the Task out of that Stage's rates.",
                     )
-                kinds = zip(("truncated_examples", "truncated_tokens", "dropped_examples"), counts, strict=True)
-                if lost := {kind: count for kind, count in kinds if count}:
+                if lost := {kind: count for kind, count in losses._asdict().items() if count}:
                     message = f"At the lengths {dict(phase.lengths)}, each epoch of Task {name} has {lost}."
                     warnings.warn(message, stacklevel=_STACK_LEVEL)
 
 
 def _warn_of_finite_mixture(timeline: Timeline) -> None:
-    schedule, names = timeline.stretch(0).schedule, [task.name for task in timeline.run.tasks]
+    schedule, names = timeline.state(0).schedule, [task.name for task in timeline.run.tasks]
     asked = np.array(schedule.shares, float) / float(sum(schedule.shares))
     got = schedule.done_before(schedule.rows) / schedule.rows
     if (np.abs(got - asked) > 5 * _MEASURABLE * asked + _FEW_ROWS / schedule.rows).any():
@@ -75,14 +73,14 @@ def _warn_of_finite_mixture(timeline: Timeline) -> None:
 
 def on_reading(timeline: Timeline, batch_size: int) -> None:
     """Gives the warning that needs the batch size, which is known at a dataset's first batch."""
-    run, stretch = timeline.run, timeline.stretch(0)
-    remote = [task for task in stretch.schedule.active if storage.is_remote(run.tasks[task].data.cache.folder)]
+    run, state = timeline.run, timeline.state(0)
+    remote = [task for task in state.schedule.active if storage.is_remote(run.tasks[task].data.cache.folder)]
     if run.shuffle is True and remote:
-        per_row, total = 0.0, sum(stretch.schedule.shares)
+        per_row, total = 0.0, sum(state.schedule.shares)
         for task in remote:
-            layout = timeline.epochs(task, stretch.phase).layout(0)
+            layout = timeline.epochs(task, state.phase).layout(0)
             parts = max(layout.examples, run.tasks[task].data.count)
-            per_row += float(stretch.schedule.shares[task] / total) * parts / layout.rows
+            per_row += float(state.schedule.shares[task] / total) * parts / layout.rows
         warnings.warn(
             f"A full shuffle fetches each document from the bucket by itself, which takes about "
             f"{math.ceil(per_row * batch_size):,} requests for each step, over all hosts. shuffle='blocks' takes far "

@@ -1,6 +1,7 @@
 """Rows by their number, and batches by their step."""
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,15 +11,14 @@ import numpy as np
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic import advice, resuming
-from seqio_vocabs.deterministic.batches import Batches
-from seqio_vocabs.deterministic.by_step import StepDataset
-from seqio_vocabs.deterministic.epochs import Reader
+from seqio_vocabs.deterministic.batches import Batches, StepDataset
+from seqio_vocabs.deterministic.epochs import BlockReader
 from seqio_vocabs.deterministic.run import Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, host_and_hosts, locate, places_of_host
-from seqio_vocabs.deterministic.timeline import Stretch, Timeline
-from seqio_vocabs.packing.features import Rows
+from seqio_vocabs.deterministic.timeline import PhaseState, Timeline
+from seqio_vocabs.packing.features import RowArrays
 
 # Several small batches are read at once, since each read has a fixed cost.
 _TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18, 256
@@ -102,48 +102,50 @@ class RowSource:
             raise IndexError(f"There is no row {index}: the dataset has {count:,}.")
         return number
 
-    def __getitem__(self, index: int) -> Rows:
+    def __getitem__(self, index: int) -> RowArrays:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Rows]:
+    def __getitems__(self, indices: Sequence[int]) -> list[RowArrays]:
         """PyTorch's `DataLoader` calls this with a whole batch."""
         numbers = np.array(list(map(self._checked, indices)), np.int64)
-        found: dict[int, Rows] = {}
-        for stretch, places in self._timeline.by_stretch(numbers):
-            rows = self._read(stretch, numbers[places])
+        found: dict[int, RowArrays] = {}
+        for state, places in self._timeline.by_phase(numbers):
+            rows = self._read(state, numbers[places])
             found |= {at: {name: x[place] for name, x in rows.items()} for place, at in enumerate(places.tolist())}
         return [found[at] for at in range(len(numbers))]
 
     # Grain's name for it. Its public releases don't call it yet, so `by_step` is the faster source there.
     _getitems = __getitems__
 
-    def _read(self, stretch: Stretch, numbers: np.ndarray, host: range | None = None) -> Rows:
+    def _read(self, state: PhaseState, numbers: np.ndarray, host: range | None = None) -> RowArrays:
         """Rows of one phase. `host` is the places in each batch that the reader takes, if it reads by steps."""
         timeline, run = self._timeline, self._run
-        tasks, task_rows = timeline.find(stretch, numbers)
+        tasks, row_numbers = timeline.find(state, numbers)
         is_own = np.ones(len(numbers), bool)
-        if host and timeline.sorts_batches(stretch):
-            places = timeline.usual_places(stretch, task_rows)
+        if host and timeline.sorts_batches(state):
+            places = timeline.usual_places(state, row_numbers)
             is_own = (host.start <= places) & (places < host.stop)
         # Order version 1 gives every host rows of all of a Mixture's open blocks.
-        is_spread = run.order_version == 1 and len(stretch.schedule.active) > 1
-        blocks = (stretch.phase.batch_size or 0) if is_spread else len(host or ())
+        is_spread = run.order_version == 1 and len(state.schedule.active) > 1
+        blocks = (state.phase.batch_size or 0) if is_spread else len(host or ())
 
-        def read(task: int) -> list[tuple[np.ndarray, Rows]]:
+        def read(task: int) -> list[tuple[np.ndarray, RowArrays]]:
             places, parts = np.flatnonzero(tasks == task), []
             token_bytes = run.tasks[0].tokenizer.token_bytes if run.tags else None
-            for some, epochs, epoch, within in stretch.leg(task).find(task_rows[places]):
-                rows = epochs.read(within, epoch, Reader(is_own[places[some]], blocks) if host else None, token_bytes)
-                parts.append(
-                    (places[some], rows | {"task_index": np.full(len(some), task, np.int32)} if run.tags else rows)
+            for some, epochs, epoch, within in state.task_rows(task).find(row_numbers[places]):
+                rows = epochs.read(
+                    within, epoch, BlockReader(is_own[places[some]], blocks) if host else None, token_bytes
                 )
+                if run.tags:
+                    rows["task_index"] = np.full(len(some), task, np.int32)
+                parts.append((places[some], rows))
             return parts
 
-        def read_anew_if_replaced(task: int) -> list[tuple[np.ndarray, Rows]]:
+        def read_anew_if_replaced(task: int) -> list[tuple[np.ndarray, RowArrays]]:
             return run.tasks[task].data.reading(lambda: read(task))
 
         found = storage.side_by_side(read_anew_if_replaced, np.unique(tasks).tolist(), self._folder)
-        parts = [part for own_parts in found for part in own_parts]
+        parts = list(itertools.chain.from_iterable(found))
         rows = parts[0][1]
         if len(parts) > 1:
             order = np.argsort(np.concatenate([places for places, _ in parts]))
@@ -159,7 +161,7 @@ class RowSource:
     def _format(self) -> Any:
         return self._run.tasks[0].format(self._run.rows, self._run.start.lengths)
 
-    def _model_features(self, rows: Rows, ending: str) -> list[str]:
+    def _model_features(self, rows: RowArrays, ending: str) -> list[str]:
         """Returns the feature names with that ending, but not those of fields that are only passed on."""
         return [name for name in rows if name.endswith(ending) and name not in self._format.passthrough]
 
@@ -174,7 +176,7 @@ class RowSource:
         """Returns the number of steps, or None if the dataset is endless. `batch_size` is as for `batch`."""
         return count_steps(self._timeline, batch_size)
 
-    def batch(self, step: int, batch_size: int | None = None, shard_info: Any = None) -> Rows:
+    def batch(self, step: int, batch_size: int | None = None, shard_info: Any = None) -> RowArrays:
         """Returns this host's part of one step's batch, and reads only that part.
 
         Under `num_epochs` every host gets the same number of batches, and the last is filled with rows without loss.
@@ -194,26 +196,27 @@ class RowSource:
         """
         return self.read_steps(step, 1, batch_size, shard_info)[0]
 
-    def read_steps(self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None) -> list[Rows]:
+    def read_steps(
+        self, first: int, count: int, batch_size: int | None = None, shard_info: Any = None
+    ) -> list[RowArrays]:
         """Returns the batches of `count` consecutive steps from the step `first` on, faster than one by one.
 
         `batch_size` and `shard_info` are as for `batch`.
         """
-        batches: list[Rows] = []
+        batches: list[RowArrays] = []
         while len(batches) < count:
             number, row, size = locate(self._timeline, step := first + len(batches), batch_size)
             following = self._run.phases[number + 1 : number + 2]
             steps = min([count - len(batches), *(phase.step - step for phase in following)])
             locate(self._timeline, step + steps - 1, batch_size)
-            host, stretch = places_of_host(size, shard_info), self._timeline.stretch(number)
+            host, state = places_of_host(size, shard_info), self._timeline.state(number)
             self._advise(number, size, len(host))
             numbers = ragged.ranges(row + np.arange(steps) * size + host.start, np.full(steps, len(host)))
             is_padding = numbers >= (MAX_ROWS if self.num_rows is None else self.num_rows)
             # Any row can stand in for padding. The previous step's row is in a block that this host has already
             # fetched.
-            rows = self._read(
-                stretch, np.where(is_padding, np.maximum(numbers - size, stretch.phase.first_row), numbers), host
-            )
+            stand_ins = np.maximum(numbers - size, state.phase.first_row)
+            rows = self._read(state, np.where(is_padding, stand_ins, numbers), host)
             for name, values in rows.items() if is_padding.any() else ():
                 is_tokens = name in self._model_features(rows, "_tokens")
                 values[is_padding] = b"" if values.dtype == object else self._format.pad_id if is_tokens else 0
@@ -276,14 +279,15 @@ class RowSource:
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
         return resuming.state_at(self._timeline, step, batch_size)
 
-    def _resumed(self, saved: Mapping[str, Any], batch_size: int | None) -> "RowSource":
-        stored, step = resuming.settings_in(saved), whole_number("The step", saved["step"], 0)
+    def _resumed(self, state: Mapping[str, Any] | str | bytes, batch_size: int | None) -> tuple["RowSource", int]:
+        """The dataset with the versions that a saved state names, and the state's step."""
+        stored, step = resuming.read_state(state)
         otherwise = "To go on anyway, with different batches, pass start_step instead of the state."
-        return self._going_on(stored, step, batch_size, "The saved state", otherwise)
+        return self._going_on(stored, step, batch_size, "The saved state", otherwise), step
 
     @property
     def _versions(self) -> resuming.Versions:
-        return resuming.Versions(self._run.order_version, self._run.rows)
+        return resuming.Versions(self._run.order_version, self._run.rows, self._run.fresh_schedules)
 
     def _in_versions(self, versions: resuming.Versions) -> "RowSource":
         return self if versions == self._versions else RowSource(dataclasses.replace(self._run, **versions._asdict()))
@@ -292,7 +296,7 @@ class RowSource:
         self, stored: Mapping[str, Any], step: int, batch_size: int | None, owner: str, otherwise: str
     ) -> "RowSource":
         """Returns this dataset with the versions and the framing of `stored`, if it passes `resuming.check`."""
-        rows = self._in_versions(resuming.versions_in(stored, self._run.rows, owner))
+        rows = self._in_versions(resuming.versions_in(stored, self._run, owner))
         resuming.check(stored, rows._timeline, step, batch_size, owner, otherwise)
         return rows
 
@@ -312,11 +316,11 @@ class RowSource:
     def _origins(self, numbers: np.ndarray) -> list[list[Origin]]:
         """Returns the origins of rows that all belong to one phase."""
         found: list[list[Origin]] = [[] for _ in numbers]
-        stretch, _ = next(self._timeline.by_stretch(numbers))
-        tasks, task_rows = self._timeline.find(stretch, numbers)
+        state, _ = next(self._timeline.by_phase(numbers))
+        tasks, row_numbers = self._timeline.find(state, numbers)
         for task in np.unique(tasks).tolist():
             places, name = np.flatnonzero(tasks == task), self._run.tasks[task].name
-            for some, epochs, epoch, within in stretch.leg(task).find(task_rows[places]):
+            for some, epochs, epoch, within in state.task_rows(task).find(row_numbers[places]):
                 for place, parts in zip(places[some].tolist(), epochs.origins(within, epoch), strict=True):
                     found[place] = [Origin(name, *part, epoch) for part in parts]
         return found
@@ -363,10 +367,10 @@ class RowSource:
             For each Task's name, a dict with "rows", "examples", "tokens", "truncated_examples", "truncated_tokens" and
             "dropped_examples".
         """
-        counts, names = {}, ("truncated_examples", "truncated_tokens", "dropped_examples")
+        counts = {}
         for number, task in enumerate(self._run.tasks):
             phase = next(phase for phase in self._run.phases if number < phase.task_count)
             epochs = self._timeline.epochs(number, phase)
-            layout, lost = epochs.layout(0), dict(zip(names, epochs.examples.counts(), strict=True))
+            layout, lost = epochs.layout(0), epochs.examples.losses()._asdict()
             counts[task.name] = {"rows": layout.rows, "examples": layout.examples, "tokens": layout.tokens, **lost}
         return counts

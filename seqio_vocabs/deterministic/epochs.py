@@ -14,7 +14,7 @@ from seqio_vocabs.deterministic.examples import Examples
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts
 from seqio_vocabs.packing import plans
-from seqio_vocabs.packing.features import Rows, Segments, count_target_bytes, rows_of
+from seqio_vocabs.packing.features import RowArrays, Segments, count_target_bytes, rows_of
 
 # Under a shuffle by blocks: a block's size, and how many of best fit's windows it holds.
 _BLOCK_TOKENS = 1 << 20
@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1 << 16
 _REMEMBERED_PLACES = 64
 
 
-class Reader(NamedTuple):
+class BlockReader(NamedTuple):
     """Under a shuffle by blocks, what is known of whoever asks for some rows.
 
     Attributes:
@@ -47,10 +47,10 @@ class Epochs:
         self._last_read: dict[int, int] = {}
 
     def layout(self, epoch: int) -> Layout:
-        return self._layout(epoch % self.examples.variants)
+        return self._layout(epoch % self.examples.draws)
 
     @once_per_owner
-    def _layout(self, variant: int) -> Layout:
+    def _layout(self, draw: int) -> Layout:
         examples, rows = self.examples, plans.window_rows(np.array(self._capacity))
         if self.open_blocks:
             guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self.open_blocks
@@ -58,7 +58,7 @@ class Epochs:
             rows = min(max(per_block // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows)
         format = examples.format
         settings = LayoutSettings(format.packing, self._capacity, examples.mixes, rows, format.max_segments or 0)
-        layout = Layout(examples.sizes_key(variant), lambda: examples.sizes(variant), settings, examples.data.is_large)
+        layout = Layout(examples.sizes_key(draw), lambda: examples.sizes(draw), settings, examples.data.is_large)
         if not layout.rows and not examples.part:
             hint = (
                 "Exclude fewer of its documents, or give it the rate 0."
@@ -86,18 +86,18 @@ class Epochs:
 
     def sum_before(self, epoch: int, what: str) -> int:
         """The "rows" or the "tokens" of all the epochs before this one."""
-        cycles, rest = divmod(epoch, self.examples.variants)
-        each = [getattr(self.layout(variant), what) for variant in range(self.examples.variants if cycles else rest)]
+        cycles, rest = divmod(epoch, self.examples.draws)
+        each = [getattr(self.layout(draw), what) for draw in range(self.examples.draws if cycles else rest)]
         return cycles * sum(each) + sum(each[:rest])
 
     def find(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The epoch and the place of each of these rows, which are counted from the start of epoch 0."""
-        firsts, variants = [0], self.examples.variants
-        while len(firsts) <= variants and firsts[-1] <= numbers.max():
+        firsts, draws = [0], self.examples.draws
+        while len(firsts) <= draws and firsts[-1] <= numbers.max():
             firsts.append(firsts[-1] + self.layout(len(firsts) - 1).rows)
         cycles, rest = np.divmod(numbers, firsts[-1])
         within = np.searchsorted(firsts, rest, "right") - 1
-        return cycles * variants + within, rest - np.array(firsts)[within]
+        return cycles * draws + within, rest - np.array(firsts)[within]
 
     def _key(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.examples.key), purpose, epoch)
@@ -149,7 +149,9 @@ class Epochs:
         self._tokens_before = dict(list(self._tokens_before.items())[-_REMEMBERED_PLACES:]) | {(epoch, place): tokens}
         return tokens
 
-    def read(self, places: np.ndarray, epoch: int, reader: Reader | None, token_bytes: np.ndarray | None) -> Rows:
+    def read(
+        self, places: np.ndarray, epoch: int, reader: BlockReader | None, token_bytes: np.ndarray | None
+    ) -> RowArrays:
         """The rows at these places. With `token_bytes`, they have "target_bytes" too."""
         rows, blocks = self._shuffled(places, epoch)
         if blocks is not None:
@@ -164,22 +166,22 @@ class Epochs:
             )
         return found
 
-    def _guess_reader(self, places: np.ndarray) -> Reader:
+    def _guess_reader(self, places: np.ndarray) -> BlockReader:
         """A reader of single rows is taken to want a whole block once it has asked for two of its rows in turn."""
         open_blocks, is_own = self.open_blocks or 1, []
         for place in places.tolist():
             is_own.append(self._last_read.get(place % open_blocks) == place - open_blocks)
             self._last_read[place % open_blocks] = place
-        return Reader(np.array(is_own), open_blocks)
+        return BlockReader(np.array(is_own), open_blocks)
 
-    def _hold(self, blocks: np.ndarray, epoch: int, reader: Reader) -> None:
+    def _hold(self, blocks: np.ndarray, epoch: int, reader: BlockReader) -> None:
         """Fetches the reader's own blocks whole. Any other row is fetched by itself."""
 
         def documents_in(first: int, end: int) -> np.ndarray:
             return np.unique(self.examples.origins(*self._slots(np.arange(first, end), epoch), epoch).units)
 
         host_blocks = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
-        name = id(self), epoch % self.examples.variants
+        name = id(self), epoch % self.examples.draws
         wanted: dict[Hashable, Any] = {
             (*name, *block): functools.partial(documents_in, *block) for block in sorted(host_blocks)
         }

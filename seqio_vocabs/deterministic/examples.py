@@ -22,9 +22,9 @@ from seqio_vocabs.packing.format import RowFormat
 from seqio_vocabs.store import index, masks, scratch
 from seqio_vocabs.store.documents import LARGE, Documents
 
-# Where examples have random sizes, a layout fits only one outcome of that chance, which is called a variant. The epochs
-# cycle through this many variants.
-VARIANTS = 8
+# Where examples have random sizes, a layout fits only one outcome of that chance, which is called a draw. The epochs
+# cycle through this many draws.
+DRAWS = 8
 NO_DOCUMENTS = np.zeros(0, np.int64)
 _PAIRS_AT_ONCE = 1024
 
@@ -64,7 +64,7 @@ class Examples(abc.ABC):
         return self.data.documents
 
     @property
-    def variants(self) -> int:
+    def draws(self) -> int:
         """The number of epochs after which the examples' sizes repeat."""
         return 1
 
@@ -73,12 +73,12 @@ class Examples(abc.ABC):
         """A digest of which tokens these examples are made of, or None for all."""
         return self.part[0] if self.part else digest(self.excluded.tobytes()) if len(self.excluded) else None
 
-    def sizes_key(self, variant: int) -> Any:
-        """Returns all that decides `sizes(variant)`."""
-        return [self.digest, self.selection, *([int(self.key), variant] if self.variants > 1 else ())]
+    def sizes_key(self, draw: int) -> Any:
+        """Returns all that decides `sizes(draw)`."""
+        return [self.digest, self.selection, *([int(self.key), draw] if self.draws > 1 else ())]
 
     @abc.abstractmethod
-    def sizes(self, variant: int) -> np.ndarray:
+    def sizes(self, draw: int) -> np.ndarray:
         """[examples, features]: how much of a row each example takes."""
 
     @abc.abstractmethod
@@ -89,9 +89,9 @@ class Examples(abc.ABC):
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         """These examples, and where they lie in their rows."""
 
-    def counts(self) -> list[int]:
-        """Truncated examples, truncated tokens and dropped examples, in the first epoch."""
-        return [0, 0, 0]
+    def losses(self) -> fitting.Losses:
+        """Those of the first epoch."""
+        return fitting.Losses()
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         """Whether each example's targets begin where a text does, and not in the middle of one."""
@@ -114,34 +114,30 @@ class Examples(abc.ABC):
         """Like `given`, in terms of documents."""
         return self.given(numbers, segments, epoch)
 
-    def _unit_lengths(self, variant: int) -> np.ndarray:
+    def _unit_lengths(self, draw: int) -> np.ndarray:
         return self.documents.lengths("targets")
 
-    def _units_of(self, documents: np.ndarray, variant: int) -> np.ndarray:
+    def _units_of(self, documents: np.ndarray, draw: int) -> np.ndarray:
         return documents
 
     @once_per_owner
-    def _spans(self, variant: int) -> Spans:
+    def _spans(self, draw: int) -> Spans:
         """The tokens that an epoch of these examples consists of."""
         if self.part:
             return self.part[1]
-        whole = Spans({"lengths": self._unit_lengths(variant)})
+        whole = Spans({"lengths": self._unit_lengths(draw)})
         if not len(self.excluded):
             return whole
-        return Spans(
-            self._kept(["spans", self.sizes_key(variant)], lambda: self._without(whole, (), self.excluded, variant))
-        )
+        return Spans(self._kept(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw)))
 
-    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, variant: int) -> scratch.Arrays:
-        return spans.without(given, self._units_of(excluded, variant), self._unit_lengths(variant))
+    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int) -> scratch.Arrays:
+        return spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
 
     def remainder_of(self, old: "Examples", epoch: int, key: Any, given: Callable[[], Iterable[Parts]]) -> Self:
         """Returns such examples of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
-        variant = epoch % old.variants
-        name = digest([old.sizes_key(variant), key, self.selection])
-        spans = self._kept(
-            ["remainder", name], lambda: old._without(old._spans(variant), given(), self.excluded, variant)
-        )
+        draw = epoch % old.draws
+        name = digest([old.sizes_key(draw), key, self.selection])
+        spans = self._kept(["remainder", name], lambda: old._without(old._spans(draw), given(), self.excluded, draw))
         return dataclasses.replace(self, part=(name, Spans(spans)))
 
     def sample(self) -> tuple[Self, float]:
@@ -178,62 +174,64 @@ class OnePerUnit(Examples):
     """Each unit is one example. Only "concat" cuts one, and so leaves a part of it for the remainder of an epoch."""
 
     @abc.abstractmethod
-    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         """[units, features]: how much of a row each whole unit takes."""
 
     @abc.abstractmethod
-    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         """Under "concat", the length of each unit's "targets" once they are fitted."""
 
-    def _chosen(self, variant: int) -> Spans:
+    def _chosen(self, draw: int) -> Spans:
         """The span of each example."""
-        return self._spans(variant)
+        return self._spans(draw)
 
-    def _skipped(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _skipped(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         """1 for each unit whose first token is only an input, and else 0."""
-        return self._target_counts(units, variant).astype(np.int32) - self._unit_sizes(units, variant)[:, 0]
+        return self._target_counts(units, draw).astype(np.int32) - self._unit_sizes(units, draw)[:, 0]
 
-    def sizes(self, variant: int) -> np.ndarray:
-        spans = self._chosen(variant)
+    def sizes(self, draw: int) -> np.ndarray:
+        spans = self._chosen(draw)
         if self.format.packing != "concat" or not self.part:
-            return self._unit_sizes(spans.units, variant)
-        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, variant)).astype(np.int32)
-        starts = np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, variant))
+            return self._unit_sizes(spans.units, draw)
+        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, draw)).astype(np.int32)
+        starts = np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, draw))
         return np.maximum(ends - starts, 0)[:, None]
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
-        return self._chosen(epoch % self.variants).at(numbers)
+        return self._chosen(epoch % self.draws).at(numbers)
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return np.ones(len(numbers), bool)
 
     def _first_targets(self, parts: Parts, epoch: int) -> np.ndarray:
-        return np.maximum(parts.starts, self._skipped(parts.units, epoch % self.variants))
+        return np.maximum(parts.starts, self._skipped(parts.units, epoch % self.draws))
 
     def _in_whole_units(self, parts: Parts, segments: Segments, epoch: int) -> Segments:
         """The segments as they lie in whole units, where these examples may be only parts of them."""
         if segments.starts is None or segments.ends is None or not self.part:
             return segments
-        before = np.maximum(parts.starts - self._skipped(parts.units, epoch % self.variants), 0)
+        before = np.maximum(parts.starts - self._skipped(parts.units, epoch % self.draws), 0)
         return Segments(segments.bounds, segments.starts + before, segments.ends + before)
 
-    def _documents_of(self, units: np.ndarray, variant: int) -> np.ndarray:
+    def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
         return units
 
     def origins(self, numbers: np.ndarray, segments: Segments, epoch: int) -> Parts:
         given = self.given(numbers, segments, epoch)
-        documents = self._documents_of(given.units, epoch % self.variants)
+        documents = self._documents_of(given.units, epoch % self.draws)
         if segments.starts is not None:
             return given._replace(units=documents)
         names = [name for name, x in self.data.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
-        lengths = sum((self.documents.lengths(name)[documents].astype(np.int64) for name in names), 0 * documents)
+        lengths = sum(
+            (self.documents.lengths(name)[documents].astype(np.int64) for name in names), np.zeros_like(documents)
+        )
         return Parts.one_each(documents, np.zeros_like(documents), lengths)
 
 
 class Whole(OnePerUnit):
     """Each document is an example, cut to its lengths, unless it is dropped."""
 
-    def _unit_lengths(self, variant: int) -> np.ndarray:
+    def _unit_lengths(self, draw: int) -> np.ndarray:
         # Without "concat" a document is given whole or not at all, and so counts as one token.
         is_cut = self.format.packing == "concat"
         return self.documents.lengths("targets") if is_cut else np.ones(self.data.count, np.uint32)
@@ -260,19 +258,18 @@ class Whole(OnePerUnit):
         for first in range(0, len(truncated), _PAIRS_AT_ONCE):
             some = truncated[first : first + _PAIRS_AT_ONCE]
             is_kept[some] = self._fit(spans.at(some).units).is_kept
-        counts = np.count_nonzero(lost[is_kept]), lost[is_kept].sum(), np.count_nonzero(~is_kept)
-        return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(counts)}
+        return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(fitting.losses_of(lost, is_kept))}
 
-    def _chosen(self, variant: int) -> Spans:
+    def _chosen(self, draw: int) -> Spans:
         return Spans(self._fitted)
 
-    def counts(self) -> list[int]:
-        return self._fitted["counts"].tolist()
+    def losses(self) -> fitting.Losses:
+        return fitting.Losses(*self._fitted["counts"].tolist())
 
-    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         return np.minimum(self.documents.lengths("targets")[units], self.format.lengths["targets"])
 
-    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         limits = self.format.example_lengths(self.format.lengths)
         lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in limits.items()}
         return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in limits})
@@ -290,24 +287,23 @@ class Whole(OnePerUnit):
 class Joined(OnePerUnit):
     """For "concat": each document is an example however long it is, so that only the ends of rows cut it."""
 
-    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         return self.documents.lengths("targets")[units]
 
-    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         first_ids = {"targets": self._first_ids("targets")[units]}
-        return self.format.sizes({"targets": self._target_counts(units, variant)}, first_ids)
+        return self.format.sizes({"targets": self._target_counts(units, draw)}, first_ids)
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         _, documents, starts, lengths = self.given(numbers, segments, epoch)
         # A part that goes on from another row has the token before it as its first input.
         goes_on = starts > 0
-        return self._read_parts(documents, starts - goes_on, lengths + goes_on), Segments(
-            segments.bounds, goes_on=goes_on
-        )
+        block = self._read_parts(documents, starts - goes_on, lengths + goes_on)
+        return block, Segments(segments.bounds, goes_on=goes_on)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Pieces(Examples):
+class SplitExamples(Examples):
     """A long document is split into several examples, each of at most `size` tokens."""
 
     size: int
@@ -327,15 +323,14 @@ class Pieces(Examples):
         lengths[firsts[1:][span_lengths > 0] - 1] = (span_lengths[span_lengths > 0] - 1) % self.size + 1
         return lengths
 
-    def sizes(self, variant: int) -> np.ndarray:
+    def sizes(self, draw: int) -> np.ndarray:
         spans, lengths, first_ids = self._spans(0), self._piece_lengths(), {}
         if self.format.has_bos:
             # The index has only the first id of each document.
             is_known = (spans.lengths > 0) & (spans.starts == 0)
             first_ids["targets"] = np.full(len(lengths), -1, np.int32)
-            first_ids["targets"][self._firsts["firsts"][:-1][is_known]] = self._first_ids("targets")[spans.units][
-                is_known
-            ]
+            first_pieces = self._firsts["firsts"][:-1][is_known]
+            first_ids["targets"][first_pieces] = self._first_ids("targets")[spans.units][is_known]
         return self.format.sizes({"targets": lengths}, first_ids)
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
@@ -353,25 +348,26 @@ class Pieces(Examples):
         return parts.starts + self.format.skips_first(first_ids, parts.lengths)
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
-        return self._read_parts(*self.parts(numbers, epoch)[1:]), segments
+        parts = self.parts(numbers, epoch)
+        return self._read_parts(parts.units, parts.starts, parts.lengths), segments
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Prefixes(Pieces):
+class Prefixes(SplitExamples):
     """Each piece is cut at a random place into inputs and targets."""
 
     plan: PrefixPlan
 
     @property
-    def variants(self) -> int:
-        return VARIANTS if self.format.packing and not self.format.is_joined else 1
+    def draws(self) -> int:
+        return DRAWS if self.format.packing and not self.format.is_joined else 1
 
     def _keys(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
-        return hashing.mixed(self._key_of("pivots", epoch % VARIANTS if self.variants > 1 else epoch), numbers)
+        return hashing.mixed(self._key_of("pivots", epoch % DRAWS if self.draws > 1 else epoch), numbers)
 
-    def sizes(self, variant: int) -> np.ndarray:
+    def sizes(self, draw: int) -> np.ndarray:
         lengths = self._piece_lengths()
-        keys = self._keys(np.arange(len(lengths)), variant)
+        keys = self._keys(np.arange(len(lengths)), draw)
         return self.format.sizes(blocks.split_lengths(self.plan, lengths, keys), {})
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
@@ -397,7 +393,7 @@ class Windows(Examples):
         settings = LayoutSettings("concat", (self.plan.window,), self.mixes)
         return Layout([self.data.key, self.selection], sizes, settings, self.data.is_large)
 
-    def sizes(self, variant: int) -> np.ndarray:
+    def sizes(self, draw: int) -> np.ndarray:
         lengths = blocks.cut(np.array([self._layout.tokens]), self.plan.window)[2]
         return self.format.sizes(blocks.corrupted_lengths(self.plan, lengths), {})
 

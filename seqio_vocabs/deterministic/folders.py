@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqio_vocabs.core import storage
@@ -11,8 +10,8 @@ from seqio_vocabs.core.errors import CacheError, Error
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.identity import comparing, declared, describing
-from seqio_vocabs.migrations.caches import as_that_release_had, doubts_about_release
+from seqio_vocabs.identity import comparing, declared
+from seqio_vocabs.migrations.caches import doubts_about_release, guessed_objectives, settings_changed
 from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.tokens import Tokens
@@ -55,8 +54,8 @@ def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTo
     if given is None:
         if manifest.tokenizer is None:
             raise CacheError(
-                f"The cache in {folder} doesn't say which special tokens it has, since an earlier release or a "
-                f"hand-written Task made it. Its vocabulary was {manifest.vocabulary}.",
+                f"The cache in {folder} doesn't say which special tokens it has. Its vocabulary was "
+                f"{manifest.vocabulary}.",
                 "Pass that vocabulary as tokenizer=, as in tokenizer=Tokenizer.load(...).",
             )
         return CachedTokenizer(manifest.tokenizer, manifest.fingerprint, manifest.vocabulary, folder)
@@ -125,9 +124,9 @@ def _warn_of_doubts(objective: Objective | None, cache: CachedSplit, manifest: M
 
 
 def _completed(shaping: Shaping, cache: CachedSplit, manifest: Manifest, tokenizer: CachedTokenizer) -> Shaping:
-    """Adds what a manifest of version 3 doesn't say of its examples."""
+    """Adds what a manifest doesn't say of its examples, if it can be told from its settings."""
     name = manifest.settings["objective"]
-    guesses = _guesses(manifest.settings) if name in ("chat", "prompts", "preference", "tokens") else ()
+    guesses = guessed_objectives(manifest.settings) if name in ("chat", "prompts", "preference", "tokens") else ()
     objective = next((guess for guess in guesses if not _differences(manifest, guess, tokenizer)), None)
     _warn_of_doubts(objective, cache, manifest, tokenizer)
     if objective:
@@ -148,12 +147,11 @@ def _objective_for(
     """The objective that was asked for, with what it leaves open filled in from the cache."""
     settings = manifest.settings
     if given is None or given == settings.get("objective"):
-        fitting = (guess for guess in _guesses(settings) if not _differences(manifest, guess, tokenizer))
+        fitting = (guess for guess in guessed_objectives(settings) if not _differences(manifest, guess, tokenizer))
         if found := next(fitting, None):
             return found
         raise CacheError(
-            f"The cache in {folder} comes from an earlier release, which didn't record all the settings of its "
-            f"objective, {settings.get('objective')!r}.",
+            f"The cache in {folder} doesn't record all the settings of its objective, {settings.get('objective')!r}.",
             "Pass the objective that it was made with, as objective=.",
         )
     objective = named.objective_of(given)
@@ -169,29 +167,13 @@ def _objective_for(
     return objective
 
 
-def _guesses(settings: Mapping[str, Any]) -> Iterator[Objective]:
-    """The built-in objectives that a manifest of an earlier release may have been made for."""
-    name = {"documents": "lm"}.get(settings["objective"], settings["objective"])
-    if name not in named.OBJECTIVES:
-        return
-    options = declared.options_of(type(named.objective_of(name)))
-    known = {option: settings[option] for option in options if option in settings and option != "template"}
-    # A manifest has the later options as text.
-    known |= {option: value == "True" for option, value in known.items() if value in ("True", "False")}
-    known |= {"ragged": ()} if "ragged" in options else {}
-    yield named.objective_of(name, **known)
-    if "template" in options:
-        yield named.objective_of(name, **known, template="chatml")
-
-
 def _differences(manifest: Manifest, objective: Objective, tokenizer: Any) -> list[str]:
     """How the objective's tokens would differ from the cache's."""
     stored = {name: x for name, x in manifest.settings.items() if name.partition(".")[0] not in _OF_THE_SOURCE}
     try:
-        with describing.using_version(manifest.description_version):
-            now = objective.cache_key(tokenizer)
+        now = objective.cache_key(tokenizer)
     except Error as error:  # Such as a chat objective with a tokenizer that has no template.
         return [error.cause.rstrip(".")]
     if stored.get("objective") != now.get("objective"):
-        stored, now = ({"objective": described.get("objective")} for described in (stored, now))
-    return comparing.differences(stored, as_that_release_had(now, manifest))
+        return comparing.differences({"objective": stored.get("objective")}, {"objective": now.get("objective")})
+    return settings_changed(manifest, stored, now, lambda: objective.cache_key(tokenizer))

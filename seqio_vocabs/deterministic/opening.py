@@ -15,7 +15,7 @@ from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
 from seqio_vocabs.deterministic.stage import Stage, checked_lengths, whole_number
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
-from seqio_vocabs.packing.format import ROWS_VERSIONS, Model, RowSettings, check_settings
+from seqio_vocabs.packing.format import ROWS_VERSIONS, ConverterKind, RowSettings, check_settings
 from seqio_vocabs.recipes.rates import Rates, check_rates
 
 Folder = str | os.PathLike[str]
@@ -77,13 +77,13 @@ def open_dataset(
         tags: Adds two features to each row. "task_index" is the place of its Task in `task_names`, and "target_bytes"
             is the number of UTF-8 bytes in its tokens that have loss.
         tokenizer: A vocabulary, a `Tokenizer` or a name to load. It is needed only for a cache without its own copy of
-            the tokenizer: one from before release 0.3.0, or of a `PythonVocabulary`. It is checked against the cache.
+            the tokenizer, such as one of a `PythonVocabulary`. It is checked against the cache.
         decoder_only: For an objective with inputs, put them before the targets in one sequence, instead of making
             features for an encoder. No EOS stands between them.
         bos_id: The id that goes before each example, in place of the tokenizer's choice.
         pad_id: The id that fills the rows. By default it is the tokenizer's pad token or, if it has none, its EOS.
-        rows_version: Pass 1 for the rows of release 0.3.0, to finish a run that resumes from its step number alone. A
-            saved state names its version, and resumes in that.
+        rows_version: Pass 1 only to finish a run that began with those rows, and that resumes from its step number
+            alone. A saved state names its version, and resumes in that.
 
     Returns:
         A `RowSource`. `rows[i]` is a row, `rows.batch(step)` is a batch, and `rows.batches()` is an iterator whose
@@ -109,7 +109,7 @@ def open_dataset(
         rates = members.by_size([caches] if isinstance(caches, str | os.PathLike) else caches)
     first = next(iter(members.tasks.values()))
     features = first.features
-    model: Model = "Preference" if SIDES[0] in features else "LM"
+    model: ConverterKind = "Preference" if SIDES[0] in features else "LM"
     if "inputs" in features:
         model = "Decoder" if decoder_only else "EncDec"
     if ("inputs" in features) != ("inputs" in checked_lengths("lengths", lengths)):
@@ -121,15 +121,9 @@ def open_dataset(
             else "Pass an objective that makes inputs, or leave that length out.",
         )
     settings = RowSettings(model, packing, start, bos_id, pad_id, max_segments=max_segments, reader="open_dataset")
-    options: Any = {
-        "seed": seed,
-        "shuffle": shuffle,
-        "batch_size": batch_size,
-        "steps": steps,
-        "num_epochs": num_epochs,
-        "rows_version": rows_version,
-    }
-    rows = RowSource(make_run(members, rates, lengths, settings, stages=stages, tags=tags, order_version=2, **options))
+    ending: Any = {"batch_size": batch_size, "steps": steps, "num_epochs": num_epochs}
+    order: Any = {"seed": seed, "shuffle": shuffle, "stages": stages, "tags": tags, "rows_version": rows_version}
+    rows = RowSource(make_run(members, rates, lengths, settings, **ending, **order))
     advice.on_opening(rows._timeline)
     return rows
 
@@ -224,24 +218,30 @@ def make_run(
     lengths: Mapping[str, int],
     rows: RowSettings,
     *,
-    rate_changes: Mapping[int, Rates] | None = None,
-    **options: Any,
+    seed: int,
+    shuffle: bool | str,
+    batch_size: int | None,
+    steps: int | None,
+    num_epochs: int | None,
+    stages: Sequence[Stage],
+    tags: bool,
+    rows_version: int,
+    order_version: int = ORDER_VERSIONS[-1],
 ) -> Run:
     """Checks the options that `open_dataset` and `DeterministicDataset` share, and finds the stages' Tasks."""
-    seed, shuffle, stages = np.asarray(options["seed"]).tolist(), options["shuffle"], options["stages"]
+    seed = np.asarray(seed).tolist()
     if not isinstance(seed, int):
         raise DataError(f"The seed is {seed!r}, but a deterministic dataset needs a fixed one.", "Pass a whole number.")
     if shuffle not in (True, False, "blocks"):
         raise DataError(f"shuffle is {shuffle!r}.", "Pass True, False or 'blocks'.")
-    for name, known in ("order_version", ORDER_VERSIONS), ("rows_version", ROWS_VERSIONS):
-        if options[name] not in known:
-            raise DataError(f"There is no {name} {options[name]!r}.", "Pass 1 or 2.")
-    ids = {name: whole_number(name, id, -1) for name in ("bos_id", "pad_id") if (id := getattr(rows, name)) is not None}
-    rows = dataclasses.replace(rows, rows_version=options["rows_version"], **ids)  # type: ignore[arg-type]
-    batch_size, steps, num_epochs = (
-        None if options[name] is None else whole_number(name, options[name], 1)
-        for name in ("batch_size", "steps", "num_epochs")
-    )
+    if order_version not in ORDER_VERSIONS:
+        raise DataError(f"There is no order_version {order_version!r}.", "Pass 1 or 2.")
+    if rows_version not in ROWS_VERSIONS:
+        raise DataError(f"There is no rows_version {rows_version!r}.", "Pass 1 or 2.")
+    bos_id, pad_id = _optional("bos_id", rows.bos_id, -1), _optional("pad_id", rows.pad_id, -1)
+    rows = dataclasses.replace(rows, rows_version=rows_version, bos_id=bos_id, pad_id=pad_id)
+    batch_size = _optional("batch_size", batch_size, 1)
+    steps, num_epochs = _optional("steps", steps, 1), _optional("num_epochs", num_epochs, 1)
     if steps and num_epochs:
         raise DataError("steps and num_epochs both say where the dataset ends.", "Pass one of them.")
     stages = [stages] if isinstance(stages, Stage) else list(stages or ())
@@ -251,22 +251,32 @@ def make_run(
         )
     names = sorted(members.tasks)
     start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
-    changes = [
-        Change(step, len(names), new_rates, is_rate_change=True) for step, new_rates in (rate_changes or {}).items()
-    ]
+    changes = []
     for stage in sorted(stages, key=lambda stage: stage.step):
         stage_rates = None if stage.rates is None else members.rates(stage.rates, rates.unit)
         names += sorted(members.tasks.keys() - set(names))
         restart = [name for key in stage.restart for name in members.task_names(key, stage.step)]
-        settings = stage.batch_size, stage.lengths, stage.skip_steps, _excluded(members, stage), restart
-        changes.append(Change(stage.step, len(names), stage_rates, *settings))
-    tasks = [members.tasks[name].for_workers(bool(options["tags"])) for name in names]
+        changes.append(
+            Change(
+                stage.step,
+                task_count=len(names),
+                rates=stage_rates,
+                batch_size=stage.batch_size,
+                lengths=stage.lengths,
+                skip_steps=stage.skip_steps,
+                exclude=_excluded(members, stage),
+                restart=restart,
+            )
+        )
+    tasks = [members.tasks[name].for_workers(bool(tags)) for name in names]
     shuffle = shuffle if shuffle == "blocks" else bool(shuffle)
-    run = Run(
-        tasks, rows, start, changes, seed, shuffle, options["order_version"], num_epochs, steps, bool(options["tags"])
-    )
+    run = Run(tasks, rows, start, changes, seed, shuffle, order_version, num_epochs, steps, bool(tags))
     run.check()
     return run
+
+
+def _optional(name: str, value: Any, least: int) -> int | None:
+    return None if value is None else whole_number(name, value, least)
 
 
 def _excluded(members: Members, stage: Stage) -> dict[str, np.ndarray]:

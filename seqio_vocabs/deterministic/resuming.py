@@ -1,16 +1,19 @@
 """Writes a saved state in its format, and checks a stored one of any release against a run."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once_per_owner
-from seqio_vocabs.deterministic import released, state
+from seqio_vocabs.deterministic import state
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
+from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import count_steps, locate
 from seqio_vocabs.deterministic.timeline import Timeline
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.migrations import states
 from seqio_vocabs.packing.format import ROWS_VERSIONS, RowSettings
 
 # Version 1 holds digests, and version 2 the settings themselves. Version 3 adds "rows_version" and "given" to those.
@@ -22,10 +25,11 @@ class Versions(NamedTuple):
 
     order_version: int
     rows: RowSettings
+    fresh_schedules: frozenset[int]
 
 
 @once_per_owner
-def description(timeline: Timeline, batch_size: int | None) -> state.Description:
+def description(timeline: Timeline, batch_size: int | None) -> state.RunSettings:
     return state.describe(timeline.run, batch_size)
 
 
@@ -35,18 +39,20 @@ def state_at(timeline: Timeline, step: int, batch_size: int | None) -> dict[str,
     return {"format_version": STATE_VERSION, "step": step, "settings": comparing.as_json(settings)}
 
 
-def settings_in(saved: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Returns what a saved state says of its run."""
-    if saved["format_version"] > STATE_VERSION:
+def read_state(given: Mapping[str, Any] | str | bytes) -> tuple[Mapping[str, Any], int]:
+    """Returns what a saved state says of its run, and its step."""
+    saved = json.loads(given) if isinstance(given, str | bytes) else given
+    version = saved.get("format_version", 0) if isinstance(saved, Mapping) else 0
+    if version > STATE_VERSION:
         raise DataError("This state was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-    stored = saved.get("digest" if saved["format_version"] == 1 else "settings")
-    if not isinstance(stored, Mapping):
-        raise DataError(f"{saved!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
-    return stored
+    stored = saved.get("digest" if version == 1 else "settings") if version else None
+    if not isinstance(stored, Mapping) or "step" not in saved:
+        raise DataError(f"{given!r:.80} isn't a state of these batches.", "Pass what get_state() returned.")
+    return stored, whole_number("The step", saved["step"], 0)
 
 
-def versions_in(stored: Mapping[str, Any], rows: RowSettings, owner: str) -> Versions:
-    """`rows` are the settings of this launch. What they leave unset is taken from `stored`."""
+def versions_in(stored: Mapping[str, Any], run: Run, owner: str) -> Versions:
+    """The framing options that `run` leaves unset are taken from `stored` too."""
     order_version, rows_version = stored["order_version"], stored.get("rows_version", 1)
     if order_version not in ORDER_VERSIONS or rows_version not in ROWS_VERSIONS:
         raise DataError(
@@ -54,9 +60,9 @@ def versions_in(stored: Mapping[str, Any], rows: RowSettings, owner: str) -> Ver
             "Upgrade seqio-vocabs here.",
         )
     # Version 2 has only the values that the options came to, and version 1 not even those.
-    if options := stored.get("given") or stored.get("run"):
-        rows = rows.filled_from(options)
-    return Versions(order_version, dataclasses.replace(rows, rows_version=rows_version))
+    options = stored.get("given") or stored.get("run")
+    rows = dataclasses.replace(run.rows.filled_from(options) if options else run.rows, rows_version=rows_version)
+    return Versions(order_version, rows, states.fresh_schedules(stored, run))
 
 
 def repr_of(timeline: Timeline) -> str:
@@ -66,10 +72,8 @@ def repr_of(timeline: Timeline) -> str:
 
 def earlier_run_with(text: str, run: Run) -> Run | None:
     """The same run under the defaults of an earlier release, if `text` was its `repr` then."""
-    rows = dataclasses.replace(run.rows, rows_version=1)
-    for order_version in dict.fromkeys((run.order_version, 1)):
-        earlier = dataclasses.replace(run, rows=rows, order_version=order_version)
-        if text == repr_of(Timeline(earlier)) or text in released.reprs_of(earlier):
+    for earlier, reprs in states.earlier_runs(run):
+        if text in reprs or text == repr_of(Timeline(earlier)):
             return earlier
     return None
 
@@ -104,8 +108,9 @@ def check(
     In the error, `owner` names what was stored, and `otherwise` says how to go on regardless.
     """
     run = timeline.run
-    if "stages" not in stored:
-        return released.check(stored, timeline, step, batch_size or run.phases[0].batch_size or 0, owner, otherwise)
+    if states.has_only_digests(stored):
+        size = batch_size or run.phases[0].batch_size or 0
+        return states.check_digests(stored, timeline, step, size, owner, otherwise)
     state.check(stored, description(timeline, batch_size), step, run, owner, otherwise)
     return _check_epochs(stored["run"]["num_epochs"], timeline, step, batch_size, owner)
 

@@ -21,12 +21,7 @@ ORDER_VERSIONS = (1, 2)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Change:
-    """A `Stage` whose Tasks have been found, or an entry of `rate_changes`.
-
-    Attributes:
-        step: The trainer's step for a Stage. An entry of `rate_changes` counts from the start of the data.
-        task_count: How many of the run's Tasks there are from here on.
-    """
+    """A `Stage` whose Tasks have been found. `task_count` is how many of the run's Tasks there are from here on."""
 
     step: int
     task_count: int
@@ -36,7 +31,6 @@ class Change:
     skip_steps: int = 0
     exclude: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     restart: Sequence[str] = ()
-    is_rate_change: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,7 +42,7 @@ class Phase:
         first_row: How many rows the run has given before.
         excluded: By Task, all the documents that have been excluded so far.
         restarts: By Task, how often it has been restarted so far.
-        forgets_errors: Whether the Tasks' rounding errors are dropped here, as order version 1 does for `rate_changes`.
+        forgets_errors: Whether the rounding errors of the Tasks' shares are dropped here.
     """
 
     step: int
@@ -62,7 +56,7 @@ class Phase:
     restarts: Mapping[str, int] = dataclasses.field(default_factory=dict)
     forgets_errors: bool = False
 
-    def changed(self, change: Change, forgets_errors: bool) -> "Phase":
+    def changed(self, change: Change) -> "Phase":
         added = {
             name: np.union1d(self.excluded.get(name, NO_DOCUMENTS), documents)
             for name, documents in change.exclude.items()
@@ -76,7 +70,6 @@ class Phase:
             skip_steps=self.skip_steps + change.skip_steps,
             excluded={**self.excluded, **added},
             restarts={**self.restarts, **{name: self.restarts.get(name, 0) + 1 for name in change.restart}},
-            forgets_errors=self.forgets_errors or forgets_errors,
         )
 
 
@@ -87,7 +80,9 @@ class Run:
     Attributes:
         tasks: Those that it starts with, by their names, and then those that each stage adds.
         start: The settings before any stage.
+        changes: In the order of their steps.
         first_step: The trainer's step at which the data begins. Only T5X's adapter has another than 0.
+        fresh_schedules: The steps of the data whose phases forget errors. Only a stored state gives any.
     """
 
     tasks: Sequence[OpenTask]
@@ -101,30 +96,28 @@ class Run:
     steps: int | None = None
     tags: bool = False
     first_step: int = 0
+    fresh_schedules: frozenset[int] = frozenset()
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def step_of(self, change: Change) -> int:
-        return change.step + self.first_step if change.is_rate_change else change.step
-
     @lazy
     def phases(self) -> list[Phase]:
         phases = [dataclasses.replace(self.start, step=self.first_step)]
-        for change in sorted(self.changes, key=self.step_of):
-            last, step = phases[-1], self.step_of(change)
-            if step > last.step:
-                first_row = last.first_row + (step - last.step) * self._needed_batch_size(
-                    last, "Stages and rate_changes go"
-                )
+        for change in self.changes:
+            last = phases[-1]
+            if change.step > last.step:
+                rows = (change.step - last.step) * self._needed_batch_size(last, "Stages go")
+                is_fresh = change.step - self.first_step in self.fresh_schedules
                 phases.append(
-                    dataclasses.replace(last, step=step, first_row=first_row, skip_steps=0, forgets_errors=False)
+                    dataclasses.replace(
+                        last, step=change.step, first_row=last.first_row + rows, skip_steps=0, forgets_errors=is_fresh
+                    )
                 )
-            elif (
-                step < self.first_step
-            ):  # Its settings hold from the start, but the steps that it skips aren't this run's.
+            elif change.step < self.first_step:
+                # Its settings hold from the start, but the steps that it skips aren't this run's.
                 change = dataclasses.replace(change, skip_steps=0)
-            phases[-1] = phases[-1].changed(change, change.is_rate_change and self.order_version == 1)
+            phases[-1] = phases[-1].changed(change)
         return phases
 
     @lazy

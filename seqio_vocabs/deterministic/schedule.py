@@ -1,7 +1,7 @@
 """Says which Task each row of a Mixture comes from, without computing the rows before it.
 
 Each Task ticks at a steady period, the inverse of its share, and the rows are the ticks in their order. So over any
-stretch of rows, a Task is within a row or two of its share. The ticks are whole numbers, and are a stored format.
+range of rows, a Task is within a row or two of its share. The ticks are whole numbers, and are a stored format.
 """
 
 import functools
@@ -77,16 +77,16 @@ class Schedule:
         if len(self.active) == 1:
             return np.full_like(rows, self.active[0]), rows + self._done[self.active[0]]
         tasks, numbers = np.empty_like(rows), np.empty_like(rows)
-        stretches, places = np.divmod(rows, _ROWS_AT_ONCE)
-        for stretch in np.unique(stretches).tolist():
-            is_in = stretches == stretch
-            tasks[is_in], numbers[is_in] = (found[places[is_in]] for found in self._find_all(stretch))
+        chunks, places = np.divmod(rows, _ROWS_AT_ONCE)
+        for chunk in np.unique(chunks).tolist():
+            is_in = chunks == chunk
+            tasks[is_in], numbers[is_in] = (found[places[is_in]] for found in self._find_all(chunk))
         return tasks, numbers
 
     @functools.lru_cache(32)  # noqa: B019
-    def _find_all(self, stretch: int) -> tuple[np.ndarray, np.ndarray]:
-        before = self.done_before(stretch * _ROWS_AT_ONCE)
-        counts = self.done_before((stretch + 1) * _ROWS_AT_ONCE) - before
+    def _find_all(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
+        before = self.done_before(chunk * _ROWS_AT_ONCE)
+        counts = self.done_before((chunk + 1) * _ROWS_AT_ONCE) - before
         tasks, numbers = np.repeat(np.arange(len(counts)), counts), ragged.ranges(before, counts)
         order = np.argsort(self._offsets[tasks] + (numbers - self._done[tasks]) * self._periods[tasks], kind="stable")
         return tasks[order], numbers[order]

@@ -15,7 +15,7 @@ from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import fill, lazy
 from seqio_vocabs.core.ragged import Block
-from seqio_vocabs.deterministic.examples import VARIANTS, OnePerUnit
+from seqio_vocabs.deterministic.examples import DRAWS, OnePerUnit
 from seqio_vocabs.objectives import encoding, fitting
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.packing.features import Segments
@@ -36,8 +36,7 @@ class _Outcome(NamedTuple):
 
     block: Block
     sizes: np.ndarray
-    # Truncated examples, truncated tokens and dropped examples.
-    counts: tuple[int, int, int]
+    losses: fitting.Losses
     is_random: bool
 
 
@@ -70,28 +69,28 @@ class Shaped(OnePerUnit):
         return np.array_equal(sizes, others) if self.format.packing else len(sizes) == len(others)
 
     @lazy
-    def variants(self) -> int:
-        return fill(self.data.computed, ("variants", self.digest, self.key), self._count_variants)
+    def draws(self) -> int:
+        return fill(self.data.computed, ("variants", self.digest, self.key), self._count_draws)
 
-    def _count_variants(self) -> int:
+    def _count_draws(self) -> int:
         sample = np.unique(np.linspace(0, self.data.count - 1, _SAMPLED_DOCUMENTS).astype(np.int64))
         pairs = ((self._shape(block, at, epoch).sizes for epoch in range(2)) for at, block in self._each(sample))
-        return 1 if all(self._is_alike(*pair) for pair in pairs) else VARIANTS
+        return 1 if all(self._is_alike(*pair) for pair in pairs) else DRAWS
 
-    def sizes_key(self, variant: int) -> Any:
-        return [self.digest, self.selection, int(self.key), variant]
+    def sizes_key(self, draw: int) -> Any:
+        return [self.digest, self.selection, int(self.key), draw]
 
     def sample(self) -> tuple[Self, float]:
         return self, 1
 
-    def _measured(self, variant: int) -> scratch.Arrays:
-        key = "measured", self.digest, int(self.key), variant
-        return fill(self.data.computed, key, lambda: self._kept(key, lambda: self._measure(variant)))
+    def _measured(self, draw: int) -> scratch.Arrays:
+        key = "measured", self.digest, int(self.key), draw
+        return fill(self.data.computed, key, lambda: self._kept(key, lambda: self._measure(draw)))
 
-    def _file(self, variant: int) -> str:
-        return scratch.path_for(["examples", self.digest, int(self.key), variant])
+    def _file(self, draw: int) -> str:
+        return scratch.path_for(["examples", self.digest, int(self.key), draw])
 
-    def _measure(self, variant: int) -> scratch.Arrays:
+    def _measure(self, draw: int) -> scratch.Arrays:
         """Each example's "sizes", "targets" and place in the file, and each document's first example."""
         everything = self._each(np.arange(self.data.count))
         bar = tqdm.tqdm(everything, f"Measuring {self.task_name}", self.data.count, leave=False, delay=2, unit="doc")
@@ -99,18 +98,18 @@ class Shaped(OnePerUnit):
         with contextlib.ExitStack() as stack:
             file: IO[bytes] | None = None
             for document, block in bar:
-                made = self._shape(block, document, variant)
+                made = self._shape(block, document, draw)
                 stored.append(np.zeros(len(made.sizes), np.int64))
                 if len(made.sizes) >= _MANY_EXAMPLES:
                     with contextlib.suppress(OSError):  # The file only saves time.
-                        file = file or stack.enter_context(_writing(self._file(variant)))
+                        file = file or stack.enter_context(_writing(self._file(draw)))
                         records = examples.serialize(made.block)
                         stored[-1] += np.array(list(map(len, records))) + tfrecord.FRAME_BYTES
                         file.write(tfrecord.frame(records))
                 sizes.append(made.sizes)
                 targets.append(made.block[self.format.decoders[0]][1])
                 is_random.append(made.is_random)
-                counts += made.counts
+                counts += made.losses
         return {
             "sizes": np.concatenate(sizes),
             "targets": np.concatenate(targets).astype(np.uint32),
@@ -120,33 +119,33 @@ class Shaped(OnePerUnit):
             "counts": counts,
         }
 
-    def counts(self) -> list[int]:
-        return self._measured(0)["counts"].tolist()
+    def losses(self) -> fitting.Losses:
+        return fitting.Losses(*self._measured(0)["counts"].tolist())
 
-    def _unit_lengths(self, variant: int) -> np.ndarray:
-        return np.maximum(self._measured(variant)["targets"], 1)
+    def _unit_lengths(self, draw: int) -> np.ndarray:
+        return np.maximum(self._measured(draw)["targets"], 1)
 
-    def _units_of(self, documents: np.ndarray, variant: int) -> np.ndarray:
-        firsts = self._measured(variant)["firsts"]
+    def _units_of(self, documents: np.ndarray, draw: int) -> np.ndarray:
+        firsts = self._measured(draw)["firsts"]
         return ragged.ranges(firsts[documents], firsts[documents + 1] - firsts[documents])
 
-    def _documents_of(self, units: np.ndarray, variant: int) -> np.ndarray:
-        return self._measured(variant)["firsts"].searchsorted(units, "right") - 1
+    def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
+        return self._measured(draw)["firsts"].searchsorted(units, "right") - 1
 
-    def _unit_sizes(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
-        return self._measured(variant)["sizes"][units]
+    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return self._measured(draw)["sizes"][units]
 
-    def _target_counts(self, units: np.ndarray | slice, variant: int) -> np.ndarray:
-        return self._measured(variant)["targets"][units]
+    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+        return self._measured(draw)["targets"][units]
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
-        units, variant = self.parts(numbers, epoch).units, epoch % self.variants
-        return self._measured(variant)["firsts"][self._documents_of(units, variant)] == units
+        units, draw = self.parts(numbers, epoch).units, epoch % self.draws
+        return self._measured(draw)["firsts"][self._documents_of(units, draw)] == units
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
-        parts, measured = self.parts(numbers, epoch), self._measured(variant := epoch % self.variants)
-        documents, firsts = self._documents_of(parts.units, variant), measured["firsts"]
-        found = self._read_stored(parts.units[(epoch == variant) | ~measured["is_random"][documents]], variant)
+        parts, measured = self.parts(numbers, epoch), self._measured(draw := epoch % self.draws)
+        documents, firsts = self._documents_of(parts.units, draw), measured["firsts"]
+        found = self._read_stored(parts.units[(epoch == draw) | ~measured["is_random"][documents]], draw)
         is_wanted = ~np.isin(parts.units, list(found))
         for document, block in self._each(np.unique(documents[is_wanted])):
             made = self._shaped_to_fit(
@@ -157,15 +156,15 @@ class Shaped(OnePerUnit):
         block = ragged.concatenate([found[unit] for unit in parts.units.tolist()])
         return block, self._in_whole_units(parts, segments, epoch)
 
-    def _read_stored(self, units: np.ndarray, variant: int) -> dict[int, Block]:
+    def _read_stored(self, units: np.ndarray, draw: int) -> dict[int, Block]:
         """Those of the examples that are in the file. If that is gone or damaged, they are made again."""
-        offsets = self._measured(variant)["offsets"]
+        offsets = self._measured(draw)["offsets"]
         units = units[offsets[units] < offsets[units + 1]]
         if not len(units):
             return {}
         columns = encoding.shaped_columns(self.objective, self.tokenizer, self.data.columns)
         try:
-            file = storage.stat(self._file(variant))
+            file = storage.stat(self._file(draw))
             records = storage.read_ranges([(file, offsets[unit], offsets[unit + 1]) for unit in units.tolist()])
             splits = ragged.offsets(offsets[units + 1] - offsets[units])
             block = parsing.parse(np.frombuffer(b"".join(records), np.uint8), splits[:-1], splits[1:], columns)
@@ -175,18 +174,18 @@ class Shaped(OnePerUnit):
 
     def _shaped_to_fit(self, block: Block, document: int, epoch: int, sizes: np.ndarray) -> Block:
         """Shapes the document again so that it fits its slots or, failing that, as when the slots were made."""
-        for attempt in range(_TRIES if epoch >= self.variants else 0):
+        for attempt in range(_TRIES if epoch >= self.draws else 0):
             made = self._shape(block, document, epoch, attempt)
             if self._is_alike(made.sizes, sizes):
                 return made.block
-        made, name = self._shape(block, document, epoch % self.variants), type(self.objective).__name__
+        made, name = self._shape(block, document, epoch % self.draws), type(self.objective).__name__
         if not np.array_equal(made.sizes, sizes):
             raise DataError(
                 f"{name}.shape gave other examples for the same `rng`.", "Take all its randomness from that argument."
             )
-        if epoch >= self.variants:
+        if epoch >= self.draws:
             warnings.warn(
-                f"{name}.shape gives its examples random sizes, so some examples repeat every {self.variants} epochs.",
+                f"{name}.shape gives its examples random sizes, so some examples repeat every {self.draws} epochs.",
                 stacklevel=1,
             )
         return made.block

@@ -65,20 +65,14 @@ class Spans:
         is_gone[excluded] = True
         # Most parts are whole units, for which a flag is enough. The others are places on one line of all the tokens.
         starts, ends = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-        for _, units, own_starts, lengths in given:
+        for _, units, starts_in_units, lengths in given:
             is_whole = lengths >= unit_lengths[units]
             is_gone[units[is_whole]] = True
-            starts.append((units << 32 | own_starts)[~is_whole])
+            starts.append((units << 32 | starts_in_units)[~is_whole])
             ends.append(starts[-1] + lengths[~is_whole])
         units = np.zeros(0, np.int64) if self.are_whole else self._arrays["units"]
-        spans = (
-            units,
-            self.starts,
-            self.lengths,
-            is_gone,
-            np.sort(np.concatenate(starts)),
-            np.sort(np.concatenate(ends)),
-        )
+        given_starts, given_ends = np.sort(np.concatenate(starts)), np.sort(np.concatenate(ends))
+        spans = units, self.starts, self.lengths, is_gone, given_starts, given_ends
         numbers = np.uint32 if len(unit_lengths) < 2**32 else np.int64
         count = _subtract(*spans, np.zeros(0, numbers), np.zeros((2, 0), np.uint32))
         left, places = np.empty(count, numbers), np.empty((2, count), np.uint32)

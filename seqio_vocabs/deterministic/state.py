@@ -1,6 +1,5 @@
 """What is stored of a run, in a state and in T5X's record, and whether a run may go on from that."""
 
-import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
@@ -17,10 +16,10 @@ _SHOWN_DOCUMENTS = 20
 
 # "run" has the settings of the whole run, "tasks" those of each Task, "start" those before any stage, and "stages" what
 # changes at each step. Its steps count from the start of the data. "given" has the framing options that the user set.
-Description = dict[str, Any]
+RunSettings = dict[str, Any]
 
 
-def describe(run: Run, batch_size: int | None) -> Description:
+def describe(run: Run, batch_size: int | None) -> RunSettings:
     """`batch_size` counts for a run that has none of its own."""
     first = run.tasks[0]
     format = describing.whole_options(first.format(run.rows, run.start.lengths))
@@ -70,18 +69,13 @@ def _changes(before: Phase, phase: Phase) -> Settings:
         if documents is not before.excluded.get(name)
     }
     if added := {name: documents for name, documents in added.items() if documents}:
-        shown = repr(
-            {
-                name: documents if len(documents) <= _SHOWN_DOCUMENTS else [*documents[:3], ...]
-                for name, documents in added.items()
-            }
-        )
+        shown = repr({name: x if len(x) <= _SHOWN_DOCUMENTS else [*x[:3], ...] for name, x in added.items()})
         changes["exclude"] = labelled(shown.replace("Ellipsis", "..."), comparing.digest(added))
     restarted = sorted(name for name, count in phase.restarts.items() if count != before.restarts.get(name))
     return changes | {name: x for name, x in (("skip_steps", phase.skip_steps), ("restart", restarted)) if x}
 
 
-def before(description: Mapping[str, Any], steps: int) -> Description:
+def before(description: Mapping[str, Any], steps: int) -> RunSettings:
     """The part of a description that has decided the first so many steps of the data."""
     start, stages = description["start"], [stage for stage in description["stages"] if stage["step"] < steps]
     if stages and not stages[0]["step"]:  # It makes no difference whether the run or a stage at its start says these.
@@ -126,7 +120,7 @@ def settings_at(description: Mapping[str, Any], steps: int) -> Settings:
     return settings
 
 
-def check(stored: Mapping[str, Any], now: Description, step: int, run: Run, owner: str, otherwise: str) -> None:
+def check(stored: Mapping[str, Any], now: RunSettings, step: int, run: Run, owner: str, otherwise: str) -> None:
     """Refuses to go on at `step` if that would make any earlier batch another than it was.
 
     Args:
@@ -156,51 +150,44 @@ def check(stored: Mapping[str, Any], now: Description, step: int, run: Run, owne
         for name in _LASTING:
             for clause in comparing.differences({name: last[name]}, {name: wanted[name]}):
                 changed.setdefault(name, clause)
-        refuse(changed, now, step, run, owner, otherwise, tasks)
+        _refuse(changed, now, step, run, owner, otherwise, tasks)
 
 
-def _first_difference(then: Description, now: Description, first_step: int) -> dict[str, str]:
+def _first_difference(then: RunSettings, now: RunSettings, first_step: int) -> dict[str, str]:
     """By its name, a clause for each setting that differs at the first step at which any does."""
-    stages = [{stage["step"]: stage for stage in description["stages"]} for description in (then, now)]
-    settings = [dict(then["start"]), dict(now["start"])]
-    for step in sorted({0, *stages[0], *stages[1]}):
-        old, new = (by_step.get(step, {}) for by_step in stages)
-        settings = [
-            lasting | {name: stage[name] for name in _LASTING if name in stage}
-            for lasting, stage in zip(settings, (old, new), strict=True)
-        ]
+    old_stages, new_stages = ({stage["step"]: stage for stage in one["stages"]} for one in (then, now))
+    old, new = then["start"], now["start"]
+    for step in sorted({0, *old_stages, *new_stages}):
+        old = {name: old[name] for name in _LASTING} | old_stages.get(step, {})
+        new = {name: new[name] for name in _LASTING} | new_stages.get(step, {})
         found = {}
         for name in *_LASTING, *_EVENTS, "rate_changes":
-            values = (
-                {name: lasting[name] if name in _LASTING else stage.get(name)}
-                for lasting, stage in zip(settings, (old, new), strict=True)
-            )
-            with contextlib.suppress(IndexError):
-                where = f"at step {step + first_step}, " if step or name not in _LASTING else ""
-                found[name] = where + comparing.differences(*values)[0]
+            where = f"at step {step + first_step}, " if step or name not in _LASTING else ""
+            for clause in comparing.differences({name: old.get(name)}, {name: new.get(name)}):
+                found[name] = where + clause
         if found:
             return found
     return {}
 
 
-def refuse(
+def _refuse(
     changed: Mapping[str, str],
-    now: Description,
+    now: RunSettings,
     step: int,
     run: Run,
     owner: str,
     otherwise: str,
-    known: Collection[str] | None = None,
+    known: Collection[str],
 ) -> NoReturn:
     """Raises the error for settings that a Stage could change.
 
     Args:
         changed: A clause for each of those settings, by its name.
-        known: The Tasks that the run has had, where that is stored. A Stage names any other by its cache's folder.
+        known: The Tasks that the run has had. A Stage names any other by its cache's folder.
     """
     first_step = run.first_step
     wanted = settings_at(now, step - first_step)
-    folders = {task.name: task.data.cache.folder for task in run.tasks if known is not None and task.name not in known}
+    folders = {task.name: task.data.cache.folder for task in run.tasks if task.name not in known}
     rates = run.phases[run.phase_at(step)].rates.by_name
     wanted["rates"] = {folders.get(name, name): rate for name, rate in rates.items()}
     for stage in before(now, step - first_step)["stages"]:

@@ -9,9 +9,10 @@ import numpy as np
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.data import CachedData
-from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Pieces, Prefixes, Whole, Windows
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Prefixes, SplitExamples, Whole, Windows
 from seqio_vocabs.identity import comparing, declared, describing
 from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.migrations import states
 from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.objectives import fitting
 from seqio_vocabs.objectives.base import Features, Objective, describe_shaping
@@ -21,9 +22,6 @@ from seqio_vocabs.packing.framing import row_format
 from seqio_vocabs.recipes.shaping import Shaping
 from seqio_vocabs.store.tokenizer import CachedTokenizer
 
-# These settings of a Task decide only the order of its stream.
-_OF_STREAMS = ("shuffle_buffer_size", "stream_version")
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class OpenTask:
@@ -31,7 +29,7 @@ class OpenTask:
 
     Attributes:
         settings: All that decides its examples, beside the cached tokens and the lengths.
-        as_released: The objective's settings as release 0.2.0 described them, where they are known.
+        first_settings: The objective's settings as a state of version 1 has them, where they are known.
     """
 
     name: str
@@ -39,7 +37,7 @@ class OpenTask:
     shaping: Shaping
     tokenizer: CachedTokenizer
     settings: Settings
-    as_released: Settings | None = None
+    first_settings: Settings | None = None
     parse_special_tokens: bool | Collection[str] = False
 
     @classmethod
@@ -50,21 +48,20 @@ class OpenTask:
         objective: Objective,
         tokenizer: Any,
         parse_special_tokens: bool | Collection[str],
-        described: Mapping[int, Settings] | None = None,
+        described: Settings | None = None,
     ) -> Self:
-        """`described` is `describe_shaping(objective)` in each version, if that was taken before the objective ran."""
+        """`described` is the result of `describe_shaping(objective)`, if that was taken before the objective ran."""
         # The user's own code may ask the tokenizer for anything, and so gets the real one.
         is_built_in = type(objective).__module__.startswith("seqio_vocabs.objectives")
         shaping = Shaping.of(objective, tokenizer if is_built_in else tokenizer.loaded.parsing(parse_special_tokens))
         shaping.check()
-        described = described or describing.in_each_version(lambda: describe_shaping(objective).settings)
-        released, latest = (described[version] for version in describing.VERSIONS)
         settings = shaping.settings()
         if shaping.objective:
-            of_tokens = {"shaping", *declared.values_of(objective, ["tokens"]), *_OF_STREAMS}
-            settings |= {path: value for path, value in latest.items() if path.partition(".")[0] not in of_tokens}
-        released = {path: value for path, value in released.items() if path not in (*_OF_STREAMS, "float_weights")}
-        return cls(name, data, shaping, tokenizer, settings, released, parse_special_tokens)
+            # The last two decide only the order of a stream.
+            others = {"shaping", *declared.values_of(objective, ["tokens"]), "shuffle_buffer_size", "stream_version"}
+            described = described or describe_shaping(objective).settings
+            settings |= {path: value for path, value in described.items() if path.partition(".")[0] not in others}
+        return cls(name, data, shaping, tokenizer, settings, states.first_settings_of(objective), parse_special_tokens)
 
     def for_workers(self, tags: bool) -> Self:
         """Returns this Task without its tokenizer, if the rows don't need that, so that a worker needn't load it."""
@@ -146,4 +143,4 @@ class OpenTask:
             return Prefixes(**common, size=plan.piece, plan=plan)
         if plan is None:
             return Whole(**common)
-        return Joined(**common) if is_joined else Pieces(**common, size=plan)
+        return Joined(**common) if is_joined else SplitExamples(**common, size=plan)

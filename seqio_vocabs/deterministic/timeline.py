@@ -12,35 +12,35 @@ from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.deterministic.epochs import Epochs
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.layout import Layout
-from seqio_vocabs.deterministic.legs import Leg
 from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
+from seqio_vocabs.deterministic.task_rows import TaskRows
 from seqio_vocabs.recipes.rates import Rates, Size
 
 
-class Stretch(NamedTuple):
+class PhaseState(NamedTuple):
     """A phase, with where each Task is in it.
 
     Attributes:
         first: The row of `schedule` at which the phase begins. Those that it skips come first.
-        legs: By Task, its leg, or None until it has had a rate.
-        settings: By Task, the phase that its leg was made for.
+        tasks: By Task, its rows, or None until it has had a rate.
+        settings: By Task, the phase that those rows were made for.
     """
 
     phase: Phase
     schedule: Schedule
     first: int
-    legs: list[Leg | None]
+    tasks: list[TaskRows | None]
     settings: list[Phase | None]
 
     def position(self, row: "int | np.ndarray") -> "int | np.ndarray":
         """Where a row of the run lies in `schedule`."""
         return self.first + self.phase.skip_steps * (self.phase.batch_size or 0) + row - self.phase.first_row
 
-    def leg(self, task: int) -> Leg:
-        leg = self.legs[task]
-        assert leg
-        return leg
+    def task_rows(self, task: int) -> TaskRows:
+        task_rows = self.tasks[task]
+        assert task_rows
+        return task_rows
 
 
 class Timeline:
@@ -51,38 +51,38 @@ class Timeline:
         self._numbers = {task.name: number for number, task in enumerate(run.tasks)}
         self._epochs: dict[tuple, Epochs] = {}
 
-    def stretch(self, number: int) -> Stretch:
+    def state(self, number: int) -> PhaseState:
         for earlier in range(self._known, number):  # In their order, so that none has to recurse.
-            self._stretch(earlier)
+            self._state(earlier)
         self._known = max(self._known, number)
-        return self._stretch(number)
+        return self._state(number)
 
     @once_per_owner
-    def _stretch(self, number: int) -> Stretch:
+    def _state(self, number: int) -> PhaseState:
         phase, count = self.run.phases[number], len(self.run.tasks)
-        before = self._stretch(number - 1) if number else None
+        before = self._state(number - 1) if number else None
         position = int(before.position(phase.first_row)) if before else 0
         done = before.schedule.done_before(position) if before else np.zeros(count, np.int64)
-        legs: list[Leg | None] = list(before.legs) if before else [None] * count
+        tasks: list[TaskRows | None] = list(before.tasks) if before else [None] * count
         settings: list[Phase | None] = list(before.settings) if before else [None] * count
         shares = self.shares(phase)
         for task in (task for task, share in enumerate(shares) if share):
-            name, whole, old, old_phase = (
-                self.run.tasks[task].name,
-                self.epochs(task, phase),
-                legs[task],
-                settings[task],
-            )
+            name, epochs = self.run.tasks[task].name, self.epochs(task, phase)
+            old, old_phase = tasks[task], settings[task]
             restarts = old_phase is not None and old_phase.restarts.get(name) != phase.restarts.get(name)
-            if old is None or old.whole is not whole or restarts:
-                row = int(done[task])
-                legs[task], settings[task] = Leg(whole, row, old.place_of(row) if old else None, restarts), phase
-        epochs = self.run.num_epochs
-        limits = [MAX_ROWS if epochs is None else leg.end_of(epochs) if leg else 0 for leg in legs]
-        if before and not phase.forgets_errors and (shares, limits) == (before.schedule.shares, before.schedule.limits):
-            return Stretch(phase, before.schedule, position, legs, settings)
-        owed = before.schedule.owed_before(position) if before and not phase.forgets_errors else None
-        return Stretch(phase, Schedule(shares, done, limits, owed), 0, legs, settings)
+            if old is None or old.whole is not epochs or restarts:
+                first_row = int(done[task])
+                tasks[task] = TaskRows(epochs, first_row, old.position_of(first_row) if old else None, restarts)
+                settings[task] = phase
+        limits = [MAX_ROWS] * count
+        if self.run.num_epochs is not None:
+            limits = [rows.end_of(self.run.num_epochs) if rows else 0 for rows in tasks]
+        if before is None or phase.forgets_errors:
+            return PhaseState(phase, Schedule(shares, done, limits), 0, tasks, settings)
+        if (shares, limits) == (before.schedule.shares, before.schedule.limits):
+            return PhaseState(phase, before.schedule, position, tasks, settings)
+        owed = before.schedule.owed_before(position)
+        return PhaseState(phase, Schedule(shares, done, limits, owed), 0, tasks, settings)
 
     def epochs(self, task: int, phase: Phase) -> Epochs:
         """A Task's whole epochs under a phase's settings. Phases that agree in those get the same object."""
@@ -143,40 +143,40 @@ class Timeline:
             last = run.phases[run.phase_at(run.steps - 1)]
             return last.first_row + (run.steps - last.step) * (last.batch_size or 0)
         for number, end in enumerate([*run.first_rows[1:].tolist(), math.inf] if run.num_epochs else ()):
-            stretch = self.stretch(number)
-            first = stretch.phase.first_row
-            if (rows := first + max(stretch.schedule.rows - int(stretch.position(first)), 0)) < end:
+            state = self.state(number)
+            first = state.phase.first_row
+            if (rows := first + max(state.schedule.rows - int(state.position(first)), 0)) < end:
                 return rows
         return None
 
-    def by_stretch(self, rows: np.ndarray) -> Iterator[tuple[Stretch, np.ndarray]]:
-        """Each stretch that has some of these rows of the run, and which of them those are."""
+    def by_phase(self, rows: np.ndarray) -> Iterator[tuple[PhaseState, np.ndarray]]:
+        """Each phase that has some of these rows of the run, and which of them those are."""
         numbers = self.run.first_rows.searchsorted(rows, "right") - 1
         for number in np.unique(numbers).tolist():
-            yield self.stretch(number), np.flatnonzero(numbers == number)
+            yield self.state(number), np.flatnonzero(numbers == number)
 
-    def find(self, stretch: Stretch, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, state: PhaseState, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of these rows of the run, its Task, and its number among that Task's rows."""
-        if not self.sorts_batches(stretch):
-            return stretch.schedule.find(np.asarray(stretch.position(rows)))
-        size = stretch.phase.batch_size or 1
-        firsts, batch = np.unique(rows - (rows - stretch.phase.first_row) % size, return_inverse=True)
+        if not self.sorts_batches(state):
+            return state.schedule.find(np.asarray(state.position(rows)))
+        size = state.phase.batch_size or 1
+        firsts, batch = np.unique(rows - (rows - state.phase.first_row) % size, return_inverse=True)
         counts = np.minimum((self.num_rows or MAX_ROWS) - firsts, size)
-        tasks, numbers = stretch.schedule.find(np.asarray(stretch.position(ragged.ranges(firsts, counts))))
-        order = np.lexsort((self.usual_places(stretch, numbers), np.repeat(firsts, counts)))
+        tasks, numbers = state.schedule.find(np.asarray(state.position(ragged.ranges(firsts, counts))))
+        order = np.lexsort((self.usual_places(state, numbers), np.repeat(firsts, counts)))
         chosen = order[ragged.offsets(counts)[batch] + rows - firsts[batch]]
         return tasks[chosen], numbers[chosen]
 
-    def sorts_batches(self, stretch: Stretch) -> bool:
+    def sorts_batches(self, state: PhaseState) -> bool:
         """Whether each batch is sorted by `usual_places`, so that a block's rows go to the same host at every step."""
-        return self.run.shuffle == "blocks" and self.run.order_version > 1 and len(stretch.schedule.active) > 1
+        return self.run.shuffle == "blocks" and self.run.order_version > 1 and len(state.schedule.active) > 1
 
-    def usual_places(self, stretch: Stretch, numbers: np.ndarray) -> np.ndarray:
+    def usual_places(self, state: PhaseState, numbers: np.ndarray) -> np.ndarray:
         """For rows of a Task, the place in a batch that the rows of their block come near to.
 
         Steps of the golden ratio spread any run of rows evenly over the batch, so sorting moves each only a little.
         """
-        size = stretch.phase.batch_size or 1
+        size = state.phase.batch_size or 1
         step = next(step for step in range(size * 618 // 1000, 2 * size + 1) if math.gcd(step, size) == 1)
         return numbers % size * step % size
 
@@ -186,30 +186,30 @@ class Timeline:
         With None for the phase, it is the run's start.
         """
         tokens, epochs = [0] * len(self.run.tasks), [0.0] * len(self.run.tasks)
-        # By Task, its leg so far, and the row of the Task from which that has given all its rows.
-        open_legs: dict[int, tuple[Leg, int]] = {}
+        # By Task, its present rows, and the row of the Task from which on none has been skipped.
+        counting: dict[int, tuple[TaskRows, int]] = {}
         at_start = list(epochs)
 
         def close(task: int, end: int) -> None:
-            leg, first = open_legs[task]
-            tokens[task] += leg.tokens_before(end) - leg.tokens_before(first)
-            epochs[task] = leg.epochs_before(end, at_start[task])
+            task_rows, first = counting[task]
+            tokens[task] += task_rows.tokens_before(end) - task_rows.tokens_before(first)
+            epochs[task] = task_rows.epochs_before(end, at_start[task])
 
         last = None
-        for stretch in map(self.stretch, range(0 if number is None else number + 1)):
-            phase, is_as_before = stretch.phase, last is not None and stretch.legs == last.legs
-            last = stretch
+        for state in map(self.state, range(0 if number is None else number + 1)):
+            phase, is_as_before = state.phase, last is not None and state.tasks == last.tasks
+            last = state
             if is_as_before and not phase.skip_steps:
                 continue
-            ends = stretch.schedule.done_before(stretch.first).tolist()
-            firsts = stretch.schedule.done_before(int(stretch.position(phase.first_row))).tolist()
-            for task, leg in enumerate(stretch.legs):
-                if task in open_legs:
+            ends = state.schedule.done_before(state.first).tolist()
+            firsts = state.schedule.done_before(int(state.position(phase.first_row))).tolist()
+            for task, task_rows in enumerate(state.tasks):
+                if task in counting:
                     close(task, ends[task])
-                    at_start[task] = at_start[task] if leg is open_legs[task][0] else epochs[task]
-                if leg:
-                    open_legs[task] = leg, firsts[task]
+                    at_start[task] = at_start[task] if task_rows is counting[task][0] else epochs[task]
+                if task_rows:
+                    counting[task] = task_rows, firsts[task]
         for task, end in enumerate(last.schedule.done_before(int(last.position(row))).tolist() if last else ()):
-            if task in open_legs:
+            if task in counting:
                 close(task, end)
         return {task.name: {"tokens": tokens[n], "epochs": epochs[n]} for n, task in enumerate(self.run.tasks)}

@@ -64,7 +64,7 @@ def extend(vocabulary: HasTokenizer, words: Words) -> Any:
 
 def extend_quietly(vocabulary: HasTokenizer, words: list[Word]) -> Any:
     old = tokenizer_of(vocabulary, "extend")
-    spec = old.portable_spec()
+    spec = old._portable_spec()
     grower = grower_for(spec)
     missing, unreachable = _missing_forms(spec, grower, words, old.adds_space)
     present = tuple(word.name for word in words if word.name not in missing and word.name not in unreachable)

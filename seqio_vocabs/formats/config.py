@@ -96,13 +96,7 @@ def _apply_to_model(
         else:
             grown = _in_conflict(grown, f"names {_spelling(token)!r} as {role}_token, and gives it no id")
     special = (_special_ids(grown, named, roles) & new_ids) | (set(roles) - set(spec.roles))
-    grown = _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
-
-    changes = _changes(spec, grown, new)
-    reason = (
-        f"release 0.1.0 ignored the config files beside {files.name}, which {changes} (for its ids, {_MODEL_ALONE})"
-    )
-    return dataclasses.replace(grown, read_otherwise=reason if changes else None)
+    return _with_special(dataclasses.replace(grown, roles=roles), {id for id in special if id is not None})
 
 
 def _apply_to_ranks(
@@ -141,20 +135,7 @@ def _apply_to_ranks(
             roles = roles._replace(**{role: special[_spelling(token)]})
         else:
             grown = _in_conflict(grown, f"names {_spelling(token)!r} as {role}_token, and gives it no id")
-    changes = _changes(spec, grown := dataclasses.replace(grown, roles=roles), new)
-    reason = (
-        f"releases up to 0.2.0 ignored the config files beside {files.name}, which {changes} "
-        "(for their ids, copy that file to a folder of its own)"
-    )
-    return dataclasses.replace(grown, read_otherwise=reason if changes else None)
-
-
-def _changes(spec: Spec, grown: Spec, new: list[AddedToken]) -> str:
-    changes = [f"add {new[0].content!r}"] if new else []
-    moves = zip(Roles._fields, spec.roles, grown.roles, strict=True)
-    return " and ".join(
-        changes + [f"name {grown.tokens[id or 0]!r} as {role}_token" for role, old, id in moves if id != old]
-    )
+    return dataclasses.replace(grown, roles=roles)
 
 
 def _in_conflict(spec: Spec, cause: str) -> Spec:

@@ -109,9 +109,11 @@ _opened: MutableMapping[tuple[str, str], TokenizerFiles] = weakref.WeakValueDict
 
 def _reopen(location: str, name: str, digest: str) -> TokenizerFiles:
     files = _opened.get((location, digest)) or open_files(location, (name,))
-    # Release 0.1.0 read no additional templates.
-    as_released = {key: data for key, data in files.contents.items() if not key.startswith(f"{TEMPLATES_FOLDER}/")}
-    if digest != files.digest and digest != TokenizerFiles(location, files.path, as_released).digest:
+    # A stored digest may be of the files without the additional templates.
+    without_templates = {
+        key: data for key, data in files.contents.items() if not key.startswith(f"{TEMPLATES_FOLDER}/")
+    }
+    if digest != files.digest and digest != TokenizerFiles(location, files.path, without_templates).digest:
         raise VocabularyError(
             f"{location} has changed since this vocabulary was pickled.",
             "Restore the file, or load the vocabulary again.",
@@ -129,10 +131,10 @@ def parse_json(data: bytes, path: str) -> dict[str, Any]:
     return document
 
 
-Source = str | os.PathLike[str] | TokenizerFiles
+TokenizerSource = str | os.PathLike[str] | TokenizerFiles
 
 
-def open_files(source: Source, preferred: tuple[str, ...] = ()) -> TokenizerFiles:
+def open_files(source: TokenizerSource, preferred: tuple[str, ...] = ()) -> TokenizerFiles:
     """Reads the tokenizer at a file, a folder or a hub name (`owner/name`, or `owner/name/subfolder@revision`).
 
     Among a folder's files, the `preferred` names come before MAIN_FILES.

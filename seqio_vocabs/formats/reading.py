@@ -11,7 +11,7 @@ from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.formats import config, huggingface, saved, sentencepiece, tekken, tiktoken, vocab_files
 from seqio_vocabs.formats.files import GGUF, TokenizerFiles, gguf_error
 
-Format = Literal["tokenizer.json", "vocab.json", "vocab.txt", "sentencepiece", "tiktoken", "tekken"]
+TokenizerFormat = Literal["tokenizer.json", "vocab.json", "vocab.txt", "sentencepiece", "tiktoken", "tekken"]
 
 _RANK_LINE = re.compile(rb"[A-Za-z0-9+/]+={0,2}[ \t]+\d+[ \t]*([\r\n]|$)")
 _READERS: dict[str, Callable[[TokenizerFiles], Spec]] = {
@@ -24,7 +24,7 @@ _READERS: dict[str, Callable[[TokenizerFiles], Spec]] = {
 
 
 @once_per_owner
-def detect(files: TokenizerFiles) -> Format:
+def detect(files: TokenizerFiles) -> TokenizerFormat:
     head = files.main[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
     if not files.main.strip():
         raise VocabularyError(f"{files.path} is empty.", "Download it again.")

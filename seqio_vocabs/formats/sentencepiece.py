@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.core.layout import Layout
+from seqio_vocabs.core.layout import IdMap
 from seqio_vocabs.core.spec import Roles, SentencePiece, Spec
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.formats import charsmap
@@ -141,7 +141,7 @@ def with_pieces(spec: Spec, pieces: Mapping[int, str]) -> Spec:
     return dataclasses.replace(spec, tokens=tokens, model=SentencePiece(vocab, proto, model.fast_kernel))
 
 
-def laid_out(layout: Layout) -> Spec:
+def laid_out(layout: IdMap) -> Spec:
     """The layout's Spec, with a proto whose pieces lie at the model's ids."""
     spec, source = layout.spec, model_of(layout.source).proto
     proto = _copy(source)

@@ -19,7 +19,7 @@ from seqio_vocabs.tokenizer.engines import library
 _MAX_BEGINNINGS = 800
 
 # Takes texts, and for each whether it begins its document.
-Stage = Callable[[tf.Tensor, tf.Tensor], Rows]
+MatchingPass = Callable[[tf.Tensor, tf.Tensor], Rows]
 
 
 def any_of(texts: Mapping[str, object] | list[str]) -> str:
@@ -57,7 +57,7 @@ class AddedTokens:
             self._index = table({text: index for index, text in enumerate(tokens, 1)}, default=0)
             self._ids = constant([-1, *(token.id for token in self._tokens)])
 
-    def around(self, inner: Stage, spellings: tf.Tensor | None = None) -> Stage:
+    def around(self, inner: MatchingPass, spellings: tf.Tensor | None = None) -> MatchingPass:
         """The stage that gives each token's id or, with `spellings`, its text."""
         if self._idle:
             return inner

@@ -12,7 +12,7 @@ from seqio_vocabs.graph.memo import Memo
 from seqio_vocabs.graph.merges import Merger
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, either, previous, ranges, take
-from seqio_vocabs.graph.strings import Chars, Flat, encode_distinct
+from seqio_vocabs.graph.strings import Chars, FlatStrings, encode_distinct
 from seqio_vocabs.graph.word_cutter import WordCutter
 from seqio_vocabs.tokenizer.charsets import CODE_POINTS
 
@@ -80,7 +80,7 @@ class BPEGraph:
 
     def _symbols(self, words: tf.Tensor) -> Rows:
         if self._model.byte_level:
-            flat = Flat.of(words)
+            flat = FlatStrings.of(words)
             symbols = Rows(take(self._singles, flat.bytes()), flat.splits)
         else:
             chars = Chars.of(words)

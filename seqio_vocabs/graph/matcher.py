@@ -13,7 +13,7 @@ from seqio_vocabs.graph.strings import Chars, from_code_points
 _OPEN, _CLOSE, _END = 1, 2, 3
 
 
-class Segments(NamedTuple):
+class MatchedParts(NamedTuple):
     """The matches and the text between them, in order and none empty. Offsets count characters of the whole batch."""
 
     chars: Chars
@@ -30,7 +30,7 @@ def _codes(automaton: Automaton) -> tf.Tensor:
     return constant(automaton.codes)
 
 
-def find_segments(strings: tf.Tensor, automaton: Automaton) -> Segments:
+def find_segments(strings: tf.Tensor, automaton: Automaton) -> MatchedParts:
     chars = Chars.of(strings)
     codes = take(_codes(automaton), chars.rows.values)
     seen_ahead = following(tf.where(chars.rows.is_start(), 0, tf.bitwise.right_shift(codes, 8)), 0)
@@ -41,4 +41,6 @@ def find_segments(strings: tf.Tensor, automaton: Automaton) -> Segments:
     ends = marks - tf.range(tf.size(marks))
     starts = previous(ends, 0)
     filled = positions(ends > starts)
-    return Segments(chars, take(starts, filled), take(ends, filled), tf.equal(take(data, take(marks, filled)), _CLOSE))
+    return MatchedParts(
+        chars, take(starts, filled), take(ends, filled), tf.equal(take(data, take(marks, filled)), _CLOSE)
+    )

@@ -14,7 +14,7 @@ from seqio_vocabs.graph.plan.splits import compile_pattern
 from seqio_vocabs.graph.plan.support import CHARACTER_MAPS, UNICODE_FORMS
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, following, positions, previous, put, take
-from seqio_vocabs.graph.strings import Chars, Flat, from_code_points, join_rows, prepend, replace
+from seqio_vocabs.graph.strings import Chars, FlatStrings, from_code_points, join_rows, prepend, replace
 from seqio_vocabs.graph.unicode_forms import UnicodeForm
 from seqio_vocabs.tokenizer import reference
 from seqio_vocabs.tokenizer.charsets import CODE_POINTS
@@ -123,12 +123,12 @@ class _AsciiApart:
         self._bytes = constant(plain + [255] * 128)
 
     def __call__(self, strings: tf.Tensor) -> tf.Tensor:
-        flat = Flat.of(strings)
+        flat = FlatStrings.of(strings)
         mapped = take(self._bytes, flat.bytes())
         is_other = tf.equal(mapped, 255)
         is_other = is_other | previous(is_other, False) | following(is_other, False)
         pieces = flat.cut(tf.not_equal(tf.pad(is_other, [[1, 0]]), tf.pad(is_other, [[0, 1]])))
-        splits = Flat.of(pieces.values).splits
+        splits = FlatStrings.of(pieces.values).splits
         others = positions(take(is_other, splits[:-1]))
         plain = from_code_points(Rows(mapped & 0x7F, splits))
         return join_rows(Rows(put(plain, others, self._normalize(take(pieces.values, others))), pieces.splits))

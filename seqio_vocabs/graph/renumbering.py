@@ -5,13 +5,13 @@ A model's tables are built once, with the file's ids. Each layout of the tokeniz
 
 import numpy as np
 
-from seqio_vocabs.core.layout import Layout
+from seqio_vocabs.core.layout import IdMap
 from seqio_vocabs.graph.resources import constant
 from seqio_vocabs.graph.rows import Rows, take
 
 
 class Renumbering:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: IdMap) -> None:
         self.source = layout.source
         new_ids = np.argsort(layout.order)
         self._new_ids = None if (new_ids == np.arange(layout.size)).all() else constant(new_ids)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from seqio_vocabs.core.spec import Step
 from seqio_vocabs.graph.matcher import find_segments
-from seqio_vocabs.graph.plan.splits import REWRITERS, Split, plan_split
+from seqio_vocabs.graph.plan.splits import REWRITERS, SplitRule, plan_split
 from seqio_vocabs.graph.rows import Rows, following, positions, previous, take
 from seqio_vocabs.graph.strings import prepend, replace
 
@@ -35,7 +35,7 @@ def rewrite(strings: tf.Tensor, step: Step, begins_text: tf.Tensor | bool = True
     return prepend(mark, strings, lacks_mark & begins_text if scheme == "first" else lacks_mark)
 
 
-def apply_split(strings: tf.Tensor, split: Split) -> Rows:
+def apply_split(strings: tf.Tensor, split: SplitRule) -> Rows:
     segments = find_segments(strings, split.automaton)
     if split.behavior == "Isolated":
         return segments.strings(segments.starts, segments.ends)

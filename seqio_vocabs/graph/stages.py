@@ -8,7 +8,7 @@ import tensorflow as tf
 from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import BPE, Spec, Unigram, WordLevel, WordPiece
 from seqio_vocabs.core.text import BYTE_ALPHABET
-from seqio_vocabs.graph.added_tokens import AddedTokens, Stage
+from seqio_vocabs.graph.added_tokens import AddedTokens, MatchingPass
 from seqio_vocabs.graph.bpe import BPEGraph
 from seqio_vocabs.graph.decoder import Decoder
 from seqio_vocabs.graph.memo import Encoder, Memo
@@ -18,7 +18,7 @@ from seqio_vocabs.graph.renumbering import Renumbering
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, positions, take
 from seqio_vocabs.graph.splitters import rewrite, split_words
-from seqio_vocabs.graph.strings import Flat, cut_between, encode_distinct, from_code_points, is_utf8
+from seqio_vocabs.graph.strings import FlatStrings, cut_between, encode_distinct, from_code_points, is_utf8
 from seqio_vocabs.graph.unigram import UnigramGraph
 from seqio_vocabs.graph.wordpiece import WordLevelGraph, WordPieceGraph
 from seqio_vocabs.tokenizer import reference
@@ -52,7 +52,7 @@ class StageGraph:
             words = self._shared.split(texts)
             if not (isinstance(self._spec.model, BPE) and self._spec.model.byte_level):
                 return words
-            flat = Flat.of(words.values)
+            flat = FlatStrings.of(words.values)
             letters = take(tf.constant(list(map(ord, BYTE_ALPHABET))), flat.bytes())
             return Rows(from_code_points(Rows(letters, flat.splits)), words.splits)
 
@@ -69,7 +69,7 @@ class StageGraph:
                 texts = rewrite(texts, step, begins)
             return last(texts)
 
-        after_normalizing: Stage = normalized_tokens.around(between_tokens, spellings)
+        after_normalizing: MatchingPass = normalized_tokens.around(between_tokens, spellings)
         whole = raw_tokens.around(lambda texts, begins: after_normalizing(self._normalize(texts), begins), spellings)
         return whole(strings, tf.ones_like(strings, tf.bool))
 

@@ -18,13 +18,13 @@ _MAX_BATCH_BYTES = 512 << 20
 CHARACTER = r"[^\x{D800}-\x{DFFF}]"
 
 
-class Flat(NamedTuple):
+class FlatStrings(NamedTuple):
     text: tf.Tensor
     # Where each string begins in `text`, and where the last ends.
     splits: tf.Tensor
 
     @classmethod
-    def of(cls, strings: tf.Tensor) -> "Flat":
+    def of(cls, strings: tf.Tensor) -> "FlatStrings":
         return cls(tf.strings.reduce_join(strings), offsets(tf.strings.length(strings)))
 
     def bytes(self) -> tf.Tensor:
@@ -46,7 +46,7 @@ class Flat(NamedTuple):
 
 
 class Chars(NamedTuple):
-    flat: Flat
+    flat: FlatStrings
     # The code points of each string.
     rows: Rows
     # The offset of each character in `flat`, and of the end.
@@ -55,7 +55,7 @@ class Chars(NamedTuple):
     @classmethod
     def of(cls, strings: tf.Tensor) -> "Chars":
         """Decodes valid UTF-8, several times faster than `unicode_decode` where most of it is ASCII."""
-        flat = Flat.of(strings)
+        flat = FlatStrings.of(strings)
         data = tf.concat([flat.bytes(), [0, 0, 0]], 0)
         starts = positions(tf.not_equal(data[:-2] & 0xC0, 0x80))
         points = take(data, starts[:-1])
@@ -78,7 +78,7 @@ def from_code_points(rows: Rows) -> tf.Tensor:
 
 
 def join_rows(rows: Rows) -> tf.Tensor:
-    flat = Flat.of(rows.values)
+    flat = FlatStrings.of(rows.values)
     bounds = take(flat.splits, rows.splits)
     return flat.slices(bounds[:-1], bounds[1:])
 
@@ -128,7 +128,7 @@ def prepend(prefix: str, strings: tf.Tensor, where: tf.Tensor | bool = True) -> 
 
 def cut_between(strings: tf.Tensor, pairs: tf.Tensor) -> Rows:
     """Cuts between the bytes a and b wherever `pairs[a * 256 + b]`."""
-    flat = Flat.of(strings)
+    flat = FlatStrings.of(strings)
     return flat.cut(take(pairs, flat.byte_pairs()))
 
 

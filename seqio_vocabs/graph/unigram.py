@@ -10,7 +10,7 @@ from seqio_vocabs.core.spec import Unigram
 from seqio_vocabs.core.text import byte_token
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, either, positions, previous, repeat, spread, take, walk
-from seqio_vocabs.graph.strings import Chars, Flat
+from seqio_vocabs.graph.strings import Chars, FlatStrings
 from seqio_vocabs.tokenizer.engines.library import parsed_scores
 
 _UNKNOWN_PENALTY = 10.0
@@ -134,7 +134,7 @@ class UnigramGraph:
         return pieces.grouped(by_word)
 
     def _as_bytes(self, texts: tf.Tensor) -> Rows:
-        flat = Flat.of(texts)
+        flat = FlatStrings.of(texts)
         ids = Rows(take(self._byte_ids, flat.bytes()), flat.splits)
         lacks_byte = ids.keep(ids.values < 0).lengths > 0
         return either(lacks_byte, lambda at: Rows.one_each(tf.fill(tf.shape(at), self._unk_id)), ids.pick)

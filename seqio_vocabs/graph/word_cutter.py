@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from seqio_vocabs.graph.resources import constant
 from seqio_vocabs.graph.rows import Rows, positions, spread, take
-from seqio_vocabs.graph.strings import Flat
+from seqio_vocabs.graph.strings import FlatStrings
 
 _CUT, _LOOK_CLOSER = 1, 2
 # The first byte of a character of three or four bytes.
@@ -51,7 +51,7 @@ class WordCutter:
         self._joined = constant(joined, tf.bool) if (pairs == _LOOK_CLOSER).any() else None
 
     def cut(self, words: tf.Tensor) -> Rows:
-        flat = Flat.of(words)
+        flat = FlatStrings.of(words)
         kinds = take(self._pairs, flat.byte_pairs())
         is_cut = tf.equal(kinds, _CUT)
         if self._joined is None:

@@ -14,8 +14,6 @@ Settings = dict[str, Any]
 
 _LISTED_DIFFERENCES = 10
 _DIGEST = re.compile(r"sha256:[0-9a-f]{16}")
-# Release 0.2.0 stored this for a dataclass under Python 3.13, which gives every one such a method.
-_NO_LONGER_KEPT = re.compile(r"\.__replace__(\.|$)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +83,7 @@ def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         if name in stored and name in now:
             if not is_same(stored[name], values[name]):
                 found.append(_changed(name, stored[name], values[name], marks.is_private))
-        elif not (marks.at_default or _NO_LONGER_KEPT.search(name) or _is_covered(name, stored, now)):
+        elif not (marks.at_default or _is_covered(name, stored, now)):
             shown = None if name in stored or marks.is_private else _shown(values[name])
             found.append(f"{name} is gone" if name in stored else f"{name} is new" + (f" ({shown})" if shown else ""))
     return found

@@ -14,7 +14,7 @@ Decides = Literal["tokens", "examples", "neither"]
 class Option(NamedTuple):
     # The tokens that a cache holds; only the examples and rows that are made of them; or neither.
     decides: Decides
-    # Whether it came after release 0.2.0, which stored each of its options even at the default.
+    # Whether it is stored only where it isn't at its default.
     is_later: bool = False
 
 

@@ -3,42 +3,30 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from seqio_vocabs.identity import declared
 from seqio_vocabs.identity.comparing import Marked, Settings, as_json, marked
 from seqio_vocabs.identity.plain_walk import PlainWalk
 from seqio_vocabs.identity.walk import Walk
 
-T = TypeVar("T")
-
-# The ways in which code is described. Release 0.2.0 used the first, and what it stored is still compared in that way.
-VERSIONS = (1, 2)
-_version = contextvars.ContextVar("version", default=VERSIONS[-1])
+# This isn't an argument, since a call may pass through a user's `cache_key`.
+_chosen_walk = contextvars.ContextVar[type[Walk] | None]("chosen_walk", default=None)
 
 
 @contextlib.contextmanager
-def using_version(version: int) -> Iterator[None]:
-    """Describes code in that version. This isn't an argument, since the call may pass through a user's `cache_key`."""
-    token = _version.set(version)
+def anew(walk: type[Walk]) -> Iterator[None]:
+    """Within the block, code is described as it is now and in this way, also where a description has been kept."""
+    token = _chosen_walk.set(walk)
     try:
         yield
     finally:
-        _version.reset(token)
+        _chosen_walk.reset(token)
 
 
-def version() -> int:
-    return _version.get()
-
-
-def in_each_version(make: Callable[[], T]) -> dict[int, T]:
-    """What `make` gives under each version of the description."""
-    made = {}
-    for number in VERSIONS:
-        with using_version(number):
-            made[number] = make()
-    return made
+def is_anew() -> bool:
+    return _chosen_walk.get() is not None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,7 +52,7 @@ class Description:
 
 
 def _walk() -> Walk:
-    return PlainWalk(hides_values=True) if version() == 1 else Walk()
+    return (_chosen_walk.get() or Walk)()
 
 
 def describe(values: Mapping[str, Any]) -> Description:
@@ -80,7 +68,7 @@ def describe_members(value: Any, *names: str) -> Settings:
 
 def describe_plainly(values: Mapping[str, Any]) -> Settings:
     """Describes options of ours. They hold no secrets, so their values stay readable."""
-    return PlainWalk(hides_values=False).given(values)
+    return PlainWalk().given(values)
 
 
 def describe_options(

@@ -1,7 +1,4 @@
-"""Version 1 of the description, which keeps values readable and doesn't look into libraries' objects.
-
-It describes our own options, and users' code wherever that is compared with what release 0.2.0 stored.
-"""
+"""Describes our own options. It keeps values readable, and doesn't look into libraries' objects."""
 
 import math
 import types
@@ -11,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.identity import code
-from seqio_vocabs.identity.comparing import Marked, digest
+from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.identity.walk import LISTED_ITEMS, Described, Walk
 
 _SHOWN_CHARACTERS = 120
@@ -20,18 +17,11 @@ _SHOWN_CHARACTERS = 120
 class PlainWalk(Walk):
     max_depth = 12
 
-    def __init__(self, hides_values: bool) -> None:
-        """With `hides_values`, messages don't show the texts and long numbers that the result holds."""
-        super().__init__()
-        self._hides_values = hides_values
-
     def number(self, value: float | None) -> Any:
-        plain = repr(value) if isinstance(value, float) and not math.isfinite(value) else value
-        return Marked(plain, is_private=True) if self._hides_values and super().number(value) != plain else plain
+        return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
 
     def text(self, value: str) -> Any:
-        plain = value if len(value) <= _SHOWN_CHARACTERS else digest(value)
-        return Marked(plain, is_private=True) if self._hides_values else plain
+        return value if len(value) <= _SHOWN_CHARACTERS else digest(value)
 
     def source(self, function: Any) -> Any:
         return code.text_of(function)

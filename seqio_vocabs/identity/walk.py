@@ -53,7 +53,7 @@ class _ClosedError(Exception):
 
 
 class Walk:
-    """Version 2 of the description. Its results are stored, so they must not change."""
+    """Its results are stored, so they must not change."""
 
     # The deepest nesting to follow. Python's stack can hold this many levels, with a few frames for each.
     max_depth = 100

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity import comparing, declared
 from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.migrations import descriptions
+from seqio_vocabs.migrations.streams import splits_at_reasoning
+from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.sources import splits
 from seqio_vocabs.sources.files import Files
@@ -13,15 +16,37 @@ from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.patterns import matching, root_of
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.store.manifest import Manifest
-from seqio_vocabs.tokenizer.tokenizer import Tokenizer
-
-_INSPECTED_BYTES = 4 << 20
 
 
-def as_that_release_had(settings: Settings, manifest: Manifest) -> Settings:
-    """Without the settings that the cache's release didn't know. They give a warning instead."""
-    unknown = ("template_for_tools", "legacy") if manifest.format_version == 1 else ()
-    return {name: value for name, value in settings.items() if name not in unknown}
+def settings_changed(
+    manifest: Manifest, stored: Settings, now: Settings, describe: Callable[[], Settings]
+) -> list[str]:
+    """Compares some of a manifest's settings with the present ones, which `describe` gives again."""
+    if manifest.format_version < 3:
+        stored, now = descriptions.comparable(stored, now, describe)
+    if manifest.format_version == 1:  # It didn't know these. They give a warning instead.
+        now = {name: value for name, value in now.items() if name not in ("template_for_tools", "legacy")}
+    return comparing.differences(stored, now)
+
+
+def can_be_rerun(manifest: Manifest) -> bool:
+    """Whether today's job gives each shard the same records. The first shared them out in another way."""
+    return manifest.format_version > 1
+
+
+def guessed_objectives(settings: Settings) -> Iterator[Objective]:
+    """The built-in objectives that a manifest may have been made for, if it doesn't name all their options."""
+    name = {"documents": "lm"}.get(settings["objective"], settings["objective"])
+    if name not in named.OBJECTIVES:
+        return
+    options = declared.options_of(type(named.objective_of(name)))
+    known = {option: settings[option] for option in options if option in settings and option != "template"}
+    # A manifest has the later options as text.
+    known |= {option: value == "True" for option, value in known.items() if value in ("True", "False")}
+    known |= {"ragged": ()} if "ragged" in options else {}
+    yield named.objective_of(name, **known)
+    if "template" in options:
+        yield named.objective_of(name, **known, template="chatml")
 
 
 def doubts_about_release(
@@ -36,14 +61,12 @@ def doubts_about_release(
     if manifest.format_version > 3:
         return []
     doubts = list(_doubts_about_splits(manifest, source))
-    if objective is None:
-        return doubts
-    if count := sum(split.totals.get("left_out_reasoning", 0) for split in manifest.splits.values()):
-        from seqio_vocabs.migrations.streams import splits_at_reasoning  # It imports Jinja.
-
-        if splits_at_reasoning(objective, tokenizer):
-            doubts.append(f"an earlier release made it, which left out the reasoning of {count:,} answers")
-    return doubts + _doubts_about_conversations(objective, tokenizer, manifest, source)
+    count = sum(split.totals.get("left_out_reasoning", 0) for split in manifest.splits.values())
+    if count and objective and splits_at_reasoning(objective, tokenizer):
+        doubts.append(f"an earlier release made it, which left out the reasoning of {count:,} answers")
+    if manifest.format_version < 3 and manifest.settings.get("objective") in ("chat", "preference"):
+        doubts.append("an earlier release made it, which read some conversations otherwise, as CHANGELOG.md lists")
+    return doubts
 
 
 def _doubts_about_splits(manifest: Manifest, source: Source | None) -> Iterator[str]:
@@ -68,38 +91,3 @@ def _has_several_splits(pattern: str, paths: list[str], options: ReadOptions) ->
         return len(splits.by_names(root_of(pattern, paths), pattern, paths, options)) > 1
     except DataError:
         return True
-
-
-def _doubts_about_conversations(
-    objective: Objective, tokenizer: Tokenizer, manifest: Manifest, source: Source | None
-) -> list[str]:
-    """Of releases up to 0.2.0. The source, where there is one, can show that there is no reason for doubt."""
-    version = manifest.format_version
-    if version > 2:
-        return []
-    # Imported here, so that a reader of a newer cache doesn't wait for Jinja.
-    from seqio_vocabs.migrations import conversations
-    from seqio_vocabs.objectives.chat.objective import Chat
-    from seqio_vocabs.objectives.preference import Preference
-
-    if not isinstance(objective, Chat | Preference):
-        return []
-    if version == 1 and isinstance(objective, Chat) and (doubt := objective.doubt_about_release(tokenizer)):
-        return [doubt]
-    if _is_read_as_released(source, manifest, conversations.may_be_read_otherwise):
-        return []
-    check = ". `seqio-vocabs cache --verify` compares a sample of them" if version > 1 else ""
-    return [f"release 0.{version}.0 made it, and its tokens are wrong if {conversations.WHAT_CHANGED}{check}"]
-
-
-def _is_read_as_released(source: Source | None, manifest: Manifest, may_differ: Callable[[Any], bool]) -> bool:
-    """Whether all the records are plain. Only small local files are read for that, and no step of the user's is run."""
-    size = sum(file["bytes"] for split in manifest.splits.values() for file in split.files)
-    if not isinstance(source, Files) or source.selection.preprocess or size > _INSPECTED_BYTES:
-        return False
-    if any(storage.is_remote(pattern) for patterns in source.patterns.values() for pattern in patterns):
-        return False
-    try:
-        return not any(may_differ(record) for x in source.splits for record in source.peek(x))
-    except (DataError, OSError):
-        return False

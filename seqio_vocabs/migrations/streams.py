@@ -1,13 +1,14 @@
-"""Stream versions 1 and 2, in which the iterators that releases up to 0.3.0 saved go on."""
+"""The earlier stream versions, in which saved iterators go on. docs/formats.md says how they differ."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.objectives.chat.encoder import default_encoder
-from seqio_vocabs.objectives.chat.objective import Chat
-from seqio_vocabs.objectives.preference import Preference
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.identity import declared
+from seqio_vocabs.identity.comparing import Settings, labelled
+from seqio_vocabs.migrations import descriptions
+from seqio_vocabs.objectives.base import SIDES, Objective
 from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -15,30 +16,91 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 CHANGED = "what stream version 3 changes"
 
 
-def with_earlier_defaults(objective: Objective) -> Objective:
-    if isinstance(objective, Chat):
+class StreamRules(NamedTuple):
+    """What a stream does. Only the newest version does all of it."""
+
+    version: int
+    # Each host gets a fair sample, batches are bounded by bytes, and buckets are read ahead.
+    shares_fairly: bool = True
+    # An example that truncation leaves without loss is dropped.
+    drops_unweighted: bool = True
+    # A preference pair whose sides truncation makes equal is dropped.
+    drops_ties: bool = True
+    # An empty text is dropped, and a holdout keeps together all that the user's steps make of one record.
+    corrects_records: bool = True
+    # A shuffle takes short runs of records from all over a cache.
+    mixes_runs: bool = True
+    # A Mixture says of each example whether it is a whole sequence.
+    marks_sequences: bool = True
+
+    @property
+    def stored_version(self) -> int:
+        """Version 3 leaves most streams as they were. Each part that it does change stores CHANGED."""
+        return min(self.version, 2)
+
+
+NEWEST = StreamRules(3)
+_SECOND = StreamRules(2, drops_ties=False, corrects_records=False, mixes_runs=False, marks_sequences=False)
+_FIRST = _SECOND._replace(version=1, shares_fairly=False, drops_unweighted=False)
+
+
+def rules_of(version: Any, task_name: str) -> StreamRules:
+    for rules in _FIRST, _SECOND, NEWEST:
+        if rules.version == version:
+            return rules
+    raise DataError(f"Task {task_name}: there is no stream_version {version!r}.", "Pass 1 or 2, or leave it out.")
+
+
+def with_defaults_of(rules: StreamRules, objective: Any) -> Objective:
+    if rules != NEWEST and _can_split_at_reasoning(objective):
         return dataclasses.replace(objective, split_at_reasoning=False)
-    if isinstance(objective, Tokens) and objective.split is None:
+    if rules != NEWEST and isinstance(objective, Tokens) and objective.split is None:
         return dataclasses.replace(objective, split=True)
     return objective
 
 
-def splits_at_reasoning(objective: Objective, tokenizer: Tokenizer) -> bool:
+def _can_split_at_reasoning(objective: Objective) -> bool:
+    """Whether it is a `Chat` with that option on. Importing the class would make every reader wait for Jinja."""
+    return "split_at_reasoning" in declared.options_of(type(objective)) and objective.split_at_reasoning  # type: ignore[attr-defined]
+
+
+def splits_at_reasoning(objective: Any, tokenizer: Tokenizer) -> bool:
     """Whether a conversation can give several examples, where earlier releases made one."""
-    if not isinstance(objective, Chat) or not objective.split_at_reasoning or objective.loss_on == "last":
+    if not _can_split_at_reasoning(objective) or objective.loss_on == "last":
         return False
+    from seqio_vocabs.objectives.chat.conversations import default_encoder
+
     return default_encoder(tokenizer, objective.template).drops_earlier_reasoning
 
 
-def changes_of(objective: Objective, tokenizer: Tokenizer, stream_version: int, is_cached: bool) -> dict[str, str]:
+def changes_of(objective: Objective, tokenizer: Tokenizer, rules: StreamRules, is_cached: bool) -> dict[str, str]:
     """The setting for an objective that makes other examples than it did."""
     if isinstance(objective, Tokens) and objective._truncates():
         return {CHANGED: "long examples are truncated"}
-    if isinstance(objective, Preference) and stream_version > 2:
+    if rules.drops_ties and set(SIDES) <= declared.options_of(type(objective)).keys():
         return {CHANGED: "pairs that are equal after truncation are dropped"}
     if not is_cached and splits_at_reasoning(objective, tokenizer):
         return {CHANGED: "each answer with reasoning ends an example"}
     return {}
+
+
+def check_unnumbered(fits: bool) -> None:
+    """The first release saved no settings with an iterator. `fits` says whether the stream is still what it read."""
+    if not fits:
+        raise DataError(
+            "This iterator was saved by a release that read this data in another order, or began its examples in "
+            "another way.",
+            "To finish that run, register its Tasks with stream_version=1. If its converter had no start, bos_id or "
+            "pad_id, pass start='bos', bos_id=0, pad_id=0.",
+        )
+
+
+def comparable(version: int, saved: Settings, describe: Callable[[], Settings]) -> tuple[Settings, Settings]:
+    """What one part of an iterator of this format has saved, and the present settings to compare it with."""
+    if version > 1:
+        return dict(saved), dict(describe())
+    vocabularies = {name: labelled(saved[name], saved[name]) for name in saved if name.endswith("the vocabulary")}
+    return descriptions.comparable(saved | vocabularies, describe(), describe)
 
 
 def arguments_to_resume(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -186,7 +186,7 @@ class Objective(abc.ABC):
         return {}
 
     def _later_fields(self) -> tuple[str, ...]:
-        """Optional fields that `encode` gets too. Stored cache keys hold `fields`, so releases add theirs here."""
+        """Optional fields that `encode` gets too. Stored cache keys hold `fields`, so new ones are added here."""
         return ()
 
     def _is_sequence(self, tokenizer: Tokenizer) -> bool:
@@ -221,7 +221,7 @@ def key_of(objective: Objective, owner: type, key: dict[str, Any], tokenizer: To
 def describe_shaping(objective: Objective) -> Description:
     """Describes all of an objective's options, and any code of the user's that makes examples of the cached tokens."""
     attributes = describe_own_attributes(objective)
-    # Runs of release 0.2.0 stored a digest of these. A later option that decides the tokens is in the cache's key.
+    # A stored state may hold a digest of these. A later option that decides the tokens is in the cache's key.
     options = without_defaults(describe_options(objective))
     later = describe_options(objective, ["tokens"], only_later=True)
     settings = (

@@ -15,7 +15,7 @@ from seqio_vocabs.objectives.lm import Splitting
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # A length to split at; the plan of a denoising objective; or None for examples that stay as they are.
-Plan = int | SpanPlan | PrefixPlan | None
+ShapePlan = int | SpanPlan | PrefixPlan | None
 
 
 def has_plan(objective: Objective) -> bool:
@@ -24,7 +24,7 @@ def has_plan(objective: Objective) -> bool:
     )
 
 
-def plan_of(objective: Objective, tokenizer: Tokenizer, lengths: Lengths) -> Plan:
+def plan_of(objective: Objective, tokenizer: Tokenizer, lengths: Lengths) -> ShapePlan:
     """All that shaping needs of an objective that `has_plan`."""
     if isinstance(objective, SpanCorruption):
         return SpanPlan(objective, tokenizer, lengths)

@@ -36,7 +36,7 @@ def encodes_in_graph(objective: Objective, tokenizer: Tokenizer) -> bool:
     if not encodes_plain_text(objective) or tokenizer.kept_markers:
         return False
     if isinstance(objective, TextToText):
-        return not objective.writes_markers(tokenizer)
+        return not objective._writes_markers(tokenizer)
     return not (isinstance(objective, LM) and objective.end_token)
 
 
@@ -66,7 +66,7 @@ def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, sourc
 def _encode_columns(objective: Any, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
     kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
     with remarks.collecting() as collected:
-        columns = objective.encode_columns(block, tokenizer)
+        columns = objective._encode_block(block, tokenizer)
     for index, found in sorted(collected.by_record.items()):
         source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", found, tally)
     return columns | kept

@@ -15,12 +15,17 @@ TOO_LONG = ("truncate", "drop", "error")
 EMPTY_BATCHES = 100
 
 
+class Losses(NamedTuple):
+    truncated_examples: int = 0
+    truncated_tokens: int = 0
+    dropped_examples: int = 0
+
+
 class Fitted(NamedTuple):
     block: Block
     # Of the examples that were given, which are left.
     is_kept: np.ndarray
-    # Truncated examples, truncated tokens and dropped examples.
-    counts: tuple[int, int, int]
+    losses: Losses
 
 
 def limits_of(features: Features, lengths: Lengths) -> dict[str, list[int]]:
@@ -78,8 +83,13 @@ def fit(block: Block, features: Features, lengths: Lengths, too_long: str, task_
         truncated = np.flatnonzero(lost)
         sides = (ragged.unflatten(ragged.take(cut[side], truncated)) for side in SIDES)
         is_kept[truncated] &= ~np.array(list(map(np.array_equal, *sides)), bool)
-    counts = int(np.count_nonzero(lost[is_kept])), int(lost[is_kept].sum()), int(np.count_nonzero(~is_kept))
-    return Fitted(cut if is_kept.all() else ragged.take_rows(cut, np.flatnonzero(is_kept)), is_kept, counts)
+    kept = cut if is_kept.all() else ragged.take_rows(cut, np.flatnonzero(is_kept))
+    return Fitted(kept, is_kept, losses_of(lost, is_kept))
+
+
+def losses_of(lost_tokens: np.ndarray, is_kept: np.ndarray) -> Losses:
+    truncated = lost_tokens[is_kept]
+    return Losses(int(np.count_nonzero(truncated)), int(truncated.sum()), int(np.count_nonzero(~is_kept)))
 
 
 def _cut(flat: Flat, limits: list[int], keeps_last: bool) -> Flat:

@@ -47,7 +47,7 @@ class Documents(Objective):
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
         return {"targets": self._encode_texts([record[self.field]], tokenizer)[0]}
 
-    def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
+    def _encode_block(self, block: Block, tokenizer: Tokenizer) -> Block:
         """Internal: does what `encode` does, for a whole block at once."""
         return {"targets": self._encode_texts(block[self.field][0].tolist(), tokenizer)}
 

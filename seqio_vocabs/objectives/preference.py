@@ -23,13 +23,8 @@ from seqio_vocabs.objectives.base import (
 )
 from seqio_vocabs.objectives.chat import layouts
 from seqio_vocabs.objectives.chat import objective as chat
-from seqio_vocabs.objectives.chat.encoder import (
-    Encoded,
-    default_encoder,
-    drops_bos,
-    encode_conversations,
-    is_whole_sequence,
-)
+from seqio_vocabs.objectives.chat.conversations import default_encoder, encode_conversations, is_whole_sequence
+from seqio_vocabs.objectives.chat.encoder import WeightedIds, drops_bos
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, Messages, calls_in, read_turns
 from seqio_vocabs.objectives.spelling import remark_on_spelled
 from seqio_vocabs.sources.records import Fields, look_up
@@ -231,7 +226,7 @@ def _said(messages: Messages) -> list[Any]:
     ]
 
 
-def _joined(start: int | None, prompt: str, answer: str, tokenizer: Tokenizer) -> Encoded:
+def _joined(start: int | None, prompt: str, answer: str, tokenizer: Tokenizer) -> WeightedIds:
     """One text, as the model will see it. A token that lies across the seam counts as the answer's."""
     if not tokenizer.parses_special_tokens:
         spelled = tokenizer.tables.shared(SpecialTokens).any.findall(prompt + answer)

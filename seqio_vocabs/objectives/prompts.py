@@ -10,7 +10,8 @@ from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, key_of
 from seqio_vocabs.objectives.chat import accounts, layouts
-from seqio_vocabs.objectives.chat.encoder import drops_bos, encode_prompt, is_whole_sequence, last_answer
+from seqio_vocabs.objectives.chat.conversations import encode_prompt, is_whole_sequence, last_answer
+from seqio_vocabs.objectives.chat.encoder import drops_bos
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, Message
 from seqio_vocabs.objectives.chat.objective import check_template, template_key
@@ -130,7 +131,7 @@ class Prompts(Objective):
             return last_answer(tokenizer, whole, self.template).text
         for path, text in accounts.strings_in([plain]):
             if path[1] != "content" and text.strip():
-                kind: remarks.Kind = "left_out_reasoning" if path[1] in REASONING else "left_out_fields"
+                kind: remarks.RemarkKind = "left_out_reasoning" if path[1] in REASONING else "left_out_fields"
                 cause = f'only an answer\'s content is used as the reference, so its "{path[1]:.40}" is left out.'
                 remarks.add(remarks.Remark(kind, cause, "For a metric that needs it, use keep_fields.", text, path))
         return plain["content"]

@@ -14,12 +14,12 @@ from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, 
 from seqio_vocabs.objectives.metrics import exact_match, strip_text
 from seqio_vocabs.objectives.spelling import remark_on_spelled
 from seqio_vocabs.sources import remarks
-from seqio_vocabs.sources.records import Fields, Kind, from_column, look_up, to_column
+from seqio_vocabs.sources.records import FieldKind, Fields, from_column, look_up, to_column
 from seqio_vocabs.tokenizer.markers import SpecialTokens
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # Text, and the field that follows it.
-Template = list[tuple[str, str | None]]
+FieldTemplate = list[tuple[str, str | None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class TextToText(Objective):
     targets_eos: bool = True
     targets_optional: bool = dataclasses.field(default=False, kw_only=True)
 
-    def templates(self) -> dict[str, Template]:
+    def _templates(self) -> dict[str, FieldTemplate]:
         """Internal: returns both templates, parsed."""
         parsed = {}
         for name, template in ("inputs", self.inputs), ("targets", self.targets):
@@ -72,7 +72,7 @@ class TextToText(Objective):
             parsed[name] = [(text, field) for text, field, _, _ in parts]
         return parsed
 
-    def list_in(self, template: Template) -> str | None:
+    def _list_in(self, template: FieldTemplate) -> str | None:
         """Internal: returns the template's field that holds a list of strings, if it has one."""
         lists = {field for _, field in template if field and field in (self.ragged or ())}
         if len(lists) > 1:
@@ -83,17 +83,17 @@ class TextToText(Objective):
         return next(iter(lists), None)
 
     def fields(self) -> Fields:
-        names = [field for parts in self.templates().values() for _, field in parts if field]
+        names = [field for parts in self._templates().values() for _, field in parts if field]
         if not names:
             raise DataError(f"The template {self.inputs!r} names no field.", "Write one in braces, as in '{question}'.")
         optional = self._optional_fields()
         return {name: "optional" if name in optional else self._kind_of(name) for name in names}
 
-    def _kind_of(self, field: str) -> Kind:
+    def _kind_of(self, field: str) -> FieldKind:
         return "texts" if field in (self.ragged or ()) else "value"
 
     def _optional_fields(self) -> set[str]:
-        inputs, targets = ({field for _, field in parts if field} for parts in self.templates().values())
+        inputs, targets = ({field for _, field in parts if field} for parts in self._templates().values())
         return targets - inputs if self.targets_optional else set()
 
     def fitted_to(self, records: Iterable[dict[str, Any]]) -> Self:
@@ -105,11 +105,11 @@ class TextToText(Objective):
     def features(self, tokenizer: Tokenizer) -> Features:
         eos_of(tokenizer)
         ends = {"inputs": self.inputs_eos, "targets": self.targets_eos}
-        return {name: Feature(ends[name], 1 + bool(self.list_in(parts))) for name, parts in self.templates().items()}
+        return {name: Feature(ends[name], 1 + bool(self._list_in(parts))) for name, parts in self._templates().items()}
 
     def encoded_features(self, tokenizer: Tokenizer) -> Features:
         features = self.features(tokenizer)
-        texts = {name: features[name].rank - 1 for name in self.templates()}
+        texts = {name: features[name].rank - 1 for name in self._templates()}
         return {**features, **{f"{n}_pretokenized": Feature(False, rank, "string", False) for n, rank in texts.items()}}
 
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Example | None:
@@ -124,8 +124,8 @@ class TextToText(Objective):
                 "Give the record all the fields of its target, or none.",
             )
         record = record | given
-        for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
-            listed = self.list_in(template)
+        for (name, template), ends in zip(self._templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
+            listed = self._list_in(template)
             if name == "targets" and optional and not given:
                 example[name], example[f"{name}_pretokenized"] = [], [] if listed else ""
                 continue
@@ -136,23 +136,23 @@ class TextToText(Objective):
             example[name], example[f"{name}_pretokenized"] = (ids, texts) if listed else (ids[0], texts[0])
         return example
 
-    def writes_markers(self, tokenizer: Tokenizer) -> bool:
+    def _writes_markers(self, tokenizer: Tokenizer) -> bool:
         """Internal: whether a template has a special token, while those that the fields spell must stay text."""
-        texts = (text for template in self.templates().values() for text, _ in template)
+        texts = (text for template in self._templates().values() for text, _ in template)
         return not tokenizer.parses_special_tokens and any(
             map(tokenizer.tables.shared(SpecialTokens).any.search, texts)
         )
 
     def _encode_filled(
         self,
-        template: Template,
+        template: FieldTemplate,
         records: Iterable[Mapping[str, Any]],
         texts: Sequence[Any],
         tokenizer: Tokenizer,
         ends: bool,
     ) -> Flat:
         """`texts` are the template, filled in from each of `records`."""
-        if not self.writes_markers(tokenizer):
+        if not self._writes_markers(tokenizer):
             return encode_texts(texts, tokenizer, ends)
         special = tokenizer.tables.shared(SpecialTokens)
         kept, rows = special.among(tokenizer.kept_markers), []
@@ -173,11 +173,11 @@ class TextToText(Objective):
         kind = self._kind_of(field)
         return from_column(to_column(field, value, kind, tokenizer.max_document_bytes), kind)
 
-    def encode_columns(self, block: Block, tokenizer: Tokenizer) -> Block:
+    def _encode_block(self, block: Block, tokenizer: Tokenizer) -> Block:
         """Internal: does what `encode` does, for a whole block at once."""
         encoded: Block = {}
-        for (name, template), ends in zip(self.templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
-            listed = self.list_in(template)
+        for (name, template), ends in zip(self._templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
+            listed = self._list_in(template)
             outer, rows = block[listed][1:] if listed else [], np.arange(count(block))
             rows = np.repeat(rows, outer[0]) if listed else rows
             texts = np.full(len(rows), b"", object)
@@ -197,14 +197,16 @@ class TextToText(Objective):
             "targets": self.targets,
             "inputs_eos": self.inputs_eos,
         }
-        key |= {"special tokens in the templates": True} if self.writes_markers(tokenizer) else {}
+        key |= {"special tokens in the templates": True} if self._writes_markers(tokenizer) else {}
         return key_of(self, TextToText, key | ({} if self.targets_eos else {"targets_eos": False}), tokenizer)
 
     def evaluation(self) -> dict[str, Any]:
         return {"metric_fns": list(self.metric_fns), "postprocess_fn": self.postprocess_fn}
 
 
-def _records_in(block: Block, template: Template, listed: str | None, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+def _records_in(
+    block: Block, template: FieldTemplate, listed: str | None, rows: np.ndarray
+) -> Iterator[dict[str, Any]]:
     """The values for each text of a template. `rows` says which record each text belongs to."""
     for index, row in enumerate(rows.tolist()):
         remarks.turn_to(row)

@@ -94,7 +94,7 @@ class Tokens(Splitting):
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "tokens", "field": self.field, "loss_weights": self.loss_weights}
         key = key_of(self, Tokens, key, tokenizer)
-        # The releases that stored neither option ignored those fields, so with False their caches fit.
+        # A cache that has neither option stored has ignored those fields, so with False it fits.
         ignored = (name for name in ("labels", "attention_mask") if getattr(self, name) is False)
         return key | {name: marked(key[name], at_default=True) for name in ignored}
 
@@ -130,9 +130,8 @@ class Tokens(Splitting):
         for name in sorted(given):  # The padding comes first, since its labels don't matter.
             option = "attention_mask" if name == "attention_mask" else "labels"
             ignore = f"To ignore it, pass Tokens({option}=False)."
-            if (
-                name == "labels" and not self.labels and not isinstance(given[name], list | np.ndarray)
-            ):  # It may be a class label.
+            # It may be a class label.
+            if name == "labels" and not self.labels and not isinstance(given[name], list | np.ndarray):
                 cause = 'the field "labels" isn\'t a list with a label for each id, and is left out.'
                 remarks.add(remarks.Remark("left_out_fields", cause, ignore, path=(name,)))
                 continue

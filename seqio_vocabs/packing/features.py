@@ -10,7 +10,7 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.ragged import Block, Flat
 from seqio_vocabs.packing.format import RowFormat, mask_of, prefix_of
 
-Rows = dict[str, np.ndarray]
+RowArrays = dict[str, np.ndarray]
 
 
 class Segments(NamedTuple):
@@ -24,8 +24,8 @@ class Segments(NamedTuple):
     goes_on: np.ndarray | None = None
 
 
-def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
-    rows: Rows = {}
+def rows_of(block: Block, segments: Segments, format: RowFormat) -> RowArrays:
+    rows: RowArrays = {}
     prefixes = None
     block = block | {name: _beginning_with(block[name], format.text_start or 0) for name in format.framed}
     if format.dropped_eos is not None:
@@ -58,7 +58,12 @@ def rows_of(block: Block, segments: Segments, format: RowFormat) -> Rows:
 
 
 def count_target_bytes(
-    rows: Rows, block: Block, segments: Segments, format: RowFormat, token_bytes: np.ndarray, begins_text: np.ndarray
+    rows: RowArrays,
+    block: Block,
+    segments: Segments,
+    format: RowFormat,
+    token_bytes: np.ndarray,
+    begins_text: np.ndarray,
 ) -> np.ndarray:
     """The UTF-8 bytes of the tokens that have loss, in each of the `rows` that were made of `block`.
 
@@ -75,10 +80,9 @@ def count_target_bytes(
         if len(firsts := firsts[token_bytes[0, ids[firsts]] != token_bytes[1, ids[firsts]]]):
             marked[name] = [ids.copy(), lengths]
             marked[name][0][firsts] += token_bytes.shape[1]
-    rows, total = (
-        rows_of(block | marked, segments, format) if marked else rows,
-        np.zeros(len(segments.bounds) - 1, np.int32),
-    )
+    if marked:
+        rows = rows_of(block | marked, segments, format)
+    total = np.zeros(len(segments.bounds) - 1, np.int32)
     for prefix in map(prefix_of, format.decoders):
         sizes = token_bytes.take(rows[f"{prefix}decoder_target_tokens"], mode="clip")
         total += (sizes * (rows[f"{prefix}decoder_loss_weights"] != 0)).sum(1, dtype=np.int32)
@@ -87,19 +91,17 @@ def count_target_bytes(
 
 def _decoder_rows(
     targets: Flat, mask: Flat | None, prefixes: np.ndarray | None, segments: Segments, format: RowFormat, width: int
-) -> Rows:
+) -> RowArrays:
     ids, lengths = targets
     starts = ragged.offsets(lengths)[:-1]
     firsts = ids[np.minimum(starts, len(ids) - 1)] if len(ids) else np.zeros(len(starts), np.int32)
-    skipped = (format.skips_first(firsts, lengths) | (segments.goes_on is not None and segments.goes_on)).astype(
-        np.int64
-    )
+    skipped = format.skips_first(firsts, lengths).astype(np.int64)
+    if segments.goes_on is not None:
+        skipped |= segments.goes_on
     lengths, offsets = lengths - skipped, skipped
     if segments.starts is not None and segments.ends is not None:
-        lengths, offsets = (
-            np.maximum(np.minimum(lengths, segments.ends) - segments.starts, 0),
-            skipped + segments.starts,
-        )
+        lengths = np.maximum(np.minimum(lengths, segments.ends) - segments.starts, 0)
+        offsets = skipped + segments.starts
     grid = starts + offsets, lengths, segments.bounds
     tokens, inputs, segment_ids, positions, weights = _empty_rows(5, segments, width)
     _lay_out(ids, *grid, format.pad_id, tokens)

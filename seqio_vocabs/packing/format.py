@@ -13,7 +13,7 @@ from seqio_vocabs.objectives.base import LOSS_MASK, SIDES
 PACKINGS = ("sequential", "best_fit", "concat")
 STARTS = ("bos", "first_token")
 # Each stands for the feature converter whose name begins so.
-Model = Literal["LM", "EncDec", "Decoder", "Preference"]
+ConverterKind = Literal["LM", "EncDec", "Decoder", "Preference"]
 Reader = Literal["open_dataset", "converter", "t5x"]
 # How examples are framed and cut. Each version is a stored format, and docs/formats.md says how they differ.
 ROWS_VERSIONS = (1, 2)
@@ -129,7 +129,7 @@ class RowFormat:
 class RowSettings:
     """A feature converter's options, which hold at any lengths. What is None is left to packing/framing.py."""
 
-    model: Model
+    model: ConverterKind
     packing: str | None
     start: str | None
     bos_id: int | None

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.text import visible
-from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.identity import comparing
 from seqio_vocabs.identity.comparing import Settings
-from seqio_vocabs.migrations.caches import as_that_release_had, doubts_about_release
+from seqio_vocabs.migrations.caches import doubts_about_release, settings_changed
 from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.source import Source
@@ -27,21 +27,11 @@ class Contents(NamedTuple):
 
     fingerprint: str
     vocabulary: str
+    # The settings that decide the tokens, and the description of the source's code, from before any of it ran.
     settings: Settings
     source_code: Settings
-    # `settings` and `source_code` with their marks for comparing, in each version of the description of code.
-    described: dict[int, tuple[Settings, Settings]]
-    # Why release 0.1.0 got another vocabulary from the same files, if it did.
-    read_otherwise: str | None = None
-
-    @classmethod
-    def of(
-        cls, fingerprint: str, vocabulary: str, describe: Callable[[], tuple[Settings, Settings]], *more: str | None
-    ) -> "Contents":
-        """`describe` gives the settings that decide the tokens, and those of the source's code."""
-        described = describing.in_each_version(describe)
-        settings, source_code = comparing.as_json(described[describing.VERSIONS[-1]])
-        return cls(fingerprint, vocabulary, settings, source_code, described, *more)
+    # Gives those two again.
+    describe: Callable[[], tuple[Settings, Settings]]
 
 
 def find_cache(names: Sequence[str], roots: Sequence[str]) -> tuple[str, str] | None:
@@ -112,8 +102,7 @@ def contents_of(recipe: Recipe) -> Contents:
     def describe() -> tuple[Settings, Settings]:
         return recipe.identity().tokens.settings, recipe.identity().source_code.settings
 
-    tokenizer = recipe.tokenizer
-    return Contents.of(tokenizer.fingerprint, str(recipe.vocabulary), describe, tokenizer.spec.read_otherwise)
+    return Contents(recipe.tokenizer.fingerprint, str(recipe.vocabulary), *describe(), describe)
 
 
 def check_fit(
@@ -129,16 +118,15 @@ def check_fit(
 
 def differences(contents: Contents, source: Source, manifest: Manifest, splits: Sequence[str]) -> list[str]:
     """Says in what a cache differs from the one that the Task would make now."""
-    found, (settings, source_code) = [], contents.described[manifest.description_version]
+    found = []
     if manifest.fingerprint != contents.fingerprint:
         found.append(
             f"the vocabulary was {manifest.vocabulary} ({manifest.fingerprint}) "
             f"and is {contents.vocabulary} ({contents.fingerprint})"
         )
-        found += [contents.read_otherwise] if manifest.format_version < 3 and contents.read_otherwise else []
-    found += comparing.differences(manifest.settings, as_that_release_had(settings, manifest))
+    found += settings_changed(manifest, manifest.settings, contents.settings, lambda: contents.describe()[0])
     if manifest.source_code is not None:
-        found += comparing.differences(manifest.source_code, source_code)
+        found += settings_changed(manifest, manifest.source_code, contents.source_code, lambda: contents.describe()[1])
     for split in splits:
         names = source.names(split)
         if split not in manifest.splits:

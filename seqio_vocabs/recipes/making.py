@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from seqio_vocabs.core.errors import DataError, expected_errors
-from seqio_vocabs.identity import describing
 from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.migrations.streams import NEWEST, rules_of, with_defaults_of
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.encoding import encodes_in_graph
 from seqio_vocabs.objectives.fitting import TOO_LONG
@@ -14,8 +14,8 @@ from seqio_vocabs.objectives.named import objective_of
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
 from seqio_vocabs.recipes import finding
-from seqio_vocabs.recipes.recipe import ABSENT, STREAM_VERSIONS, Recipe, SourceT, VocabularyT, describe_code
-from seqio_vocabs.sources.selection import Selection, Step
+from seqio_vocabs.recipes.recipe import ABSENT, Recipe, SourceT, VocabularyT, describe_code
+from seqio_vocabs.sources.selection import Preprocess, Selection
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -31,26 +31,21 @@ def make_recipe(
     allow_id_zero: bool = False,
     shuffle_buffer_size: int | None = None,
     cache_name: str | None = None,
-    preprocess: Step | Sequence[Step] | None = None,
+    preprocess: Preprocess | Sequence[Preprocess] | None = None,
     keep_fields: Sequence[str] = (),
-    stream_version: int = STREAM_VERSIONS[-1],
+    stream_version: int = NEWEST.version,
     cache_dirs: Sequence[str] = (),
 ) -> Recipe[SourceT, VocabularyT]:
     """Takes the options of `add_task`. On a host without the data, a cache in `cache_dirs` says what that is like."""
-    objective = _chosen(objective, field)
-    if stream_version not in STREAM_VERSIONS:
-        raise DataError(f"Task {name}: there is no stream_version {stream_version!r}.", "Pass 1 or 2, or leave it out.")
-    if stream_version < 3:
-        from seqio_vocabs.migrations.streams import with_earlier_defaults  # It imports Jinja.
-
-        objective = with_earlier_defaults(objective)
+    stream = rules_of(stream_version, name)
+    objective = with_defaults_of(stream, _chosen(objective, field))
     steps, kept = _steps(name, preprocess), tuple([keep_fields] if isinstance(keep_fields, str) else keep_fields)
     tokenizer = vocabulary.as_tokenizer().parsing(parse_special_tokens)
     parsed = tuple(sorted(tokenizer.kept_markers)) or tokenizer.parses_special_tokens
 
     def opened(objective: Objective) -> SourceT:
         selection = selection_for(objective, tokenizer, steps, kept)
-        return open_source(dataclasses.replace(selection, is_corrected=stream_version > 2))
+        return open_source(dataclasses.replace(selection, is_corrected=stream.corrects_records))
 
     objective, has_seen_data, code_at_start = _fitted(objective, opened(objective))
     if not has_seen_data and isinstance(objective, Tokens):
@@ -65,7 +60,7 @@ def make_recipe(
         allow_id_zero=allow_id_zero,
         shuffle_buffer_size=shuffle_buffer_size,
         cache_name=cache_name or name,
-        stream_version=stream_version,
+        stream=stream,
         has_seen_data=has_seen_data,
         code_at_start=code_at_start,
     )
@@ -81,7 +76,7 @@ def id_zero_error(task_name: str, tokenizer: Tokenizer) -> DataError:
 
 
 def selection_for(
-    objective: Objective, tokenizer: Tokenizer, steps: tuple[Step, ...] = (), kept: tuple[str, ...] = ()
+    objective: Objective, tokenizer: Tokenizer, steps: tuple[Preprocess, ...] = (), kept: tuple[str, ...] = ()
 ) -> Selection:
     in_python = not encodes_in_graph(objective, tokenizer)
     return Selection(
@@ -106,7 +101,7 @@ def _chosen(objective: Objective | str, field: str | None) -> Objective:
     return dataclasses.replace(objective, field=field)
 
 
-def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, ...]:
+def _steps(name: str, preprocess: Preprocess | Sequence[Preprocess] | None) -> tuple[Preprocess, ...]:
     steps = () if preprocess is None else tuple(preprocess) if isinstance(preprocess, list | tuple) else (preprocess,)
     if not all(map(callable, steps)):
         raise DataError(
@@ -116,7 +111,7 @@ def _steps(name: str, preprocess: Step | Sequence[Step] | None) -> tuple[Step, .
     return steps
 
 
-def _fitted(objective: Objective, source: Source) -> tuple[Objective, bool, dict[int, Settings]]:
+def _fitted(objective: Objective, source: Source) -> tuple[Objective, bool, Settings]:
     """The objective as its first records make it; whether they could be read; and the recipe's `code_at_start`."""
     has_seen_data, before = True, {}
 
@@ -125,18 +120,16 @@ def _fitted(objective: Objective, source: Source) -> tuple[Objective, bool, dict
 
     def records() -> Iterator[dict[str, Any]]:
         nonlocal has_seen_data
-        before.update(describing.in_each_version(settings))
+        before.update(settings())
         try:
             yield from source.outline()
         except expected_errors():
             has_seen_data = False  # Reading reports it, and a host that only reads the cache may not have the files.
 
-    def changed() -> Settings:
-        old, new = before[describing.version()], settings()
-        return {name: old.get(name, ABSENT) for name in old | new if old.get(name, ABSENT) != new.get(name, ABSENT)}
-
     objective = objective.fitted_to(records())
-    return objective, has_seen_data, describing.in_each_version(changed) if before else {}
+    after = settings() if before else {}
+    changed = (name for name in before | after if before.get(name, ABSENT) != after.get(name, ABSENT))
+    return objective, has_seen_data, {name: before.get(name, ABSENT) for name in changed}
 
 
 def _check_features(name: str, objective: Objective, tokenizer: Tokenizer, kept: Sequence[str]) -> None:

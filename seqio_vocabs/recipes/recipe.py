@@ -7,14 +7,13 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.identity import describing
 from seqio_vocabs.identity.comparing import Settings, always_stored
 from seqio_vocabs.identity.describing import Description, describe, describe_plainly
+from seqio_vocabs.migrations.streams import StreamRules
 from seqio_vocabs.objectives.base import Objective, describe_shaping
 from seqio_vocabs.objectives.encoding import encodes_in_graph
 from seqio_vocabs.objectives.lm import LM
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-# How a stream reads its records. Saved iterators depend on it, and docs/formats.md says how the versions differ.
-STREAM_VERSIONS = (1, 2, 3)
 # Stands for a setting that the user's code didn't have at its start.
 ABSENT = ...
 
@@ -64,12 +63,12 @@ class Recipe(Generic[SourceT, VocabularyT]):
     allow_id_zero: bool
     shuffle_buffer_size: int | None
     cache_name: str
-    stream_version: int = STREAM_VERSIONS[-1]
+    stream: StreamRules
     # False on a host that has only the cache, where the objective couldn't look at the first records.
     has_seen_data: bool = True
     # Running the user's code on those records may change its state, such as a counter. These are the settings that it
-    # changed, as they were before, by the version of the description.
-    code_at_start: dict[int, Settings] = dataclasses.field(default_factory=dict)
+    # changed, as they were before.
+    code_at_start: Settings = dataclasses.field(default_factory=dict)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -88,7 +87,7 @@ class Recipe(Generic[SourceT, VocabularyT]):
         if self.allow_id_zero:
             return "harmless"
         # No layout moves the pad token from 0, so a text that spells it is refused when it is met.
-        if tokenizer.uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
+        if tokenizer._uses_id_zero(tokenizer.parses_special_tokens and tokenizer.pad_id != 0):
             return "text"
         if isinstance(objective, LM) and objective.end_token and objective._end_id(tokenizer) == 0:
             return "text"
@@ -98,16 +97,15 @@ class Recipe(Generic[SourceT, VocabularyT]):
 
     def identity(self) -> Identity:
         """Taken when it is first asked for, by when Gin has bound the arguments of the user's functions."""
-        return self._identities[describing.version()]
+        return self._describe() if describing.is_anew() else self._identity
 
     def describe_before_running(self) -> None:
         """Takes the identity now, since running the user's code may change its state, and so its description."""
-        _ = self._identities
+        _ = self._identity
 
     @lazy
-    def _identities(self) -> dict[int, Identity]:
-        """All versions at once, since the user's code may have run and changed by the time that another is needed."""
-        return describing.in_each_version(self._describe)
+    def _identity(self) -> Identity:
+        return self._describe()
 
     def _describe(self) -> Identity:
         objective, source = self.objective, self.source
@@ -115,13 +113,12 @@ class Recipe(Generic[SourceT, VocabularyT]):
         keep = {"keep_fields": list(source.selection.keep_fields)} if source.selection.keep_fields else {}
         settings = {**objective.cache_key(self.tokenizer), "parse_special_tokens": self.parse_special_tokens}
         shaping = describe_shaping(objective)
-        # Version 3 leaves most streams as they were. Each part that it does change adds a setting of its own.
-        stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": min(self.stream_version, 2)}
+        stream = {"shuffle_buffer_size": self.shuffle_buffer_size, "stream_version": self.stream.stored_version}
         settings |= always_stored(has_corrected_records=source.selection.is_corrected)
         task = {
             "cache_name": self.cache_name,
             "allow_id_zero": self.allow_id_zero,
-            "stream_version": self.stream_version,
+            "stream_version": self.stream.version,
             "num_input_examples": getattr(getattr(source, "data_source", None), "_num_input_examples", None),
         }
         evaluation = describe(objective.evaluation())
@@ -135,7 +132,7 @@ class Recipe(Generic[SourceT, VocabularyT]):
         )
 
     def _at_start(self, now: Description) -> Description:
-        before = self.code_at_start.get(describing.version(), {})
+        before = {} if describing.is_anew() else self.code_at_start
         roots = {name.partition(".")[0] for name in now.settings}
         settings = now.settings | {name: value for name, value in before.items() if name.partition(".")[0] in roots}
         return Description({name: value for name, value in settings.items() if value is not ABSENT}, now.opaque)

@@ -13,8 +13,8 @@ from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM, Splitting
 from seqio_vocabs.packing.framing import ExampleKind
 
-Kind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
-_KINDS: dict[Kind, Any] = {
+ShapingKind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
+_KINDS: dict[ShapingKind, Any] = {
     "span corruption": SpanCorruption,
     "prefix LM": PrefixLM,
     "split documents": Splitting,
@@ -36,7 +36,7 @@ class Shaping:
     """
 
     name: str
-    kind: Kind
+    kind: ShapingKind
     options: Mapping[str, Any]
     features: Features
     too_long: str
@@ -48,7 +48,7 @@ class Shaping:
     @classmethod
     def of(cls, objective: Objective, tokenizer: Any) -> Self:
         kinds = (kind for kind, owner in _KINDS.items() if inherits(objective, owner, "shape", "shape_batch"))
-        kind: Kind = next(kinds, "own shape")
+        kind: ShapingKind = next(kinds, "own shape")
         options = {name: x for name, x in declared.values_of(objective, ["examples"]).items() if name != "too_long"}
         return cls(
             name=type(objective).__name__,
@@ -82,7 +82,7 @@ class Shaping:
             return _KINDS[self.kind](**self.options)
         return LM("text") if self.kind == "split documents" else None
 
-    def plan(self, tokenizer: Any, lengths: Lengths) -> blocks.Plan:
+    def plan(self, tokenizer: Any, lengths: Lengths) -> blocks.ShapePlan:
         return blocks.plan_of(objective, tokenizer, lengths) if (objective := self._built_in()) else None
 
     def check(self) -> None:

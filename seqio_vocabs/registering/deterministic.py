@@ -15,12 +15,11 @@ from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.opening import Members, make_run
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
-from seqio_vocabs.deterministic.stage import Stage, whole_number
+from seqio_vocabs.deterministic.stage import Stage
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.identity import describing
 from seqio_vocabs.packing.format import ROWS_VERSIONS
 from seqio_vocabs.recipes import finding
-from seqio_vocabs.recipes.rates import Rates, check_rates
+from seqio_vocabs.recipes.rates import Rates
 from seqio_vocabs.registering.rates import rates_of
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.store.tokenizer import CachedTokenizer
@@ -42,8 +41,6 @@ class DeterministicDataset(RowSource):
         task_or_name: A Task, a Mixture, or the name of one.
         converter: One of this package's feature converters, or SeqIO's of the same name. It decides the packing, the
             start of each example and the padding.
-        rate_changes: `{step: {name: rate}}`, new rates for a Mixture from that step on. It counts steps from the start
-            of the data, and not as T5X does. Prefer a `Stage`.
         order_version: Pass 1 only to finish a run that began in that order, and that resumes from its step number
             alone. A saved state names its version, and resumes in that.
 
@@ -71,7 +68,6 @@ class DeterministicDataset(RowSource):
         seed: int = 0,
         shuffle: bool | str = True,
         num_epochs: int | None = None,
-        rate_changes: Mapping[int, Mapping[Any, float]] | None = None,
         batch_size: int | None = None,
         steps: int | None = None,
         stages: Sequence[Stage] = (),
@@ -81,9 +77,7 @@ class DeterministicDataset(RowSource):
     ) -> None:
         options = {"seed": seed, "shuffle": shuffle, "num_epochs": num_epochs, "batch_size": batch_size, "steps": steps}
         more = {"stages": stages, "tags": tags, "order_version": order_version, "rows_version": rows_version}
-        super().__init__(
-            run_of(task_or_name, lengths, converter, split=split, rate_changes=rate_changes, **options, **more)
-        )
+        super().__init__(run_of(task_or_name, lengths, converter, split=split, **options, **more))
         advice.on_opening(self._timeline)
 
 
@@ -93,39 +87,17 @@ def run_of(
     converter: seqio.FeatureConverter,
     *,
     split: str,
-    rate_changes: Mapping[int, Mapping[Any, float]] | None,
     **options: Any,
 ) -> Run:
     """Takes all the arguments of `DeterministicDataset`, and lays nothing out yet."""
     provider = seqio.get_mixture_or_task(task_or_name) if isinstance(task_or_name, str) else task_or_name
     members = _Members(split)
     name, inner = members.open(provider)
-    if rate_changes and options["num_epochs"]:
-        raise DataError(
-            "rate_changes works only for an endless dataset, and num_epochs is set.",
-            "Leave num_epochs unset, or use a Stage.",
-        )
-    changes = {
-        whole_number("A step in rate_changes", step, 0): _changed_rates(provider, split, rates)
-        for step, rates in (rate_changes or {}).items()
-    }
-    rows = as_ours(converter).row_settings
+    rows = as_ours(converter)._row_settings
     if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
         # The conversations need the BOS, and so all Tasks get it.
         rows = dataclasses.replace(rows, start="bos", bos_id=0)
-    return make_run(members, inner or Rates({name: 1.0}, "tokens"), lengths, rows, rate_changes=changes, **options)
-
-
-def _changed_rates(provider: Provider, split: str, given: Mapping[Any, float]) -> Rates:
-    if not isinstance(provider, seqio.Mixture):
-        raise DataError(f"{provider.name} is a Task, and has no rates to change.", "To add other Tasks, use a Stage.")
-    check_rates(f"Mixture {provider.name}", rates := {getattr(key, "name", key): rate for key, rate in given.items()})
-    if rates.keys() != provider._task_map.keys():
-        raise DataError(
-            f"The new rates name {', '.join(rates)}.",
-            f"Give a rate for each of {', '.join(provider._task_map)}. A rate may be 0.",
-        )
-    return rates_of(provider, split, rates)
+    return make_run(members, inner or Rates({name: 1.0}, "tokens"), lengths, rows, **options)
 
 
 class _Members(Members):
@@ -175,7 +147,7 @@ class _Members(Members):
 
 
 def _open_task(task: seqio.Task, split: str) -> OpenTask:
-    if not isinstance(task, BatchedTask) or not task.is_as_made:
+    if not isinstance(task, BatchedTask) or not task._is_as_made:
         raise DataError(
             f"The steps of Task {task.name} run only in tf.data, so a deterministic dataset can't read it.",
             "Register it with add_task, and pass its steps as preprocess and as an Objective.",
@@ -185,7 +157,7 @@ def _open_task(task: seqio.Task, split: str) -> OpenTask:
         raise finding.no_cache(task.name, roots, "A deterministic dataset needs a cache. Build it")
     cache = finding.open_cache(recipe, split, roots)
     tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
-    described = describing.in_each_version(lambda: recipe.identity().examples.settings)
+    described = recipe.identity().examples.settings
     return OpenTask.of(
         task.name, CachedData(cache), recipe.objective, tokenizer, recipe.parse_special_tokens, described
     )

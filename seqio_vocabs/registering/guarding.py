@@ -81,9 +81,10 @@ def contents_of_task(task: seqio.Task) -> finding.Contents:
             ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
             return ends | describe_steps(task).settings, source_of(task).code().settings
 
-        vars(task)[_CONTENTS] = finding.Contents.of(
+        vars(task)[_CONTENTS] = finding.Contents(
             next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints),
             " and ".join(dict.fromkeys(str(feature.vocabulary) for feature in features.values())),
+            *describe(),
             describe,
         )
     return vars(task)[_CONTENTS]

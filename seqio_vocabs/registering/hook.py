@@ -54,7 +54,7 @@ def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
 
     def forbid_id_zero(reader: str) -> None:
         for vocabulary in ours.values():
-            if vocabulary.as_tokenizer().uses_id_zero(parse_special_tokens=False):
+            if vocabulary.as_tokenizer()._uses_id_zero(parse_special_tokens=False):
                 raise id_zero.real_token_error(task.name, vocabulary, reader)
 
     kind = ExampleKind(ours["targets"].as_tokenizer().framing) if "targets" in ours else ExampleKind()

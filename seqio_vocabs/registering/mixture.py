@@ -270,20 +270,20 @@ class BatchedMixture(seqio.Mixture):
             columns[IS_SEQUENCE] = Column("bool", 0)
         datasets = [_conformed(dataset, columns, _is_sequence(task)) for task, dataset in others.items()]
         weights = [shares[task] for task in others]
-        own_seed = (
+        host_seed = (
             int(hashing.key_of(seed if seed is not None else secrets.token_hex() if shuffle else 0, read.host)) >> 1
         )
         if streams:
             mixer = Mixer(streams, [shares[task] for task in ours], columns, num_epochs)
-            datasets.append(to_examples(resumable(mixer.batches(own_seed)).prefetch(1)))
+            datasets.append(to_examples(resumable(mixer.batches(host_seed)).prefetch(1)))
             weights.append(sum(shares[task] for task in ours))
 
-        def own_settings() -> dict[str, Any]:
+        def stored_settings() -> dict[str, Any]:
             settings: dict[str, Any] = {
                 f"the rate of {task.name}": float(f"{share:.6g}") for task, share in shares.items()
             }
             for task, stream in zip(ours, streams, strict=True):
-                both = task.run_settings(None, Read(split), use_cached) | stream.settings
+                both = task._run_settings(None, Read(split), use_cached) | stream.settings
                 settings |= {f"{task.name}: {name}": value for name, value in both.items()}
             if IS_SEQUENCE in columns:
                 settings[CHANGED] = "conversations and documents are told apart"
@@ -293,8 +293,8 @@ class BatchedMixture(seqio.Mixture):
                 | {"part": "mixture", "num_epochs": None if read.is_endless else int(num_epochs or 0)}
             )
 
-        mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, own_seed))
-        mark(to_batches(mixed) if has_batches(mixed) else mixed, Mark(f"Mixture {self.name}", own_settings))
+        mixed = datasets[0] if len(datasets) == 1 else resumable(_sample(datasets, weights, host_seed))
+        mark(to_batches(mixed) if has_batches(mixed) else mixed, Mark(f"Mixture {self.name}", stored_settings))
         return mixed
 
     def example_shares(self, split: str, lengths: Mapping[str, Any] | None) -> dict[Any, float]:
@@ -321,7 +321,7 @@ class BatchedMixture(seqio.Mixture):
 
 
 def _can_stream(task: seqio.Task, use_cached: bool) -> bool:
-    if not isinstance(task, BatchedTask) or not task.is_as_made or task.recipe.shuffle_buffer_size:
+    if not isinstance(task, BatchedTask) or not task._is_as_made or task.recipe.shuffle_buffer_size:
         return False
     return can_stream(task.recipe, use_cached)
 
@@ -333,7 +333,7 @@ def _is_sequence(task: seqio.Task) -> bool:
 def _begin_in_two_ways(tasks: Collection[seqio.Task]) -> bool:
     """Whether some examples get a BOS from the converter and others none, so that each must say which it is."""
     sequences = [task.recipe for task in tasks if _is_sequence(task)]
-    if not 0 < len(sequences) < len(tasks) or any(recipe.stream_version < 3 for recipe in sequences):
+    if not 0 < len(sequences) < len(tasks) or not all(recipe.stream.marks_sequences for recipe in sequences):
         return False
     return sequences[0].tokenizer.framing.document_start is not None
 

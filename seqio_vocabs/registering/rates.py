@@ -24,10 +24,10 @@ def size_of(member: seqio.Task | seqio.Mixture, unit: str) -> int:
     return total
 
 
-def rates_of(mixture: seqio.Mixture, split: str, instead: Mapping[str, float] | None = None) -> Rates:
-    """The rates of those of its members that have the split. `instead` stands in for the Mixture's own."""
+def rates_of(mixture: seqio.Mixture, split: str) -> Rates:
+    """The rates of those of its members that have the split."""
     members = mixture._task_map
-    given = instead or getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
+    given = getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
     by_member = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
     used = {name: float(rate) for name, rate in by_member.items() if rate and split in members[name].splits}
     if not used:
@@ -35,8 +35,8 @@ def rates_of(mixture: seqio.Mixture, split: str, instead: Mapping[str, float] | 
             f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another split."
         )
     inner = {name: rates_of(members[name], split) for name in used if isinstance(members[name], seqio.Mixture)}
-    # A budget is about the training data, and rates that are given instead are taken as they are.
-    budget = getattr(mixture, "budget", None) if split == "train" and not instead else None
+    # A budget is about the training data.
+    budget = getattr(mixture, "budget", None) if split == "train" else None
     return Rates(used, getattr(mixture, "unit", "examples"), inner, budget)
 
 

@@ -10,14 +10,14 @@ import seqio
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.migrations.streams import NEWEST
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.named import ul2_objectives
 from seqio_vocabs.recipes.making import make_recipe
-from seqio_vocabs.recipes.recipe import STREAM_VERSIONS
 from seqio_vocabs.registering.task import BatchedTask
 from seqio_vocabs.sources.files import Patterns
 from seqio_vocabs.sources.part import ReadOptions
-from seqio_vocabs.sources.selection import Selection, Step
+from seqio_vocabs.sources.selection import Preprocess, Selection
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
 from seqio_vocabs.stream.reading import StreamSource, TaskRecipe
@@ -44,9 +44,9 @@ def add_task(
     shuffle_buffer_size: int | None = None,
     cache_name: str | None = None,
     num_input_examples: Mapping[str, int] | None = None,
-    preprocess: Step | Sequence[Step] | None = None,
+    preprocess: Preprocess | Sequence[Preprocess] | None = None,
     keep_fields: Sequence[str] = (),
-    stream_version: int = STREAM_VERSIONS[-1],
+    stream_version: int = NEWEST.version,
     holdout: float | None = None,
     subset: str | None = None,
     all_files: bool = False,

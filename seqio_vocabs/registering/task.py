@@ -10,7 +10,6 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import CacheError
-from seqio_vocabs.identity import describing
 from seqio_vocabs.identity.comparing import labelled
 from seqio_vocabs.migrations.streams import changes_of
 from seqio_vocabs.objectives.base import Objective, inherits
@@ -24,7 +23,7 @@ from seqio_vocabs.stream.batches import Dataset, map_batches, resumable, shuffle
 from seqio_vocabs.stream.cached import cached_batches
 from seqio_vocabs.stream.counting import count_records
 from seqio_vocabs.stream.encoding import Encode
-from seqio_vocabs.stream.features import Features, as_seqio
+from seqio_vocabs.stream.features import SeqioFeatures, as_seqio
 from seqio_vocabs.stream.reading import Read, TaskRecipe
 from seqio_vocabs.stream.saved_iterators import Mark, mark
 from seqio_vocabs.stream.shaping import Shape, without_eos
@@ -41,7 +40,8 @@ class BatchedTask(seqio.Task):
         self._encode, self._shape = Encode(recipe), Shape(recipe)
         objective, source = recipe.objective, recipe.source.data_source
         features = {name: as_seqio(x, recipe.vocabulary) for name, x in objective.features(recipe.tokenizer).items()}
-        self._steps = [self._encode, *[seqio.CacheDatasetPlaceholder()] * source.caching_permitted, self._shape]
+        placeholder = [seqio.CacheDatasetPlaceholder()] if source.caching_permitted else []
+        self._steps = [self._encode, *placeholder, self._shape]
         if _always_ends_in_eos(objective) and all(feature.rank == 1 for feature in features.values()):
             # Together these change nothing. `add_task_with_sentinels` puts its own step between them.
             self._steps += without_eos, seqio.preprocessors.append_eos_after_trim
@@ -58,7 +58,7 @@ class BatchedTask(seqio.Task):
         return BatchedTask, (self.recipe,)
 
     @property
-    def output_features(self) -> Features:
+    def output_features(self) -> SeqioFeatures:
         """The Task's features. On a host without the source files, their ranks and types are taken from the cache."""
         features = self._output_features
         if self.recipe.has_seen_data or not (folder := self.cache_dir):
@@ -138,14 +138,14 @@ class BatchedTask(seqio.Task):
             CacheError: With `use_cached`, there is no cache, or one that doesn't fit the Task.
             DataError: The split, its files or the lengths are wrong.
         """
-        if not self.is_as_made:
+        if not self._is_as_made:
             arguments = shuffle_buffer_size, seed, shard_info, num_epochs, trim_output_features, try_in_mem_cache
             return resumable(super().get_dataset(sequence_length, split, use_cached, shuffle, *arguments))
         recipe, features = self.recipe, self.output_features
         if seed is not None and recipe.cache_name != self.name:
             # A Mixture gives all its Tasks one seed. Tasks that share their data mustn't read it in the same order.
             seed = (seed + zlib.crc32(self.name.encode())) % 2**31
-        read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream_version)
+        read = Read(split, shuffle, seed, shard_info, num_epochs in (None, -1), recipe.stream)
         recipe.describe_before_running()
         # As in SeqIO, a source that may not be cached is read directly.
         if is_cached := use_cached and self.supports_caching:
@@ -162,18 +162,18 @@ class BatchedTask(seqio.Task):
             batches = self._shape.batches(batches, features, sequence_length, trim_output_features, read.is_endless)
             batches = shuffle_within(batches) if shuffle and not self._shape.keeps_examples else batches
         buffer_size = shuffle_buffer_size or recipe.shuffle_buffer_size
-        own_settings = {
+        stored_settings = {
             "shuffle_buffer_size": buffer_size,
             "num_epochs": None if read.is_endless else int(num_epochs or 0),
         }
         task_mark = Mark(
-            f"Task {self.name}", lambda: self.run_settings(sequence_length, read, is_cached) | own_settings
+            f"Task {self.name}", lambda: self._run_settings(sequence_length, read, is_cached) | stored_settings
         )
         examples = to_examples(mark(resumable(batches).prefetch(1), task_mark))
         return examples.shuffle(buffer_size, seed) if shuffle and buffer_size else examples
 
     @property
-    def is_as_made(self) -> bool:
+    def _is_as_made(self) -> bool:
         """Internal: False once someone has changed the steps or the source. SeqIO's `get_dataset` then runs them."""
         return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
 
@@ -191,19 +191,17 @@ class BatchedTask(seqio.Task):
         """
         return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
 
-    def run_settings(self, lengths: Mapping[str, Any] | None, read: Read, is_cached: bool) -> dict[str, Any]:
+    def _run_settings(self, lengths: Mapping[str, Any] | None, read: Read, is_cached: bool) -> dict[str, Any]:
         """Internal: returns the settings that a saved iterator over this Task depends on, apart from the data."""
         identity = self.recipe.identity()
         return {
             "part": "task",
-            "the vocabulary": identity.vocabulary
-            if describing.version() == 1
-            else labelled(str(self.recipe.vocabulary), identity.vocabulary),
+            "the vocabulary": labelled(str(self.recipe.vocabulary), identity.vocabulary),
             **identity.tokens.settings,
             **identity.source_code.settings,
             **identity.examples.settings,
             **read.settings(lengths),
-            **changes_of(self.recipe.objective, self.recipe.tokenizer, self.recipe.stream_version, is_cached),
+            **changes_of(self.recipe.objective, self.recipe.tokenizer, self.recipe.stream, is_cached),
         }
 
     @property

@@ -158,10 +158,7 @@ class Files(Source):
             first, second = sorted((split, other))
             cause = f"The splits {first!r} and {second!r} both read {splits.named(shared)}."
             is_named_twice = others == set(paths) or {*shared} <= {*patterns} & {*self.patterns[split]}
-            is_leak = splits.is_for_evaluation(split) != splits.is_for_evaluation(other) and splits.TRAIN in (
-                split,
-                other,
-            )
+            is_leak = splits.TRAIN in (split, other) and any(map(splits.is_for_evaluation, (split, other)))
             if is_leak and not is_named_twice and not self.options.all_files:
                 raise DataError(cause, "Give each split files of its own or, if that is meant, pass all_files=True.")
             warnings.warn(visible(f"{cause} To hold data out, give each split files of its own."), stacklevel=1)

@@ -12,8 +12,8 @@ import numpy as np
 from seqio_vocabs.core.errors import BadRecordError
 
 # "value" is a string or a number, and "texts" a list of strings. "any" is anything, and "optional" may be missing too.
-Kind = Literal["text", "value", "texts", "any", "optional"]
-Fields = Mapping[str, Kind]
+FieldKind = Literal["text", "value", "texts", "any", "optional"]
+Fields = Mapping[str, FieldKind]
 
 MISSING: Any = object()
 _STEP = re.compile(r"\.([^.\[\]]+)|\[(-?\d+)\]")
@@ -50,7 +50,7 @@ def listed(names: Iterable[Any]) -> str:
     return ", ".join(json.dumps(str(name)[:40], ensure_ascii=False) for name in list(names)[:8]) or "none"
 
 
-def no_field(name: str, kind: Kind, present: Iterable[str]) -> BadRecordError:
+def no_field(name: str, kind: FieldKind, present: Iterable[str]) -> BadRecordError:
     present = list(map(str, present))
     cause = f'no field "{name}" (it has {listed(present)})'
     if alike := [other for other in present if other.strip().lower() == name.lower()]:
@@ -82,7 +82,7 @@ def wrong_type(name: str, value: Any, wanted: str) -> BadRecordError:
     return BadRecordError(f'field "{name}" is {found}, not {wanted}.', "Fix the record, or name another field.")
 
 
-def to_column(name: str, value: Any, kind: Kind, max_bytes: int) -> Any:
+def to_column(name: str, value: Any, kind: FieldKind, max_bytes: int) -> Any:
     """A field's value as UTF-8, as a list of such, or as JSON."""
     if kind in ("any", "optional"):
         if value is MISSING or (value is None and kind == "optional"):
@@ -115,7 +115,7 @@ def to_column(name: str, value: Any, kind: Kind, max_bytes: int) -> Any:
     return data
 
 
-def from_column(value: Any, kind: Kind) -> Any:
+def from_column(value: Any, kind: FieldKind) -> Any:
     """The inverse of `to_column`, with None for an optional field that is missing."""
     if kind in ("any", "optional"):
         return json.loads(value, object_hook=_from_json if b"\\u0000bytes" in value else None) if value else None

@@ -16,7 +16,7 @@ from seqio_vocabs.core.text import visible
 T = TypeVar("T")
 
 # The names under which remarks are counted. Manifests store them.
-Kind = Literal[
+RemarkKind = Literal[
     "left_out_content",
     "left_out_reasoning",
     "left_out_system_prompts",
@@ -26,11 +26,11 @@ Kind = Literal[
     "left_out_fields",
     "spelled_markers",
 ]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[RemarkKind, ...] = get_args(RemarkKind)
 
 
 class Remark(NamedTuple):
-    kind: Kind
+    kind: RemarkKind
     cause: str
     hint: str
     # The string that it is about, and the keys and indices that lead there once the record has been read.

@@ -12,7 +12,7 @@ from seqio_vocabs.sources.kept import to_kept
 from seqio_vocabs.sources.records import MISSING, Fields, from_column, look_up, no_field, to_column, top_field
 
 Record = dict[str, Any]
-Step = Callable[[Record], Record | Iterable[Record] | None]
+Preprocess = Callable[[Record], Record | Iterable[Record] | None]
 # One value for each column.
 Row = list[Any]
 
@@ -28,14 +28,14 @@ KEPT = "kept:"
 @dataclasses.dataclass(frozen=True)
 class Selection:
     fields: Fields
-    preprocess: tuple[Step, ...] = ()
+    preprocess: tuple[Preprocess, ...] = ()
     keep_fields: tuple[str, ...] = ()
     max_bytes: int = sys.maxsize
     # Whether the objective is run in Python, record by record.
     needs_origin: bool = False
-    # Optional fields that release 0.2.0 didn't read.
+    # Optional fields that aren't among the columns. See ORIGIN.
     later_fields: tuple[str, ...] = ()
-    # False under stream versions 1 and 2, which keep an empty text, and part a record's rows between two splits.
+    # False where an empty text is kept, and a holdout may part a record's rows. See migrations/streams.py.
     is_corrected: bool = True
 
     @property
@@ -106,7 +106,7 @@ def without_later_values(origin: bytes) -> bytes:
     return origin.split(_FENCE, 2)[2] if origin.startswith(_FENCE) else origin
 
 
-def _run(step: Step, record: Record) -> list[Record]:
+def _run(step: Preprocess, record: Record) -> list[Record]:
     name = getattr(getattr(step, "func", step), "__name__", type(step).__name__)
     try:
         result = step(record)

@@ -40,7 +40,7 @@ def fair_share(files: Sequence[Part], host: int, hosts: int, count: Counter) -> 
         parts = [part for file in files for part in (_cut([file], BLOCK_BYTES) if file.is_lines else [file])]
         counts = list(map(count, parts))
         shares = zip(parts, counts, turns.in_turn(counts, host, hosts), strict=True)
-        parts = [dataclasses.replace(part, turn=turn) for part, n, turn in shares if n is None or any_among(turn, n)]
+        parts = [dataclasses.replace(part, turn=turn) for part, n, turn in shares if n is None or len(turn.among(n))]
         return parts, None if None in counts else sum(filter(None, counts))
     others = [
         part
@@ -53,10 +53,6 @@ def fair_share(files: Sequence[Part], host: int, hosts: int, count: Counter) -> 
     return [*lines, *(dataclasses.replace(others[index], turn=turn) for index, turn in sliced.items())], None
 
 
-def any_among(turn: Turn, count: int) -> bool:
-    return next(turn.indices()) < count
-
-
 def _blocks_in_turn(files: Sequence[Part], host: int, hosts: int) -> Iterator[Part]:
     """Takes the files as one long one, of which each host gets thousands of blocks from all over."""
     starts = list(itertools.accumulate((file.size for file in files), initial=0))
@@ -65,7 +61,7 @@ def _blocks_in_turn(files: Sequence[Part], host: int, hosts: int) -> Iterator[Pa
         # Each block costs a request and a little more than its bytes, so every host gets a few, and equally many.
         share = -(-starts[-1] // hosts)
         size = max(size, -(-share // max(-(-share // BLOCK_BYTES), min(share // size, _REMOTE_BLOCKS_PER_HOST), 1)))
-    for block in Turn(host, hosts).among(-(-starts[-1] // size)):
+    for block in Turn(host, hosts).among(-(-starts[-1] // size)).tolist():
         low, high = block * size, (block + 1) * size
         for index in range(bisect.bisect_right(starts, low) - 1, min(bisect.bisect_left(starts, high), len(files))):
             yield files[index].cut(low - starts[index], high - starts[index])

@@ -113,7 +113,7 @@ def random_state(objects: Iterable[Any] = ()) -> list[Any]:
     return states
 
 
-class _Run(NamedTuple):
+class _Digests(NamedTuple):
     """One of the first records, as digests of it and of its first result."""
 
     record: str
@@ -133,7 +133,7 @@ class Sample:
         self.key, self._selection = self.key_of(selection, first_record), selection
         self.state: list[str] = []
         self.is_random = self.differs = False
-        self._runs: list[_Run] = []
+        self._runs: list[_Digests] = []
         # Only of steps that running has changed: the results, and their code after the last of those.
         self._results: list[Result] = []
         self._code: Mapping[str, Any] = {}
@@ -168,7 +168,7 @@ class Sample:
     def _run(self, number: int, record: Any) -> Result:
         given = _digest(record)  # A step may edit its record.
         result = _result_of(record, self._selection)
-        run = _Run(given, _digest_of(result, self._selection))
+        run = _Digests(given, _digest_of(result, self._selection))
         if number < len(self._runs) and self._runs[number].record == given:
             self.differs |= self._runs[number] != run
         else:

@@ -43,19 +43,19 @@ class Turn(NamedTuple):
     # Whether the order of the readers changes from round to round, so that data that alternates is shared fairly too.
     rotates: bool = True
 
+    def _rotation(self, round: Any) -> Any:
+        return rotation(round, self.readers) if self.rotates else 0
+
     def indices(self) -> Iterator[int]:
         for round in itertools.count(self.offset // self.readers):
-            place = (self.reader + self.rotates * rotation(round, self.readers)) % self.readers
+            place = (self.reader + self._rotation(round)) % self.readers
             if (index := round * self.readers + place - self.offset) >= 0:
                 yield index
 
-    def among(self, count: int) -> Iterator[int]:
-        return itertools.takewhile(count.__gt__, self.indices())
-
-    def as_array(self, count: int) -> np.ndarray:
-        """The same as `among`, in NumPy."""
+    def among(self, count: int) -> np.ndarray:
+        """Those of `indices` that are below `count`."""
         rounds = np.arange(self.offset // self.readers, (self.offset + count) // self.readers + 1)
-        places = (self.reader + self.rotates * rotation(rounds, self.readers)) % self.readers
+        places = (self.reader + self._rotation(rounds)) % self.readers
         indices = rounds * self.readers + places - self.offset
         return indices[(indices >= 0) & (indices < count)]
 

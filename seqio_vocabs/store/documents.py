@@ -16,10 +16,10 @@ from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.store import index, parsing, scratch
 from seqio_vocabs.store.cache import CachedSplit
-from seqio_vocabs.store.held import HeldBlocks, Run
+from seqio_vocabs.store.held import HeldBlocks, ShardRange
 from seqio_vocabs.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex
 from seqio_vocabs.store.manifest import COMPLETED, Manifest
-from seqio_vocabs.store.parsing import checksum
+from seqio_vocabs.store.parsing import checksum, is_intact
 
 # From this many documents on, what is computed of them is kept on the disk.
 LARGE = 1 << 20
@@ -137,10 +137,8 @@ class Documents:
     def read_bytes(self, numbers: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[bytes]:
         """The bytes from `low` to `high` of each record, checked. The records are long ones, which have stretches."""
         arrays, firsts = self.arrays, low // STRETCH_BYTES
-        starts, ends = (
-            firsts * STRETCH_BYTES,
-            np.minimum(-(-high // STRETCH_BYTES) * STRETCH_BYTES, arrays[SIZE][numbers]),
-        )
+        starts = firsts * STRETCH_BYTES
+        ends = np.minimum(-(-high // STRETCH_BYTES) * STRETCH_BYTES, arrays[SIZE][numbers])
         data, at = self._fetch(numbers, starts, ends)
         tables = arrays["first_stretch"][arrays["long"].searchsorted(numbers)] + firsts
         for number, start, size, table in zip(numbers, at, ends - starts, tables, strict=True):
@@ -165,7 +163,7 @@ class Documents:
         places = ragged.offsets(np.array([end - start for _, start, end in runs], np.int64))
         return np.frombuffer(data, np.uint8), places[run_of] + starts
 
-    def _read_runs(self, runs: Sequence[Run]) -> list[bytes]:
+    def _read_runs(self, runs: Sequence[ShardRange]) -> list[bytes]:
         files = self._files
         try:
             return storage.read_ranges([(files[shard], start, end) for shard, start, end in runs])
@@ -272,11 +270,7 @@ def _decode(
     for piece in range(len(at)):
         piece_bytes, skipped = data[at[piece] : at[piece] + high[piece] - low[piece]], starts[piece]
         if tables[piece] < 0:
-            if (
-                len(piece_bytes) < 16
-                or checksum(piece_bytes[:8]) != _number(piece_bytes[8:12])
-                or checksum(piece_bytes[12:-4]) != _number(piece_bytes[-4:])
-            ):
+            if not is_intact(piece_bytes):
                 return ids, piece
         else:
             first = tables[piece] + low[piece] // STRETCH_BYTES
@@ -298,8 +292,3 @@ def _decode(
         if done != end:
             return ids, piece
     return ids, -1
-
-
-@compiled
-def _number(data: np.ndarray) -> np.int64:
-    return np.int64(data[0]) | np.int64(data[1]) << 8 | np.int64(data[2]) << 16 | np.int64(data[3]) << 24

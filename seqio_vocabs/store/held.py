@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 # Some bytes of a shard: its number, their start and their end.
-Run = Sequence[int]
+ShardRange = Sequence[int]
 
 _FEWEST_BLOCKS = 16
 
@@ -23,9 +23,9 @@ class HeldBlocks:
 
     def hold(
         self,
-        blocks: Mapping[Hashable, Callable[[], list[Run]]],
+        blocks: Mapping[Hashable, Callable[[], list[ShardRange]]],
         open_blocks: int,
-        read: Callable[[Sequence[Run]], list[bytes]],
+        read: Callable[[Sequence[ShardRange]], list[bytes]],
     ) -> None:
         """Fetches those of the blocks that aren't held yet. Each is a function that lists its runs."""
         # A thread that held the lock doesn't exist in a forked child, so each process has its own.

@@ -126,7 +126,7 @@ def entries_of(
             weighted = np.append(np.flatnonzero(values), len(values))
             columns += lengths, np.minimum(weighted[weighted.searchsorted(firsts)] - firsts, lengths)
         elif values.dtype.kind == "i" and len(values):
-            columns += lengths, values.take(firsts, mode="clip") * (lengths > 0)
+            columns += lengths, np.where(lengths > 0, values.take(firsts, mode="clip"), 0)
         else:
             columns += lengths, np.zeros_like(lengths)
     if TARGETS_AT in column_names(features):
@@ -149,7 +149,7 @@ def file_of(entries: Sequence[Entries]) -> bytes:
 
 
 def count_stretches(sizes: np.ndarray) -> np.ndarray:
-    return (sizes.astype(np.int64) + (STRETCH_BYTES - 1)) // STRETCH_BYTES * (sizes > LONG_BYTES)
+    return np.where(sizes > LONG_BYTES, (sizes.astype(np.int64) + (STRETCH_BYTES - 1)) // STRETCH_BYTES, 0)
 
 
 @compiled
@@ -157,10 +157,10 @@ def _stretches(data: np.ndarray, splits: np.ndarray, low: np.ndarray, high: np.n
     """[stretches, 2]: the checksum of each, and how many of its record's targets end before it."""
     table, count = np.zeros((len(data) // STRETCH_BYTES + len(splits), 2), np.uint32), 0
     for record in range(len(splits) - 1):
+        if splits[record + 1] - splits[record] <= LONG_BYTES:
+            continue
         ended = 0
-        for start in range(
-            splits[record], splits[record + 1] * (splits[record + 1] - splits[record] > LONG_BYTES), STRETCH_BYTES
-        ):
+        for start in range(splits[record], splits[record + 1], STRETCH_BYTES):
             end = min(start + STRETCH_BYTES, splits[record + 1])
             table[count, 0], table[count, 1] = checksum(data[start:end]), ended
             for byte in data[max(start, low[record]) : min(end, high[record])]:

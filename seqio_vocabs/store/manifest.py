@@ -105,11 +105,6 @@ class Manifest:
     tokenizer: dict[str, Any] | None = None
     objective: dict[str, Any] | None = None
 
-    @property
-    def description_version(self) -> int:
-        """The version in which `settings` and `source_code` describe the user's code."""
-        return 1 if self.format_version < 3 else 2
-
     def tokenizer_checksums(self) -> dict[str, str]:
         """By its name, the checksum of the copy of the tokenizer, if there is one."""
         return {tokenizer.FILE_NAME: self.tokenizer["sha256"]} if self.tokenizer and self.tokenizer["sha256"] else {}

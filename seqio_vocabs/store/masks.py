@@ -40,10 +40,8 @@ def read(documents: Documents, numbers: np.ndarray, starts: np.ndarray, lengths:
 
 def _find_values(documents: Documents, numbers: np.ndarray) -> np.ndarray:
     """[2, records]: where the mask's values begin and end. It steps from each feature's head to the next one's."""
-    found, ends = (
-        np.zeros((2, len(numbers)), np.int64),
-        documents.arrays[SIZE][numbers].astype(np.int64) - _FRAME_TAIL_BYTES,
-    )
+    found = np.zeros((2, len(numbers)), np.int64)
+    ends = documents.arrays[SIZE][numbers].astype(np.int64) - _FRAME_TAIL_BYTES
     at, pending, is_first = np.full(len(numbers), _FRAME_HEAD_BYTES), np.arange(len(numbers)), True
     while len(pending):
         heads = documents.read_bytes(numbers[pending], at[pending], np.minimum(at + _ENTRY_HEAD_BYTES, ends)[pending])

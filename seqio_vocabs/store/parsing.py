@@ -59,6 +59,14 @@ def checksum(data: np.ndarray) -> np.int64:
 
 
 @compiled
+def is_intact(record: np.ndarray) -> bool:
+    """Whether a framed record has both its checksums."""
+    if len(record) < FRAME_BYTES or checksum(record[:8]) != _word(record, 8):
+        return False
+    return checksum(record[_HEAD_BYTES:-4]) == _word(record, len(record) - 4)
+
+
+@compiled
 def _frame_splits(data: np.ndarray) -> tuple[np.ndarray, int]:
     """Where whole records begin and the last one ends; and the bytes that the next needs, or -1 if it is damaged."""
     splits, count, at = np.zeros(len(data) // FRAME_BYTES + 1, np.int64), 0, 0
@@ -124,12 +132,12 @@ def _locate(
             kind, low, high = _field(data, feature, feature_end)
             if kind != BYTES_LIST and low < high:
                 number, low, last = _field(data, low, high)
-                number *= last == high  # Numbers are one packed field.
+                number = number if last == high else 0  # Numbers are one packed field.
             if not number:
                 return spans, record
             for index in range(len(spans)):
                 is_it = key_splits[index + 1] - key_splits[index] == key_end - key
-                for place in range((key_end - key) * is_it):
+                for place in range(key_end - key if is_it else 0):
                     is_it &= keys[key_splits[index] + place] == data[key + place]
                 if is_it:
                     spans[index, 0, record], spans[index, 1, record] = low, high

@@ -27,16 +27,16 @@ class ShardPieces:
     blocks_per_batch = BLOCKS_PER_BATCH
 
     def __init__(self, cache: CachedSplit, host_shards: list[tuple[Shard, Turn]]) -> None:
-        self._cache, self._own, self.count, self.columns = cache, host_shards, len(host_shards), cache.columns()
+        self._cache, self._host_shards, self.count, self.columns = cache, host_shards, len(host_shards), cache.columns()
 
     def blocks(self, piece: int) -> Iterator[Block]:
-        cache, (shard, turn), done = self._cache, self._own[piece], 0
+        cache, (shard, turn), done = self._cache, self._host_shards[piece], 0
         with storage.open_file(path := cache.path(shard.name)) as stream:
             if cache.manifest and storage.read_bytes(cache.path(COMPLETED)) != cache.manifest.stamp():
                 raise cache.replaced()
             try:
                 for data, splits in parsing.read_frames(stream, _BLOCK_BYTES * min(turn.readers, 16)):
-                    host_records = turn._replace(offset=turn.offset + done).as_array(len(splits) - 1)
+                    host_records = turn._replace(offset=turn.offset + done).among(len(splits) - 1)
                     done += len(splits) - 1
                     if len(host_records):
                         yield parsing.parse(data, splits[host_records], splits[host_records + 1], self.columns)
@@ -77,7 +77,7 @@ class IndexedPieces:
             if first < end:
                 bounds.append(first + offsets[first:end].searchsorted(np.arange(0, offsets[end - 1] + 1, size)))
         self._bounds = np.unique(np.concatenate(bounds))
-        host_pieces = (turns.ALL if is_small else Turn(host, hosts)).as_array(len(self._bounds) - 1)
+        host_pieces = (turns.ALL if is_small else Turn(host, hosts)).among(len(self._bounds) - 1)
         self.count = -(-len(host_pieces) // sections)
         # [sections, pieces]: each piece's runs. Where a section has too few, -1 stands in.
         self._runs = np.full((sections, self.count), -1)
@@ -87,6 +87,6 @@ class IndexedPieces:
 
     def blocks(self, piece: int) -> Iterator[Block]:
         runs = (self._bounds[run : run + 2].tolist() for run in self._runs[:, piece] if run >= 0)
-        host_records = [first + self._turn._replace(offset=first).as_array(end - first) for first, end in runs]
+        host_records = [first + self._turn._replace(offset=first).among(end - first) for first, end in runs]
         if any(map(len, host_records)):
             yield self._documents.read(np.concatenate(host_records))

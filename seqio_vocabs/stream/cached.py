@@ -47,8 +47,8 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         pieces = cache_pieces(cache, read)
         batches = batches_of_pieces(pieces, pieces.columns, read.shuffle, read.seed, is_remote=True)
         return mark(batches, _mark_of(cache, getattr(pieces, "is_spread", False)))
-    is_dealt = read.hosts > 1 and read.stream_version > 1
-    host_shards, paths, share = (_fair_share if is_dealt else _released_share)(cache, shards, read)
+    is_dealt = read.hosts > 1 and read.rules.shares_fairly
+    host_shards, paths, share = (_fair_share if is_dealt else _share_by_file)(cache, shards, read)
     cache.check_sizes(host_shards)
 
     def records_of(*place: tf.Tensor) -> Dataset:
@@ -78,16 +78,16 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
         return {name: tf.cast(value, columns[name].dtype) for name, value in parsed.items()}
 
     sizes = [_record_bytes(cache, shard) for shard in shards]
-    is_light = read.stream_version == 1 or _is_light(shards, sizes)
+    is_light = not read.rules.shares_fairly or _is_light(shards, sizes)
     step = min(max(_BATCH_BYTES // 4 // max(sizes), 1), RECORDS_PER_STEP)
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
-    own_mark = _mark_of(cache, is_spread=bool(runs) or needs_buffer)
-    own_mark.is_as_released = is_light and not is_dealt and not runs and not needs_buffer
-    own_mark.explain_loss = lambda: _damaged(cache, host_shards)
-    return mark(map_in_parallel(batches, parse), own_mark)
+    cache_mark = _mark_of(cache, is_spread=bool(runs) or needs_buffer)
+    cache_mark.fits_unnumbered = is_light and not is_dealt and not runs and not needs_buffer
+    cache_mark.explain_loss = lambda: _damaged(cache, host_shards)
+    return mark(map_in_parallel(batches, parse), cache_mark)
 
 
-class _Run(NamedTuple):
+class _RecordRange(NamedTuple):
     """Some consecutive records of a shard, and a host's turn at them."""
 
     path: str
@@ -98,10 +98,10 @@ class _Run(NamedTuple):
 
 def _needs_mixing(shards: list[Shard], read: Read) -> bool:
     """A cache keeps its source's order, which may be sorted. That is harmless where one batch holds all the records."""
-    return bool(read.shuffle) and read.stream_version > 2 and sum(shard.examples for shard in shards) > PEAK_RECORDS
+    return bool(read.shuffle) and read.rules.mixes_runs and sum(shard.examples for shard in shards) > PEAK_RECORDS
 
 
-def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_Run]:
+def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> list[_RecordRange]:
     """Short runs from all over a host's shards, or none where the shards themselves are short enough."""
     host_shards, index = dealt_shards(cache, shards, read), current_index(cache)
     if len(host_shards) >= _RUNS or index is None:
@@ -115,15 +115,15 @@ def _runs_to_shuffle(cache: CachedSplit, shards: list[Shard], read: Read) -> lis
     for shard, (columns, _) in zip(indexed, files, strict=True):
         path, turn, offsets = cache.path(shard.name), turn_by_name[shard.name], ragged.offsets(columns[SIZE])
         runs += [
-            _Run(path, turn._replace(offset=turn.offset + first), int(offsets[first]), length)
+            _RecordRange(path, turn._replace(offset=turn.offset + first), int(offsets[first]), length)
             for first in range(0, shard.examples, length)
         ]
     return runs
 
 
-def _as_dataset(runs: list[_Run]) -> Dataset:
-    paths, own_turns, offsets, counts = zip(*runs, strict=True)
-    numbers = (tf.constant(column, tf.int64) for column in ([turn[:3] for turn in own_turns], offsets, counts))
+def _as_dataset(runs: list[_RecordRange]) -> Dataset:
+    paths, run_turns, offsets, counts = zip(*runs, strict=True)
+    numbers = (tf.constant(column, tf.int64) for column in ([turn[:3] for turn in run_turns], offsets, counts))
     return Dataset.from_tensor_slices((tf.constant(paths), *numbers))
 
 
@@ -141,7 +141,7 @@ class _RecordsFrom(Dataset):
 
 
 def _mark_of(cache: CachedSplit, is_spread: bool) -> Mark:
-    return Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache, is_spread)), is_as_released=False)
+    return Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache, is_spread)), fits_unnumbered=False)
 
 
 def cache_settings(cache: CachedSplit, is_spread: bool) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def cache_pieces(cache: CachedSplit, read: Read) -> ShardPieces | IndexedPieces:
     shards = cache.shards()
     host_shards = dealt_shards(cache, shards, read)
     if documents := open_documents(cache):
-        return IndexedPieces(documents, shards, read.host, read.hosts, read.shuffle and read.stream_version > 2)
+        return IndexedPieces(documents, shards, read.host, read.hosts, read.shuffle and read.rules.mixes_runs)
     cache.check_sizes([shard for shard, _ in host_shards])
     return ShardPieces(cache, host_shards)
 
@@ -177,7 +177,7 @@ def _fair_share(cache: CachedSplit, shards: list[Shard], read: Read) -> Share:
     return [shard for shard, _ in host_shards], paths, lambda records, _, turn: hosts.pick(records, turn)
 
 
-def _released_share(cache: CachedSplit, shards: list[Shard], read: Read) -> Share:
+def _share_by_file(cache: CachedSplit, shards: list[Shard], read: Read) -> Share:
     """Whole files where every host gets about as many. One host gets them all."""
     by_file = len(shards) % read.hosts == 0 or len(shards) >= 8 * read.hosts
     host_shards = shards[read.host :: read.hosts] if by_file else shards

@@ -68,7 +68,7 @@ def mean_length(task: Any, split: str, lengths: Mapping[str, Any], enough: int) 
 
 def _sizes(task: Any, split: str, lengths: Mapping[str, Any] | None) -> Iterable[Size]:
     is_cached = bool(task.supports_caching and task.cache_dir)
-    recipe: TaskRecipe | None = task.recipe if getattr(task, "is_as_made", False) else None
+    recipe: TaskRecipe | None = task.recipe if getattr(task, "_is_as_made", False) else None
     if recipe is None:
         names = [name for name in ("inputs", "targets") if name in task.output_features]
     else:
@@ -94,7 +94,7 @@ def _encoded_sizes(recipe: TaskRecipe, split: str, names: list[str], is_cached: 
         encoded = (block for piece in range(pieces.count) for block in pieces.blocks(piece))
     else:
         recipe.describe_before_running()
-        tokenizer = recipe.vocabulary.fastest_tokenizer().parsing(recipe.parse_special_tokens)
+        tokenizer = recipe.vocabulary._fastest_tokenizer().parsing(recipe.parse_special_tokens)
         records = source.read_split(split, tally)
         encoded = (encode_block(recipe.objective, tokenizer, block, source, tally) for block in records)
     return (Size(ragged.count(block), sum(len(block[name][0]) for name in names)) for block in encoded)
@@ -113,5 +113,5 @@ def _from_index(recipe: TaskRecipe, split: str, lengths: Mapping[str, Any] | Non
     task = OpenTask.of(
         recipe.name, CachedData(cache, documents), recipe.objective, tokenizer, recipe.parse_special_tokens
     )
-    sizes = task.examples(format, lengths, rows_version=1 if recipe.stream_version < 3 else 2).sizes(0)
+    sizes = task.examples(format, lengths, rows_version=2 if recipe.stream.drops_ties else 1).sizes(0)
     return Size(len(sizes), int(sizes.sum(dtype=np.int64)))

@@ -7,13 +7,13 @@ import tensorflow as tf
 
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding
-from seqio_vocabs.objectives.text_to_text import Template, TextToText
+from seqio_vocabs.objectives.text_to_text import FieldTemplate, TextToText
 from seqio_vocabs.sources.selection import KEPT, ORIGIN
 from seqio_vocabs.sources.source import Tally
 from seqio_vocabs.stream import id_zero
 from seqio_vocabs.stream.batches import Batch, Dataset, has_batches, map_in_parallel, size_of, to_batches, to_examples
 from seqio_vocabs.stream.columns import map_in_python
-from seqio_vocabs.stream.features import Features, id_features, own_vocabulary
+from seqio_vocabs.stream.features import SeqioFeatures, id_features, own_vocabulary
 from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.foreign_source import ForeignSource
 from seqio_vocabs.stream.plain_text import PlainText
@@ -42,7 +42,7 @@ class Encode:
         self._recipe = recipe
         self.plain_text = PlainText(recipe)
 
-    def __call__(self, dataset: Dataset, output_features: Features) -> Dataset:
+    def __call__(self, dataset: Dataset, output_features: SeqioFeatures) -> Dataset:
         source, spec = self._recipe.source, dataset.element_spec
         if isinstance(spec, Mapping) and (
             ORIGIN in spec or (has_batches(dataset) and spec.keys() == source.columns.keys())
@@ -53,7 +53,7 @@ class Encode:
             source = ForeignSource(source.data_source, source.selection, self._recipe.name)
         return to_examples(self.batches(source.select(dataset), output_features))
 
-    def batches(self, records: Dataset, features: Features, is_endless: bool = False) -> Dataset:
+    def batches(self, records: Dataset, features: SeqioFeatures, is_endless: bool = False) -> Dataset:
         recipe = self._recipe
         encode = self._in_graph(features, is_endless) if _encodes_in_graph(recipe) else self._in_python(features)
         return map_in_parallel(records, lambda batch: id_zero.checked_batch(recipe, encode(batch), features))
@@ -67,14 +67,14 @@ class Encode:
             block = source.as_block([[value] for value in row])
             encoding.encode_block(recipe.objective, recipe.tokenizer, block, source, tally)
 
-    def _in_graph(self, features: Features, is_endless: bool) -> Callable[[Batch], Batch]:
+    def _in_graph(self, features: SeqioFeatures, is_endless: bool) -> Callable[[Batch], Batch]:
         recipe, objective = self._recipe, self._recipe.objective
         tidy = None if isinstance(objective, TextToText) else self.plain_text.step(is_endless)
 
         def ids_of(texts: tf.Tensor, feature: seqio.Feature, add_eos: bool) -> tf.RaggedTensor:
             vocabulary = feature.vocabulary
             if isinstance(vocabulary, TokenizerVocabulary) and isinstance(recipe.source, FileSource):
-                vocabulary = vocabulary.on_faster_engine()
+                vocabulary = vocabulary._on_faster_engine()
             options = (
                 {"parse_special_tokens": bool(recipe.parse_special_tokens)}
                 if isinstance(vocabulary, Vocabulary)
@@ -90,17 +90,17 @@ class Encode:
                 texts = batch[next(iter(objective.fields()))]
                 return tidy(texts, encoded | {"targets": ids_of(texts, feature, True)})
             assert isinstance(objective, TextToText)
-            for name, template in objective.templates().items():
-                text = _filled(template, objective.list_in(template), batch)
+            for name, template in objective._templates().items():
+                text = _filled(template, objective._list_in(template), batch)
                 encoded |= {name: ids_of(text, features[name], features[name].add_eos), f"{name}_pretokenized": text}
             return encoded
 
         return encode
 
-    def _in_python(self, features: Features) -> Callable[[Batch], Batch]:
+    def _in_python(self, features: SeqioFeatures) -> Callable[[Batch], Batch]:
         objective, source = self._recipe.objective, self._recipe.source
         tokenizer = (
-            own_vocabulary(features, self._recipe).fastest_tokenizer().parsing(self._recipe.parse_special_tokens)
+            own_vocabulary(features, self._recipe)._fastest_tokenizer().parsing(self._recipe.parse_special_tokens)
         )
         columns = encoding.columns_of(objective.encoded_features(tokenizer)) | source.kept_columns
 
@@ -110,7 +110,7 @@ class Encode:
         return lambda batch: map_in_python(encode, batch, columns)
 
 
-def _filled(template: Template, listed: str | None, batch: Batch) -> tf.Tensor | tf.RaggedTensor:
+def _filled(template: FieldTemplate, listed: str | None, batch: Batch) -> tf.Tensor | tf.RaggedTensor:
     records = tf.range(size_of(batch)) if listed is None else batch[listed].value_rowids()
     pieces = [tf.fill(tf.shape(records), "")]
     for text, field in template:

@@ -12,7 +12,7 @@ from seqio_vocabs.vocabularies.adopting import adopted
 from seqio_vocabs.vocabularies.simple import PassThroughVocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
-Features = Mapping[str, seqio.Feature]
+SeqioFeatures = Mapping[str, seqio.Feature]
 
 
 def as_seqio(feature: Feature, vocabulary: seqio.Vocabulary) -> seqio.Feature:
@@ -21,12 +21,12 @@ def as_seqio(feature: Feature, vocabulary: seqio.Vocabulary) -> seqio.Feature:
     return seqio.Feature(for_feature, feature.add_eos, dtype=tf.as_dtype(feature.dtype), rank=feature.rank)
 
 
-def id_features(features: Features, recipe: TaskRecipe) -> Features:
+def id_features(features: SeqioFeatures, recipe: TaskRecipe) -> SeqioFeatures:
     declared = recipe.objective.features(recipe.tokenizer)
     return {name: feature for name, feature in features.items() if name in declared and declared[name].holds_ids}
 
 
-def own_vocabulary(features: Features, recipe: TaskRecipe) -> TokenizerVocabulary:
+def own_vocabulary(features: SeqioFeatures, recipe: TaskRecipe) -> TokenizerVocabulary:
     """Returns the one vocabulary of `features` as one of this package's. SeqIO's helpers may have swapped it."""
     first, *others = [feature.vocabulary for feature in id_features(features, recipe).values()] or [recipe.vocabulary]
     kind = type(recipe.objective).__name__

@@ -57,12 +57,12 @@ class FileSource(Files, StreamSource, seqio.DataSource):
 
     def batches(self, read: Read) -> Dataset:
         files = self.list_parts(read.split)
-        pieces, is_as_released = self.pieces(files, read)
+        pieces, fits_unnumbered = self.pieces(files, read)
         settings = once(lambda: {"part": "files", **self.settings_of(files)})
-        reads_ahead = read.stream_version > 1 and storage.is_remote(files[0].path)
-        is_as_released &= not reads_ahead
+        reads_ahead = read.rules.shares_fairly and storage.is_remote(files[0].path)
+        fits_unnumbered &= not reads_ahead
         batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
-        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, is_as_released))
+        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, fits_unnumbered))
 
     def settings_of(self, files: Sequence[Part]) -> dict[str, str]:
         """What a saved iterator knows the records by."""
@@ -71,22 +71,22 @@ class FileSource(Files, StreamSource, seqio.DataSource):
         return contents.settings_of(self.files_of(files)) | changes
 
     def pieces(self, files: Sequence[Part], read: Read, joins_small_parts: bool = False) -> tuple[Pieces, bool]:
-        """A host's share, and whether it is cut as release 0.1.0 cut it."""
+        """A host's share, and whether it is the same under all the rules."""
         name = ", ".join(self.given_patterns[read.split])
         self.check_steps(is_for_cache=False)
         # The commonest mistakes show in the first record, and an error is plainer here than out of tf.data.
         if not self._has_rows(files):
             raise DataError(f"{name} holds no record that can be used.", "Check the files, and any preprocess.")
         total = None
-        if read.stream_version == 1:
+        if not read.rules.shares_fairly:
             parts = shares.contiguous_share(files, read.host, read.hosts)
         else:
             parts, total = shares.fair_share(files, read.host, read.hosts, self.count_records)
         if read.is_endless and read.hosts > 1 and ((total or read.hosts) < read.hosts or not self._has_rows(parts)):
             raise too_few_records(name, read.hosts)
-        if not joins_small_parts and (read.stream_version == 1 or read.hosts == 1):
+        if not joins_small_parts and (not read.rules.shares_fairly or read.hosts == 1):
             pieces = Pieces(self, parts, joins_small_parts=False)
-            if read.stream_version == 1 or pieces.has_bounded_batches():
+            if not read.rules.shares_fairly or pieces.has_bounded_batches():
                 return pieces, True
         return Pieces(self, parts, joins_small_parts=True, is_share=read.hosts > 1), False
 

@@ -9,19 +9,18 @@ from seqio_vocabs.core.errors import remember
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.graph.rows import positions
 from seqio_vocabs.objectives import fitting
-from seqio_vocabs.objectives.base import SIDES, Features, Objective
+from seqio_vocabs.objectives.base import SIDES, Features
 from seqio_vocabs.stream.batches import Batch, as_rows, size_of
 from seqio_vocabs.stream.counters import Progress, add_and_see_first, counters
+from seqio_vocabs.stream.reading import TaskRecipe
 from seqio_vocabs.stream.tokens import shortened, slices
 
 
 class Fitting:
     """Cuts examples to the lengths, as objectives/fitting.py does in NumPy."""
 
-    def __init__(self, task_name: str, objective: Objective, stream_version: int) -> None:
-        # Version 1 keeps an example that truncation has left without loss, and version 2 a pair that it has made equal.
-        self._keeps_unweighted, self._drops_ties = stream_version == 1, stream_version > 2
-        self._task_name, self._objective = task_name, objective
+    def __init__(self, recipe: TaskRecipe) -> None:
+        self._task_name, self._objective, self._rules = recipe.name, recipe.objective, recipe.stream
 
     @lazy
     def _counts(self) -> tf.Variable:
@@ -36,7 +35,7 @@ class Fitting:
     ) -> Callable[[Batch], Batch]:
         limits = fitting.limits_of(features, lengths)
         too_long, counts = self._objective.too_long, self._counts
-        masks = [] if self._keeps_unweighted else fitting.masks_in(features)
+        masks = fitting.masks_in(features) if self._rules.drops_unweighted else []
         can_drop = too_long == "drop" or masks
         progress = Progress(self._task_name) if is_endless else None
 
@@ -53,7 +52,7 @@ class Fitting:
             is_kept = tf.ones_like(lost, tf.bool) if too_long != "drop" else lost == 0
             for name in masks:
                 is_kept &= (lost == 0) | tf.reduce_any(cut[name] != 0, 1)
-            if self._drops_ties and fitting.is_pair(features):
+            if self._rules.drops_ties and fitting.is_pair(features):
                 is_kept &= (lost == 0) | _differ(*(cut[side] for side in SIDES))
             self._count(counts, tf.where(is_kept, lost, 0), is_kept, lengths)
             if progress:

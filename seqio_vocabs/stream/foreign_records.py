@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.sources.records import Kind, no_field, text_or_bytes, top_field
+from seqio_vocabs.sources.records import FieldKind, no_field, text_or_bytes, top_field
 from seqio_vocabs.sources.selection import Record, Selection
 from seqio_vocabs.stream.batches import Batch, Dataset, map_batches
 
@@ -58,7 +58,7 @@ def as_columns(batch: Batch, selection: Selection, task_name: str) -> Batch:
     return {name: _as_kind(batch[name], kind, f'Task {task_name}: field "{name}"') for name, kind in fields}
 
 
-def _as_kind(column: Any, kind: Kind, what: str) -> Any:
+def _as_kind(column: Any, kind: FieldKind, what: str) -> Any:
     if not isinstance(column, Mapping):
         if kind == "value" and column.dtype.is_integer:
             column = tf.strings.as_string(column)

@@ -144,19 +144,17 @@ class ForeignSource(StreamSource):
         if tf.executing_eagerly():
             self.check_steps(is_for_cache=False)
         files = self.files_of(self.list_parts(read.split)) if self._is_plain_files else []
-        records, is_as_released = self._share(read, files)
+        records, fits_unnumbered = self._share(read, files)
         if read.is_endless and read.hosts > 1 and tf.executing_eagerly():
-            probe, _ = self._share(
-                Read(read.split, shard_info=read.shard_info, stream_version=read.stream_version), files
-            )
+            probe, _ = self._share(Read(read.split, shard_info=read.shard_info, rules=read.rules), files)
             if next(iter(probe), None) is None:
                 raise hosts.too_few_records(f"Task {self._name}", read.hosts)
-        is_light = read.stream_version == 1 or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
-        own_settings = once(lambda: {"part": "source", **self._settings_of(read.split, files)})
+        is_light = not read.rules.shares_fairly or (bool(files) and sum(file.size for file in files) <= BATCH_BYTES)
+        stored_settings = once(lambda: {"part": "source", **self._settings_of(read.split, files)})
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
         storage.take_checksums_if_small(files)
         source_mark = Mark(
-            f"Task {self._name}", own_settings, is_as_released and is_light, check=lambda: _check_unchanged(files)
+            f"Task {self._name}", stored_settings, fits_unnumbered and is_light, check=lambda: _check_unchanged(files)
         )
         return mark(self.select(records, is_light), source_mark)
 
@@ -170,7 +168,7 @@ class ForeignSource(StreamSource):
         return type(self._source).get_dataset is seqio.FileDataSource.get_dataset
 
     def _share(self, read: Read, files: list[storage.FileInfo]) -> tuple[Dataset, bool]:
-        """A host's records, and whether release 0.1.0 gave it the same."""
+        """A host's records, and whether they are the same under all the rules."""
         source, split, shard = self._source, read.split, read.shard_info
         if shard and not source.supports_arbitrary_sharding and len(source.list_shards(split)) < read.hosts:
             # Hosts that take turns at one stream must see it in the same order, which only a seed makes sure of.
@@ -179,7 +177,7 @@ class ForeignSource(StreamSource):
         if not files:
             return source.get_dataset(split=split, shuffle=read.shuffle, seed=read.seed, shard_info=shard), True
         # As `FileDataSource.get_dataset` does it, but for the shares and the shuffle that can be restored.
-        is_dealt = read.hosts > 1 and read.stream_version > 1
+        is_dealt = read.hosts > 1 and read.rules.shares_fairly
         if is_dealt:
             dealt = turns.deal(files[0].path, [file.size for file in files], [None] * len(files), read.host, read.hosts)
             paths = hosts.paths_and_turns({files[index].path: turn for index, turn in dealt.items()})

@@ -11,7 +11,7 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.recipes.making import id_zero_error
 from seqio_vocabs.stream.batches import Batch
 from seqio_vocabs.stream.counters import counters
-from seqio_vocabs.stream.features import Features, id_features
+from seqio_vocabs.stream.features import SeqioFeatures, id_features
 from seqio_vocabs.stream.reading import TaskRecipe
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
@@ -61,7 +61,7 @@ def check_block(recipe: TaskRecipe, block: Block) -> None:
             raise id_zero_error(recipe.name, recipe.tokenizer)
 
 
-def checked_batch(recipe: TaskRecipe, batch: Batch, features: Features) -> Batch:
+def checked_batch(recipe: TaskRecipe, batch: Batch, features: SeqioFeatures) -> Batch:
     """`check_block` in the graph."""
     if recipe.id_zero not in ("padding", "special"):
         return batch

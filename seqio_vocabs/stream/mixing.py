@@ -15,7 +15,7 @@ from seqio_vocabs.graph.callbacks import call_python
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.stream.batches import Batch, Dataset, no_autograph, size_of
 from seqio_vocabs.stream.columns import arrays_of, batch_of, dtypes_of
-from seqio_vocabs.stream.numpy_stream import NumpyStream, Place
+from seqio_vocabs.stream.numpy_stream import BufferId, NumpyStream
 from seqio_vocabs.stream.provenance import IS_SEQUENCE
 
 # With more Tasks than this, a Task's next buffer is made only once half of this one is used, to save memory.
@@ -25,7 +25,7 @@ _FIRST_BATCH, _LARGEST_BATCH = 64, 16384
 
 
 class _Buffer:
-    def __init__(self, place: Place, block: Block | None) -> None:
+    def __init__(self, place: BufferId, block: Block | None) -> None:
         self.place, self.block = place, block or {}
         self.count = ragged.count(block) if block else 0
         self._splits = {name: [ragged.offsets(lengths) for lengths in flat[1:]] for name, flat in self.block.items()}
@@ -66,7 +66,7 @@ class Mixer:
         batches = Dataset.counter().scan(start, no_autograph(step))
         return batches.take_while(no_autograph(lambda batch: size_of(batch) > 0))
 
-    def _buffer(self, task: int, place: Place, seed: int) -> Future[_Buffer]:
+    def _buffer(self, task: int, place: BufferId, seed: int) -> Future[_Buffer]:
         def make() -> _Buffer:
             stream = self._streams[task]
             found, block = stream.buffer(place, seed, self._end_epoch)
@@ -91,7 +91,7 @@ class Mixer:
         tasks, counts = (found.tolist() for found in np.unique(drawn, return_counts=True))
         with self._lock:
             for task in tasks:
-                self._buffer(task, Place(*places[task, :3].tolist()), seed)
+                self._buffer(task, BufferId(*places[task, :3].tolist()), seed)
             taken = [self._take(task, count, places[task], seed) for task, count in zip(tasks, counts, strict=True)]
         got = np.array([sum(map(ragged.count, parts)) for parts in taken], np.int64)
         # Each draw gets its Task's next example. As in SeqIO, the Mixture ends when a Task is drawn that has none left.
@@ -110,7 +110,7 @@ class Mixer:
         """Takes a Task's next examples, and advances `position`."""
         parts = []
         while count:
-            buffer, used = self._buffer(task, Place(*position[:3].tolist()), seed).result(), int(position[3])
+            buffer, used = self._buffer(task, BufferId(*position[:3].tolist()), seed).result(), int(position[3])
             if not buffer.count:
                 break
             end, following = min(used + count, buffer.count), buffer.place._replace(block=buffer.place.block + 1)

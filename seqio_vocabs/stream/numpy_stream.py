@@ -24,7 +24,7 @@ from seqio_vocabs.stream.file_source import FileSource
 from seqio_vocabs.stream.reading import Read, TaskRecipe
 
 
-class Place(NamedTuple):
+class BufferId(NamedTuple):
     """A buffer: block `block` of each piece in a group of the epoch's order."""
 
     epoch: int = 0
@@ -50,8 +50,7 @@ class NumpyStream:
     ) -> None:
         """Unless `is_counted`, what the objective leaves out doesn't show in the Task's counts."""
         self.recipe, self._lengths, self._trims = recipe, dict(lengths or {}), trims
-        # A Mixture's hosts have always had the shares of version 2.
-        self._read = read = dataclasses.replace(read, stream_version=max(recipe.stream_version, 2))
+        self._read = read = dataclasses.replace(read, rules=recipe.stream._replace(shares_fairly=True))
         recipe.describe_before_running()
         source: Any = recipe.source
         self._cache = finding.open_cache(recipe, read.split, seqio.get_global_cache_dirs()) if use_cached else None
@@ -64,9 +63,10 @@ class NumpyStream:
         self._groups = -(-self._pieces.count // self._at_once)
         is_remote = storage.is_remote(self._cache.folder if self._cache else self._files[0].path)
         # One among many Tasks reads one piece at once, and mustn't hold many more.
-        self._groups_ahead = is_remote * (PIECES_AHEAD // self._at_once if pieces_at_once > 1 else 1)
+        groups_ahead = PIECES_AHEAD // self._at_once if pieces_at_once > 1 else 1
+        self._groups_ahead = groups_ahead if is_remote else 0
         # By the seed and the place, the readers that are there.
-        self._open: dict[tuple[int, Place], list[Iterator[Block]]] = {}
+        self._open: dict[tuple[int, BufferId], list[Iterator[Block]]] = {}
         self._lock = threading.Lock()
         self._tally: Tally = source.tally if is_counted else Tally()
         self._is_counted = is_counted
@@ -89,7 +89,7 @@ class NumpyStream:
             return encoded
         return encoding.shaped_columns(objective, tokenizer, encoded)
 
-    def buffer(self, place: Place, seed: int, end_epoch: float) -> tuple[Place, Block | None]:
+    def buffer(self, place: BufferId, seed: int, end_epoch: float) -> tuple[BufferId, Block | None]:
         """The first buffer from `place` on that has any example; None once `end_epoch` is reached."""
         with self._lock:
             first_epoch = place.epoch
@@ -98,7 +98,7 @@ class NumpyStream:
                     raise fitting.all_dropped_error(self.recipe.name)
                 if not (read := self._blocks(place, seed)):
                     is_last = place.group + 1 == self._groups
-                    place = Place(place.epoch + 1) if is_last else Place(place.epoch, place.group + 1)
+                    place = BufferId(place.epoch + 1) if is_last else BufferId(place.epoch, place.group + 1)
                 elif ragged.count(block := self._examples(ragged.concatenate(read), self._key(seed, *place))):
                     return place, block
                 else:
@@ -107,7 +107,7 @@ class NumpyStream:
 
     def __iter__(self) -> Iterator[Block]:
         """Yields the buffers of one epoch."""
-        place, block = self.buffer(Place(), 0, 1)
+        place, block = self.buffer(BufferId(), 0, 1)
         while block is not None:
             yield block
             place, block = self.buffer(place._replace(block=place.block + 1), 0, 1)
@@ -115,17 +115,17 @@ class NumpyStream:
     def _key(self, seed: int, *more: Any) -> np.uint64:
         return hashing.key_of(seed, self.recipe.name, self._read.host, *more)
 
-    def _blocks(self, place: Place, seed: int) -> list[Block]:
+    def _blocks(self, place: BufferId, seed: int) -> list[Block]:
         opened, self._open = self._open, {}
         readers = opened.get((seed, place)) or self._readers(place, seed)
         groups = range(place.group + 1, min(place.group + 1 + self._groups_ahead, self._groups))
-        later = (Place(place.epoch, group) for group in groups)
+        later = (BufferId(place.epoch, group) for group in groups)
         coming = {(seed, ahead): opened.get((seed, ahead)) or self._readers(ahead, seed) for ahead in later}
         found = list(filter(None, (next(reader, None) for reader in readers)))
         self._open = coming | {(seed, place._replace(block=place.block + 1)): readers}
         return found
 
-    def _readers(self, place: Place, seed: int) -> list[Iterator[Block]]:
+    def _readers(self, place: BufferId, seed: int) -> list[Iterator[Block]]:
         pieces = np.arange(place.group * self._at_once, min((place.group + 1) * self._at_once, self._pieces.count))
         if self._read.shuffle:
             pieces = hashing.shuffled_all(self._key(seed, place.epoch), pieces, self._pieces.count)
@@ -134,7 +134,7 @@ class NumpyStream:
 
     @lazy
     def _tokenizer(self) -> Any:
-        return self.recipe.vocabulary.fastest_tokenizer().parsing(self.recipe.parse_special_tokens)
+        return self.recipe.vocabulary._fastest_tokenizer().parsing(self.recipe.parse_special_tokens)
 
     def _examples(self, block: Block, key: np.uint64) -> Block:
         recipe, objective, tokenizer = self.recipe, self.recipe.objective, self.recipe.tokenizer
@@ -147,7 +147,7 @@ class NumpyStream:
         block = blocks.shape(objective, tokenizer, block, self._lengths, np.uint64(hashing.mix(key, 1)))
         if self._trims and self._lengths:
             block, _, counts = fitting.fit(
-                block, features, self._lengths, objective.too_long, recipe.name, drops_ties=recipe.stream_version > 2
+                block, features, self._lengths, objective.too_long, recipe.name, drops_ties=recipe.stream.drops_ties
             )
             for index, verb in (0, "truncates examples to"), (2, "drops examples that don't fit"):
                 if counts[index] and self._is_counted and not self._tally.fitted[index]:

@@ -25,7 +25,7 @@ from seqio_vocabs.stream.batches import (
     to_batches,
     to_examples,
 )
-from seqio_vocabs.stream.features import Features
+from seqio_vocabs.stream.features import SeqioFeatures
 from seqio_vocabs.vocabularies.base import Vocabulary
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
@@ -35,7 +35,7 @@ Lengths = Mapping[str, int] | None
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def tokenize(
     dataset: Dataset,
-    output_features: Features,
+    output_features: SeqioFeatures,
     copy_pretokenized: bool = True,
     parse_special_tokens: bool = False,
     with_eos: bool = True,
@@ -136,7 +136,7 @@ def split_tokens(
 def span_corruption(
     dataset: Dataset,
     sequence_length: Lengths,
-    output_features: Features,
+    output_features: SeqioFeatures,
     noise_density: float = 0.15,
     mean_noise_span_length: float = 3.0,
     prefix: str = "",
@@ -173,7 +173,7 @@ def span_corruption(
 def prefix_lm(
     dataset: Dataset,
     sequence_length: Lengths,
-    output_features: Features,
+    output_features: SeqioFeatures,
     prefix: str = "",
     mean_target_share: float = 0.5,
 ) -> Dataset:
@@ -198,7 +198,7 @@ def prefix_lm(
     return to_examples(denoising.split_at_random(_targets(dataset), plan))
 
 
-def _require_inputs(step: str, output_features: Features) -> None:
+def _require_inputs(step: str, output_features: SeqioFeatures) -> None:
     if "inputs" not in output_features:
         raise DataError(
             f'{step} makes "inputs", which the Task doesn\'t declare, so a Mixture would drop them.',

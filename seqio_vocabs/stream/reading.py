@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import seqio
 
-from seqio_vocabs.recipes.recipe import STREAM_VERSIONS, Recipe
+from seqio_vocabs.migrations.streams import NEWEST, StreamRules
+from seqio_vocabs.recipes.recipe import Recipe
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.stream.batches import Dataset
 from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
@@ -21,8 +22,7 @@ class Read:
     seed: int | None = None
     shard_info: seqio.ShardInfo | None = None
     is_endless: bool = False
-    # Version 1 reads as release 0.1.0 did, with unfair shares for hosts and batches that aren't bounded by bytes.
-    stream_version: int = STREAM_VERSIONS[-1]
+    rules: StreamRules = NEWEST
 
     @property
     def host(self) -> int:

@@ -13,17 +13,16 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError, Error, remember
 from seqio_vocabs.core.once import once
-from seqio_vocabs.identity import comparing, describing
-from seqio_vocabs.migrations.streams import arguments_to_resume
+from seqio_vocabs.identity import comparing
+from seqio_vocabs.migrations import streams
 
-# Version 1 describes users' code in version 1 of identity/describing.py, and version 2 in its version 2.
 FORMAT_VERSION = 2
 _MARKS = "_seqio_vocabs_marks"
 _WATCH = "_seqio_vocabs_watch"
@@ -46,9 +45,9 @@ class Mark:
     # Such as "Task squad". It only goes into messages.
     owner: str
     # Gives the settings to store or to compare, when an iterator is saved or restored.
-    settings: Callable[[], Mapping[str, Any]] = dict
-    # Whether an iterator that release 0.1.0 saved here goes on in the right place.
-    is_as_released: bool = True
+    settings: Callable[[], comparing.Settings] = dict
+    # Whether an iterator that was saved without any settings goes on in the right place here.
+    fits_unnumbered: bool = True
     outer_state: OuterState | None = None
     # Called now and then while the iterator is read, and at its end. It raises an error if the data has changed.
     check: Callable[[], None] | None = None
@@ -102,45 +101,34 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
     try:
         (strings,) = tf.raw_ops.OptionalGetValue(optional=last, output_types=[tf.string], output_shapes=[[None]])
     except tf.errors.InvalidArgumentError:
-        return _restore_released(restore, state, marks)
+        streams.check_unnumbered(all(mark.fits_unnumbered for mark in marks))
+        return restore(state)
     data, *outer_states = strings.numpy().tolist()
     record = json.loads(zlib.decompress(data))
     if record["format_version"] > FORMAT_VERSION:
         raise DataError("This iterator was saved by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-    with describing.using_version(record["format_version"]):
-        _compare(record["facts"], marks)
+    _compare(record["format_version"], record["facts"], marks)
     result = restore(tf.stack(of_tf_data))
     for outer, saved in zip((mark.outer_state for mark in marks if mark.outer_state), outer_states, strict=False):
         outer.restore(saved)
     return result
 
 
-def _restore_released(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, marks: Sequence[Mark]) -> Any:
-    if not all(mark.is_as_released for mark in marks):
-        raise DataError(
-            "This iterator was saved by release 0.1.0, which read this data in another order, or began its examples in "
-            "another way.",
-            "To finish that run, register its Tasks with stream_version=1. If its converter had no start, bos_id or "
-            "pad_id, pass start='bos', bos_id=0, pad_id=0.",
-        )
-    return restore(state)
-
-
-def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
+def _compare(version: int, saved: Sequence[comparing.Settings], marks: Sequence[Mark]) -> None:
     found, arguments = [], []
-    for then, mark in zip(saved, marks, strict=False):
-        now = dict(mark.settings())
+    for settings, mark in zip(saved, marks, strict=False):
+        then, now = streams.comparable(version, settings, mark.settings)
         if then.get("part") != now.get("part"):
             break
         # The saved buffers go on, and later epochs are whole. T5X takes a new seed from the clock unless it has one.
-        if (seeds := (then.get("seed"), now.get("seed")))[0] != seeds[1]:
+        if (old_seed := then.pop("seed", None)) != (new_seed := now.pop("seed", None)):
             warnings.warn(
-                f"{mark.owner} was saved with the seed {seeds[0]} and now has {seeds[1]}, so later epochs get a "
+                f"{mark.owner} was saved with the seed {old_seed} and now has {new_seed}, so later epochs get a "
                 "different order than if the run hadn't been interrupted.",
                 stacklevel=1,
             )
-        found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now | _seed_of(then))]
-        arguments += arguments_to_resume(then, comparing.as_json(now))
+        found += [f"{mark.owner}: {clause}" for clause in comparing.differences(then, now)]
+        arguments += streams.arguments_to_resume(then, comparing.as_json(now))
     if [then.get("part") for then in saved] != [mark.settings().get("part") for mark in marks]:
         found.append("the Tasks, use_cached, shuffle or the converter have changed")
     if found:
@@ -150,10 +138,6 @@ def _compare(saved: Sequence[Mapping[str, Any]], marks: Sequence[Mark]) -> None:
             f"{undo if arguments else 'Undo that change'}, or start the data from its beginning without restoring the "
             "iterator.",
         )
-
-
-def _seed_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {"seed": settings["seed"]} if "seed" in settings else {}
 
 
 class _Watch:

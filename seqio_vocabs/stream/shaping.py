@@ -1,4 +1,4 @@
-"""A Task's step from cached tokens to examples. The released objectives run as TensorFlow ops."""
+"""A Task's step from cached tokens to examples. The built-in objectives run as TensorFlow ops."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,7 @@ from seqio_vocabs.stream.batches import (
     to_examples,
 )
 from seqio_vocabs.stream.columns import columns_in, map_in_python
-from seqio_vocabs.stream.features import Features, own_vocabulary
+from seqio_vocabs.stream.features import SeqioFeatures, own_vocabulary
 from seqio_vocabs.stream.fitting import Fitting
 from seqio_vocabs.stream.reading import TaskRecipe
 
@@ -39,15 +39,15 @@ class Shape:
 
     def __init__(self, recipe: TaskRecipe) -> None:
         self._recipe = recipe
-        self.fitting = Fitting(recipe.name, recipe.objective, recipe.stream_version)
+        self.fitting = Fitting(recipe)
         # Whether each example comes out by itself, so that a shuffle before this step is enough.
         self.keeps_examples = inherits(recipe.objective, Objective, *_METHODS)
 
-    def __call__(self, dataset: Dataset, output_features: Features, sequence_length: Lengths = None) -> Dataset:
+    def __call__(self, dataset: Dataset, output_features: SeqioFeatures, sequence_length: Lengths = None) -> Dataset:
         return to_examples(self.batches(to_batches(dataset), output_features, sequence_length))
 
     def batches(
-        self, batches: Dataset, features: Features, lengths: Lengths, trims: bool = True, is_endless: bool = False
+        self, batches: Dataset, features: SeqioFeatures, lengths: Lengths, trims: bool = True, is_endless: bool = False
     ) -> Dataset:
         objective, has_kept = self._recipe.objective, bool(self._recipe.source.selection.keep_fields)
         is_splitting = inherits(objective, Splitting, *_METHODS)
@@ -66,7 +66,7 @@ class Shape:
         keeps_eos = {name: features[name].add_eos for name in shaped_features if name in features}
         return map_batches(batches, self.fitting.step(shaped_features, lengths, keeps_eos, is_endless))
 
-    def _denoised(self, batches: Dataset, features: Features, lengths: Lengths) -> Dataset:
+    def _denoised(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths) -> Dataset:
         objective: Any = self._recipe.objective
         documents = map_batches(batches, lambda batch: {"targets": as_rows(batch["targets"])})
         if isinstance(objective, SpanCorruption):
@@ -75,7 +75,7 @@ class Shape:
         prefix = list(features["inputs"].vocabulary.encode(objective.prefix)) if objective.prefix else []
         return denoising.split_at_random(documents, PrefixPlan(prefix, objective.mean_target_share, lengths))
 
-    def _in_python(self, batches: Dataset, features: Features, lengths: Lengths) -> Dataset:
+    def _in_python(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths) -> Dataset:
         objective = self._recipe.objective
         tokenizer = own_vocabulary(features, self._recipe).as_tokenizer().parsing(self._recipe.parse_special_tokens)
 
@@ -90,7 +90,7 @@ class Shape:
         return map_randomly(batches, shape_batch, size_of)
 
 
-def without_eos(dataset: Dataset, output_features: Features) -> Dataset:
+def without_eos(dataset: Dataset, output_features: SeqioFeatures) -> Dataset:
     """Goes before `seqio.preprocessors.append_eos_after_trim`, by which SeqIO's helpers know where a Task adds EOS."""
     ended = [name for name, feature in output_features.items() if feature.add_eos]
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.fingerprint import fingerprint
 from seqio_vocabs.core.framing import Framing, framing_of
-from seqio_vocabs.core.layout import Layout, LayoutOptions
+from seqio_vocabs.core.layout import IdMap, LayoutOptions
 from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import SentencePiece, Spec
 from seqio_vocabs.formats import sentencepiece
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 class Tables:
     def __init__(self, source: Spec, options: LayoutOptions) -> None:
-        self.layout = Layout(source, options)
+        self.layout = IdMap(source, options)
         self.spec = sentencepiece.laid_out(self.layout) if isinstance(source.model, SentencePiece) else self.layout.spec
         self.id_filter = once(self._build_id_filter)
         self._shared = once(lambda build, *arguments: build(self, *arguments))

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqio_vocabs.core.errors import LibraryError, VocabularyError
 from seqio_vocabs.core.framing import Framing
-from seqio_vocabs.core.layout import Layout, LayoutOptions, embedding_size
+from seqio_vocabs.core.layout import IdMap, LayoutOptions, embedding_size
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
 from seqio_vocabs.core.text import clean
@@ -146,7 +146,7 @@ class Tokenizer(PaddedBatches):
         clone.parses_special_tokens, clone.kept_markers = False, names
         return clone
 
-    def running_on(self, engine: Engine) -> Self:
+    def _running_on(self, engine: Engine) -> Self:
         """Internal: returns the same tokenizer with this engine in place of the fastest. A pickle leaves that out."""
         clone = copy.copy(self)
         clone._engine = engine
@@ -177,7 +177,7 @@ class Tokenizer(PaddedBatches):
         return self.tables.spec
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> IdMap:
         """Internal: the map between the ids of the tokenizer's files and those of the model."""
         return self.tables.layout
 
@@ -266,7 +266,7 @@ class Tokenizer(PaddedBatches):
         """Translates `ids` of the tokenizer's own files to this tokenizer's. It undoes `to_source_ids`."""
         return _translate(ids, self.layout.from_source)
 
-    def can_give(self, id: int, parse_special_tokens: bool) -> bool:
+    def _can_give(self, id: int, parse_special_tokens: bool) -> bool:
         """Internal: whether some text encodes to `id`."""
         spec = self.spec
         model, added = spec.model, next((token for token in spec.added if token.id == id), None)
@@ -282,9 +282,9 @@ class Tokenizer(PaddedBatches):
             return not getattr(model, "byte_fallback", False)
         return added is None and spec.tokens[id] is not None
 
-    def uses_id_zero(self, parse_special_tokens: bool) -> bool:
+    def _uses_id_zero(self, parse_special_tokens: bool) -> bool:
         """Internal: whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
-        return 0 in (self.eos_id, *self.layout.sentinel_ids) or self.can_give(0, parse_special_tokens)
+        return 0 in (self.eos_id, *self.layout.sentinel_ids) or self._can_give(0, parse_special_tokens)
 
     def encode(self, text: str | bytes, parse_special_tokens: bool | None = None) -> list[int]:
         """Encodes one text.
@@ -347,7 +347,7 @@ class Tokenizer(PaddedBatches):
             return WindowStream(tables.library.decode, tables.id_filter(skip_special_tokens), truncate_at_eos)
         return TableStream(tables.token_bytes, tables.id_filter(skip_special_tokens), truncate_at_eos)
 
-    def portable_spec(self) -> Spec:
+    def _portable_spec(self) -> Spec:
         """Internal: returns the Spec from which a saved or extended tokenizer is made, with its source's ids."""
         to_source = self.layout.to_source
         moved = np.flatnonzero(to_source != np.arange(self.vocab_size)).tolist()
@@ -359,7 +359,7 @@ class Tokenizer(PaddedBatches):
 
         It works as `TokenizerVocabulary.save` does, which describes the files, `overwrite` and the result.
         """
-        return saving.save(self.portable_spec(), self.parsing(True).encode, folder, overwrite)
+        return saving.save(self._portable_spec(), self.parsing(True).encode, folder, overwrite)
 
 
 def _translate(ids: Any, table: np.ndarray) -> Any:

@@ -12,7 +12,6 @@ import json
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,7 +32,7 @@ from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.registering import hook
 from seqio_vocabs.registering.deterministic import DeterministicDataset, run_of
 from seqio_vocabs.trainers import t5x_record, t5x_start
-from seqio_vocabs.trainers.t5x_start import Beginning, Checkpoint
+from seqio_vocabs.trainers.t5x_start import Beginning, Restored
 
 # How often the Tasks' progress is written, where T5X's own periods aren't known.
 _USUAL_PERIOD = 1000
@@ -66,23 +65,12 @@ class _Iterator(dataset_iterator.DatasetIterator):
             self._batches.close()
             self._beginning, self._batches = now, now.rows.batches(None, self._shard, step + taken)
         run = self._beginning.rows._run
-        last = (
-            _train_setting("total_steps")
-            if not _train_setting("relative_steps")
-            else step + _train_setting("relative_steps")
-        )
+        relative = _train_setting("relative_steps")
+        last = step + relative if relative else _train_setting("total_steps")
         if (later := run.next_shape_after(step)) and last and later.step < last:
             raise _new_shape_error(later)
-        if run.first_step and any(change.is_rate_change for change in run.changes):
-            warnings.warn(
-                f"rate_changes counts steps from the start of the data, which was T5X's step {run.first_step}, so each "
-                "change comes that much later. A Stage acts at T5X's own step.",
-                stacklevel=1,
-            )
-        self._writer, self._period = (
-            summary_writer,
-            _train_setting("stats_period") or _train_setting("eval_period") or _USUAL_PERIOD,
-        )
+        self._writer = summary_writer
+        self._period = _train_setting("stats_period") or _train_setting("eval_period") or _USUAL_PERIOD
         if writes:
             t5x_record.write(self._model_dir, self._beginning.starts)
 
@@ -228,19 +216,19 @@ def _train_setting(name: str) -> Any:
     return copy.deepcopy(bindings.get(name))  # That is how Gin evaluates a reference.
 
 
-def _checkpoint_to_restore(model_dir: str) -> Checkpoint | None:
+def _checkpoint_to_restore(model_dir: str) -> Restored | None:
     """As T5X chooses it: the last in the model's folder, or else the one that the run is set to start from."""
     all_steps = importlib.import_module("t5x.checkpoints").all_steps
     if storage.exists(model_dir) and (steps := all_steps(model_dir)):
-        return Checkpoint(model_dir, max(steps), True)
+        return Restored(model_dir, max(steps), True)
     restore = getattr(_train_setting("checkpoint_cfg"), "restore", None)
     if not restore or not restore.path or not isinstance(restore.path, str):
         return None
     if restore.mode == "latest":
         steps = all_steps(restore.path) if storage.exists(restore.path) else []
-        return Checkpoint(restore.path, max(steps), False) if steps else None
+        return Restored(restore.path, max(steps), False) if steps else None
     found = re.fullmatch(r"(.*?)/?\bcheckpoint_(\d+)(/checkpoint)?/*", restore.path)
-    return Checkpoint(found[1] or os.curdir, int(found[2]), False) if found else None
+    return Restored(found[1] or os.curdir, int(found[2]), False) if found else None
 
 
 def _compare_hosts(beginning: Beginning) -> None:

@@ -20,6 +20,7 @@ from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.run import Change, Phase, Run
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.identity import comparing
+from seqio_vocabs.migrations import states
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.packing.format import RowSettings
 from seqio_vocabs.recipes.rates import Budget, Rates
@@ -49,7 +50,7 @@ class Start(NamedTuple):
         return cls(step, run.first_step, comparing.as_json(state.describe(run, None)), _arguments_of(run))
 
 
-class Record(NamedTuple):
+class History(NamedTuple):
     starts: list[Start]
     # False where the latest start's own file is gone.
     is_whole: bool
@@ -59,11 +60,11 @@ class Record(NamedTuple):
         return [*[x for x in self.starts if x.step < step][-1:], *[x for x in self.starts if x.step == step]]
 
 
-def read(model_dir: str) -> Record:
+def read(model_dir: str) -> History:
     latest, history = (_read_file(os.path.join(model_dir, name)) for name in (FILE_NAME, HISTORY_NAME))
     if latest:
         history = [*(start for start in history if start.step < latest[0].step), *latest]
-    return Record(history, bool(latest))
+    return History(history, bool(latest))
 
 
 def _read_file(path: str) -> list[Start]:
@@ -124,26 +125,22 @@ def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, O
         raise DataError(f"The run's data began at step {start.first_step:,}.", "Pass that step, or a later one.")
     if start.arguments is None:
         raise DataError(
-            f"Release 0.2.0 began the data of step {step:,} in {model_dir}, and kept only digests of its settings.",
+            f"The record in {model_dir} has only digests of the settings at step {step:,}.",
             f"Pass the run's Gin files in place of --model_dir, and --step {step - start.first_step}.",
         )
     given = dict(start.arguments)
     tasks = [_task_of(task_record, tokenizer, objectives) for task_record in given.pop("tasks")]
     rows, first = given.pop("rows"), given.pop("start")
-    changes = [
-        Change(
-            **change
-            | {
-                "rates": _rates_of(change["rates"]),
-                "exclude": {name: np.array(x, np.int64) for name, x in change["exclude"].items()},
-            }
-        )
-        for change in given.pop("changes")
-    ]
+    changes = list(map(_change_of, states.recorded_changes(given.pop("changes"), start.first_step)))
     settings = RowSettings(**rows | {"passthrough": tuple(rows["passthrough"])})
     phase = Phase(**first | {"rates": _rates_of(first["rates"])})
     dataset = RowSource(Run(tasks, settings, phase, changes, first_step=start.first_step, **given))
     return dataset._going_on(start.settings, step + 1, None, f"The run in {model_dir}", "")
+
+
+def _change_of(record: dict[str, Any]) -> Change:
+    exclude = {name: np.array(documents, np.int64) for name, documents in record["exclude"].items()}
+    return dataclasses.replace(Change(**record), rates=_rates_of(record["rates"]), exclude=exclude)
 
 
 def _rates_of(record: Mapping[str, Any] | None) -> Any:

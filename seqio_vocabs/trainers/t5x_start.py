@@ -15,7 +15,7 @@ _BINDING = "seqio_vocabs.get_t5x_dataset"
 _log = logging.getLogger("seqio_vocabs")
 
 
-class Checkpoint(NamedTuple):
+class Restored(NamedTuple):
     """The checkpoint that T5X is about to restore.
 
     Attributes:
@@ -40,7 +40,7 @@ class Beginning(NamedTuple):
 
 
 def begin(
-    run: Run, checkpoint: Checkpoint | None, continue_data: bool | None = None, first_step: int | None = None
+    run: Run, checkpoint: Restored | None, continue_data: bool | None = None, first_step: int | None = None
 ) -> Beginning:
     """`run` has the settings of this launch. `get_t5x_dataset` describes the options."""
     if checkpoint is None:
@@ -88,7 +88,7 @@ def _at(run: Run, step: int, first_step: int, earlier: list[Start]) -> Beginning
     return Beginning(RowSource(run), step, [*earlier, Start.of(run, step)])
 
 
-def _go_on(run: Run, checkpoint: Checkpoint, start: Start, earlier: list[Start], otherwise: str) -> Beginning:
+def _go_on(run: Run, checkpoint: Restored, start: Start, earlier: list[Start], otherwise: str) -> Beginning:
     run = dataclasses.replace(_with_first_shape(run, start.settings, checkpoint.step), first_step=start.first_step)
     run.check()
     rows = RowSource(run)._going_on(start.settings, checkpoint.step, None, f"The run in {checkpoint.folder}", otherwise)
@@ -109,7 +109,7 @@ def _with_first_shape(run: Run, settings: Mapping, step: int) -> Run:
 
 
 def _fork(
-    run: Run, checkpoint: Checkpoint, starts: list[Start], earlier: list[Start], continue_data: bool | None
+    run: Run, checkpoint: Restored, starts: list[Start], earlier: list[Start], continue_data: bool | None
 ) -> Beginning:
     step, source = checkpoint.step, f"checkpoint {checkpoint.step} of {checkpoint.folder}"
     reason = f"{_BINDING}.continue_data is False" if continue_data is False else f"that folder has no {FILE_NAME}"
@@ -144,13 +144,12 @@ def _fork(
     return anew(run, step, [])
 
 
-def _without_record(run: Run, checkpoint: Checkpoint, earlier: list[Start]) -> Beginning:
+def _without_record(run: Run, checkpoint: Restored, earlier: list[Start]) -> Beginning:
     step = checkpoint.step
     if not step:
         return anew(run, step, earlier)
     raise DataError(
         f"{checkpoint.folder} has a checkpoint at step {step}, and no {FILE_NAME} that says where the data was then.",
         f"Restore that file, or bind {_BINDING}.first_step: to the step at which the data began, which is 0 unless the "
-        f"run was fine-tuned, to go on where it was; or to {step}, to start the data from its beginning. CHANGELOG.md "
-        "has the other bindings for a run that an earlier release began.",
+        f"run was fine-tuned, to go on where it was; or to {step}, to start the data from its beginning.",
     )

@@ -17,7 +17,7 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.storage import absolute
 from seqio_vocabs.formats import hub
 from seqio_vocabs.formats import sentencepiece as model_format
-from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
+from seqio_vocabs.formats.files import TokenizerFiles, TokenizerSource, open_files
 from seqio_vocabs.formats.reading import detect
 from seqio_vocabs.tokenizer.origin import FileOrigin
 from seqio_vocabs.tokenizer.tables import Tables
@@ -54,7 +54,7 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
 
     def __init__(
         self,
-        sentencepiece_model_file: Source,
+        sentencepiece_model_file: TokenizerSource,
         extra_ids: int = 0,
         normalizer_spec_overrides: Any = None,
         reverse_extra_ids: bool = True,

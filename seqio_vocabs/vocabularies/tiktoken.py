@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import gin
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.formats.files import Source, TokenizerFiles, open_files
+from seqio_vocabs.formats.files import TokenizerFiles, TokenizerSource, open_files
 from seqio_vocabs.formats.reading import detect
 from seqio_vocabs.tokenizer.origin import FileOrigin, encoding_for
 from seqio_vocabs.tokenizer.tokenizer import MAX_DOCUMENT_BYTES
@@ -36,7 +36,7 @@ class TiktokenVocabulary(TokenizerVocabulary):
 
     def __init__(
         self,
-        file: Source,
+        file: TokenizerSource,
         encoding: str | None = None,
         *,
         pattern: str | None = None,

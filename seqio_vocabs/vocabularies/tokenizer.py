@@ -77,7 +77,7 @@ class TokenizerVocabulary(Vocabulary):
         # The ids are the same, and the graph has neither the libraries' limits nor their versions.
         tokenizer.fallback = GraphEngine
         if self._engine == "python" and not tokenizer.tables.library.refusal:
-            return tokenizer.running_on(tokenizer.tables.library)
+            return tokenizer._running_on(tokenizer.tables.library)
         return tokenizer
 
     @property
@@ -113,14 +113,14 @@ class TokenizerVocabulary(Vocabulary):
         """
         return self._core.tables.engine_in_python(self._engine)
 
-    def on_faster_engine(self) -> Self:
+    def _on_faster_engine(self) -> Self:
         """Internal: returns this vocabulary with `encode_tf` running on `engine_in_python`."""
         # The copy shares this one's Tokenizer, and so calls that Tokenizer's engine.
         return self if self.engine_in_python == self.engine else self._on_engine("python")
 
-    def fastest_tokenizer(self) -> Tokenizer:
+    def _fastest_tokenizer(self) -> Tokenizer:
         """Internal: like `as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
-        return self._core.running_on(self._graph) if self.engine_in_python == "graph" else self._core
+        return self._core._running_on(self._graph) if self.engine_in_python == "graph" else self._core
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_core"}

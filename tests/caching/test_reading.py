@@ -67,8 +67,8 @@ def test_ids_are_the_source_librarys(name, build):
 
 
 def test_an_engine_that_was_named_stays():
-    assert samples.load("gpt2", engine="graph").on_faster_engine().engine == "graph"
-    assert (samples.load("gpt2").engine, samples.load("gpt2").on_faster_engine().engine) == ("graph", "python")
+    assert samples.load("gpt2", engine="graph")._on_faster_engine().engine == "graph"
+    assert (samples.load("gpt2").engine, samples.load("gpt2")._on_faster_engine().engine) == ("graph", "python")
 
 
 def test_many_batches_of_one_compressed_file_stay_in_order(build, monkeypatch):

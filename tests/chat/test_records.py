@@ -254,7 +254,7 @@ def test_a_releases_cache_of_records_that_it_misread(tmp_path, cli, monkeypatch)
         build_caches(tmp_path / "cache")
     manifest = tmp_path / "cache" / "t" / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
-    with pytest.warns(UserWarning, match="release 0.2.0 made it, and its tokens are wrong if"):
+    with pytest.warns(UserWarning, match="which read some conversations otherwise"):
         examples(task, use_cached=True)
     status, output, messages = cli("cache", "--verify", f"--output_cache_dir={tmp_path / 'cache'}")
     assert status and "other tokens for document 0" in output + messages

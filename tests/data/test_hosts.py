@@ -99,4 +99,4 @@ def test_any_files_on_any_hosts_give_each_record_once(files, hosts, small, block
 @pytest.mark.parametrize("turn", [turns.Turn(0, 1), turns.Turn(2, 7, 5), turns.Turn(63, 64, 1000)])
 def test_the_ways_to_take_a_turn_agree(turn):
     in_graph = graph_hosts.pick(tf.data.Dataset.range(1500), tf.constant(turn[:3], tf.int64))
-    assert list(turn.pick(range(1500))) == turn.as_array(1500).tolist() == list(in_graph.as_numpy_iterator())
+    assert list(turn.pick(range(1500))) == turn.among(1500).tolist() == list(in_graph.as_numpy_iterator())

@@ -112,7 +112,7 @@ def test_rates_in_examples_hold_for_examples_and_not_for_rows():
 
 def test_rates_change_without_changing_an_earlier_batch_or_repeating_data():
     sv.add_mixture("both", {"lm": 1, "tokens": 1})
-    before, after = dataset("both"), dataset("both", rate_changes={10: {"lm": 1, "tokens": 0}}, batch_size=8)
+    before, after = dataset("both"), dataset("both", stages=[sv.Stage(10, rates={"lm": 1})], batch_size=8)
     assert all(plain(before.batch(step, 8)) == plain(after.batch(step, 8)) for step in range(10))
     tasks, alone = tasks_of(after, 0, 200), dataset()
     assert set(tasks[:80]) == {"lm", "tokens"} and set(tasks[80:]) == {"lm"}

@@ -227,7 +227,7 @@ def test_rates_that_are_said_again_at_every_step(folder, rates, size, expected):
 
     seqio.set_global_cache_dirs([str(folder)])
     sv.add_mixture("both", own := dict(zip(("mixed", "short"), rates, strict=True)))
-    options = {"batch_size": size, "tags": True, "rate_changes": dict.fromkeys(range(1, 1000), own)}
+    options = {"batch_size": size, "tags": True, "stages": [sv.Stage(step, rates=own) for step in range(1, 1000)]}
     arguments = "both", {"targets": 2048}, sv.LMFeatureConverter(pack=False)
     rows = sv.DeterministicDataset(*arguments, **options, order_version=2)
     assert abs(sum(row[0].task == "short" for step in range(1000) for row in rows.origins_at(step)) - expected) <= 1

@@ -8,7 +8,7 @@ import pytest
 
 import seqio_vocabs as sv
 from seqio_vocabs.trainers import t5x_record, t5x_start
-from seqio_vocabs.trainers.t5x_start import Checkpoint
+from seqio_vocabs.trainers.t5x_start import Restored
 from tests.deterministic.corpus import LM
 
 pytestmark = pytest.mark.filterwarnings("ignore:At the lengths")
@@ -21,7 +21,7 @@ def launch(folder, tmp_path, monkeypatch):
 
     def launch(model_dir, step=None, parent=None, cache="lm", bound=None, **options):
         rows = sv.open_dataset(folder / "cache" / cache, **{"lengths": LM, "batch_size": 4} | options)
-        checkpoint = None if step is None else Checkpoint(parent or model_dir, step, not parent)
+        checkpoint = None if step is None else Restored(parent or model_dir, step, not parent)
         beginning = t5x_start.begin(rows._run, checkpoint, **bound or {})
         os.makedirs(model_dir, exist_ok=True)
         t5x_record.write(model_dir, beginning.starts)

@@ -9,7 +9,7 @@ import pytest
 from flax import serialization
 
 import seqio_vocabs as sv
-from seqio_vocabs.cli.carry_vocabularies import Choice
+from seqio_vocabs.cli.carry_vocabularies import NamedVocabulary
 from seqio_vocabs.cli.gin_vocabulary import find_vocabulary
 from tests import tiny
 from tests.caching.helpers import ROOT, error_of
@@ -136,7 +136,7 @@ def test_a_wrong_gin_file(carry, text, message):
 def test_the_vocabulary_is_the_one_that_gin_makes(carry, text):
     Path("my.gin").write_text(text)
     maker, source, options = find_vocabulary(["my.gin"])
-    found = Choice(source, options, maker).tokenizer
+    found = NamedVocabulary(source, options, maker).tokenizer
     gin.parse_config_file("my.gin")
     made, text = gin.get_bindings("VOCABULARY/gin.macro")["value"], "a crab"
     assert (found.vocab_size, found.eos_id, found.encode(text)) == (made.vocab_size, made.eos_id, made.encode(text))

@@ -103,7 +103,7 @@ def test_a_config_that_says_what_the_model_says_changes_nothing(tmp_path):
     tokens = {0: added("<pad>"), 1: added("</s>"), 2: added("<unk>"), 500: added("<extra_id_0>", lstrip=True)}
     config = {"eos_token": "</s>", "pad_token": "<pad>", "added_tokens_decoder": tokens}
     vocabulary = sv.load(folder_with(tmp_path / "t5", model, tokenizer_config=config, config={"bos_token_id": 2}))
-    assert vocabulary == sv.load(model) and vocabulary.as_tokenizer().spec.read_otherwise is None
+    assert vocabulary == sv.load(model)
 
 
 def test_a_config_with_another_numbering_is_refused_unless_the_model_is_named(tmp_path):

@@ -117,7 +117,7 @@ def register(data="a.jsonl"):
     seqio.set_global_cache_dirs(["cache"])
 
 
-_CHANGES = {"rate_changes": {3: {"steps": 1, "inner": 1}, 6: {"steps": 1, "inner": 0}}, "batch_size": 4}
+_CHANGES = {"rates_by_step": {3: {"steps": 1, "inner": 1}, 6: {"steps": 1, "inner": 0}}, "batch_size": 4}
 # By name: the Task, its lengths, the converter with its options, and the dataset's options.
 DATASETS = {
     "lm": ("lm", LM, sv.LMFeatureConverter, {"packing": "best_fit"}, {"seed": 3}),
@@ -139,9 +139,12 @@ SAVED_AT, FIRST_STEP = 5, 100
 STREAMS = ("lm", "spans", "prefix", "rolled", "pairs", "chat", "preference", "tokens", "shouted", "steps", "all")
 
 
-def dataset(name, **more):
+def dataset(name, first_step=0, **more):
+    """The release had `rate_changes`, which counted from the data's first step. Each is now a Stage."""
     task, lengths, converter, settings, options = DATASETS[name]
-    return sv.DeterministicDataset(task, lengths, converter(**settings), **options | more)
+    options = options | more
+    stages = [sv.Stage(first_step + step, rates=rates) for step, rates in options.pop("rates_by_step", {}).items()]
+    return sv.DeterministicDataset(task, lengths, converter(**settings), stages=stages, **options)
 
 
 def stream(task):

@@ -10,6 +10,7 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from seqio_vocabs.migrations.streams import rules_of
 from seqio_vocabs.trainers import t5x_start
 from tests.release import cases_0_2 as cases
 
@@ -32,13 +33,15 @@ def registered(folder, monkeypatch):
 
 def check_dataset(name):
     rows = cases.dataset(name, order_version=1, rows_version=1)
+    if name == "rate_changes":  # Only a state can say that its Stages were those.
+        rows, _ = rows._resumed(SAMPLES["states"][name], 4)
     assert cases.batches_of(rows) == SAMPLES["batches"][name]
     # Grain's loader compares this with the text in its state.
     assert not SAMPLES["reprs"][name] != repr(cases.dataset(name))  # noqa: SIM202
     batches = cases.dataset(name).batches(4)
     batches.set_state(SAMPLES["states"][name])
-    checkpoint = t5x_start.Checkpoint(f"t5x/{name}", cases.FIRST_STEP + cases.SAVED_AT, is_own=True)
-    resumed = t5x_start.begin(cases.dataset(name, batch_size=4)._run, checkpoint).rows
+    checkpoint = t5x_start.Restored(f"t5x/{name}", cases.FIRST_STEP + cases.SAVED_AT, is_own=True)
+    resumed = t5x_start.begin(cases.dataset(name, cases.FIRST_STEP, batch_size=4)._run, checkpoint).rows
     found = next(batches), resumed.batch(checkpoint.step), rows.batch(cases.SAVED_AT, 4)
     assert len({cases.digest([batch]) for batch in found}) == 1
 
@@ -46,7 +49,7 @@ def check_dataset(name):
 def check_stream(name):
     task = seqio.get_mixture_or_task(name)
     if name == "preference":  # The error names this argument.
-        task = sv.BatchedTask(dataclasses.replace(task.recipe, stream_version=2))
+        task = sv.BatchedTask(dataclasses.replace(task.recipe, stream=rules_of(2, "t")))
     tf.train.Checkpoint(data=(iterator := cases.stream(task))).read(f"iterators/{name}").assert_consumed()
     assert cases.digest(itertools.islice(iterator, 100)) == SAMPLES["streams"][name]
 

@@ -45,7 +45,7 @@ def check_resuming(name, make):
     again.set_state(json.loads(json.dumps(batches.get_state())))
     assert digest(batches) == digest(again) == sample["rest"]
 
-    checkpoint = t5x_start.Checkpoint(f"runs/{name}", cases.SAVED_AT, is_own=True)
+    checkpoint = t5x_start.Restored(f"runs/{name}", cases.SAVED_AT, is_own=True)
     assert digest(t5x_start.begin(make()._run, checkpoint).rows.batches(start_step=cases.SAVED_AT)) == sample["rest"]
 
     loader = cases.grain_loader(make())
@@ -61,7 +61,7 @@ def test_a_state_a_t5x_record_and_grains_state_resume(name):
 def test_a_run_that_pretrained_gin_set_up_resumes():
     """That file bound `start` and `bos_id`, and now leaves them unset."""
     run = cases.converted("qwen_chat", {"packing": "best_fit"})._run
-    rows = t5x_start.begin(run, t5x_start.Checkpoint("runs/pretrained", cases.SAVED_AT, is_own=True)).rows
+    rows = t5x_start.begin(run, t5x_start.Restored("runs/pretrained", cases.SAVED_AT, is_own=True)).rows
     assert digest(rows.batches(start_step=cases.SAVED_AT)) == SAMPLES["pretrained"]["rest"]
 
 

@@ -88,7 +88,7 @@ def test_a_runs_rows_state_and_t5x_record(stored, name):
     assert (digest(rows.read_steps(0, 60)), repr(rows)) == (stored[name]["batches"], stored[name]["repr"])
     batches = rows.batches()
     batches.set_state(stored[name]["state"])
-    resumed = t5x_start.begin(rows._run, t5x_start.Checkpoint(f"t5x/{name}", SAVED_AT, is_own=True)).rows
+    resumed = t5x_start.begin(rows._run, t5x_start.Restored(f"t5x/{name}", SAVED_AT, is_own=True)).rows
     assert digest([next(batches)]) == digest([resumed.batch(SAVED_AT)]) == digest([rows.batch(SAVED_AT)])
 
 

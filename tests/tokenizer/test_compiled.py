@@ -34,7 +34,7 @@ ROOT = Path(__file__).parents[2]
 
 def by_library(vocabulary):
     tokenizer = vocabulary.as_tokenizer()
-    return tokenizer.running_on(tokenizer.tables.library)
+    return tokenizer._running_on(tokenizer.tables.library)
 
 
 def run(*arguments, cwd=ROOT, **environment):
@@ -166,7 +166,7 @@ def test_the_library_runs_what_the_engine_cannot(tmp_path, change, refusal):
     vocabulary = sv.load(path)
     engine = CompiledEngine(vocabulary.as_tokenizer().tables.library, starts_after=0)
     assert refusal in engine.refusal and vocabulary.engine_in_python == "graph"
-    found = vocabulary.as_tokenizer().running_on(engine).encode_many(texts.mixed())
+    found = vocabulary.as_tokenizer()._running_on(engine).encode_many(texts.mixed())
     assert found == vocabulary.tokenizer.encode(texts.mixed())
 
 

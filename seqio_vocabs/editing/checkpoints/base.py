@@ -13,18 +13,18 @@ import numpy as np
 from seqio_vocabs.core import storage
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-Shape = tuple[int, ...]
+ArrayShape = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
+class ArrayChange:
     old: Tokenizer
     new: Tokenizer
     # By name, the axis that runs over the ids.
     axes: Mapping[str, int]
     carry: Callable[[str, np.ndarray], np.ndarray]
 
-    def shape(self, name: str, old: Shape) -> Shape:
+    def shape(self, name: str, old: ArrayShape) -> ArrayShape:
         return (*old[: self.axes[name]], self.new.embedding_size, *old[self.axes[name] + 1 :])
 
 
@@ -35,10 +35,10 @@ class Checkpoint(abc.ABC):
         self.folder = folder
 
     @abc.abstractmethod
-    def shapes(self) -> dict[str, Shape]: ...
+    def shapes(self) -> dict[str, ArrayShape]: ...
 
     @abc.abstractmethod
-    def write(self, output: str, change: Change) -> list[str]:
+    def write(self, output: str, change: ArrayChange) -> list[str]:
         """Fills the empty folder `output`. Returns what was changed beside the arrays, or left out, a sentence each."""
 
     def copy(self, name: str, output: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.editing.checkpoints import safetensors, t5x
-from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape
+from seqio_vocabs.editing.checkpoints.base import ArrayChange, ArrayShape, Checkpoint
 from seqio_vocabs.editing.checkpoints.choosing import choose_axes
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.tokenizer import saving
@@ -20,7 +20,7 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 class Carried(NamedTuple):
     folder: str
     # By name, each changed array's shape before and after.
-    arrays: dict[str, tuple[Shape, Shape]]
+    arrays: dict[str, tuple[ArrayShape, ArrayShape]]
     unchanged: int
     notes: list[str]
 
@@ -54,7 +54,7 @@ def carry_checkpoint(
         checkpoint = kind(folder)
         shapes = checkpoint.shapes()
         axes = choose_axes(shapes, old, named, left)
-        change = Change(old, new, axes, lambda name, array: carry_embedding(array, old, new, axes[name]))
+        change = ArrayChange(old, new, axes, lambda name, array: carry_embedding(array, old, new, axes[name]))
         with _publishing(output) as staging:
             notes = checkpoint.write(staging, change)
     arrays = {name: (shapes[name], change.shape(name, shapes[name])) for name in sorted(axes)}

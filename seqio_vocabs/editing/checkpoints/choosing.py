@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.editing.checkpoints.base import Shape
+from seqio_vocabs.editing.checkpoints.base import ArrayShape
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 # What T5X and transformers call an embedding or an output layer. An optimizer's state holds its parameter's name.
@@ -19,7 +19,7 @@ _SURELY_OVER_IDS = re.compile(r"(^|\.)(token_embedder|logits_dense|embed_tokens\
 
 
 def choose_axes(
-    shapes: Mapping[str, Shape], old: Tokenizer, named: Mapping[str, int], left: Collection[str]
+    shapes: Mapping[str, ArrayShape], old: Tokenizer, named: Mapping[str, int], left: Collection[str]
 ) -> dict[str, int]:
     """By name, the axis over the ids. A size alone proves nothing, so we or the user must know the name too."""
     if unknown := [name for name in (*named, *left) if name not in shapes]:
@@ -58,11 +58,11 @@ def choose_axes(
     return axes
 
 
-def _without(shape: Shape, axis: int) -> Shape:
+def _without(shape: ArrayShape, axis: int) -> ArrayShape:
     return shape[:axis] + shape[axis + 1 :]
 
 
-def _named_axis(name: str, shape: Shape, axis: int, old: Tokenizer) -> int:
+def _named_axis(name: str, shape: ArrayShape, axis: int, old: Tokenizer) -> int:
     if not 0 <= axis < len(shape) or shape[axis] < old.vocab_size:
         raise VocabularyError(
             f"{name} has the shape {list(shape)}, without the old {old.vocab_size:,} ids on axis {axis}.",
@@ -71,7 +71,7 @@ def _named_axis(name: str, shape: Shape, axis: int, old: Tokenizer) -> int:
     return axis
 
 
-def _largest(names: Collection[str], shapes: Mapping[str, Shape], most: int = 8) -> str:
+def _largest(names: Collection[str], shapes: Mapping[str, ArrayShape], most: int = 8) -> str:
     listed = sorted(names, key=lambda name: (-max(shapes[name], default=0), name))[:most]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return (", ".join(f"{name} {list(shapes[name])}" for name in listed) + more) or "a checkpoint with no arrays"

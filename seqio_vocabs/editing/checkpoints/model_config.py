@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
-from seqio_vocabs.editing.checkpoints.base import Change
+from seqio_vocabs.editing.checkpoints.base import ArrayChange
 from seqio_vocabs.editing.embeddings import same_tokens
 
 _HOLDS_IDS = re.compile(r"\w+_token_(ids?|index)|(begin_)?suppress_tokens|(bad|force)_words_ids")
@@ -21,7 +21,7 @@ _CANT_BE_MOVED = ("forced_decoder_ids", "sequence_bias", "lang_to_id", "task_to_
 _COUNTS_FROM_PAD = re.compile(r"roberta|camembert|longformer|mpnet|m2m_100|nllb|xglm|data2vec|esm|luke|xmod|ibert")
 
 
-def with_defaults(config: dict[str, Any], change: Change, rows: Mapping[str, int]) -> dict[str, Any]:
+def with_defaults(config: dict[str, Any], change: ArrayChange, rows: Mapping[str, int]) -> dict[str, Any]:
     """A model's config.json, with what is about to change spelled out where it was left to its class's default.
 
     `rows` has the length of each carried array's axis over the ids.
@@ -55,7 +55,7 @@ def with_defaults(config: dict[str, Any], change: Change, rows: Mapping[str, int
 
 
 def carry_config(
-    config: dict[str, Any], change: Change, rows: Mapping[str, int], file: str
+    config: dict[str, Any], change: ArrayChange, rows: Mapping[str, int], file: str
 ) -> tuple[dict[str, Any], list[str]]:
     """The new config, and each change in words."""
     old, new = change.old, change.new

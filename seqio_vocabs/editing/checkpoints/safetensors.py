@@ -16,7 +16,7 @@ import numpy as np
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape, write_json
+from seqio_vocabs.editing.checkpoints.base import ArrayChange, ArrayShape, Checkpoint, write_json
 from seqio_vocabs.editing.checkpoints.model_config import carry_config, with_defaults
 from seqio_vocabs.editing.checkpoints.tokenizer_files import CONFIG, write_tokenizer
 from seqio_vocabs.formats.files import CONFIG_FILES, MAIN_FILES, parse_json
@@ -63,10 +63,10 @@ class SafetensorsFolder(Checkpoint):
         path = os.path.join(self.folder, name)
         return parse_json(storage.read_bytes(path), path) if storage.exists(path) else {}
 
-    def shapes(self) -> dict[str, Shape]:
+    def shapes(self) -> dict[str, ArrayShape]:
         return {name: tuple(entry["shape"]) for _, header in self._headers.values() for name, entry in _arrays(header)}
 
-    def write(self, output: str, change: Change) -> list[str]:
+    def write(self, output: str, change: ArrayChange) -> list[str]:
         names, notes = storage.list_names(self.folder), []
         rows = {name: shape[change.axes[name]] for name, shape in self.shapes().items() if name in change.axes}
         if "config.json" not in names:
@@ -96,7 +96,7 @@ class SafetensorsFolder(Checkpoint):
             [f"Left out these files, since they may hold the old ids: {', '.join(left_out)}."] if left_out else []
         )
 
-    def _write_weights(self, file: str, output: str, change: Change) -> dict[str, Any]:
+    def _write_weights(self, file: str, output: str, change: ArrayChange) -> dict[str, Any]:
         start, old_header = self._headers[file]
         header, size = dict(old_header), 0
         for name, entry in _arrays(old_header):

@@ -16,7 +16,7 @@ import tensorstore
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.editing.checkpoints.base import Change, Checkpoint, Shape
+from seqio_vocabs.editing.checkpoints.base import ArrayChange, ArrayShape, Checkpoint
 
 STEP_FOLDER = re.compile(r"checkpoint_\d+")
 _MSGPACK, _DATABASE = "checkpoint", "manifest.ocdbt"
@@ -83,7 +83,7 @@ class T5XCheckpoint(Checkpoint):
 
         return walk(self._tree.get("optimizer", self._tree), "")
 
-    def shapes(self) -> dict[str, Shape]:
+    def shapes(self) -> dict[str, ArrayShape]:
         try:
             shapes = {name: tuple(array.shape) for name, array in self._large.items()}
             for name, tree, key in self._leaves():
@@ -95,7 +95,7 @@ class T5XCheckpoint(Checkpoint):
             ) from None
         return shapes
 
-    def write(self, output: str, change: Change) -> list[str]:
+    def write(self, output: str, change: ArrayChange) -> list[str]:
         root = os.path.join(output, self._inner, "")
         os.makedirs(root, exist_ok=True)
         iterator = list(filter(_OF_ITERATOR.fullmatch, storage.list_names(self.folder)))
@@ -115,13 +115,13 @@ class T5XCheckpoint(Checkpoint):
         _forget_write_shapes(root, change)
         return ["Left out the data iterator's state, which holds the old ids."] if iterator else []
 
-    def _write_large(self, name: str, target: Any, change: Change) -> None:
+    def _write_large(self, name: str, target: Any, change: ArrayChange) -> None:
         old = self._large[name]
         values, spec = change.carry(name, old.read().result()), old.spec().to_json()
         description = {"driver": spec["driver"], "metadata": spec["metadata"] | {"shape": values.shape}}
         tensorstore.open(description, kvstore=target / f"{name}/", create=True).result().write(values).result()
 
-    def _write_msgpack(self, root: str, change: Change) -> None:
+    def _write_msgpack(self, root: str, change: ArrayChange) -> None:
         from flax import serialization
 
         for name, tree, key in self._leaves():
@@ -133,7 +133,7 @@ class T5XCheckpoint(Checkpoint):
         storage.write_bytes(root + _MSGPACK, serialization.msgpack_serialize(self._tree))
 
 
-def _forget_write_shapes(root: str, change: Change) -> None:
+def _forget_write_shapes(root: str, change: ArrayChange) -> None:
     """Orbax notes the shape of the part that each device wrote. A carried array is written whole."""
     if not os.path.exists(path := root + "_METADATA"):
         return

@@ -13,7 +13,7 @@ from typing import Any
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.spec import Slot, Spec
-from seqio_vocabs.editing.checkpoints.base import Change, write_json
+from seqio_vocabs.editing.checkpoints.base import ArrayChange, write_json
 from seqio_vocabs.tokenizer import saving
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -22,12 +22,12 @@ _SETTINGS = ("model_max_length", "padding_side", "truncation_side", "model_input
 # Whether a class puts BOS before a text and EOS after it, where its config doesn't say.
 _CLASS_ADDS = {"Llama": (True, False), "CodeLlama": (True, False), "Gemma": (True, False), "T5": (False, True)}
 
-Template = tuple[Slot, ...]
+PostProcessor = tuple[Slot, ...]
 
 
-def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change: Change) -> list[str]:
+def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change: ArrayChange) -> list[str]:
     """Returns a sentence for each way in which transformers can differ."""
-    spec, notes = change.new.portable_spec(), []
+    spec, notes = change.new._portable_spec(), []
     if not _fixed_ids(spec.single_template):
         if templates := _old_templates(source, old_config, spec):
             spec = dataclasses.replace(spec, single_template=templates[0], pair_template=templates[1])
@@ -49,11 +49,11 @@ def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change
     return notes
 
 
-def _fixed_ids(template: Template) -> list[int]:
+def _fixed_ids(template: PostProcessor) -> list[int]:
     return [id for slot in template if not isinstance(slot.content, str) for id in slot.content]
 
 
-def _old_templates(source: str, config: dict[str, Any], new: Spec) -> tuple[Template, Template] | None:
+def _old_templates(source: str, config: dict[str, Any], new: Spec) -> tuple[PostProcessor, PostProcessor] | None:
     """What transformers put around one text and around a pair, in the new ids. A .model file doesn't say."""
     if storage.exists(path := os.path.join(source, "tokenizer.json")):
         old = Tokenizer.load(path).spec

@@ -19,7 +19,7 @@ REWRITERS = ("Metaspace", "PrefixSpace")
 
 
 @dataclasses.dataclass(frozen=True)
-class Split:
+class SplitRule:
     automaton: Automaton
     behavior: str = "Isolated"
     invert: bool = False
@@ -47,18 +47,18 @@ def _built_in(kind: str, in_runs: bool = False) -> Automaton:
     return Automaton(node, kind)
 
 
-def plan_split(step: Step, source: str) -> Split:
+def plan_split(step: Step, source: str) -> SplitRule:
     match step.kind:
         case "Split":
-            split = Split(compile_pattern(step["pattern"], source), step["behavior"], step["invert"])
+            split = SplitRule(compile_pattern(step["pattern"], source), step["behavior"], step["invert"])
         case "WhitespaceSplit" | "Whitespace" | "BertPreTokenizer":
-            split = Split(_built_in(step.kind), "Removed", invert=True)
+            split = SplitRule(_built_in(step.kind), "Removed", invert=True)
         case "Digits":
-            split = Split(_built_in("Digits", in_runs=not step.settings.get("individual_digits")))
+            split = SplitRule(_built_in("Digits", in_runs=not step.settings.get("individual_digits")))
         case "Punctuation":
-            split = Split(_built_in("Punctuation"), step.settings.get("behavior", "Isolated"))
+            split = SplitRule(_built_in("Punctuation"), step.settings.get("behavior", "Isolated"))
         case "CharDelimiterSplit":
-            split = Split(Automaton(Char(CharSet.of(step["delimiter"])), step.kind), "Removed")
+            split = SplitRule(Automaton(Char(CharSet.of(step["delimiter"])), step.kind), "Removed")
         case _:
             raise UnsupportedError(f"the pre-tokenizer {step.kind}")
     if split.behavior not in BEHAVIORS:

@@ -29,7 +29,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 _STRUCTURE = frozenset(("role", "tool_call_id"))
 _OTHER_NAMES_OF_REASONING = REASONING[1:]
 _OTHER_TEMPLATE = "Pass a template that prints them, or take them out with preprocess."
-_WORDS: dict[remarks.Kind, tuple[str, str]] = {
+_WORDS: dict[remarks.RemarkKind, tuple[str, str]] = {
     "left_out_content": (
         "the chat template leaves out a part of a message's content, so the model won't see it.",
         "Make it plain text with preprocess, or pass a template that prints it.",
@@ -57,7 +57,7 @@ _WORDS: dict[remarks.Kind, tuple[str, str]] = {
 }
 
 
-class Piece(NamedTuple):
+class Passage(NamedTuple):
     path: Path
     # Where it begins in the string at that path.
     start: int
@@ -75,7 +75,7 @@ class _Outcome(NamedTuple):
     # The template looks at these, as at a tool's name, so a note changes what it prints. They are searched for.
     searched: list[int]
 
-    def fits(self, pieces: list[Piece], text: str) -> bool:
+    def fits(self, pieces: list[Passage], text: str) -> bool:
         """Whether it holds for another conversation of the same outline. A template may go by a message's words."""
         is_any_found = any(_are_in_order([pieces[number]], text) for number in self.lost)
         return not is_any_found and _are_in_order(map(pieces.__getitem__, self.printed), text)
@@ -87,7 +87,7 @@ class Accountant:
         self._cuts = re.compile(f"({any_of({*tags.findall(template.program.literals), '<think>', '</think>'})})")
         self._outcomes: dict[Any, _Outcome] = {}
 
-    def check(self, messages: Messages, setting: Setting, text: str, weights: Mapping[int, float]) -> list[Piece]:
+    def check(self, messages: Messages, setting: Setting, text: str, weights: Mapping[int, float]) -> list[Passage]:
         """Returns the pieces that aren't in `text`. Refuses a turn that is lost whole."""
         pieces, outline = self._pieces(messages, setting)
         outcome = self._outcomes.get(outline)
@@ -101,29 +101,29 @@ class Accountant:
             _refuse_lost_turns(messages, pieces, set(lost), weights)
         return lost
 
-    def _pieces(self, messages: Messages, setting: Setting) -> tuple[list[Piece], Any]:
+    def _pieces(self, messages: Messages, setting: Setting) -> tuple[list[Passage], Any]:
         """Also gives the outline: all that the template gets, but for the words of the pieces."""
-        pieces: list[Piece] = []
+        pieces: list[Passage] = []
         outline: list[Any] = [setting.prompts, setting.tools is None, repr(setting.options)]
         outline += [(message["role"], *message) for message in messages]
         for path, text in strings_in(messages, setting.tools):
             if text and not self._cuts.search(text) and not text[0].isspace() and not text.startswith(notes.SECRET):
-                pieces.append(Piece(path, 0, text.rstrip()))  # The same as below, and faster.
+                pieces.append(Passage(path, 0, text.rstrip()))  # The same as below, and faster.
                 outline.append(path)
                 continue
             parts, start = self._cuts.split(text), 0
             for part, tag in zip(parts[::2], [*parts[1::2], ""], strict=True):
                 words = part.strip()
                 if has_words := bool(notes.with_characters(words).strip()):
-                    pieces.append(Piece(path, start + len(part) - len(part.lstrip()), words, tag))
+                    pieces.append(Passage(path, start + len(part) - len(part.lstrip()), words, tag))
                 outline.append(path if has_words and not tag else (path, has_words, tag))
                 start += len(part) + len(tag)
         return pieces, tuple(outline)
 
-    def _trace(self, messages: Messages, setting: Setting, text: str, pieces: list[Piece]) -> _Outcome:
+    def _trace(self, messages: Messages, setting: Setting, text: str, pieces: list[Passage]) -> _Outcome:
         def places(numbers: Sequence[int]) -> dict[int, int] | None:
             """Where those of these pieces begin that are printed. None if the notes change the text."""
-            by_path: dict[Path, list[tuple[int, Piece]]] = {}
+            by_path: dict[Path, list[tuple[int, Passage]]] = {}
             for number in numbers:
                 by_path.setdefault(pieces[number].path, []).append((number, pieces[number]))
             noted = [_with_aliases(message, _noted(message, (i,), by_path)) for i, message in enumerate(messages)]
@@ -184,7 +184,7 @@ def _strings_under(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
                 yield from _strings_under(item, (*path, key))
 
 
-def _noted(value: Any, path: Path, pieces: Mapping[Path, list[tuple[int, Piece]]]) -> Any:
+def _noted(value: Any, path: Path, pieces: Mapping[Path, list[tuple[int, Passage]]]) -> Any:
     if isinstance(value, str):
         for number, piece in reversed(pieces.get(path, ())):
             opens, closes = (notes.note(notes.TRACE, 2 * number + edge) for edge in (0, 1))
@@ -203,7 +203,7 @@ def _with_aliases(message: Mapping[str, Any], noted: dict[str, Any]) -> dict[str
     return noted | {key: noted[first] for key in others if key in message and message[key] == message.get(first)}
 
 
-def _are_in_order(pieces: Iterable[Piece], text: str) -> bool:
+def _are_in_order(pieces: Iterable[Passage], text: str) -> bool:
     at = 0
     for piece in pieces:
         words, found = piece.text, text.find(piece.text, at)
@@ -217,7 +217,7 @@ def _are_in_order(pieces: Iterable[Piece], text: str) -> bool:
     return True
 
 
-def _kind_of(piece: Piece, messages: Messages) -> remarks.Kind:
+def _kind_of(piece: Passage, messages: Messages) -> remarks.RemarkKind:
     if piece.path[0] == _TOOLS:
         return "left_out_tools"
     index, key, *rest = piece.path
@@ -231,11 +231,11 @@ def _kind_of(piece: Piece, messages: Messages) -> remarks.Kind:
         return "left_out_fields"
     if message["role"] == ASSISTANT and (is_reasoning(part) or re.match(r"</think|<channel\|", piece.before)):
         return "left_out_reasoning"
-    by_role: dict[str, remarks.Kind] = {"system": "left_out_system_prompts", "tool": "left_out_results"}
+    by_role: dict[str, remarks.RemarkKind] = {"system": "left_out_system_prompts", "tool": "left_out_results"}
     return by_role.get(message["role"], "left_out_content")
 
 
-def remark_on(piece: Piece, messages: Messages) -> remarks.Remark:
+def remark_on(piece: Passage, messages: Messages) -> remarks.Remark:
     kind, name = _kind_of(piece, messages), next(key for key in reversed(piece.path) if isinstance(key, str))
     words = _WORDS.get(kind) or (
         f'the field "{notes.with_characters(name):.40}" of a message is left out, so the model won\'t see it.',
@@ -244,7 +244,9 @@ def remark_on(piece: Piece, messages: Messages) -> remarks.Remark:
     return remarks.Remark(kind, *words, notes.with_characters(piece.text), piece.path)
 
 
-def _refuse_lost_turns(messages: Messages, pieces: list[Piece], lost: set[Piece], weights: Mapping[int, float]) -> None:
+def _refuse_lost_turns(
+    messages: Messages, pieces: list[Passage], lost: set[Passage], weights: Mapping[int, float]
+) -> None:
     said = [piece for piece in pieces if _kind_of(piece, messages) not in ("left_out_fields", "left_out_tools")]
     printed = {piece.path[0] for piece in said if piece not in lost}
     for piece in (piece for piece in said if piece.path[0] not in printed):
@@ -262,7 +264,7 @@ def _refuse_lost_turns(messages: Messages, pieces: list[Piece], lost: set[Piece]
             has_parts = isinstance(messages[index].get("content"), list)
             raise BadRecordError(
                 f"the chat template leaves out message {index + 1}, of the role {role!r:.40}.",
-                f"Give it a role{' and parts' * has_parts} that the template knows.",
+                f"Give it a role{' and parts' if has_parts else ''} that the template knows.",
             )
 
 

@@ -1,24 +1,23 @@
-"""Conversations to ids and loss weights, through a chat template."""
+"""One chat template's way from a conversation to ids and loss weights."""
 
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import SentencePiece
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
-from seqio_vocabs.objectives.chat.accounts import Accountant, Piece, remark_on
+from seqio_vocabs.objectives.chat.accounts import Accountant, Passage, remark_on
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.markers import Disguise, Markers
-from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, ROLES, Messages, are_schemas, map_texts
-from seqio_vocabs.objectives.chat.sandbox import compiled
-from seqio_vocabs.objectives.chat.template import Setting, Template, choose_texts, token_variables
+from seqio_vocabs.objectives.chat.messages import ASSISTANT, REASONING, ROLES, Messages, map_texts
+from seqio_vocabs.objectives.chat.template import Setting, Template, token_variables
 from seqio_vocabs.objectives.chat.turns import Texts, TurnFinder, owners_of
 from seqio_vocabs.objectives.spelling import remark_on_spelled
 from seqio_vocabs.sources import remarks
@@ -26,19 +25,11 @@ from seqio_vocabs.sources.records import listed
 from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
-LOSS_ON = ("assistant", "last", "all")
 # Ids, and a weight for each.
-Encoded = tuple[np.ndarray, np.ndarray]
+WeightedIds = tuple[np.ndarray, np.ndarray]
 
 
-class Answer(NamedTuple):
-    """One of the assistant's turns as a model generates it, and the token that then stops it."""
-
-    text: str
-    stop: int | None
-
-
-class _Rendered(NamedTuple):
+class Rendered(NamedTuple):
     # Alternately text and one of the template's markers.
     parts: list[str]
     # From where to where in their joined text, and with what weight. The rest has `background`.
@@ -50,112 +41,6 @@ class _Rendered(NamedTuple):
     def answers_without_reasoning(self) -> set[int]:
         """The indices of the messages whose reasoning was left out."""
         return {int(remark.path[0]) for remark in self.left_out if remark.kind == "left_out_reasoning"}
-
-
-def encode_conversations(
-    tokenizer: Tokenizer,
-    conversations: Iterable[Conversation],
-    template: str | None,
-    loss_on: str,
-    prompts: bool = False,
-) -> list[Encoded]:
-    """With `prompts`, each ends in the generation prompt."""
-
-    def render(encoder: ChatEncoder, conversation: Conversation) -> list[_Rendered]:
-        return [encoder.render(conversation, loss_on, tokenizer, prompts)]
-
-    return [encoded for (encoded,) in _encode_each(tokenizer, conversations, template, loss_on, render)]
-
-
-def encode_with_all_reasoning(
-    tokenizer: Tokenizer, conversations: Iterable[Conversation], template: str | None, loss_on: str
-) -> list[list[Encoded]]:
-    """Each conversation as one or more sequences, which together train each answer once, with its reasoning.
-
-    Templates such as Qwen 3's print an answer's reasoning only until the next question. So such an answer gets a
-    sequence that ends with it, as the model would write it, and has no loss in the longer ones.
-    """
-
-    def render(encoder: ChatEncoder, conversation: Conversation) -> list[_Rendered]:
-        return encoder.render_with_all_reasoning(conversation, loss_on, tokenizer)
-
-    return _encode_each(tokenizer, conversations, template, loss_on, render)
-
-
-def _encode_each(
-    tokenizer: Tokenizer,
-    conversations: Iterable[Conversation],
-    template: str | None,
-    loss_on: str,
-    render: Callable[["ChatEncoder", Conversation], list[_Rendered]],
-) -> list[list[Encoded]]:
-    """Renders the conversations one by one, and tokenizes all that a template has written in one call."""
-    if loss_on not in LOSS_ON:
-        raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
-    texts = choose_texts(tokenizer.spec, template)
-    encoded: list[list[Encoded]] = []
-    by_encoder: dict[ChatEncoder, list[tuple[int, _Rendered]]] = {}
-    for index, given in enumerate(conversations):
-        encoder, conversation = _encoder_for(tokenizer, given, texts)
-        encoded.append([])
-        for rendered in render(encoder, conversation):
-            by_encoder.setdefault(encoder, []).append((index, _remarked_on(rendered)))
-    for encoder, batch in by_encoder.items():
-        for (index, _), sequence in zip(batch, encoder.encode([rendered for _, rendered in batch]), strict=True):
-            encoded[index].append(sequence)
-    return encoded
-
-
-def _remarked_on(rendered: _Rendered) -> _Rendered:
-    for remark in rendered.left_out:
-        remarks.add(remark)
-    return rendered
-
-
-def encode_prompt(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> tuple[np.ndarray, str]:
-    """The ids and the text of a conversation with the generation prompt. No turn has to be placed for that."""
-    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
-    rendered = _remarked_on(encoder.render(conversation, None, tokenizer, prompts=True))
-    return encoder.encode([rendered])[0][0], "".join(rendered.parts)
-
-
-def default_encoder(tokenizer: Tokenizer, template: str | None) -> "ChatEncoder":
-    """That of a conversation without tools."""
-    return tokenizer.tables.shared(ChatEncoder, choose_texts(tokenizer.spec, template)[0])
-
-
-def is_whole_sequence(tokenizer: Tokenizer, template: str | None) -> bool:
-    """Whether a conversation's ids are all that the template wrote. They aren't where `drops_bos` took its BOS."""
-    return not (drops_bos(tokenizer) and default_encoder(tokenizer, template).writes_bos)
-
-
-def last_answer(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> Answer:
-    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
-    messages = [{key: value for key, value in message.items() if key != "weight"} for message in conversation.messages]
-    parts, spans, *_ = _remarked_on(encoder.render(conversation._replace(messages=messages), "last", tokenizer))
-    text = "".join("".join(parts)[start:end] for start, end, weight in spans if weight).rstrip()
-    stop = max((name for name in parts[1::2] if text.endswith(name)), key=len, default="")
-    return Answer(text.removesuffix(stop), encoder.markers.ids.get(stop))
-
-
-def _encoder_for(
-    tokenizer: Tokenizer, conversation: Conversation, texts: tuple[str, str]
-) -> tuple["ChatEncoder", Conversation]:
-    conversation = _with_checked_tools(conversation, texts[True])
-    return tokenizer.tables.shared(ChatEncoder, texts[conversation.tools is not None]), conversation
-
-
-def _with_checked_tools(conversation: Conversation, template: str) -> Conversation:
-    if conversation.tools is None or are_schemas(conversation.tools):
-        return conversation
-    if "tools" in compiled(template).names:
-        raise BadRecordError(
-            f"the tools are {conversation.tools!r:.60}, not a list of JSON schemas.",
-            "Fix them, or pass tools_field=None.",
-        )
-    cause = "the field with the tools holds no JSON schemas, and is left out."
-    remarks.add(remarks.Remark("left_out_tools", cause, "Fix them, or pass tools_field=None.", str(conversation.tools)))
-    return conversation._replace(tools=None)
 
 
 def drops_bos(tokenizer: Tokenizer | Tables) -> bool:
@@ -205,14 +90,14 @@ class ChatEncoder:
 
     def render_with_all_reasoning(
         self, conversation: Conversation, loss_on: str, tokenizer: Tokenizer
-    ) -> list[_Rendered]:
+    ) -> list[Rendered]:
         """`encode_with_all_reasoning` describes the result."""
         whole, messages = self.render(conversation, loss_on, tokenizer), conversation.messages
         if not (lacking := whole.answers_without_reasoning()):
             return [whole]
         weights = _weights_of(messages, loss_on, needs_loss=False)
         pending = {index for index in lacking if weights.get(index) and messages[index]["role"] == ASSISTANT}
-        shorter: list[_Rendered] = []
+        shorter: list[Rendered] = []
         moved: set[int] = set()
         for last in sorted(pending, reverse=True):
             if last in moved:
@@ -246,7 +131,7 @@ class ChatEncoder:
 
     def render(
         self, conversation: Conversation, loss_on: str | None, tokenizer: Tokenizer, prompts: bool = False
-    ) -> _Rendered:
+    ) -> Rendered:
         """Without `loss_on`, nothing has loss."""
         self._check_roles(conversation)
         weights = _weights_of(conversation.messages, loss_on, needs_loss=not prompts) if loss_on else {}
@@ -268,7 +153,7 @@ class ChatEncoder:
             moved = notes.offsets_with_characters(text)
             spans = [(moved(start), moved(end), weight) for start, end, weight in spans]
             parts = list(map(notes.with_characters, parts))
-        return _Rendered(parts, spans, float(loss_on == "all"), [remark_on(piece, messages) for piece in lost])
+        return Rendered(parts, spans, float(loss_on == "all"), [remark_on(piece, messages) for piece in lost])
 
     def _take(self, conversation: Conversation, tokenizer: Tokenizer, prompts: bool) -> tuple[Messages, Setting, str]:
         """The conversation as the template gets it, with the markers that it spells disguised, and its text."""
@@ -299,10 +184,10 @@ class ChatEncoder:
         messages: Messages,
         setting: Setting,
         text: str,
-        edges: list[notes.Place],
+        edges: list[notes.Note],
         weights: dict[int, float],
         is_all: bool,
-        lost: list[Piece],
+        lost: list[Passage],
     ) -> list[tuple[int, int, float]]:
         program, is_even = self._template.program, set(weights.values()) <= {1}
         if not weights or (is_all and is_even):
@@ -323,7 +208,7 @@ class ChatEncoder:
                 spans.append((opens.offset, closes.offset, weights[opens.number]))
         return spans
 
-    def encode(self, batch: Sequence[_Rendered]) -> list[Encoded]:
+    def encode(self, batch: Sequence[Rendered]) -> list[WeightedIds]:
         flat, lengths = self.markers.engine.encode(
             [self._aliased(one.parts) for one in batch], parse_special_tokens=True
         )
@@ -368,7 +253,7 @@ class ChatEncoder:
             )
         return strict
 
-    def _token_spans(self, rendered: _Rendered, ids: np.ndarray, markers: np.ndarray) -> list[tuple[int, int]]:
+    def _token_spans(self, rendered: Rendered, ids: np.ndarray, markers: np.ndarray) -> list[tuple[int, int]]:
         """A token that lies across a span's edge counts as inside, as it does in transformers."""
         parts = rendered.parts
         starts = list(itertools.accumulate(map(len, parts), initial=0))
@@ -381,7 +266,7 @@ class ChatEncoder:
             if not 0 <= part < len(parts):
                 return 0 if part < 0 else len(ids)
             text, within, low, high = parts[part], offset - starts[part], bounds[part], bounds[part + 1]
-            if part % 2 or within == len(text) * is_end:
+            if part % 2 or within == (len(text) if is_end else 0):
                 return high if is_end else low
             if part not in sizes:
                 sizes[part] = self._byte_ends(text, ids[low:high])
@@ -449,10 +334,10 @@ def _weights_of(messages: Messages, loss_on: str, needs_loss: bool) -> dict[int,
             "Give the model's turns that role.",
         )
     last = max(weights, default=0)
-    return {index: weight * (loss_on != "last" or index == last) for index, weight in weights.items()}
+    return {index: weight if loss_on != "last" or index == last else 0 for index, weight in weights.items()}
 
 
-def _blocks(edges: Sequence[notes.Place]) -> list[tuple[int, int]]:
+def _blocks(edges: Sequence[notes.Note]) -> list[tuple[int, int]]:
     blocks, opened = [], []
     for edge in edges:
         if edge.kind == notes.BLOCK_OPENS:

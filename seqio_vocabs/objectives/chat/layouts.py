@@ -38,7 +38,7 @@ class Conversation(NamedTuple):
 
 def fields_of(field: str, tools_field: str | None) -> Fields:
     """Stored cache keys hold this, so it must not change."""
-    names = field, *_OTHER_FIELDS * (field == "messages"), tools_field, RECORD_OPTIONS
+    names = field, *(_OTHER_FIELDS if field == "messages" else ()), tools_field, RECORD_OPTIONS
     return {name: "optional" for name in names if name}
 
 
@@ -111,10 +111,8 @@ def with_system(messages: Messages, record: Record) -> Messages:
         return messages
     first = given[0] if isinstance(given, list) else given
     if not isinstance(first, str | Mapping):
-        cause, hint = (
-            'the field "system" isn\'t text, and is left out.',
-            "Make it text, or take it out with preprocess.",
-        )
+        cause = 'the field "system" isn\'t text, and is left out.'
+        hint = "Make it text, or take it out with preprocess."
     else:
         are_parts = isinstance(given, list) and not (isinstance(first, Mapping) and {"role", "from"} & first.keys())
         system = read_turns("system", {"role": "system", "content": given} if are_parts else given, "system")

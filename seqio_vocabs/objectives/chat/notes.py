@@ -22,7 +22,7 @@ _DISGUISE = re.compile(rf"{SECRET}([4-6])(\d{{7}})")
 _TRACE = re.compile(rf"{SECRET}{TRACE}(\d{{7}})")
 
 
-class Place(NamedTuple):
+class Note(NamedTuple):
     offset: int
     kind: int
     number: int
@@ -32,13 +32,13 @@ def note(kind: int, number: int = 0) -> str:
     return f"{SECRET}{kind}{number:07d}"
 
 
-def take_places(noted: str) -> tuple[str, list[Place]]:
+def take_places(noted: str) -> tuple[str, list[Note]]:
     """The text without the notes that mark places, and where they were in it."""
     parts = _PLACE.split(noted)
     places, offset = [], 0
     for text, kind, number in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
         offset += len(text)
-        places.append(Place(offset, int(kind), int(number)))
+        places.append(Note(offset, int(kind), int(number)))
     return "".join(parts[::3]), places
 
 

@@ -12,15 +12,13 @@ from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.identity.describing import describe_plainly
 from seqio_vocabs.objectives.base import LOSS_MASK, Examples, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat import layouts, switches
-from seqio_vocabs.objectives.chat.encoder import (
+from seqio_vocabs.objectives.chat.conversations import (
     LOSS_ON,
-    ChatEncoder,
-    Encoded,
-    drops_bos,
     encode_conversations,
     encode_with_all_reasoning,
     is_whole_sequence,
 )
+from seqio_vocabs.objectives.chat.encoder import WeightedIds, drops_bos
 from seqio_vocabs.objectives.chat.layouts import Conversation
 from seqio_vocabs.objectives.chat.messages import from_json
 from seqio_vocabs.objectives.chat.sandbox import compiled
@@ -138,29 +136,13 @@ class Chat(Objective):
             encoded = [[one] for one in encode_conversations(tokenizer, conversations, self.template, self.loss_on)]
         return list(map(self._examples_of, encoded))
 
-    def _examples_of(self, sequences: list[Encoded]) -> Examples:
+    def _examples_of(self, sequences: list[WeightedIds]) -> Examples:
         examples = [
             {"targets": ids, LOSS_MASK: as_mask(weights, self.float_weights)}
             for ids, weights in sequences
             if weights.any()
         ]
         return examples[0] if len(examples) == 1 else examples or None
-
-    def doubt_about_release(self, tokenizer: Tokenizer) -> str | None:
-        """Internal: says why a cache that release 0.1.0 made with this template may hold other ids or masks."""
-        text, for_tools = choose_texts(tokenizer.spec, self.template)
-        program, markers = compiled(text), tokenizer.tables.shared(ChatEncoder, text).markers
-        special = {token.content for token in tokenizer.spec.added if token.special}
-        reasons = {
-            "tools and calls": text != for_tools or "tool" in text,
-            "reasoning": "think" in text or "reasoning" in text,
-            "generation blocks": program.has_blocks,
-            "spaces after markers": tokenizer.spec.prefix_after_markers,
-            "the date": "strftime_now" in program.names,
-            "markers that aren't special tokens": any(name in text and name not in special for name in markers.ids),
-        }
-        found = [reason for reason, applies in reasons.items() if applies]
-        return f"release 0.1.0 made it, which got this template's {' and '.join(found)} wrong" if found else None
 
 
 def has_float_weight(messages: Any) -> bool:

@@ -156,7 +156,7 @@ class Program:
         self.has_blocks = "_block_opens" in self.names
 
     def run(self, variables: Mapping[str, Any], notes_blocks: bool) -> str:
-        edges = [notes.note(kind) * notes_blocks for kind in (notes.BLOCK_OPENS, notes.BLOCK_CLOSES)]
+        edges = [notes.note(kind) if notes_blocks else "" for kind in (notes.BLOCK_OPENS, notes.BLOCK_CLOSES)]
         token = _steps_left.set([MAX_STEPS])
         parts, size = [], 0
         try:

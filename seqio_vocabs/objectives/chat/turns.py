@@ -25,7 +25,7 @@ _TAGS_AROUND = re.compile(r"(<[^<>\s]{1,60}>)?(.+?)(<[^<>\s]{1,60}>)?", re.DOTAL
 _HINT = "Mark the assistant's turns in the template with {% generation %}, or fix the record."
 
 
-class Span(NamedTuple):
+class TurnSpan(NamedTuple):
     start: int
     end: int
     # The index of its message.
@@ -53,7 +53,8 @@ def _with_notes(message: Message, index: int, outer_tags: set[str] | None) -> Me
 
     With `outer_tags`, they also go inside the tags that another's text begins and ends with, and those are added to it.
     """
-    opens, closes = notes.note(notes.OPENS, index) * (message["role"] != ASSISTANT), notes.note(notes.CLOSES, index)
+    opens = "" if message["role"] == ASSISTANT else notes.note(notes.OPENS, index)
+    closes = notes.note(notes.CLOSES, index)
 
     def noted(text: str) -> str:
         start, end = len(text) - len(text.lstrip()), len(text.rstrip())
@@ -65,7 +66,7 @@ def _with_notes(message: Message, index: int, outer_tags: set[str] | None) -> Me
     return message | {key: _map_content(message[key], noted) for key in ("content", *REASONING) if key in message}
 
 
-def _places_of_texts(template: Template, messages: Messages, setting: Setting, text: str) -> list[notes.Place]:
+def _places_of_texts(template: Template, messages: Messages, setting: Setting, text: str) -> list[notes.Note]:
     found, places = notes.take_places(
         template.render([_with_notes(m, i, None) for i, m in enumerate(messages)], setting)
     )
@@ -81,7 +82,7 @@ def _places_of_texts(template: Template, messages: Messages, setting: Setting, t
             _HINT,
         )
 
-    def outside(place: notes.Place) -> notes.Place:
+    def outside(place: notes.Note) -> notes.Note:
         at, piece_tags = place.offset, tags[place.number]
         if place.kind == notes.OPENS:
             return place._replace(offset=at - next((len(tag) for tag in piece_tags if text.endswith(tag, 0, at)), 0))
@@ -114,8 +115,8 @@ class TurnFinder:
         self._template, self._tags = template, tags
         self._frames: dict[Any, tuple[Opening | None, Ending | None]] = {}
 
-    def find(self, messages: Messages, setting: Setting, text: str, texts: Texts) -> list[Span]:
-        spans: list[Span] = []
+    def find(self, messages: Messages, setting: Setting, text: str, texts: Texts) -> list[TurnSpan]:
+        spans: list[TurnSpan] = []
         heads = list(
             itertools.takewhile(lambda i: messages[i]["role"] in ("system", "developer"), range(len(messages)))
         )
@@ -145,7 +146,7 @@ class TurnFinder:
                 opening = opening.after(stop)
             start = self._start(opening, text, done, index)
             end, stop = self._end(ending, messages[index], text, start, texts, index)
-            spans.append(Span(start, end, index))
+            spans.append(TurnSpan(start, end, index))
             previous = index
         return spans
 
@@ -271,7 +272,7 @@ def _lost(index: int, why: str) -> BadRecordError:
     )
 
 
-def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -> list[Span]:
+def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -> list[TurnSpan]:
     """Which message each of a template's generation blocks belongs to."""
     offsets = [place.offset for place in texts.places]
     groups: dict[tuple[int, ...], list[tuple[int, int]]] = {}
@@ -291,5 +292,5 @@ def owners_of(blocks: list[tuple[int, int]], messages: Messages, texts: Texts) -
                 "the template's generation blocks can't be matched to messages, which weights and loss_on need.",
                 "Give each of the assistant's messages one block.",
             )
-        spans += [Span(*block, owner) for block, owner in zip(group_spans, itertools.cycle(owners))]
+        spans += [TurnSpan(*block, owner) for block, owner in zip(group_spans, itertools.cycle(owners))]
     return sorted(spans)

@@ -162,12 +162,7 @@ def _entries(
                 )
             yield line, _refuse("the header appears again, as when files are joined.", "Remove that line.")
         elif any(row[width:]) or not wanted.isdisjoint(header.names[len(row) :]):
-            yield (
-                line,
-                _refuse(
-                    f"{len(row)} columns, but the header has {width}.",
-                    f"Quote any text that holds {header.delimiter!r}.",
-                ),
-            )
+            hint = f"Quote any text that holds {header.delimiter!r}."
+            yield line, _refuse(f"{len(row)} columns, but the header has {width}.", hint)
         else:
             yield line, dict(zip(header.names, row, strict=False)).copy

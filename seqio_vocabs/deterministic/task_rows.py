@@ -1,7 +1,6 @@
-"""One Task's rows across stages.
+"""One Task's rows, from one change of its lengths or documents up to the next.
 
-A leg is the Task's rows from one change of its settings up to the next. It begins with what the current epoch hasn't
-given yet, laid out anew, and goes on with whole epochs.
+They begin with what the current epoch hasn't given yet, laid out anew, and go on with whole epochs.
 """
 
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.epochs import Epochs
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where a Task is: before the row at `place` in that epoch of `epochs`."""
 
     epochs: Epochs
@@ -25,19 +24,21 @@ class Place(NamedTuple):
         return not self.place and not self.epochs.examples.part
 
 
-class Leg:
-    def __init__(self, whole: Epochs, first_row: int = 0, start: Place | None = None, restarts: bool = False) -> None:
-        """Begins a leg.
+class TaskRows:
+    def __init__(
+        self, whole: Epochs, first_row: int = 0, start: Position | None = None, restarts: bool = False
+    ) -> None:
+        """Begins such rows.
 
         Args:
-            whole: The whole epochs under the leg's settings.
+            whole: The whole epochs under the new settings.
             first_row: How many rows the Task has had before.
-            start: Where the leg before has ended.
+            start: Where the Task was under the settings before.
             restarts: Whether to give up the rest of the current epoch.
         """
         self.whole, self.first_row = whole, first_row
         is_inside_epoch = start is not None and not start.begins_epoch
-        # The first epoch that this leg gives whole.
+        # The first epoch that is given whole.
         self._epoch = start.epoch + is_inside_epoch if start else 0
         self._unfinished = start if is_inside_epoch and not restarts else None
 
@@ -67,15 +68,15 @@ class Leg:
             for epoch in np.unique(epochs).tolist():
                 yield later[epochs == epoch], self.whole, epoch, places[epochs == epoch]
 
-    def place_of(self, row: int) -> Place:
+    def position_of(self, row: int) -> Position:
         if row - self.first_row == self._remainder_rows:  # The whole epochs needn't be laid out for this.
-            return Place(self.whole, self._epoch, 0)
+            return Position(self.whole, self._epoch, 0)
         _, epochs, epoch, places = next(self.find(np.array([row])))
-        return Place(epochs, epoch, int(places[0]))
+        return Position(epochs, epoch, int(places[0]))
 
     def tokens_before(self, row: int) -> int:
-        """The tokens of this leg's rows before that row of the Task."""
-        epochs, epoch, place = self.place_of(row)
+        """The tokens of these rows before that row of the Task."""
+        epochs, epoch, place = self.position_of(row)
         tokens = epochs.tokens_before(place, epoch) if place else 0
         if epochs is self._remainder:
             return tokens
@@ -85,7 +86,7 @@ class Leg:
         return tokens
 
     def epochs_before(self, row: int, at_start: float) -> float:
-        """How many epochs the Task has had before that row, by their tokens. It had `at_start` when this leg began."""
-        epochs, epoch, place = self.place_of(row)
+        """How many epochs the Task has had before that row, by their tokens. It had `at_start` at `first_row`."""
+        epochs, epoch, place = self.position_of(row)
         share = epochs.tokens_before(place, epoch) / max(epochs.layout(epoch).tokens, 1) if place else 0.0
         return at_start + share * (epoch + 1 - at_start) if epochs is self._remainder else epoch + share
