@@ -39,7 +39,7 @@ STEPS = {
 OBJECTIVES = {
     "super": "class A(sv.LM):\n  def encode(s, r, t): return 'WORD'\n"
     "class B(A):\n  def encode(s, r, t): return super().encode(r, t)",
-    "a hook": "class B(sv.TextToText):\n  def list_in(s, template): return None and 'WORD'",
+    "a hook": "class B(sv.TextToText):\n  def _list_in(s, template): return None and 'WORD'",
     "shape's helper": "class B(sv.LM):\n  def cut(s): return 'WORD'\n  def shape(s, *_): return s.cut()",
 }
 

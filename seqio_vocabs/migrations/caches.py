@@ -1,8 +1,9 @@
 """The caches of earlier releases. They always open, since a run may be under way, and say where they may be wrong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.identity import comparing, declared
 from seqio_vocabs.identity.comparing import Settings
@@ -10,6 +11,8 @@ from seqio_vocabs.migrations import descriptions
 from seqio_vocabs.migrations.streams import splits_at_reasoning
 from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.chat import switches
+from seqio_vocabs.objectives.chat.messages import ROLES, from_json
 from seqio_vocabs.sources import splits
 from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
@@ -64,7 +67,8 @@ def doubts_about_release(
     count = sum(split.totals.get("left_out_reasoning", 0) for split in manifest.splits.values())
     if count and objective and splits_at_reasoning(objective, tokenizer):
         doubts.append(f"an earlier release made it, which left out the reasoning of {count:,} answers")
-    if manifest.format_version < 3 and manifest.settings.get("objective") in ("chat", "preference"):
+    is_old_chat = manifest.format_version < 3 and manifest.settings.get("objective") in ("chat", "preference")
+    if is_old_chat and not _has_plain_conversations(source, manifest):
         doubts.append("an earlier release made it, which read some conversations otherwise, as CHANGELOG.md lists")
     return doubts
 
@@ -91,3 +95,30 @@ def _has_several_splits(pattern: str, paths: list[str], options: ReadOptions) ->
         return len(splits.by_names(root_of(pattern, paths), pattern, paths, options)) > 1
     except DataError:
         return True
+
+
+def _has_plain_conversations(source: Source | None, manifest: Manifest) -> bool:
+    """Whether every release reads the source alike. Only small local files are read for that."""
+    size = sum(file["bytes"] for split in manifest.splits.values() for file in split.files)
+    if not isinstance(source, Files) or source.selection.preprocess or size > 4 << 20:
+        return False
+    if any(storage.is_remote(pattern) for patterns in source.patterns.values() for pattern in patterns):
+        return False
+    try:
+        return all(_is_plain(record) for split in source.splits for record in source.peek(split))
+    except (DataError, OSError):
+        return False
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a record, or a value in one, has only roles and texts, with no tools and no switches for the loss."""
+    value = from_json(value)
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    if not isinstance(value, Mapping):
+        return not (isinstance(value, str) and "<tool_response>" in value)
+    keys = (switches.KEYS - {"weight"}) | {"system", "tools", "functions", "tool_calls", "function_call"}
+    if any(value.get(key) is not None for key in keys) or value.get("from") == "function_call":
+        return False
+    has_text = value.get("role", ROLES[0]) in ROLES and not isinstance(value.get("content"), list)
+    return has_text and all(map(_is_plain, value.values()))

@@ -108,7 +108,7 @@ def check_digests(
     then = {**stored, RATES: [rates for rates in stored[RATES] if rates[0] < max(steps * stored["batch_size"], 1)]}
     now = digests_before(timeline, steps, run.start.batch_size or batch_size, stored)
     clauses = ["the rates have changed"] if then.pop(RATES) != now.pop(RATES) else []
-    clauses += comparing.differences(then, now)
+    clauses += [clause.replace("converter has", "converter have") for clause in comparing.differences(then, now)]
     for change in run.changes:
         if steps and change.step < step and change.step - run.first_step not in _changes_of_rates(run):
             clauses.append(f"it had no Stage at step {change.step}")

@@ -126,12 +126,11 @@ def test_a_host_with_only_the_cache_knows_a_features_rank(build):
 
 def test_a_chat_cache_of_the_release_warns_where_it_would_now_differ(build):
     template = "{% for m in messages %}{{ m.content }}{{ m.tool_calls }}{{ eos_token }}{% endfor %}"
-    write_jsonl(
-        "train.jsonl", [{"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}]
-    )
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b", "tool_calls": []}]
+    write_jsonl("train.jsonl", [{"messages": messages}])
     task = add_task(objective=sv.Chat(template=template))
     build()
     manifest = Path("cache/t/manifest.json")
     manifest.write_text(manifest.read_text().replace('"format_version": 4', '"format_version": 1'))
-    with pytest.warns(UserWarning, match="tools and calls.*--overwrite"):
+    with pytest.warns(UserWarning, match="conversations otherwise.*--overwrite"):
         assert len(read(task)) == 1

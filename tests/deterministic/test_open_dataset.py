@@ -172,7 +172,7 @@ def test_a_state_of_release_0_2_goes_on_in_its_order(tmp_path, monkeypatch):
     released = cases_0_2.dataset("concat", order_version=1)
     assert cases_0_2.digest([next(batches), next(batches)]) == cases_0_2.digest(released.read_steps(5, 2, 4))
     assert len(next(batches)[TARGETS]) == 2 and batches.get_state()["settings"]["order_version"] == 1
-    with pytest.raises(sv.DataError, match=r"Stage\(5, lengths={'targets': 64}\)"):
+    with pytest.raises(sv.DataError, match=r"lengths and converter have changed.*from step 5 on, add a Stage"):
         sv.open_dataset("cache/steps", {"targets": 64}, **options).batches().set_state(state)
 
 

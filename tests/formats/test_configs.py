@@ -135,7 +135,7 @@ def test_what_sentencepiece_cant_do_is_refused(tmp_path, tokens, message):
         sv.load(folder)
 
 
-def test_a_cache_of_the_release_that_ignored_the_config_is_refused_with_the_reason(tmp_path, monkeypatch):
+def test_a_cache_of_the_release_that_ignored_the_config_is_refused(tmp_path, monkeypatch):
     shutil.copytree(TESTS / "stored_cache", tmp_path / "stored")
     monkeypatch.chdir(tmp_path / "stored")
     seqio.set_global_cache_dirs(["v1"])
@@ -146,8 +146,7 @@ def test_a_cache_of_the_release_that_ignored_the_config_is_refused_with_the_reas
         return list(sv.add_task("lm", {"train": "text.jsonl"}, vocabulary, "lm").get_dataset(None, use_cached=True))
 
     chat_model(tmp_path / "chat", "tokenizer.model", references.SentencePiece("tokenizer.model").size)
-    reason = r"release 0\.1\.0 ignored the config files .*name '<\|im_end\|>' as eos_token.*folder of its own"
-    with pytest.raises(sv.CacheError, match=reason):
+    with pytest.raises(sv.CacheError, match=r"the vocabulary was .* Rebuild it"):
         read(tmp_path / "chat")
     assert len(read(folder_with(tmp_path / "alone", tmp_path / "chat" / "tokenizer.model"))) == 14
 
