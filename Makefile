@@ -38,15 +38,15 @@ test-buckets: $(VENV)/.dev
 	$(ONLY_LOOPBACK) $(PYTEST) -m 'buckets and not beam' tests/buckets
 
 test-beam: $(VENV)/.dev $(BEAM)/.done
-	PYTHONPATH=$(abspath $(BEAM)) $(ONLY_LOOPBACK) $(PYTEST) -m beam tests/caching tests/cli tests/existing tests/buckets
+	PYTHONPATH=$(abspath $(BEAM)) $(ONLY_LOOPBACK) $(PYTEST) -m beam tests/cache tests/cli tests/seqio_adapters/handwritten tests/buckets
 
 test-transformers: $(VENV)/.dev $(OLDER)/.done
 	PYTHONPATH=$(abspath $(OLDER)) $(PYTEST) -m 'library or transformers'
 
 test-sentencepiece: $(VENV)/.dev
 	$(UV_INSTALL) --target $(OLD_SENTENCEPIECE) sentencepiece==0.2.1
-	PYTHONPATH=$(abspath $(OLD_SENTENCEPIECE)) $(BIN)/python -m pytest tests/engines/test_sentencepiece_versions.py \
-		tests/vocabularies/test_sentencepiece.py tests/test_stored_vocabularies.py
+	PYTHONPATH=$(abspath $(OLD_SENTENCEPIECE)) $(BIN)/python -m pytest tests/tokenizer/engines/test_sentencepiece_versions.py \
+		tests/seqio_adapters/vocabularies/test_sentencepiece.py tests/migrations/test_stored_vocabularies.py
 
 # The full environment caches a folder of text, and the small one reads it.
 test-reading: $(VENV)/.package $(READING)/.done

@@ -140,7 +140,7 @@ def main():
         _write_data(paths, folder)
 
         import seqio_vocabs as sv
-        from tests.data.helpers import build_caches
+        from tests.helpers import build_caches
 
         vocabulary, bytes_per_token = sv.load(vocab, t5_start_tokens=True), 0.0
         if set(args.cases) - set(CASES[:4]):

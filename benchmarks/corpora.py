@@ -41,8 +41,8 @@ class Corpus(NamedTuple):
 
     @classmethod
     def of(cls, path, folder):
+        from seqio_vocabs.cache.store import examples
         from seqio_vocabs.core import ragged, tfrecord
-        from seqio_vocabs.store import examples
 
         texts = [text.encode() for text in read(path)]
         records = examples.serialize({"targets": ragged.flatten(texts, ragged.STRING)})

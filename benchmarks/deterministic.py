@@ -63,7 +63,7 @@ def _grain(sample, name, corpus, run):
 
 
 def _stock(sample, name, corpus, run):
-    from tests.data.helpers import t5_preprocessors
+    from tests.helpers import t5_preprocessors
 
     seqio.set_global_cache_dirs([str(run.folder / "cache")])
     steps = seqio.CacheDatasetPlaceholder(), t5_preprocessors().split_tokens_to_targets_length
@@ -89,8 +89,8 @@ def stream_padding(sample, corpus, packing):
 
 
 def make_up_large_cache(sample, path, run):
-    from seqio_vocabs.store import cache, index
-    from seqio_vocabs.store.manifest import COMPLETED, Manifest
+    from seqio_vocabs.cache.store import cache, index
+    from seqio_vocabs.cache.store.manifest import COMPLETED, Manifest
 
     caching.run_our_job(_task(sample, "large", path, run), run.folder / "cache")
     folder = run.folder / "cache" / "large"

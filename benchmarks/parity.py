@@ -7,8 +7,8 @@ import hypothesis
 from hypothesis import strategies
 
 from benchmarks import corpora, harness
-from seqio_vocabs.formats.sentencepiece import TrainerSpec
 from seqio_vocabs.testing import awkward_texts
+from seqio_vocabs.tokenizer.formats.sentencepiece import TrainerSpec
 from tests import parity, samples, texts
 from tests.references import Tiktoken, reference
 

@@ -24,7 +24,7 @@ def our_batches(sample, vocabulary, corpus):
 
 
 def _stock_batches(sample, vocabulary, corpus):
-    from tests.data.helpers import t5_preprocessors
+    from tests.helpers import t5_preprocessors
 
     # Without spans, SeqIO cuts a long document off, which is less work than ours has.
     steps = [t5_preprocessors().span_corruption] * sample.has_spans + [seqio.preprocessors.append_eos_after_trim]

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from tests import samples
-from tests.chat import sweep
-from tests.chat.conversations import CASES
+from tests.objectives.chat import sweep
+from tests.objectives.chat.conversations import CASES
 
 PAGE = Path(__file__).parents[1] / "docs" / "templates.md"
 TABLE = "| Template |"

@@ -5,13 +5,6 @@ import sys
 import gin
 
 from seqio_vocabs import preprocessors
-from seqio_vocabs.caching.building import build_cache
-from seqio_vocabs.converters.classes import (
-    DecoderFeatureConverter,
-    EncDecFeatureConverter,
-    LMFeatureConverter,
-    PreferenceFeatureConverter,
-)
 from seqio_vocabs.core.errors import BadRecordError, CacheError, DataError, Error, UnsupportedError, VocabularyError
 from seqio_vocabs.deterministic import opening
 from seqio_vocabs.deterministic.batches import Batches, StepDataset
@@ -28,12 +21,35 @@ from seqio_vocabs.objectives.preference import Preference
 from seqio_vocabs.objectives.prompts import Prompts
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.registering import hook
-from seqio_vocabs.registering.deterministic import DeterministicDataset
-from seqio_vocabs.registering.guarding import guard_cache
-from seqio_vocabs.registering.mixture import BatchedMixture, add_mixture
-from seqio_vocabs.registering.registry import add_task, add_ul2_mixture, bos_id_of, embedding_size_of, name_of, start_of
-from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.caching.building import build_cache
+from seqio_vocabs.seqio_adapters.converters.classes import (
+    DecoderFeatureConverter,
+    EncDecFeatureConverter,
+    LMFeatureConverter,
+    PreferenceFeatureConverter,
+)
+from seqio_vocabs.seqio_adapters.registering import hook
+from seqio_vocabs.seqio_adapters.registering.deterministic import DeterministicDataset
+from seqio_vocabs.seqio_adapters.registering.guarding import guard_cache
+from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture, add_mixture
+from seqio_vocabs.seqio_adapters.registering.registry import (
+    add_task,
+    add_ul2_mixture,
+    bos_id_of,
+    embedding_size_of,
+    name_of,
+    start_of,
+)
+from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.vocabularies.base import Vocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.huggingface import HuggingFaceVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.loading import load
+from seqio_vocabs.seqio_adapters.vocabularies.python import PythonVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.sentencepiece import SentencePieceVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.simple import PassThroughVocabulary, UnigramVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.tiktoken import TiktokenVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.training import train_sentencepiece
 from seqio_vocabs.tokenizer.streaming import StreamDecoder
 from seqio_vocabs.tokenizer.tokenizer import Extension, Tokenizer
 from seqio_vocabs.trainers.maxtext import as_maxtext
@@ -41,15 +57,6 @@ from seqio_vocabs.trainers.maxtext_run import train_with_maxtext
 from seqio_vocabs.trainers.t5x import get_t5x_dataset, note_t5x_start
 from seqio_vocabs.trainers.t5x_generation import decode_answers
 from seqio_vocabs.trainers.transformers import as_transformers
-from seqio_vocabs.vocabularies.base import Vocabulary
-from seqio_vocabs.vocabularies.huggingface import HuggingFaceVocabulary
-from seqio_vocabs.vocabularies.loading import load
-from seqio_vocabs.vocabularies.python import PythonVocabulary
-from seqio_vocabs.vocabularies.sentencepiece import SentencePieceVocabulary
-from seqio_vocabs.vocabularies.simple import PassThroughVocabulary, UnigramVocabulary
-from seqio_vocabs.vocabularies.tiktoken import TiktokenVocabulary
-from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
-from seqio_vocabs.vocabularies.training import train_sentencepiece
 
 hook.install()
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.

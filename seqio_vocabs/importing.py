@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from seqio_vocabs.migrations import pickles
+
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _BESIDE = ("seqio_vocabs.tasks", "seqio_vocabs.configs")
-_MOVED = {"seqio_vocabs.layout": "seqio_vocabs.core.layout"}
 
 
 def _register_with_gin() -> None:
@@ -33,18 +34,12 @@ class _GinLoader(importlib.abc.Loader):
         _register_with_gin()
 
 
-class _MovedLoader(importlib.abc.Loader):
-    def exec_module(self, module: ModuleType) -> None:
-        new = importlib.import_module(_MOVED[module.__name__])
-        vars(module).update({name: value for name, value in vars(new).items() if not name.startswith("__")})
-
-
 class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name in _MOVED:
-            return importlib.machinery.ModuleSpec(name, _MovedLoader(), is_package=True)
+        if pickles.present_name(name):
+            return importlib.machinery.ModuleSpec(name, pickles.MovedLoader(), is_package=True)
         if name in _BESIDE and not os.path.isdir(os.path.join(_PACKAGE, "configs")):
             return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)])
         if name == "gin":

@@ -16,9 +16,9 @@ import pytest
 from tensorflow.python.util import tf_stack
 
 from seqio_vocabs.cli.main import main
-from seqio_vocabs.formats import files
+from seqio_vocabs.tokenizer.formats import files
 from tests import samples
-from tests.data.helpers import forget_registrations
+from tests.helpers import forget_registrations
 
 pytest_plugins = ["tests.workers"]
 

@@ -40,7 +40,7 @@ def check_reading(cache, data, tokenizer):
 
 
 def check_reading_a_chat_cache():
-    stored = Path(__file__).with_name("stored_cache")
+    stored = Path(__file__).with_name("stored") / "caches"
     tokenizer = sv.Tokenizer.load(stored / "tokenizer.model", extra_ids=20, extra_tokens=["<|im_start|>", "<|im_end|>"])
     rows = sv.open_dataset(stored / "v2" / "chat", {"targets": 128}, tokenizer=tokenizer, batch_size=BATCH_SIZE)
     assert next(rows.batches())["decoder_loss_weights"].any()

@@ -9,11 +9,11 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
+from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro, register_from_gin
 from tests import samples, texts
-from tests.caching.helpers import TEXTS
-from tests.data.helpers import DEMO_MODEL, listed
+from tests.cache.helpers import TEXTS
 from tests.deterministic.corpus import all_segments
+from tests.helpers import DEMO_MODEL, listed
 from tests.references import reference
 
 ROOT = Path(__file__).parents[1]

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from tests.data.helpers import run_python
+from tests.helpers import run_python
 
 WITHOUT_TENSORFLOW = "core identity formats tokenizer editing sources objectives packing store recipes deterministic"
 

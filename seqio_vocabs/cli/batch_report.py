@@ -8,17 +8,17 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.cli import record_report, rows, terminal
-from seqio_vocabs.converters.classes import Converter
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.encoding import encodes_in_graph
-from seqio_vocabs.packing import plans
-from seqio_vocabs.packing.format import mask_of
-from seqio_vocabs.packing.framing import ExampleKind, row_format
-from seqio_vocabs.registering import hook, rates
-from seqio_vocabs.registering.task import BatchedTask
+from seqio_vocabs.objectives.packing import plans
+from seqio_vocabs.objectives.packing.format import mask_of
+from seqio_vocabs.objectives.packing.framing import ExampleKind, row_format
+from seqio_vocabs.seqio_adapters.converters.classes import Converter
+from seqio_vocabs.seqio_adapters.registering import hook, rates
+from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.stream import counting
+from seqio_vocabs.seqio_adapters.stream.encoding import engine_of
 from seqio_vocabs.sources import remarks
-from seqio_vocabs.stream import counting
-from seqio_vocabs.stream.encoding import engine_of
 
 _BINS = 8
 _BAR_WIDTH = 40

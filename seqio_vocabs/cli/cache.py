@@ -14,9 +14,9 @@ from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources import remarks
 
 if TYPE_CHECKING:
-    from seqio_vocabs.caching.cacheable import Cacheable
-    from seqio_vocabs.caching.request import Request
-    from seqio_vocabs.store.manifest import Manifest
+    from seqio_vocabs.cache.job.cacheable import Cacheable
+    from seqio_vocabs.cache.job.request import Request
+    from seqio_vocabs.cache.store.manifest import Manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +69,7 @@ def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Re
     """Registers the Tasks with SeqIO and chooses among them. That may also name more folders with caches."""
     import seqio
 
-    from seqio_vocabs.caching.selection import select_tasks
+    from seqio_vocabs.seqio_adapters.caching.selection import select_tasks
 
     if request.tfds_data_dir:
         seqio.set_tfds_data_dir_override(request.tfds_data_dir)
@@ -83,10 +83,10 @@ def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Re
 
 
 def _run_job(args: argparse.Namespace) -> None:
-    from seqio_vocabs.caching.cacheable import FromRecipe
-    from seqio_vocabs.caching.job import build
-    from seqio_vocabs.caching.request import Request, choose
-    from seqio_vocabs.caching.verify import verify
+    from seqio_vocabs.cache.job.cacheable import FromRecipe
+    from seqio_vocabs.cache.job.job import build
+    from seqio_vocabs.cache.job.request import Request, choose
+    from seqio_vocabs.cache.job.verify import verify
     from seqio_vocabs.core import storage
 
     name = _name_of(args)

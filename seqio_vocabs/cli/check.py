@@ -10,8 +10,8 @@ from seqio_vocabs.cli.documents import read_batches
 from seqio_vocabs.core.text import shared_length
 
 if TYPE_CHECKING:
+    from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
     from seqio_vocabs.tokenizer.engines.base import Engine
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 _CONTEXT = 5
 _CONTEXT_CHARACTERS = 24

@@ -95,9 +95,9 @@ def _check_page(path: str, overwrite: bool) -> None:
 
 def _load(name: str, args: argparse.Namespace) -> "Tokenizer":
     """Loads one vocabulary. Options for rank files go only to rank files, so those can be compared with any other."""
-    from seqio_vocabs.formats.files import open_files
-    from seqio_vocabs.formats.reading import detect
-    from seqio_vocabs.formats.tiktoken import ENCODINGS
+    from seqio_vocabs.tokenizer.formats.files import open_files
+    from seqio_vocabs.tokenizer.formats.reading import detect
+    from seqio_vocabs.tokenizer.formats.tiktoken import ENCODINGS
 
     if name.rpartition(":")[2] not in ENCODINGS and detect(open_files(name)) == "tiktoken":
         return flags.load_vocabulary(name, args).as_tokenizer()

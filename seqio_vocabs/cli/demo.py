@@ -25,13 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import seqio
 
-    from seqio_vocabs.caching.building import build_cache
     from seqio_vocabs.cli.batch_report import BatchReport
     from seqio_vocabs.cli.dataset_report import print_step
     from seqio_vocabs.cli.rows import PADDING
-    from seqio_vocabs.converters.classes import EncDecFeatureConverter
-    from seqio_vocabs.registering.deterministic import DeterministicDataset
-    from seqio_vocabs.registering.gin_tasks import macro, register_from_gin
+    from seqio_vocabs.seqio_adapters.caching.building import build_cache
+    from seqio_vocabs.seqio_adapters.converters.classes import EncDecFeatureConverter
+    from seqio_vocabs.seqio_adapters.registering.deterministic import DeterministicDataset
+    from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro, register_from_gin
 
     # In a checkout it lies beside the package, where a type checker doesn't look.
     tasks = importlib.import_module("seqio_vocabs.tasks")

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
-    from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
 
 VOCAB_HELP = "a hub name, a folder, a tokenizer file, or FILE:ENCODING for a rank file"
 # The names of the flags that are on or off.
@@ -86,7 +86,7 @@ def _only_first_exists(first: str, second: str) -> bool:
 
 
 def _arguments(source: str, args: argparse.Namespace, options: dict[str, Any]) -> dict[str, Any]:
-    from seqio_vocabs.formats.tiktoken import ENCODINGS
+    from seqio_vocabs.tokenizer.formats.tiktoken import ENCODINGS
 
     file, _, encoding = source.rpartition(":")
     # After a file that exists, an unknown name is a misspelled encoding, whose error lists the known ones.
@@ -96,7 +96,7 @@ def _arguments(source: str, args: argparse.Namespace, options: dict[str, Any]) -
 
 
 def load_vocabulary(source: str, args: argparse.Namespace, **options: Any) -> "TokenizerVocabulary":
-    from seqio_vocabs.vocabularies.loading import load
+    from seqio_vocabs.seqio_adapters.vocabularies.loading import load
 
     return load(**_arguments(source, args, options))
 

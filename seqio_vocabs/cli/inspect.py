@@ -64,9 +64,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer | None"]:
     """Returns the cache's description, if the folder is a cache, and the tokenizer, unless the cache has no copy."""
+    from seqio_vocabs.cache.store.cache import is_complete
+    from seqio_vocabs.cache.store.manifest import COMPLETED
     from seqio_vocabs.core import storage
-    from seqio_vocabs.store.cache import is_complete
-    from seqio_vocabs.store.manifest import COMPLETED
 
     folder = storage.absolute(args.vocab)
     if not (storage.is_url(folder) or os.path.isdir(folder)) or not _can_tell(lambda: is_complete(folder)):

@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs.cli.batch_report import BatchReport
-    from seqio_vocabs.registering.gin_tasks import macro
+    from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro
 
     from_gin = registration.register_tasks(args)
     if (args.vocab or args.data) and args.task:
@@ -212,7 +212,7 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
     import gin
 
     from seqio_vocabs.cli.rows import PADDING
-    from seqio_vocabs.converters import classes
+    from seqio_vocabs.seqio_adapters.converters import classes
 
     kind: Any = classes.DecoderFeatureConverter
     if "chosen" in task.output_features:
@@ -229,8 +229,8 @@ def _converter(task: Any, args: argparse.Namespace) -> Any:
 
 
 def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.Namespace) -> "RowSource":
-    from seqio_vocabs.registering.deterministic import DeterministicDataset
-    from seqio_vocabs.registering.gin_tasks import macro
+    from seqio_vocabs.seqio_adapters.registering.deterministic import DeterministicDataset
+    from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro
 
     if not (size := args.batch_size or macro("BATCH_SIZE")):
         raise DataError(

@@ -12,10 +12,10 @@ from seqio_vocabs.cli import rows, terminal
 from seqio_vocabs.core.errors import Error
 from seqio_vocabs.objectives.base import Example, listed
 from seqio_vocabs.objectives.encoding import record_of
-from seqio_vocabs.packing.format import mask_of
+from seqio_vocabs.objectives.packing.format import mask_of
+from seqio_vocabs.seqio_adapters.stream.reading import TaskRecipe
 from seqio_vocabs.sources import remarks
 from seqio_vocabs.sources.remarks import Remark
-from seqio_vocabs.stream.reading import TaskRecipe
 
 _SEARCHED_RECORDS = 1000
 _SHOWN_CHARACTERS = 300

@@ -14,8 +14,8 @@ from seqio_vocabs.core.errors import DataError, recover
 if TYPE_CHECKING:
     import seqio
 
+    from seqio_vocabs.cache.recipes.recipe import Recipe
     from seqio_vocabs.objectives.base import Objective
-    from seqio_vocabs.recipes.recipe import Recipe
 
 _OBJECTIVES = "lm span_corruption prefix_lm ul2 text_to_text chat preference prompts tokens"
 _RECIPE_OPTIONS = "parse_special_tokens allow_id_zero field keep_fields"
@@ -75,7 +75,7 @@ def registers_tasks(args: argparse.Namespace) -> bool:
 
 def register_tasks(args: argparse.Namespace) -> str | None:
     """Returns the name of the Task or Mixture that Gin's MIXTURE_OR_TASK_NAME or TASK holds, if either does."""
-    from seqio_vocabs.registering.gin_tasks import register_from_gin
+    from seqio_vocabs.seqio_adapters.registering.gin_tasks import register_from_gin
 
     if args.module_import and "" not in sys.path:
         sys.path.append(os.getcwd())
@@ -103,7 +103,7 @@ def data_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.Mixture | None":
     """Registers the Task that --vocab and --data describe. None without them."""
-    from seqio_vocabs.registering.registry import add_task, add_ul2_mixture
+    from seqio_vocabs.seqio_adapters.registering.registry import add_task, add_ul2_mixture
 
     if not (args.vocab or args.data):
         if ignored := [*flags.vocabulary_options(args), *_given(args, "objective"), *data_options(args)]:
@@ -119,8 +119,8 @@ def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.
 
 def recipe_from_flags(args: argparse.Namespace, name: str) -> "Recipe":
     """The recipe of the same Task, made without TensorFlow. Of UL2's Tasks, which share a cache, it is the first's."""
+    from seqio_vocabs.cache.recipes.making import make_recipe
     from seqio_vocabs.objectives.named import ul2_objectives
-    from seqio_vocabs.recipes.making import make_recipe
     from seqio_vocabs.sources.files import Files
     from seqio_vocabs.sources.part import ReadOptions
 

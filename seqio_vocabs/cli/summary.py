@@ -22,7 +22,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 
 def kind_of(tokenizer: "Tokenizer") -> str:
     from seqio_vocabs.core.spec import BPE, SentencePiece
-    from seqio_vocabs.formats.sentencepiece import TrainerSpec
+    from seqio_vocabs.tokenizer.formats.sentencepiece import TrainerSpec
 
     spec = tokenizer.spec
     if isinstance(spec.model, SentencePiece):

@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from seqio_vocabs.seqio_adapters.vocabularies.training import train_sentencepiece
     from seqio_vocabs.tokenizer.saving import check_folder
-    from seqio_vocabs.vocabularies.training import train_sentencepiece
 
     check_folder(args.output, bool(args.overwrite))
     options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}

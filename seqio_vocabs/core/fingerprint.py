@@ -1,6 +1,6 @@
 """A digest of all that decides a vocabulary's ids.
 
-Caches store it, so what goes into version 1 must never change. tests/test_stored_vocabularies.py holds it still.
+Caches store it, so what goes into version 1 must never change. A test of stored vocabularies holds it still.
 """
 
 import dataclasses

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from seqio_vocabs.deterministic.resuming import Repr, Versions
 from seqio_vocabs.deterministic.stage import whole_number
-from seqio_vocabs.packing.features import RowArrays
+from seqio_vocabs.objectives.packing.features import RowArrays
 
 if TYPE_CHECKING:
     from seqio_vocabs.deterministic.dataset import RowSource

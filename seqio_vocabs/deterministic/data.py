@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from seqio_vocabs.cache.store import scratch
+from seqio_vocabs.cache.store.cache import CachedSplit
+from seqio_vocabs.cache.store.documents import LARGE, Documents, open_documents
+from seqio_vocabs.cache.store.index import Index
+from seqio_vocabs.cache.store.indexing import write_index_files
+from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.identity import comparing
-from seqio_vocabs.store import scratch
-from seqio_vocabs.store.cache import CachedSplit
-from seqio_vocabs.store.documents import LARGE, Documents, open_documents
-from seqio_vocabs.store.index import Index
-from seqio_vocabs.store.indexing import write_index_files
-from seqio_vocabs.store.manifest import Manifest
 
 T = TypeVar("T")
 

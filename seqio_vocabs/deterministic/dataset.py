@@ -18,7 +18,7 @@ from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, host_and_hosts, locate, places_of_host
 from seqio_vocabs.deterministic.timeline import PhaseState, Timeline
-from seqio_vocabs.packing.features import RowArrays
+from seqio_vocabs.objectives.packing.features import RowArrays
 
 # Several small batches are read at once, since each read has a fixed cost.
 _TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18, 256

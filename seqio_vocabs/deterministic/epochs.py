@@ -13,8 +13,8 @@ from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic.examples import Examples
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts
-from seqio_vocabs.packing import plans
-from seqio_vocabs.packing.features import RowArrays, Segments, count_target_bytes, rows_of
+from seqio_vocabs.objectives.packing import plans
+from seqio_vocabs.objectives.packing.features import RowArrays, Segments, count_target_bytes, rows_of
 
 # Under a shuffle by blocks: a block's size, and how many of best fit's windows it holds.
 _BLOCK_TOKENS = 1 << 20

@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from seqio_vocabs.cache.store import index, masks, scratch
+from seqio_vocabs.cache.store.documents import LARGE, Documents
 from seqio_vocabs.core import hashing, ragged
+from seqio_vocabs.core.identity.comparing import digest
 from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts, Spans
-from seqio_vocabs.identity.comparing import digest
 from seqio_vocabs.objectives import blocks, fitting
 from seqio_vocabs.objectives.base import LOSS_MASK, Features
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
-from seqio_vocabs.packing.features import Segments
-from seqio_vocabs.packing.format import RowFormat
-from seqio_vocabs.store import index, masks, scratch
-from seqio_vocabs.store.documents import LARGE, Documents
+from seqio_vocabs.objectives.packing.features import Segments
+from seqio_vocabs.objectives.packing.format import RowFormat
 
 # Where examples have random sizes, a layout fits only one outcome of that chance, which is called a draw. The epochs
 # cycle through this many draws.

@@ -5,20 +5,20 @@ import os
 import warnings
 from typing import Any
 
+from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.cache.store.cache import CachedSplit, is_complete, stamp_problem
+from seqio_vocabs.cache.store.manifest import Manifest, build_command
+from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error
+from seqio_vocabs.core.identity import comparing, declared
 from seqio_vocabs.core.text import visible
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.identity import comparing, declared
 from seqio_vocabs.migrations.caches import doubts_about_release, guessed_objectives, settings_changed
 from seqio_vocabs.objectives import named
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.recipes.shaping import Shaping
-from seqio_vocabs.store.cache import CachedSplit, is_complete, stamp_problem
-from seqio_vocabs.store.manifest import Manifest, build_command
-from seqio_vocabs.store.tokenizer import CachedTokenizer
 
 # The settings in a manifest that aren't its objective's.
 _OF_THE_SOURCE = (

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqio_vocabs.cache.store import scratch
 from seqio_vocabs.core import hashing, ragged
 from seqio_vocabs.core.compiling import compiled
-from seqio_vocabs.packing import plans
-from seqio_vocabs.packing.features import Segments
-from seqio_vocabs.store import scratch
+from seqio_vocabs.objectives.packing import plans
+from seqio_vocabs.objectives.packing.features import Segments
 
 _LARGEST_TABLE = 1 << 24
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.rates import Rates, check_rates
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic import advice, folders
@@ -15,8 +16,7 @@ from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
 from seqio_vocabs.deterministic.stage import Stage, checked_lengths, whole_number
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
-from seqio_vocabs.packing.format import ROWS_VERSIONS, ConverterKind, RowSettings, check_settings
-from seqio_vocabs.recipes.rates import Rates, check_rates
+from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS, ConverterKind, RowSettings, check_settings
 
 Folder = str | os.PathLike[str]
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic import state
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
 from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import count_steps, locate
 from seqio_vocabs.deterministic.timeline import Timeline
-from seqio_vocabs.identity import comparing
 from seqio_vocabs.migrations import states
-from seqio_vocabs.packing.format import ROWS_VERSIONS, RowSettings
+from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS, RowSettings
 
 # Version 1 holds digests, and version 2 the settings themselves. Version 3 adds "rows_version" and "given" to those.
 STATE_VERSION = 3

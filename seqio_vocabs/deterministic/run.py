@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.rates import Rates
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.packing.format import RowSettings
-from seqio_vocabs.recipes.rates import Rates
+from seqio_vocabs.objectives.packing.format import RowSettings
 
 # Each is a stored format: a seed gives the same rows under it in every release.
 ORDER_VERSIONS = (1, 2)

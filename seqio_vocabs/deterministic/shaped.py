@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import tqdm
 
+from seqio_vocabs.cache.store import examples, parsing, scratch
 from seqio_vocabs.core import ragged, storage, tfrecord
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import fill, lazy
@@ -18,8 +19,7 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.deterministic.examples import DRAWS, OnePerUnit
 from seqio_vocabs.objectives import encoding, fitting
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.packing.features import Segments
-from seqio_vocabs.store import examples, parsing, scratch
+from seqio_vocabs.objectives.packing.features import Segments
 
 if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from seqio_vocabs.cache.store.scratch import Arrays
 from seqio_vocabs.core.compiling import compiled
-from seqio_vocabs.store.scratch import Arrays
 
 
 class Parts(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.rates import check_rates
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.recipes.rates import check_rates
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing, describing
+from seqio_vocabs.core.identity.comparing import Settings, labelled
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.identity import comparing, describing
-from seqio_vocabs.identity.comparing import Settings, labelled
 
 # The settings that hold until a stage changes them, and those that say what happens at a stage's own step.
 _LASTING, _EVENTS = ("batch_size", "lengths", "rates"), ("skip_steps", "exclude", "restart")

@@ -6,21 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing, declared, describing
+from seqio_vocabs.core.identity.comparing import Settings
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Prefixes, SplitExamples, Whole, Windows
-from seqio_vocabs.identity import comparing, declared, describing
-from seqio_vocabs.identity.comparing import Settings
 from seqio_vocabs.migrations import states
 from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.objectives import fitting
 from seqio_vocabs.objectives.base import Features, Objective, describe_shaping
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
-from seqio_vocabs.packing.format import ROWS_VERSIONS, RowFormat, RowSettings
-from seqio_vocabs.packing.framing import row_format
-from seqio_vocabs.recipes.shaping import Shaping
-from seqio_vocabs.store.tokenizer import CachedTokenizer
+from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS, RowFormat, RowSettings
+from seqio_vocabs.objectives.packing.framing import row_format
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

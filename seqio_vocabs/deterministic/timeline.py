@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.rates import Rates, Size
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.deterministic.epochs import Epochs
@@ -15,7 +16,6 @@ from seqio_vocabs.deterministic.layout import Layout
 from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
 from seqio_vocabs.deterministic.task_rows import TaskRows
-from seqio_vocabs.recipes.rates import Rates, Size
 
 
 class PhaseState(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import Any, Protocol, runtime_checkable
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 

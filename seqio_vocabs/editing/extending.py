@@ -10,7 +10,7 @@ from seqio_vocabs.editing.building import HasTokenizer, tokenizer_of
 from seqio_vocabs.editing.growers import Form, Grower, grower_for
 from seqio_vocabs.editing.probe import Probe
 from seqio_vocabs.editing.words import Word, Words, is_unspaced, read_words
-from seqio_vocabs.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
 from seqio_vocabs.tokenizer.saving import render
 from seqio_vocabs.tokenizer.tokenizer import Extension
 

@@ -16,8 +16,8 @@ from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.spec import BPE, AddedToken, SentencePiece, Spec, Unigram
 from seqio_vocabs.core.text import BYTE_ALPHABET
 from seqio_vocabs.editing.words import is_unspaced
-from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, model_of
-from seqio_vocabs.formats.sentencepiece_as_json import USER_DEFINED_SCORE
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec, model_of
+from seqio_vocabs.tokenizer.formats.sentencepiece_as_json import USER_DEFINED_SCORE
 
 # For each character, so that a word also beats the new words inside it. It is far above float32's rounding.
 _UNIGRAM_MARGIN = 0.01

@@ -8,10 +8,10 @@ import numpy as np
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import BPE, SentencePiece, Spec, Step
 from seqio_vocabs.core.text import spell_bytes
-from seqio_vocabs.formats.huggingface import metaspace, split_before
-from seqio_vocabs.formats.sentencepiece import NormalizerSpec, for_encoding, load_processor, with_settings
 from seqio_vocabs.tokenizer import reference
 from seqio_vocabs.tokenizer.engines import library_engine
+from seqio_vocabs.tokenizer.formats.huggingface import metaspace, split_before
+from seqio_vocabs.tokenizer.formats.sentencepiece import NormalizerSpec, for_encoding, load_processor, with_settings
 
 _AS_IT_STANDS = NormalizerSpec(add_dummy_prefix=False, remove_extra_whitespaces=False).SerializeToString()
 

@@ -10,9 +10,9 @@ import sentencepiece
 
 from seqio_vocabs.core.errors import DataError, VocabularyError
 from seqio_vocabs.core.text import clean
-from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.formats.huggingface import MAX_IDS
-from seqio_vocabs.formats.sentencepiece import ModelProto, from_proto
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.formats.huggingface import MAX_IDS
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, from_proto
 from seqio_vocabs.tokenizer.saving import render
 
 MAX_LINES = 1_000_000

@@ -9,8 +9,8 @@ import regex
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.storage import absolute, read_bytes
 from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.formats.sentencepiece import Piece, model_of, read
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, model_of, read
 
 Words = str | os.PathLike[str] | Iterable[str]
 

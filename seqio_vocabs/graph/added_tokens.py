@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 
 from seqio_vocabs.core.spec import AddedToken
-from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec
 from seqio_vocabs.graph.normalizers import LEADING_SPACE, TRAILING_SPACE
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel, table
 from seqio_vocabs.graph.rows import Rows, following, positions, previous, take
@@ -14,6 +13,7 @@ from seqio_vocabs.graph.strings import MARK, escape, join_rows
 from seqio_vocabs.graph.token_scanner import TokenScanner, needs_scanner
 from seqio_vocabs.tokenizer import reference
 from seqio_vocabs.tokenizer.engines import library
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec
 
 # With more different beginnings of tokens, RE2 has no memory for its DFA, and is up to a hundred times slower.
 _MAX_BEGINNINGS = 800

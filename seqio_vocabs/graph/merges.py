@@ -7,10 +7,10 @@ many short words, and quadratic in a word's length. SentencePiece's kernel takes
 import numpy as np
 import tensorflow as tf
 
-from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel, table_of
 from seqio_vocabs.graph.rows import Rows, either, following, positions, previous, spread, take
 from seqio_vocabs.graph.strings import from_code_points
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec
 
 # A merge is one int64, so that a word's minimum is its best and leftmost: rank, position, the id that it makes.
 _ID_BITS, _POSITION_BITS = 21, 22

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow_text as tf_text
 
 from seqio_vocabs.core.once import once_per_owner
-from seqio_vocabs.formats.sentencepiece import cuts_of, for_encoding, serialize_quietly
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine, flatten
 from seqio_vocabs.tokenizer.engines.cutting import encode_cut
+from seqio_vocabs.tokenizer.formats.sentencepiece import cuts_of, for_encoding, serialize_quietly
 
 
 class KernelEngine(Engine):

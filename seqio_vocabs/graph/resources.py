@@ -16,7 +16,7 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer
 
-from seqio_vocabs.formats.sentencepiece import serialize_quietly
+from seqio_vocabs.tokenizer.formats.sentencepiece import serialize_quietly
 
 T = TypeVar("T")
 R = TypeVar("R")

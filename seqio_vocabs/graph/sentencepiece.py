@@ -10,7 +10,15 @@ import tensorflow_text as tf_text
 from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import BPE, Spec, all_merges
 from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats.sentencepiece import (
+from seqio_vocabs.graph.added_tokens import any_of, is_too_many
+from seqio_vocabs.graph.bpe import BPEGraph
+from seqio_vocabs.graph.decoder import Decoder
+from seqio_vocabs.graph.memo import Memo
+from seqio_vocabs.graph.renumbering import Renumbering
+from seqio_vocabs.graph.resources import constant, sentencepiece_kernel
+from seqio_vocabs.graph.rows import Rows, either, following, positions, take
+from seqio_vocabs.graph.strings import join_rows, prepend, replace
+from seqio_vocabs.tokenizer.formats.sentencepiece import (
     EMPTY_CHARSMAP,
     Cuts,
     Piece,
@@ -21,14 +29,6 @@ from seqio_vocabs.formats.sentencepiece import (
     model_of,
     serialize_quietly,
 )
-from seqio_vocabs.graph.added_tokens import any_of, is_too_many
-from seqio_vocabs.graph.bpe import BPEGraph
-from seqio_vocabs.graph.decoder import Decoder
-from seqio_vocabs.graph.memo import Memo
-from seqio_vocabs.graph.renumbering import Renumbering
-from seqio_vocabs.graph.resources import constant, sentencepiece_kernel
-from seqio_vocabs.graph.rows import Rows, either, following, positions, take
-from seqio_vocabs.graph.strings import join_rows, prepend, replace
 from seqio_vocabs.tokenizer.token_bytes import token_bytes_of
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import comparing, declared
-from seqio_vocabs.identity.comparing import Settings
+from seqio_vocabs.core.identity import comparing, declared
+from seqio_vocabs.core.identity.comparing import Settings
 from seqio_vocabs.migrations import descriptions
 from seqio_vocabs.migrations.streams import splits_at_reasoning
 from seqio_vocabs.objectives import named
@@ -18,7 +19,6 @@ from seqio_vocabs.sources.files import Files
 from seqio_vocabs.sources.part import ReadOptions
 from seqio_vocabs.sources.patterns import matching, root_of
 from seqio_vocabs.sources.source import Source
-from seqio_vocabs.store.manifest import Manifest
 
 
 def settings_changed(

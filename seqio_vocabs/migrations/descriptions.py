@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from seqio_vocabs.identity import describing
-from seqio_vocabs.identity.comparing import Marked, Settings, as_json
-from seqio_vocabs.identity.plain_walk import PlainWalk
-from seqio_vocabs.identity.walk import Walk
+from seqio_vocabs.core.identity import describing
+from seqio_vocabs.core.identity.comparing import Marked, Settings, as_json
+from seqio_vocabs.core.identity.plain_walk import PlainWalk
+from seqio_vocabs.core.identity.walk import Walk
 
 # This was stored for a dataclass under Python 3.13, which gives every one such a method.
 _ADDED_BY_PYTHON = re.compile(r"\.__replace__(\.|$)")

@@ -1,6 +1,6 @@
 """Rows version 1: how releases up to 0.3.0 framed an example where the user set nothing."""
 
-from seqio_vocabs.packing.format import RowSettings
+from seqio_vocabs.objectives.packing.format import RowSettings
 
 
 def with_first_defaults(settings: RowSettings, bos_id: int | None, pad_id: int | None) -> RowSettings:

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import comparing, declared, describing
-from seqio_vocabs.identity.comparing import Settings, digest
+from seqio_vocabs.core.identity import comparing, declared, describing
+from seqio_vocabs.core.identity.comparing import Settings, digest
 from seqio_vocabs.migrations.descriptions import FirstWalk
 from seqio_vocabs.objectives.base import Objective, describe_shaping
 

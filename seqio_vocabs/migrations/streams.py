@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.identity import declared
-from seqio_vocabs.identity.comparing import Settings, labelled
+from seqio_vocabs.core.identity import declared
+from seqio_vocabs.core.identity.comparing import Settings, labelled
 from seqio_vocabs.migrations import descriptions
 from seqio_vocabs.objectives.base import SIDES, Objective
 from seqio_vocabs.objectives.tokens import Tokens

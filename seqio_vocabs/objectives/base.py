@@ -10,15 +10,15 @@ import numpy as np
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.core.ragged import Flat
-from seqio_vocabs.identity.comparing import without_defaults
-from seqio_vocabs.identity.describing import (
+from seqio_vocabs.core.identity.comparing import without_defaults
+from seqio_vocabs.core.identity.describing import (
     Description,
     describe,
     describe_members,
     describe_options,
     describe_own_attributes,
 )
+from seqio_vocabs.core.ragged import Flat
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
+from seqio_vocabs.core.identity.comparing import always_stored
 from seqio_vocabs.core.text import shared_length
-from seqio_vocabs.identity.comparing import always_stored
 from seqio_vocabs.objectives.base import (
     LOSS_MASK,
     SIDES,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.identity.comparing import always_stored
+from seqio_vocabs.core.identity.comparing import always_stored
 from seqio_vocabs.objectives.base import Example, Feature, Features, Objective, key_of
 from seqio_vocabs.objectives.chat import accounts, layouts
 from seqio_vocabs.objectives.chat.conversations import encode_prompt, is_whole_sequence, last_answer

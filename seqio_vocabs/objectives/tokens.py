@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
-from seqio_vocabs.identity.comparing import marked
+from seqio_vocabs.core.identity.comparing import marked
 from seqio_vocabs.objectives.base import LOSS_MASK, Example, Feature, Features, inherits, key_of, loss_mask
 from seqio_vocabs.objectives.lm import Splitting
 from seqio_vocabs.sources import remarks

@@ -11,9 +11,9 @@ from typing import Any
 
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.core.identity.comparing import always_stored
+from seqio_vocabs.core.identity.describing import Description, whole_options
 from seqio_vocabs.core.text import visible
-from seqio_vocabs.identity.comparing import always_stored
-from seqio_vocabs.identity.describing import Description, whole_options
 from seqio_vocabs.sources import chunks, holdout, readers, shares, splits
 from seqio_vocabs.sources.chunks import Chunk
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
+from seqio_vocabs.core.identity.describing import Description
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.core.text import visible
-from seqio_vocabs.identity.describing import Description
 from seqio_vocabs.sources import state
 from seqio_vocabs.sources.kept import infer_columns
 from seqio_vocabs.sources.remarks import KINDS, Remark

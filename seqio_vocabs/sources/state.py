@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.identity import comparing, describing
+from seqio_vocabs.core.identity import comparing, describing
 from seqio_vocabs.sources.records import MISSING, look_up
 from seqio_vocabs.sources.selection import Record, Selection
 

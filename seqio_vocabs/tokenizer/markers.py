@@ -13,10 +13,10 @@ import numpy as np
 from seqio_vocabs.core.once import once, once_per_owner
 from seqio_vocabs.core.spec import AddedToken, SentencePiece, Spec
 from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats.sentencepiece import Piece, with_pieces
 from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
 from seqio_vocabs.tokenizer.engines import library_engine
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine, flatten
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, with_pieces
 from seqio_vocabs.tokenizer.tables import Tables
 
 _SECRET = str(10**23 + secrets.randbelow(9 * 10**23))

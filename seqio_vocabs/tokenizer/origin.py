@@ -10,12 +10,12 @@ import numpy as np
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.core.spec import Roles, SentencePiece, Spec
-from seqio_vocabs.formats.files import TokenizerFiles, open_files
-from seqio_vocabs.formats.reading import detect, read_spec
-from seqio_vocabs.formats.sentencepiece import with_settings
-from seqio_vocabs.formats.tiktoken import Encoding, choose_encoding
 from seqio_vocabs.tokenizer.engines import foreign
 from seqio_vocabs.tokenizer.engines.library import parsed_scores
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles, open_files
+from seqio_vocabs.tokenizer.formats.reading import detect, read_spec
+from seqio_vocabs.tokenizer.formats.sentencepiece import with_settings
+from seqio_vocabs.tokenizer.formats.tiktoken import Encoding, choose_encoding
 
 _with_settings = once_per_owner(with_settings)
 

@@ -12,10 +12,10 @@ import tiktoken
 from seqio_vocabs.core.once import once
 from seqio_vocabs.core.spec import BPE, Pattern, Spec, Step, WordLevel
 from seqio_vocabs.core.text import BYTE_ALPHABET
-from seqio_vocabs.formats import huggingface_writer
 from seqio_vocabs.tokenizer.charsets import CODE_POINTS, CharSet, characters, code_points
 from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.engines.base import library_errors
+from seqio_vocabs.tokenizer.formats import huggingface_writer
 
 # Elsewhere a plane is alike from its first code point to its last two, which are noncharacters.
 _VARIED = np.flatnonzero(

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.spec import SentencePiece, Spec
-from seqio_vocabs.formats import huggingface_writer, saved, sentencepiece_as_json
-from seqio_vocabs.formats.files import CONFIG_FILES, LAYOUT_FILE
-from seqio_vocabs.formats.sentencepiece import Piece, TrainerSpec, model_of
 from seqio_vocabs.tokenizer.engines.library import Tokenizer
+from seqio_vocabs.tokenizer.formats import huggingface_writer, saved, sentencepiece_as_json
+from seqio_vocabs.tokenizer.formats.files import CONFIG_FILES, LAYOUT_FILE
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, TrainerSpec, model_of
 
 # Left in a folder from another tokenizer, any of these would change what is loaded.
 _TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "tokenizer.vocab", *CONFIG_FILES} - {"config.json"}

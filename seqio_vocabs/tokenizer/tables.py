@@ -9,11 +9,11 @@ from seqio_vocabs.core.framing import Framing, framing_of
 from seqio_vocabs.core.layout import IdMap, LayoutOptions
 from seqio_vocabs.core.once import lazy, once, once_per_owner
 from seqio_vocabs.core.spec import SentencePiece, Spec
-from seqio_vocabs.formats import sentencepiece
 from seqio_vocabs.tokenizer.compiled.engine import CompiledEngine
 from seqio_vocabs.tokenizer.engines import LibraryEngine, library_engine
 from seqio_vocabs.tokenizer.engines.base import Engine
 from seqio_vocabs.tokenizer.engines.library import COMPILES
+from seqio_vocabs.tokenizer.formats import sentencepiece
 from seqio_vocabs.tokenizer.id_filter import IdFilter
 from seqio_vocabs.tokenizer.token_bytes import TokenBytes, token_bytes_of
 

@@ -8,8 +8,8 @@ from typing import Literal
 from seqio_vocabs.core.errors import UnsupportedError
 from seqio_vocabs.core.spec import SentencePiece, Spec, Step
 from seqio_vocabs.core.text import SPACE_MARK, spelled_bytes
-from seqio_vocabs.formats.sentencepiece import Piece, for_decoding
 from seqio_vocabs.tokenizer import reference
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, for_decoding
 
 _BYTE_TOKEN = re.compile("<0x([0-9a-fA-F]{2})>")
 _CLEANUP = (

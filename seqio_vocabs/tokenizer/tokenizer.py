@@ -15,11 +15,11 @@ from seqio_vocabs.core.layout import IdMap, LayoutOptions, embedding_size
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.spec import Foreign, SentencePiece, Spec
 from seqio_vocabs.core.text import clean
-from seqio_vocabs.formats.config import check_conflict
-from seqio_vocabs.formats.files import TokenizerFiles
-from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer import saving
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine
+from seqio_vocabs.tokenizer.formats.config import check_conflict
+from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer.id_filter import as_list
 from seqio_vocabs.tokenizer.markers import SpecialTokens, matched_tokens
 from seqio_vocabs.tokenizer.origin import FileOrigin, ObjectOrigin, encoding_for, files_of

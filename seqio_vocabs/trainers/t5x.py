@@ -20,17 +20,17 @@ import numpy as np
 import seqio
 from clu.data import dataset_iterator
 
-from seqio_vocabs.converters import under_t5x
-from seqio_vocabs.converters.formats import check_for_t5x
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.deterministic import advice, state
 from seqio_vocabs.deterministic.batches import Batches
 from seqio_vocabs.deterministic.run import Phase
-from seqio_vocabs.identity import comparing
 from seqio_vocabs.migrations.rows import with_first_defaults
-from seqio_vocabs.registering import hook
-from seqio_vocabs.registering.deterministic import DeterministicDataset, run_of
+from seqio_vocabs.seqio_adapters.converters import under_t5x
+from seqio_vocabs.seqio_adapters.converters.formats import check_for_t5x
+from seqio_vocabs.seqio_adapters.registering import hook
+from seqio_vocabs.seqio_adapters.registering.deterministic import DeterministicDataset, run_of
 from seqio_vocabs.trainers import t5x_record, t5x_start
 from seqio_vocabs.trainers.t5x_start import Beginning, Restored
 

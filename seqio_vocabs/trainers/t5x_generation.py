@@ -8,7 +8,7 @@ import gin
 
 from seqio_vocabs.objectives.base import eos_of
 from seqio_vocabs.objectives.prompts import Prompts
-from seqio_vocabs.vocabularies.tokenizer import TokenizerVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
 
 
 @gin.configurable(module="seqio_vocabs")

@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes.rates import Budget, Rates
+from seqio_vocabs.cache.recipes.shaping import Shaping
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.deterministic import folders, state
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.run import Change, Phase, Run
 from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.identity import comparing
 from seqio_vocabs.migrations import states
 from seqio_vocabs.objectives.base import Objective
-from seqio_vocabs.packing.format import RowSettings
-from seqio_vocabs.recipes.rates import Budget, Rates
-from seqio_vocabs.recipes.shaping import Shaping
+from seqio_vocabs.objectives.packing.format import RowSettings
 
 FILE_NAME, HISTORY_NAME = "seqio_vocabs_data.json", "seqio_vocabs_data_history.json"
 # Version 1 has `first_step`, and digests as `facts`. Version 2 has the settings of a state of version 2.

@@ -7,7 +7,7 @@ from seqio_vocabs.core.once import once
 from seqio_vocabs.core.storage import buckets, systems
 from tests.buckets import servers, stores
 from tests.buckets.proxy import Proxy, write_certificate
-from tests.caching.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
+from tests.cache.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
 
 
 @pytest.fixture(scope="session")

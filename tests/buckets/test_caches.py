@@ -13,9 +13,9 @@ import seqio
 import tensorflow as tf
 
 import seqio_vocabs as sv
+from seqio_vocabs.cache.store.lock import locked
 from seqio_vocabs.core import storage
-from seqio_vocabs.store.lock import locked
-from tests.caching.helpers import add_task, contents, documents, error_of, expected_ids, read, write_jsonl
+from tests.cache.helpers import add_task, contents, documents, error_of, expected_ids, read, write_jsonl
 
 pytestmark = pytest.mark.buckets
 
@@ -226,7 +226,7 @@ def test_a_stream_is_read_by_tensorflow_unless_the_requester_must_pay(google, se
 
 @pytest.mark.parametrize("buffer_bytes", [64 << 20, 1000])
 def test_a_sorted_shard_that_tensorflow_could_read_is_mixed(buffer_bytes, google, build, monkeypatch):
-    monkeypatch.setattr("seqio_vocabs.stream.cached._SHUFFLED_BYTES", buffer_bytes)
+    monkeypatch.setattr("seqio_vocabs.seqio_adapters.stream.cached._SHUFFLED_BYTES", buffer_bytes)
     texts = [f"{label} {number}" for label in ("a", "the") for number in range(10_000)]
     task, root = add_task(write_jsonl("train.jsonl", texts)), f"{google.url}/cache"
     build("--output_cache_dir", root, "--max_shards=1")

@@ -9,7 +9,7 @@ from pathlib import Path
 import portpicker
 import pytest
 
-from tests.caching.helpers import ENVIRONMENT, add_task, contents, documents, write_jsonl
+from tests.cache.helpers import ENVIRONMENT, add_task, contents, documents, write_jsonl
 
 pytestmark = [pytest.mark.buckets, pytest.mark.beam]
 
@@ -41,7 +41,7 @@ def test_a_worker_is_killed_halfway(bucket, cli, build, tmp_path):
         with distributed.Client(address, timeout=120, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
             # Both are ready, so that both have work when one is killed.
-            client.run(exec, "import seqio_vocabs.caching.job")
+            client.run(exec, "import seqio_vocabs.cache.job.job")
         uploads = []
 
         def kill_halfway(request, number):

@@ -9,13 +9,13 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.caching import job
+from seqio_vocabs.cache.job import job
 from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.pieces import Pieces
 from tests.buckets import mounts
-from tests.caching.helpers import add_task, contents, documents, error_of, expected_ids, read, vocabulary, write_jsonl
-from tests.data.helpers import file_source
+from tests.cache.helpers import add_task, contents, documents, error_of, expected_ids, read, vocabulary, write_jsonl
 from tests.editing.test_carry import model  # noqa: F401
+from tests.helpers import file_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
+from seqio_vocabs.cache.store import staging
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.storage import buckets
-from seqio_vocabs.store import staging
 from tests.buckets.proxy import UNANSWERED
-from tests.caching.helpers import add_task, contents, error_of, vocabulary
+from tests.cache.helpers import add_task, contents, error_of, vocabulary
 
 pytestmark = pytest.mark.buckets
 

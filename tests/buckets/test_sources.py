@@ -16,7 +16,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 import seqio_vocabs as sv
 from seqio_vocabs.sources import shares
 from seqio_vocabs.sources.patterns import expand
-from tests.data.helpers import FILES, demo, file_source, forget_registrations, ids_of, targets, write
+from tests.helpers import FILES, demo, file_source, forget_registrations, ids_of, targets, write
 
 pytestmark = pytest.mark.buckets
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import test_t5x, texts
-from tests.data.helpers import DEMO_MODEL, forget_registrations
-from tests.test_t5x_deterministic import SPY, TASKS, batches, train
+from tests import texts
+from tests.helpers import DEMO_MODEL, forget_registrations
+from tests.trainers import test_t5x
+from tests.trainers.test_t5x_deterministic import SPY, TASKS, batches, train
 
 pytestmark = test_t5x.pytestmark
 

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 import seqio_vocabs as sv
-from seqio_vocabs.formats.files import open_files
-from tests.data.helpers import DEMO_MODEL, demo, ids_of
+from seqio_vocabs.tokenizer.formats.files import open_files
+from tests.helpers import DEMO_MODEL, demo, ids_of
 
 pytestmark = [pytest.mark.buckets, pytest.mark.filterwarnings("ignore:.*(transformers|tokenizer.json)")]
 

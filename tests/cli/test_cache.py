@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from tests import references, samples
-from tests.caching.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
-from tests.caching.helpers import (
+from tests.cache.conftest import build, cache, in_own_folder, runner, texts  # noqa: F401
+from tests.cache.helpers import (
     BEAM,
     add_task,
     as_lists,

@@ -7,7 +7,7 @@ import seqio
 
 import seqio_vocabs as sv
 from tests import samples, texts
-from tests.data.helpers import DEMO_MODEL, build_caches, demo, ids_of, run_python
+from tests.helpers import DEMO_MODEL, build_caches, demo, ids_of, run_python
 
 CONFIG = """
 include 'seqio_vocabs/configs/vocabularies/llama.gin'

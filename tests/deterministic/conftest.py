@@ -1,8 +1,8 @@
 import pytest
 import seqio
 
-from tests.data.helpers import build_caches, forget_registrations
 from tests.deterministic import corpus
+from tests.helpers import build_caches, forget_registrations
 
 
 @pytest.fixture(scope="package")

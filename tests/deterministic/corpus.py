@@ -8,7 +8,7 @@ import numpy as np
 
 import seqio_vocabs as sv
 from tests import texts
-from tests.data.helpers import demo, ids_of
+from tests.helpers import demo, ids_of
 
 TOPICS, PER_TOPIC = 20, 60
 WORDS = ["crab", "kelp", "tide", "shore", "rock", "pool", "weed", "sand", "shell", "the", "a", "low", "water"]

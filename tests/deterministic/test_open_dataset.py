@@ -12,10 +12,10 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from tests import references, samples, test_stored_cache, texts
-from tests.data.helpers import DEMO_MODEL, build_caches, demo, ids_of, run_python
+from tests import references, samples, texts
 from tests.deterministic.corpus import BOTH, LM, MARKERS, Rotated, all_segments, documents
-from tests.release import cases_0_2
+from tests.helpers import DEMO_MODEL, build_caches, demo, ids_of, run_python
+from tests.migrations import cases_0_2, test_stored_cache
 
 pytestmark = pytest.mark.filterwarnings("ignore:At the lengths")
 TARGETS = "decoder_target_tokens"

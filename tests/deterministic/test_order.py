@@ -19,8 +19,8 @@ import seqio_vocabs as sv
 from seqio_vocabs.core import storage
 from seqio_vocabs.deterministic import data
 from tests import texts
-from tests.data.helpers import build_caches, demo, forget_registrations, listed
 from tests.deterministic.corpus import LM, Rotated, all_segments, document_ids, documents, segments
+from tests.helpers import build_caches, demo, forget_registrations, listed
 
 pytestmark = [pytest.mark.xdist_group("order"), pytest.mark.filterwarnings("ignore:At the lengths")]
 TARGETS = "decoder_target_tokens"

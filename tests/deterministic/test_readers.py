@@ -13,8 +13,8 @@ import pytest
 
 import seqio_vocabs as sv
 from tests import samples
-from tests.data.helpers import run_python
 from tests.deterministic.corpus import BOTH, LM
+from tests.helpers import run_python
 
 pytestmark = [pytest.mark.usefixtures("cached"), pytest.mark.filterwarnings("ignore:At the lengths")]
 TARGETS = "decoder_target_tokens"

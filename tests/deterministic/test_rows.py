@@ -8,8 +8,8 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from tests.data.helpers import EOS, demo, listed
 from tests.deterministic.corpus import BOTH, LM, MARKERS, PER_TOPIC, TOPICS, all_segments, document_ids, segments
+from tests.helpers import EOS, demo, listed
 
 pytestmark = [
     pytest.mark.usefixtures("cached"),

@@ -14,8 +14,8 @@ import seqio
 
 import seqio_vocabs as sv
 from tests import texts
-from tests.data.helpers import EOS, build_caches, demo, forget_registrations, ids_of
 from tests.deterministic.corpus import MARKERS, WORDS, Rotated, segments
+from tests.helpers import EOS, build_caches, demo, forget_registrations, ids_of
 
 pytestmark = [pytest.mark.xdist_group("stages"), pytest.mark.filterwarnings("ignore::UserWarning")]
 TARGETS = "decoder_target_tokens"

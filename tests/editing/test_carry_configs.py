@@ -7,7 +7,7 @@ import safetensors.numpy
 
 import seqio_vocabs as sv
 from tests import tiny
-from tests.caching.helpers import error_of
+from tests.cache.helpers import error_of
 from tests.editing.test_carry import random
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -12,7 +12,7 @@ import seqio_vocabs as sv
 from seqio_vocabs.cli.carry_vocabularies import NamedVocabulary
 from seqio_vocabs.cli.gin_vocabulary import find_vocabulary
 from tests import tiny
-from tests.caching.helpers import ROOT, error_of
+from tests.cache.helpers import ROOT, error_of
 from tests.editing.test_carry import random
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -11,10 +11,10 @@ import numpy as np
 import sentencepiece
 
 from seqio_vocabs.core.text import byte_token
-from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, from_proto, load_processor
 from seqio_vocabs.tokenizer.compiled.encoder import Encoder
 from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
 from seqio_vocabs.tokenizer.compiled.words import Memo
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec, from_proto, load_processor
 
 LETTERS = "ab-é海🦀▁"
 _OTHERS = [" ", " ", "  ", "\n", "\0", "\u0301", "▂", "ﷺ", "\u3000", "\xad", "z", "\ufffd"]

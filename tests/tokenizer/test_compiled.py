@@ -16,13 +16,13 @@ import seqio
 import seqio_vocabs as sv
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.formats.sentencepiece import ModelProto, Piece, TrainerSpec, cuts_of
-from seqio_vocabs.stream.encoding import engine_of
+from seqio_vocabs.seqio_adapters.stream.encoding import engine_of
 from seqio_vocabs.tokenizer.compiled.engine import STARTS_AFTER_BYTES, CompiledEngine
 from seqio_vocabs.tokenizer.compiled.normalizer import is_utf8
 from seqio_vocabs.tokenizer.engines.sentencepiece import SentencePieceEngine
+from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec, cuts_of
 from tests import parity, samples, texts, tiny
-from tests.data.helpers import examples, function_source
+from tests.helpers import examples, function_source
 from tests.parity import compiled
 from tests.references import reference
 from tests.tokenizer import fuzz

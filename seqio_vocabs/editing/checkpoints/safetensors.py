@@ -19,7 +19,7 @@ from seqio_vocabs.core.once import lazy
 from seqio_vocabs.editing.checkpoints.base import ArrayChange, ArrayShape, Checkpoint, write_json
 from seqio_vocabs.editing.checkpoints.model_config import carry_config, with_defaults
 from seqio_vocabs.editing.checkpoints.tokenizer_files import CONFIG, write_tokenizer
-from seqio_vocabs.formats.files import CONFIG_FILES, MAIN_FILES, parse_json
+from seqio_vocabs.tokenizer.formats.files import CONFIG_FILES, MAIN_FILES, parse_json
 
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _METADATA = "__metadata__"

@@ -3,7 +3,7 @@
 import base64
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.formats.charsmap import shortest_rules
+from seqio_vocabs.tokenizer.formats.charsmap import shortest_rules
 
 # The library looks a whole grapheme up only when it is shorter than this.
 SHORT_GRAPHEME_BYTES = 6

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
-from seqio_vocabs.identity.comparing import always_stored
-from seqio_vocabs.identity.describing import describe_plainly
+from seqio_vocabs.core.identity.comparing import always_stored
+from seqio_vocabs.core.identity.describing import describe_plainly
 from seqio_vocabs.objectives.base import LOSS_MASK, Examples, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat import layouts, switches
 from seqio_vocabs.objectives.chat.conversations import (

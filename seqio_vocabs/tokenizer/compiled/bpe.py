@@ -7,11 +7,11 @@ import numpy as np
 from numpy import uintp
 
 from seqio_vocabs.core.compiling import in_place
-from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
 from seqio_vocabs.tokenizer.compiled.model import Model
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 from seqio_vocabs.tokenizer.compiled.words import COPIED, COUNT, NO_ENTRY, PIECES, Words, find_cuts
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece
 
 # The rank of a pair that makes no piece.
 _NEVER = np.iinfo(np.int32).max

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from seqio_vocabs.core.errors import LibraryError
 from seqio_vocabs.core.once import once
 from seqio_vocabs.core.text import clean
-from seqio_vocabs.formats.sentencepiece import cuts_of
 from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine, LibraryEngine
 from seqio_vocabs.tokenizer.engines.cutting import encode_cut
+from seqio_vocabs.tokenizer.formats.sentencepiece import cuts_of
 
 if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.compiled.encoder import Encoder

@@ -4,8 +4,8 @@ import numpy as np
 
 from seqio_vocabs.core.spec import Spec
 from seqio_vocabs.core.text import SPACE_MARK, byte_token
-from seqio_vocabs.formats import charsmap
-from seqio_vocabs.formats.sentencepiece import EMPTY_CHARSMAP, Piece, TrainerSpec, for_encoding, model_of
+from seqio_vocabs.tokenizer.formats import charsmap
+from seqio_vocabs.tokenizer.formats.sentencepiece import EMPTY_CHARSMAP, Piece, TrainerSpec, for_encoding, model_of
 
 # Below this, no text's sum of scores overflows float32.
 _LARGEST_SCORE = 1e20

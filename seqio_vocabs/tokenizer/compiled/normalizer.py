@@ -5,11 +5,11 @@ from numpy import uintp  # Numba tests a signed index for being negative, which 
 
 from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats import charsmap
-from seqio_vocabs.formats.sentencepiece import EMPTY_CHARSMAP, Piece
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
 from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
+from seqio_vocabs.tokenizer.formats import charsmap
+from seqio_vocabs.tokenizer.formats.sentencepiece import EMPTY_CHARSMAP, Piece
 
 # Bytes after the last text's end that later loops may read, and then ignore.
 PADDING = 16

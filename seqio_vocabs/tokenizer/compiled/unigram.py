@@ -9,11 +9,11 @@ import numpy as np
 from numpy import float32, float64, uintp
 
 from seqio_vocabs.core.compiling import in_place
-from seqio_vocabs.formats.sentencepiece import Piece
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
 from seqio_vocabs.tokenizer.compiled.model import Model
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 from seqio_vocabs.tokenizer.compiled.words import COUNT, LIMIT, NO_ENTRY, PIECES, Words, find_cuts
+from seqio_vocabs.tokenizer.formats.sentencepiece import Piece
 
 _UNKNOWN_PENALTY = float32(10)
 _UNKNOWN = -1

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seqio_vocabs.core.text import SPACE_MARK
-from seqio_vocabs.formats.sentencepiece import Cuts
 from seqio_vocabs.tokenizer.engines.base import Encoded
+from seqio_vocabs.tokenizer.formats.sentencepiece import Cuts
 
 
 def encode_cut(cuts: Cuts | None, texts: Sequence[str], encode: Callable[[Sequence[str]], Encoded]) -> Encoded:

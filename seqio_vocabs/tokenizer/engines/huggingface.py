@@ -9,9 +9,9 @@ import numpy as np
 
 from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.core.spec import BPE, AddedToken
-from seqio_vocabs.formats import huggingface_writer
 from seqio_vocabs.tokenizer.engines import library
 from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten, library_errors
+from seqio_vocabs.tokenizer.formats import huggingface_writer
 
 _HINT = "Check the tokenizer's file, or try another version of tokenizers."
 # Stands in for a hidden token's spelling. It is longer than any word that the file's own tokens could match.

@@ -7,7 +7,9 @@ import sentencepiece
 
 from seqio_vocabs.core.errors import LibraryError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.formats.sentencepiece import (
+from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten
+from seqio_vocabs.tokenizer.engines.cutting import encode_cut
+from seqio_vocabs.tokenizer.formats.sentencepiece import (
     TrainerSpec,
     cuts_of,
     for_decoding,
@@ -15,8 +17,6 @@ from seqio_vocabs.formats.sentencepiece import (
     load_processor,
     model_of,
 )
-from seqio_vocabs.tokenizer.engines.base import Encoded, LibraryEngine, flatten
-from seqio_vocabs.tokenizer.engines.cutting import encode_cut
 
 # Later versions break Unigram ties unlike TensorFlow Text's standard kernel, whose ids SeqIO trains on.
 _AGREES_WITH_KERNEL = sentencepiece.__version__ in ("0.2.0", "0.2.1")

@@ -1,0 +1,1 @@
+"""Gives registered Tasks to the cache job."""

@@ -1,0 +1,93 @@
+"""Caches a `seqio.Task` that someone wrote by hand, by running its steps up to its `CacheDatasetPlaceholder`."""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.cache.job.cacheable import Cacheable, Tokenized, add_counts, count_tokens
+from seqio_vocabs.cache.recipes.finding import Contents
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity.comparing import Settings, as_json
+from seqio_vocabs.seqio_adapters.registering.guarding import contents_of_task, describe_steps, source_of
+from seqio_vocabs.sources.source import Tally
+
+_BATCH_BYTES = 1 << 20
+_STORED = ("int32", "int64", "float32", "bool", "string")
+# SeqIO keeps the next seed in a global while it builds a dataset.
+_SEEDING = threading.Lock()
+
+
+class FromTask(Cacheable):
+    # SeqIO's own reader reads such a Task's cache, and relies on the job to have shuffled it.
+    shuffles = True
+
+    def __init__(self, task: seqio.Task) -> None:
+        self._task, self.name, self.cache_name, self.source = task, task.name, task.name, source_of(task)
+
+    def contents(self) -> Contents:
+        return contents_of_task(self._task)
+
+    def code(self) -> Settings:
+        return as_json(describe_steps(self._task).settings | self.source.code().settings)
+
+    def tokenize(self, chunk: Tokenized, tally: Tally) -> Iterator[Tokenized]:
+        """The Task's own steps have done that while the chunk was read."""
+        yield chunk
+
+    def read_chunks(
+        self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally
+    ) -> Iterator[Tokenized]:
+        # The seed that SeqIO's own job gives a shard, so that random steps give the same there and here.
+        digest = hashlib.md5(f"{self.name}shard{index}".encode(), usedforsecurity=False).digest()
+        seed = int.from_bytes(digest if int.from_bytes(digest, "little") < 2**63 else digest[:7], "little")
+        with _SEEDING:
+            records = self.source.shard_in_order(split, parts, index, count, seed)  # type: ignore[attr-defined]
+            dataset = self._task.preprocess_precache(records, seed=seed)
+        features = {name: self._described(name, spec) for name, spec in dataset.element_spec.items()}
+        batch, size = Tokenized([], features, {}, {}), 0
+        flags = [name for name, spec in dataset.element_spec.items() if spec.dtype == tf.bool]
+        for example in dataset.prefetch(2):
+            # SeqIO stores these as integers, and protobuf 7 no longer takes a bool for one.
+            example |= {name: tf.cast(example[name], tf.int64) for name in flags}
+            batch.records.append(seqio.dict_to_tfexample(example).SerializeToString(deterministic=True))
+            self._count(example, batch)
+            if (size := size + len(batch.records[-1])) >= _BATCH_BYTES:
+                yield batch
+                batch, size = Tokenized([], features, {}, {}), 0
+        yield batch
+
+    def _described(self, name: str, spec: Any) -> dict[str, Any]:
+        """As SeqIO's reader needs it: only a feature's first axis may vary, unless it is ragged."""
+        shape = (
+            spec.shape.as_list()
+            if isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec) and spec.shape.rank is not None
+            else None
+        )
+        is_ragged = isinstance(spec, tf.RaggedTensorSpec) and spec.ragged_rank
+        if shape is None or (None in shape[1:] and not is_ragged) or spec.dtype.name not in _STORED:
+            raise DataError(
+                f"SeqIO's caches can't hold the feature {name!r}, which is {spec}.",
+                f"Make it one of {', '.join(_STORED)}, with a fixed shape after its first axis, or ragged.",
+            )
+        return {"shape": [None, *shape[1:]] if shape else [], "dtype": spec.dtype.name}
+
+    def _count(self, example: dict[str, Any], batch: Tokenized) -> None:
+        texts = (x for name, x in example.items() if name.endswith("_pretokenized") and isinstance(x, tf.Tensor))
+        text_bytes = sum(len(text) for x in texts for text in np.ravel(np.array(x.numpy(), object)))
+        add_counts(batch.stats, {"examples": 1})
+        add_counts(batch.totals, {"documents": 1, "text_bytes": text_bytes})
+        for name, feature in self._task.output_features.items():
+            if (
+                isinstance(example.get(name), tf.Tensor)
+                and example[name].dtype.is_integer
+                and hasattr(feature, "vocabulary")
+            ):
+                ids = example[name].numpy().ravel()
+                stats, totals = count_tokens(name, ids, np.array([0, len(ids)]), feature.vocabulary)
+                add_counts(batch.stats, stats)
+                add_counts(batch.totals, totals)

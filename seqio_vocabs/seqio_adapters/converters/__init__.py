@@ -1,0 +1,1 @@
+"""SeqIO's feature converters, in tf.data."""

@@ -1,0 +1,163 @@
+"""The deterministic dataset of a registered Task or Mixture."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import gin
+import seqio
+
+from seqio_vocabs.cache.recipes import finding
+from seqio_vocabs.cache.recipes.rates import Rates
+from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.deterministic import advice, folders
+from seqio_vocabs.deterministic.data import CachedData
+from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.deterministic.opening import Members, make_run
+from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
+from seqio_vocabs.deterministic.stage import Stage
+from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS
+from seqio_vocabs.seqio_adapters.converters.classes import as_ours
+from seqio_vocabs.seqio_adapters.registering.rates import rates_of
+from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+
+Provider: TypeAlias = seqio.Task | seqio.Mixture
+
+
+@gin.configurable(module="seqio_vocabs")
+class DeterministicDataset(RowSource):
+    """The deterministic dataset of a cached Task from `add_task`, or of a Mixture of such Tasks.
+
+    It finds each cache in SeqIO's global cache folders, and checks it against the Task's vocabulary, steps and source.
+    It has the methods of `RowSource`, and for the same settings gives the same rows as `open_dataset`.
+
+    `lengths`, `split`, `seed`, `shuffle`, `num_epochs`, `batch_size`, `steps`, `stages`, `tags` and `rows_version`
+    are as for `open_dataset`.
+
+    Args:
+        task_or_name: A Task, a Mixture, or the name of one.
+        converter: One of this package's feature converters, or SeqIO's of the same name. It decides the packing, the
+            start of each example and the padding.
+        order_version: Pass 1 only to finish a run that began in that order, and that resumes from its step number
+            alone. A saved state names its version, and resumes in that.
+
+    Raises:
+        CacheError: A Task has no cache, or one that doesn't fit it.
+        DataError: An argument is wrong, or a Task is hand-written.
+
+    Examples:
+        >>> import seqio
+        >>> seqio.add_global_cache_dirs(["cache"])
+        >>> task = sv.add_task("web", {"train": sv.tasks.DEMO_TEXT}, sv.load(sv.tasks.DEMO_TOKENIZER), "lm")
+        >>> converter = sv.LMFeatureConverter(packing="best_fit")
+        >>> rows = sv.DeterministicDataset(task, {"targets": 64}, converter, batch_size=8)
+        >>> rows.batch(7)["decoder_target_tokens"].shape
+        (8, 64)
+    """
+
+    def __init__(
+        self,
+        task_or_name: Provider | str,
+        lengths: Mapping[str, int],
+        converter: seqio.FeatureConverter,
+        *,
+        split: str = "train",
+        seed: int = 0,
+        shuffle: bool | str = True,
+        num_epochs: int | None = None,
+        batch_size: int | None = None,
+        steps: int | None = None,
+        stages: Sequence[Stage] = (),
+        tags: bool = False,
+        order_version: int = ORDER_VERSIONS[-1],
+        rows_version: int = ROWS_VERSIONS[-1],
+    ) -> None:
+        options = {"seed": seed, "shuffle": shuffle, "num_epochs": num_epochs, "batch_size": batch_size, "steps": steps}
+        more = {"stages": stages, "tags": tags, "order_version": order_version, "rows_version": rows_version}
+        super().__init__(run_of(task_or_name, lengths, converter, split=split, **options, **more))
+        advice.on_opening(self._timeline)
+
+
+def run_of(
+    task_or_name: Provider | str,
+    lengths: Mapping[str, int],
+    converter: seqio.FeatureConverter,
+    *,
+    split: str,
+    **options: Any,
+) -> Run:
+    """Takes all the arguments of `DeterministicDataset`, and lays nothing out yet."""
+    provider = seqio.get_mixture_or_task(task_or_name) if isinstance(task_or_name, str) else task_or_name
+    members = _Members(split)
+    name, inner = members.open(provider)
+    rows = as_ours(converter)._row_settings
+    if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
+        # The conversations need the BOS, and so all Tasks get it.
+        rows = dataclasses.replace(rows, start="bos", bos_id=0)
+    return make_run(members, inner or Rates({name: 1.0}, "tokens"), lengths, rows, **options)
+
+
+class _Members(Members):
+    """A member may also be a Task or a Mixture, or the name of a registered one."""
+
+    def __init__(self, split: str) -> None:
+        super().__init__(lambda folder: folders.open_folder(folder, split, None, self._tokenizer))
+        self._split = split
+        self._tokenizer: Any = None
+        # Those that the run has had, since a Mixture may hold some that aren't registered.
+        self._providers: dict[str, Provider] = {}
+
+    def find(self, key: Any) -> tuple[str, Rates | None] | None:
+        name = key.name if isinstance(key, Provider) else key
+        if isinstance(mixture := self._providers.get(name), seqio.Mixture):
+            return name, rates_of(mixture, self._split)
+        return super().find(name)
+
+    def open(self, key: Any) -> tuple[str, Rates | None]:
+        if found := self.find(key):
+            return found
+        if isinstance(key, str) and (key in seqio.TaskRegistry.names() or key in seqio.MixtureRegistry.names()):
+            key = seqio.get_mixture_or_task(key)
+        if not isinstance(key, Provider):
+            if not storage.exists(storage.absolute(key)):
+                raise DataError(
+                    f"{key!r} is neither a registered Task or Mixture nor a cache's folder.",
+                    "Register it first, or check the path.",
+                )
+            return super().open(key)
+        if self._split not in key.splits:
+            raise DataError(f"{key.name} has no split {self._split!r}.", f"Pass one of {', '.join(key.splits)}.")
+        if isinstance(key, seqio.Mixture):
+            key._check_compatible_features()
+        new = [task for task in seqio.get_subtasks(key) if self._split in task.splits and task.name not in self.tasks]
+        near = next(iter(seqio.get_global_cache_dirs()), "")
+        for task in storage.side_by_side(lambda task: _open_task(task, self._split), new, near):
+            self.add(task)
+        self._tokenizer = self._tokenizer or next(iter(self.tasks.values())).tokenizer.loaded
+        self._note(key)
+        return self.open(key)
+
+    def _note(self, provider: Provider) -> None:
+        self._providers[provider.name] = provider
+        for member in provider._task_map.values() if isinstance(provider, seqio.Mixture) else ():
+            self._note(member)
+
+
+def _open_task(task: seqio.Task, split: str) -> OpenTask:
+    if not isinstance(task, BatchedTask) or not task._is_as_made:
+        raise DataError(
+            f"The steps of Task {task.name} run only in tf.data, so a deterministic dataset can't read it.",
+            "Register it with add_task, and pass its steps as preprocess and as an Objective.",
+        )
+    recipe, roots = task.recipe, seqio.get_global_cache_dirs()
+    if not task.cache_dir:
+        raise finding.no_cache(task.name, roots, "A deterministic dataset needs a cache. Build it")
+    cache = finding.open_cache(recipe, split, roots)
+    tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
+    described = recipe.identity().examples.settings
+    return OpenTask.of(
+        task.name, CachedData(cache), recipe.objective, tokenizer, recipe.parse_special_tokens, described
+    )

@@ -1,0 +1,78 @@
+"""The one hook into SeqIO, by which a converter learns whose examples it is given.
+
+It changes no op, and has no effect on a Task whose vocabulary isn't one of this package's.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import seqio
+
+from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.once import once
+from seqio_vocabs.objectives.base import LOSS_MASK
+from seqio_vocabs.objectives.packing.framing import ExampleKind
+from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
+from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.stream import id_zero
+from seqio_vocabs.seqio_adapters.stream.batches import Dataset
+from seqio_vocabs.seqio_adapters.stream.provenance import TaskFacts, recording, tasks_of
+from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
+
+
+@once
+def install() -> None:
+    for kind in seqio.Task, seqio.Mixture, BatchedTask, BatchedMixture:
+        kind.get_dataset = recording(kind.get_dataset, facts_of)  # type: ignore[method-assign]
+    convert = seqio.FeatureConverter.__call__
+
+    @functools.wraps(convert)
+    def checked(self: seqio.FeatureConverter, ds: Dataset, task_feature_lengths: Mapping[str, int]) -> Dataset:
+        _check_foreign_converter(self, ds)
+        return convert(self, ds, task_feature_lengths)
+
+    # This package's converters, and SeqIO's that only pass examples on, have a `__call__` of their own.
+    seqio.FeatureConverter.__call__ = checked
+
+
+def facts_of(provider: Any) -> list[TaskFacts]:
+    """Those of the Tasks in a Task or a Mixture that hold one of this package's vocabularies."""
+    return [facts for task in seqio.get_subtasks(provider) if (facts := _facts_of_task(task))]
+
+
+def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
+    if isinstance(task, BatchedTask):
+        recipe = task.recipe
+        kind = Shaping.of(recipe.objective, recipe.tokenizer).example_kind(recipe.tokenizer)
+        return TaskFacts(task.name, kind, functools.partial(id_zero.forbid, recipe))
+    vocabularies = {name: getattr(feature, "vocabulary", None) for name, feature in task.output_features.items()}
+    ours = {name: one for name, one in vocabularies.items() if isinstance(one, TokenizerVocabulary)}
+    if not ours:
+        return None
+
+    def forbid_id_zero(reader: str) -> None:
+        for vocabulary in ours.values():
+            if vocabulary.as_tokenizer()._uses_id_zero(parse_special_tokens=False):
+                raise id_zero.real_token_error(task.name, vocabulary, reader)
+
+    kind = ExampleKind(ours["targets"].as_tokenizer().framing) if "targets" in ours else ExampleKind()
+    if "inputs" in vocabularies and vocabularies["inputs"] != vocabularies.get("targets"):
+        # The encoder has a vocabulary of its own, in which the decoder's start token means something else.
+        kind = kind._replace(framing=kind.framing._replace(text_start=None))
+    return TaskFacts(task.name, kind, forbid_id_zero)
+
+
+def _check_foreign_converter(converter: seqio.FeatureConverter, examples: Dataset) -> None:
+    """SeqIO's converters make their loss weights from the ids: none for id 0, and 1 for every other."""
+    name = f"{type(converter).__module__}.{type(converter).__name__}"
+    taken = {*converter.TASK_FEATURES, *(converter._passthrough_features or ())}
+    for task in tasks_of(examples):
+        if LOSS_MASK in examples.element_spec and LOSS_MASK not in taken:
+            raise DataError(
+                f"Task {task.name} has a {LOSS_MASK}, which {name} doesn't take, so every token would have loss.",
+                "Use seqio_vocabs.LMFeatureConverter, DecoderFeatureConverter or EncDecFeatureConverter. Under T5X, "
+                "include seqio_vocabs/configs/t5x/decoder_only.gin or encoder_decoder.gin.",
+            )
+        task.forbid_id_zero(name)

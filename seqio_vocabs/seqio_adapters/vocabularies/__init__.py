@@ -1,0 +1,1 @@
+"""The `seqio.Vocabulary` subclasses, and what they offer beyond encoding."""
