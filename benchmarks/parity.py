@@ -37,7 +37,7 @@ def _compiled_mismatches(tokenizer, library, batch):
 
 def check(name, corpus, engine="graph"):
     vocabulary, library = samples.load(name, engine="graph"), reference(name)
-    added = () if isinstance(library, Tiktoken) else vocabulary.as_tokenizer().spec.added
+    added = () if isinstance(library, Tiktoken) else vocabulary.as_tokenizer()._spec.added
     tokens = [token.content for token in added[:5] + added[-5:]]
     suites = [
         corpora.read(corpus),
@@ -49,14 +49,14 @@ def check(name, corpus, engine="graph"):
     if engine == "compiled":
         mismatches = functools.partial(_compiled_mismatches, parity.compiled(vocabulary), library)
         size = _DOCUMENT_BYTES[
-            vocabulary.as_tokenizer().spec.model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM
+            vocabulary.as_tokenizer()._spec.model.proto.trainer_spec.model_type == TrainerSpec.UNIGRAM
         ]
         suites.append([*parity.texts_with_ties(), corpora.one_document(corpus, size)])
     cells = []
     for suite in suites:
         batches = (suite[at : at + _BATCH] for at in range(0, len(suite), _BATCH))
         cells.append((sum(len(mismatches(batch)) for batch in batches), len(suite)))
-    return vocabulary.as_tokenizer().spec.library, cells
+    return vocabulary.as_tokenizer()._spec.library, cells
 
 
 def row_of(name, engine, library, cells):

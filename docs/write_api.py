@@ -17,8 +17,6 @@ import jinja2
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "api.md"
-# A docstring that begins so is of a member that only the package itself uses. The page leaves it out.
-INTERNAL = "Internal:"
 
 # Classes that users are given, but never construct.
 NOT_CONSTRUCTED = {
@@ -75,9 +73,7 @@ def _entries(package: griffe.Module, name: str) -> Iterator[tuple[str, int, Any]
     for member_name in found.exports if found.is_module else members:
         member = members[member_name]
         if found.is_module or (member.docstring and not member_name.startswith("_")):
-            member = _resolved(member)
-            if not member.docstring.value.startswith(INTERNAL):
-                yield f"{name}.{member_name}", 4, member
+            yield f"{name}.{member_name}", 4, _resolved(member)
 
 
 def _resolved(member: Any) -> Any:

@@ -44,7 +44,7 @@ def texts_with_ties():
 def compiled(vocabulary):
     """A tokenizer with a new engine, whose library refuses to stand in."""
     tokenizer = vocabulary.as_tokenizer()
-    library = SentencePieceEngine(tokenizer.spec)
+    library = SentencePieceEngine(tokenizer._spec)
     library.encode = lambda *_: pytest.fail("The library was called.")
     return tokenizer._running_on(CompiledEngine(library, starts_after=0))
 

@@ -91,7 +91,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _check_sentinels(old: "Tokenizer", args: argparse.Namespace) -> None:
     """Refuses to guess about sentinels: T5's .model file has none, so their trained rows look like padding."""
     spare = old.embedding_size - old.vocab_size
-    may_hide_some = isinstance(old.spec.model, SentencePiece) and not old.layout.sentinel_ids and spare >= _T5_SENTINELS
+    may_hide_some = (
+        isinstance(old._spec.model, SentencePiece) and not old._id_map.sentinel_ids and spare >= _T5_SENTINELS
+    )
     if may_hide_some and args.old_options.extra_ids is None:
         raise VocabularyError(
             f"The old vocabulary leaves {spare:,} rows unused in the embedding, where a model such as T5 has its "
@@ -106,19 +108,19 @@ def _count_tokens(old: "Tokenizer", new: "Tokenizer", may_drop: bool) -> str:
 
     same = same_tokens(old, new)
     kept = set(same.values())
-    dropped = [token for id, token in enumerate(old.spec.tokens) if token is not None and id not in kept]
+    dropped = [token for id, token in enumerate(old._spec.tokens) if token is not None and id not in kept]
     if dropped and not may_drop:
-        sentinels = len(old.layout.sentinel_ids)
+        sentinels = len(old._id_map.sentinel_ids)
         fix = (
             f"Pass --extra_ids={sentinels}"
-            if sentinels > len(new.layout.sentinel_ids)
+            if sentinels > len(new._id_map.sentinel_ids)
             else "Add them with --extra_tokens"
         )
         raise VocabularyError(
             f"The new vocabulary lacks {len(dropped):,} of the old tokens, such as {dropped[-1]!r}.",
             f"{fix}, or pass --drop_tokens to lose their rows.",
         )
-    added = sum(token is not None and id not in same for id, token in enumerate(new.spec.tokens))
+    added = sum(token is not None and id not in same for id, token in enumerate(new._spec.tokens))
     return f"Tokens: {len(kept):,} kept, {added:,} new, {len(dropped):,} dropped."
 
 

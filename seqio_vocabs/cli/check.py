@@ -38,7 +38,7 @@ class _Comparison:
     def __init__(self, vocabulary: "TokenizerVocabulary", parse_special_tokens: bool) -> None:
         self._vocabulary, self._parse = vocabulary, parse_special_tokens
         # Not the vocabulary's `encode`, which turns to the graph where the library fails.
-        tables = vocabulary.as_tokenizer().tables
+        tables = vocabulary.as_tokenizer()._tables
         self._reference: Engine = tables.library
         self._reference_name: str = tables.spec.library
         if tables.library.refusal:
@@ -57,7 +57,7 @@ class _Comparison:
         vocabulary = self._vocabulary
         ids = vocabulary.encode_tf(tf.constant(np.array(texts, object)), self._parse)
         decoded = vocabulary.decode_tf(ids, truncate_at_eos=False).numpy()
-        library = vocabulary.as_tokenizer().tables.library
+        library = vocabulary.as_tokenizer()._tables.library
         flat, lengths = self._reference.encode(texts, self._parse)
         rows = zip(texts, ids.to_list(), np.split(flat, np.cumsum(lengths)), decoded, strict=False)
         for text, ours, row, our_text in rows:

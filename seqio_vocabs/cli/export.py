@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
 
     # The export takes the graph engine by itself, so there is no fallback to warn of.
     vocabulary = flags.load_vocabulary(args.vocab, args, engine="python")
-    if refusal := vocabulary.as_tokenizer().tables.shared(refusal_of):
+    if refusal := vocabulary.as_tokenizer()._tables.shared(refusal_of):
         raise UnsupportedError(f"{args.vocab} can't be a SavedModel: the graph engine can't run {refusal} exactly.")
     vocabulary.export_saved_model(args.output, bool(args.template), bool(args.overwrite))
     pair = "encode_pair, " if args.template else ""

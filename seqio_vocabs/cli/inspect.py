@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
         if args.json:
             terminal.print_json({"cache": cache})
         return
-    engine = choose_engine(tokenizer.tables, args.engine or "auto", args.vocab)
+    engine = choose_engine(tokenizer._tables, args.engine or "auto", args.vocab)
     report: dict[str, Any] = _report_on(tokenizer, engine) | ({"cache": cache} if cache else {})
     if args.text is not None:
         ids = tokenizer.encode(os.fsencode(args.text))
@@ -125,7 +125,7 @@ def _report_on(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:
     return {
         "kind": summary.kind_of(tokenizer),
         "engine": "python" if engine == "python" else "graph",
-        "engine_for_files": tokenizer.tables.engine_in_python(engine),
+        "engine_for_files": tokenizer._tables.engine_in_python(engine),
         **{name: getattr(tokenizer, name) for name in members},
         **({"commit": commit} if commit else {}),
         "roles": summary.roles_of(tokenizer),

@@ -22,7 +22,7 @@ _SHOWN_CHARACTERS = 300
 _SHOWN_TOKENS = 200
 _MARKED = "1;37;41"
 
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
 
 
 def print_records(recipe: TaskRecipe, split: str, limit: int) -> None:
@@ -58,7 +58,7 @@ def _encoded(recipe: TaskRecipe, split: str, limit: int) -> Iterator[tuple[int, 
             yield number, record, examples, [remark for found in collected.by_record.values() for remark in found]
 
 
-def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def _leaves(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, (*path, key))
@@ -71,7 +71,7 @@ def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
 
 def _print_fields(record: Any, said: Sequence[Remark]) -> None:
     leaves = dict(_leaves(record))
-    marks: dict[Path, list[tuple[int, int, str]]] = {}
+    marks: dict[FieldPath, list[tuple[int, int, str]]] = {}
     for remark in said:
         for path in _places_of(remark, leaves):
             start = leaves[path].find(remark.text)
@@ -92,7 +92,7 @@ def _print_fields(record: Any, said: Sequence[Remark]) -> None:
         print(terminal.visible(f"  {kind}: {remark.cause} {remark.hint}"))
 
 
-def _places_of(remark: Remark, leaves: Mapping[Path, str]) -> list[Path]:
+def _places_of(remark: Remark, leaves: Mapping[FieldPath, str]) -> list[FieldPath]:
     """A remark's path is that in the conversation as it was read, so the record's most similar one is taken."""
     if not remark.text:
         return [path for path in leaves if remark.path and path[: len(remark.path)] == remark.path]
@@ -102,7 +102,7 @@ def _places_of(remark: Remark, leaves: Mapping[Path, str]) -> list[Path]:
         roles = {path: leaves.get((*path[:2], "role")) or leaves.get((*path[:2], "from")) for path in holders}
         return [path for path in holders if roles[path] not in ("assistant", "gpt")] or holders
 
-    def likeness(path: Path) -> tuple[bool, ...]:
+    def likeness(path: FieldPath) -> tuple[bool, ...]:
         return path[1:] == remark.path, path[-1] == remark.path[-1], leaves[path].strip() == remark.text
 
     return [max(holders, key=likeness)]

@@ -49,7 +49,7 @@ def _tokens(vocabulary: Any, ids: list[int], weights: list[float]) -> Iterator[t
     sentinels = {spell(id) for id in ids if id >= 0 and str(spell(id)).lstrip("▁").startswith("<extra_id_")}
     special = {vocabulary.eos_id, vocabulary.unk_id, getattr(vocabulary, "bos_id", None)}
     if hasattr(vocabulary, "as_tokenizer"):
-        special |= {token.id for token in vocabulary.as_tokenizer().spec.added if token.special}
+        special |= {token.id for token in vocabulary.as_tokenizer()._spec.added if token.special}
     shades = itertools.cycle(_TEXT)
     tokens = [(id, weight) for id, weight in zip(ids, weights, strict=True) if id >= 0]
     for weight, run in itertools.groupby(tokens, lambda token: token[1]):

@@ -15,7 +15,7 @@ class ShownToken(NamedTuple):
 
 
 def spans_of(tokenizer: "Tokenizer", ids: list[int]) -> list[ShownToken]:
-    tables = tokenizer.tables
+    tables = tokenizer._tables
     named = {token.id for token in tables.spec.added if token.special} | set(tables.spec.roles)
     utf8 = codecs.getincrementaldecoder("utf-8")("replace")
     spans, text, group = [], "", []

@@ -24,7 +24,7 @@ def kind_of(tokenizer: "Tokenizer") -> str:
     from seqio_vocabs.core.spec import BPE, SentencePiece
     from seqio_vocabs.tokenizer.formats.sentencepiece import TrainerSpec
 
-    spec = tokenizer.spec
+    spec = tokenizer._spec
     if isinstance(spec.model, SentencePiece):
         name = TrainerSpec.ModelType.Name(spec.model.proto.trainer_spec.model_type)
         return f"SentencePiece {name if name == 'BPE' else name.title()}"
@@ -38,7 +38,7 @@ def roles_of(tokenizer: "Tokenizer") -> dict[str, dict[str, Any] | None]:
 
 
 def special_tokens(tokenizer: "Tokenizer") -> dict[int, str]:
-    spec = tokenizer.spec
+    spec = tokenizer._spec
     ids = {token.id for token in spec.added if token.special} | {id for id in spec.roles if id is not None}
     return {id: str(spec.tokens[id]) for id in sorted(ids)}
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from seqio_vocabs.cache.store import scratch
 from seqio_vocabs.cache.store.cache import CachedSplit
-from seqio_vocabs.cache.store.documents import LARGE, Documents, open_documents
+from seqio_vocabs.cache.store.documents import LARGE, CachedDocuments, open_documents
 from seqio_vocabs.cache.store.index import Index
 from seqio_vocabs.cache.store.indexing import write_index_files
 from seqio_vocabs.cache.store.manifest import Manifest
@@ -29,7 +29,7 @@ class CachedData:
         key: What anything that is computed from the documents is kept under.
     """
 
-    def __init__(self, cache: CachedSplit, documents: Documents | None = None) -> None:
+    def __init__(self, cache: CachedSplit, documents: CachedDocuments | None = None) -> None:
         documents = vars(self)["documents"] = documents or _open(cache)
         cached = cache.manifest.splits[cache.split] if cache.manifest else None
         content, self.tokens = (cached.content_digest(), cached.totals["tokens"]) if cached else (None, 0)
@@ -53,10 +53,10 @@ class CachedData:
         return Manifest.read(self.cache.folder)
 
     @lazy
-    def documents(self) -> Documents:
+    def documents(self) -> CachedDocuments:
         return self._opened_again()
 
-    def _opened_again(self) -> Documents:
+    def _opened_again(self) -> CachedDocuments:
         manifest = Manifest.read(self.cache.folder)
         if not storage.exists(self.cache.folder):
             raise CacheError(
@@ -87,7 +87,7 @@ class CachedData:
         return self.manifest.splits[self.cache.split].file_of(document) if self.manifest else None
 
 
-def _open(cache: CachedSplit) -> Documents:
+def _open(cache: CachedSplit) -> CachedDocuments:
     if documents := open_documents(cache):
         return documents
     hint = f"This command adds one, without tokenizing again: {cache.command.removesuffix(' --overwrite')}"
@@ -103,4 +103,4 @@ def _open(cache: CachedSplit) -> Documents:
         cache.check_sizes(cache.shards())
         found = Index(stamp, {cache.split: write_index_files(cache, folder)})
         found.write(folder)
-    return Documents(cache, found, folder)
+    return CachedDocuments(cache, found, folder)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.cache.store import index, masks, scratch
-from seqio_vocabs.cache.store.documents import LARGE, Documents
+from seqio_vocabs.cache.store.documents import LARGE, CachedDocuments
 from seqio_vocabs.core import hashing, ragged
 from seqio_vocabs.core.identity.comparing import digest
 from seqio_vocabs.core.once import lazy, once_per_owner
@@ -60,7 +60,7 @@ class Examples(abc.ABC):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
-    def documents(self) -> Documents:
+    def documents(self) -> CachedDocuments:
         return self.data.documents
 
     @property

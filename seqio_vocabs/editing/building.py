@@ -8,15 +8,15 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
 @runtime_checkable
-class HasTokenizer(Protocol):
+class Editable(Protocol):
     def as_tokenizer(self) -> Tokenizer: ...
 
-    def rebuilt(self, files: TokenizerFiles) -> Any:
+    def _rebuilt(self, files: TokenizerFiles) -> Any:
         """Returns a tokenizer or a vocabulary of the same kind, for the tokenizer in `files`."""
 
 
 def tokenizer_of(vocabulary: object, function: str) -> Tokenizer:
-    if not isinstance(vocabulary, HasTokenizer):
+    if not isinstance(vocabulary, Editable):
         raise VocabularyError(
             f"{function} takes a tokenizer's vocabulary, not a {type(vocabulary).__name__}.",
             "Pass the result of load().",

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.core.errors import VocabularyError
-from seqio_vocabs.editing.building import HasTokenizer, tokenizer_of
+from seqio_vocabs.editing.building import Editable, tokenizer_of
 from seqio_vocabs.editing.probe import Probe
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 
-def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int = 0) -> np.ndarray:
+def carry_embedding(matrix: Any, old: Editable, new: Editable, axis: int = 0) -> np.ndarray:
     """Converts a model's embedding, output matrix or bias from one vocabulary to another.
 
     Use it after `extend`, or after renumbering with `t5_start_tokens=True`. The command `seqio-vocabs carry` does the
@@ -64,8 +64,8 @@ def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int
     result[padding] = rows[padding]
     same = same_tokens(source, target)
     result[list(same)] = rows[list(same.values())]
-    special = _special_ids(target) | set(target.spec.roles)
-    words = [id for id, token in enumerate(target.spec.tokens) if token and id not in same and id not in special]
+    special = _special_ids(target) | set(target._spec.roles)
+    words = [id for id, token in enumerate(target._spec.tokens) if token and id not in same and id not in special]
     for id, pieces in zip(words, _old_pieces(source, target, words), strict=True):
         if pieces:
             result[id] = rows[pieces].mean(0, dtype=np.float64)
@@ -73,13 +73,13 @@ def carry_embedding(matrix: Any, old: HasTokenizer, new: HasTokenizer, axis: int
 
 
 def _bytes_of(tokenizer: Tokenizer) -> Sequence[bytes]:
-    table = tokenizer.tables.token_bytes
-    return table.later if table else [(token or "").encode() for token in tokenizer.spec.tokens]
+    table = tokenizer._tables.token_bytes
+    return table.later if table else [(token or "").encode() for token in tokenizer._spec.tokens]
 
 
 def _identities(tokenizer: Tokenizer) -> list[tuple[str | None, bytes | None]]:
     """A spelling alone doesn't tell an ordinary token: `é` is a letter in one tokenizer and a byte in another."""
-    spec = tokenizer.spec
+    spec = tokenizer._spec
     named = {token.id for token in spec.added if token.special and not token.ordinary} | {spec.roles.unk}
     pairs = enumerate(zip(spec.tokens, _bytes_of(tokenizer), strict=True))
     return [(token, data if data and id not in named else None) for id, (token, data) in pairs]
@@ -89,7 +89,7 @@ def same_tokens(source: Tokenizer, target: Tokenizer, by_role: bool = True) -> d
     """By new id, the old id of the same token, or failing that of the token with the same role."""
     old, new = _identities(source), _identities(target)
     old_ids = {identity: id for id, identity in enumerate(old)}
-    roles = zip(target.spec.roles, source.spec.roles, strict=True)
+    roles = zip(target._spec.roles, source._spec.roles, strict=True)
     same = {id: old_id for id, old_id in roles if by_role and id is not None and old_id is not None}
     # A new pad with EOS's row would be as likely as EOS, and the model would no longer stop.
     same = {id: old_id for id, old_id in same.items() if old_id != source.eos_id or id == target.eos_id}
@@ -99,7 +99,7 @@ def same_tokens(source: Tokenizer, target: Tokenizer, by_role: bool = True) -> d
             same[id] = id
         elif identity in old_ids and identity[0] is not None:
             same[id] = old_ids[identity]
-        elif (old_id := source.spec.find(identity[0] or "")) is not None and (
+        elif (old_id := source._spec.find(identity[0] or "")) is not None and (
             id in new_special or old_id in old_special
         ):
             # Naming a token as special changes what it decodes to, but not what the model has learned of it.
@@ -108,7 +108,7 @@ def same_tokens(source: Tokenizer, target: Tokenizer, by_role: bool = True) -> d
 
 
 def _special_ids(tokenizer: Tokenizer) -> set[int]:
-    return {token.id for token in tokenizer.spec.added if token.special}
+    return {token.id for token in tokenizer._spec.added if token.special}
 
 
 def _old_pieces(source: Tokenizer, target: Tokenizer, ids: list[int]) -> list[list[int]]:
@@ -116,7 +116,7 @@ def _old_pieces(source: Tokenizer, target: Tokenizer, ids: list[int]) -> list[li
         return []
     new_bytes = _bytes_of(target)
     wanted = [new_bytes[id] for id in ids]
-    encoded = Probe(source.spec).encode([data.decode(errors="ignore") for data in wanted])
+    encoded = Probe(source._spec).encode([data.decode(errors="ignore") for data in wanted])
     old_ids = {data: id for id, data in enumerate(_bytes_of(source))}
     return [
         pieces if data.decode(errors="ignore").encode() == data else list(_longest_first(data, old_ids))

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from seqio_vocabs.core.spec import Spec
-from seqio_vocabs.editing.building import HasTokenizer, tokenizer_of
+from seqio_vocabs.editing.building import Editable, tokenizer_of
 from seqio_vocabs.editing.growers import Form, Grower, grower_for
 from seqio_vocabs.editing.probe import Probe
-from seqio_vocabs.editing.words import Word, Words, is_unspaced, read_words
+from seqio_vocabs.editing.words import Word, WordSource, is_unspaced, read_words
 from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
 from seqio_vocabs.tokenizer.saving import render
 from seqio_vocabs.tokenizer.tokenizer import Extension
@@ -18,7 +18,7 @@ from seqio_vocabs.tokenizer.tokenizer import Extension
 MAX_WORD_CHARACTERS = 100
 
 
-def extend(vocabulary: HasTokenizer, words: Words) -> Any:
+def extend(vocabulary: Editable, words: WordSource) -> Any:
     """Returns a new vocabulary in which each of `words` is one token. Every old token keeps its id.
 
     New tokens get the ids from the old `vocab_size` up. A warning reports the words that can't be one token. Another
@@ -62,7 +62,7 @@ def extend(vocabulary: HasTokenizer, words: Words) -> Any:
     return extended
 
 
-def extend_quietly(vocabulary: HasTokenizer, words: list[Word]) -> Any:
+def extend_quietly(vocabulary: Editable, words: list[Word]) -> Any:
     old = tokenizer_of(vocabulary, "extend")
     spec = old._portable_spec()
     grower = grower_for(spec)
@@ -87,7 +87,7 @@ def extend_quietly(vocabulary: HasTokenizer, words: list[Word]) -> Any:
 
     word_ids = {row[0] for row in ids.values()}
     steps = tuple(str(grown.tokens[id]) for id in range(len(spec.tokens), len(grown.tokens)) if id not in word_ids)
-    extended = vocabulary.rebuilt(TokenizerFiles(None, *render(grown)))
+    extended = vocabulary._rebuilt(TokenizerFiles(None, *render(grown)))
     extended.extension = Extension(
         added={name: tuple(dict.fromkeys(ids[form][0] for form in needed)) for name, needed in missing.items()},
         present=present,

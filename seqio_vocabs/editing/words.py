@@ -12,7 +12,7 @@ from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.tokenizer.formats.files import TokenizerFiles
 from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, model_of, read
 
-Words = str | os.PathLike[str] | Iterable[str]
+WordSource = str | os.PathLike[str] | Iterable[str]
 
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 # A list joined from several files has a byte order mark at the start of each.
@@ -31,7 +31,7 @@ def is_unspaced(text: str) -> bool:
     return bool(_UNSPACED.match(text))
 
 
-def read_words(source: Words) -> list[Word]:
+def read_words(source: WordSource) -> list[Word]:
     """Each word once, in the order given."""
     if isinstance(source, set | frozenset):
         # A set's order differs from process to process, and so would the ids.

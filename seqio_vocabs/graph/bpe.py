@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from seqio_vocabs.core.spec import BPE
 from seqio_vocabs.core.text import BYTE_ALPHABET, byte_token, spelled_bytes
-from seqio_vocabs.graph.memo import Memo
+from seqio_vocabs.graph.memo import GraphMemo
 from seqio_vocabs.graph.merges import Merger
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, either, previous, ranges, take
@@ -55,10 +55,10 @@ class BPEGraph:
         self._whole_words = self._reachable if len(self.whole_words) == len(reachable) else table(self.whole_words)
         self._cutter = WordCutter(list(reachable), self._allowed_cuts(singles))
 
-    def __call__(self, words: tf.Tensor, memo: Memo | None = None) -> Rows:
+    def __call__(self, words: tf.Tensor, memo: GraphMemo | None = None) -> Rows:
         return encode_distinct(words, lambda distinct: self.merge(distinct, memo), self._whole_words)
 
-    def merge(self, words: tf.Tensor, memo: Memo | None = None) -> Rows:
+    def merge(self, words: tf.Tensor, memo: GraphMemo | None = None) -> Rows:
         parts = self._cutter.cut(words)
         merge = memo.around(self._merge_parts, are_parts=True) if memo else self._merge_parts
         ids = encode_distinct(parts.values, merge, self._reachable)

@@ -43,7 +43,7 @@ class GraphEngine(Engine):
                 "Use encode and decode, which work with every engine.",
             )
         kind = SentencePieceGraph if isinstance(self.spec.model, SentencePiece) else StageGraph
-        return kind(self.spec, Renumbering(self._tables.layout))
+        return kind(self.spec, Renumbering(self._tables.id_map))
 
     @lazy
     def spellings(self) -> tf.Tensor:
@@ -76,7 +76,7 @@ def encode_by_callback(tokenizer: Tokenizer, strings: tf.Tensor, parse_special_t
 
 
 def decode_by_callback(tokenizer: Tokenizer, ids: Rows) -> tf.Tensor:
-    library = tokenizer.tables.library
+    library = tokenizer._tables.library
     library.decode([])
 
     def decode(values: np.ndarray, splits: np.ndarray) -> np.ndarray:

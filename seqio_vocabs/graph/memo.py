@@ -11,7 +11,7 @@ import tensorflow as tf
 from seqio_vocabs.graph.resources import variable
 from seqio_vocabs.graph.rows import Rows, interleave, positions, spread, take
 
-Encoder = Callable[[tf.Tensor], Rows]
+GraphEncoder = Callable[[tf.Tensor], Rows]
 
 # A row is 32 int32: the word's bytes, a tag made of their number, the number of its ids, and the ids.
 _WIDTH = 32
@@ -22,12 +22,12 @@ _MAX_ROWS = 1 << 19
 _ROWS_PER_TOKEN = 16
 
 
-class Memo:
+class GraphMemo:
     def __init__(self, vocab_size: int) -> None:
         self._size = min(_MAX_ROWS, _ROWS_PER_TOKEN * vocab_size)
         self._matrix = variable([self._size, _WIDTH])
 
-    def around(self, encode: Encoder, are_parts: bool = False) -> Encoder:
+    def around(self, encode: GraphEncoder, are_parts: bool = False) -> GraphEncoder:
         """A text can have other ids as a part of a word than standing alone, so the two are kept apart."""
 
         def remembering(words: tf.Tensor) -> Rows:

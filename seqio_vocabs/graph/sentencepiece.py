@@ -13,7 +13,7 @@ from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.graph.added_tokens import any_of, is_too_many
 from seqio_vocabs.graph.bpe import BPEGraph
 from seqio_vocabs.graph.decoder import Decoder
-from seqio_vocabs.graph.memo import Memo
+from seqio_vocabs.graph.memo import GraphMemo
 from seqio_vocabs.graph.renumbering import Renumbering
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel
 from seqio_vocabs.graph.rows import Rows, either, following, positions, take
@@ -103,7 +103,7 @@ class SentencePieceGraph:
         return kernel, constant(ids) if len(ids) > len(self._spec.tokens) else None, whole_pieces
 
     @lazy
-    def _bpe(self) -> tuple[BPEGraph, Memo] | None:
+    def _bpe(self) -> tuple[BPEGraph, GraphMemo] | None:
         """The model as plain BPE on text with spaces, if that is all it is, as with Llama and Mistral."""
         proto = for_encoding(self._spec, parse_special_tokens=False)[0]
         trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
@@ -142,7 +142,7 @@ def _without_marks(rows: Rows, cuts: Cuts, size: int) -> Rows:
 
 
 @once_per_owner
-def _shared_bpe(source: Spec, hidden: frozenset[str]) -> tuple[BPEGraph, Memo]:
+def _shared_bpe(source: Spec, hidden: frozenset[str]) -> tuple[BPEGraph, GraphMemo]:
     """With the ids of the model's file, and without the pieces that a layout has made special."""
     proto = model_of(source).proto
     scores = {p.piece: p.score for p in proto.pieces if p.type == Piece.NORMAL and p.piece not in hidden}
@@ -152,4 +152,4 @@ def _shared_bpe(source: Spec, hidden: frozenset[str]) -> tuple[BPEGraph, Memo]:
     unk_token = next(piece.piece for piece in proto.pieces if piece.type == Piece.UNKNOWN)
     byte_fallback = proto.trainer_spec.byte_fallback
     model = BPE(vocab, all_merges(list(tokens)), byte_fallback=byte_fallback, fuse_unk=True, unk_token=unk_token)
-    return BPEGraph(model, ranks=tokens), Memo(len(proto.pieces))
+    return BPEGraph(model, ranks=tokens), GraphMemo(len(proto.pieces))

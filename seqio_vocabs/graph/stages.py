@@ -11,7 +11,7 @@ from seqio_vocabs.core.text import BYTE_ALPHABET
 from seqio_vocabs.graph.added_tokens import AddedTokens, MatchingPass
 from seqio_vocabs.graph.bpe import BPEGraph
 from seqio_vocabs.graph.decoder import Decoder
-from seqio_vocabs.graph.memo import Encoder, Memo
+from seqio_vocabs.graph.memo import GraphEncoder, GraphMemo
 from seqio_vocabs.graph.normalizers import Normalizer, build_normalizer
 from seqio_vocabs.graph.plan.splits import REWRITERS, safe_cuts
 from seqio_vocabs.graph.renumbering import Renumbering
@@ -61,7 +61,9 @@ class StageGraph:
     def decode(self, ids: Rows) -> tf.Tensor:
         return self._decoder(ids)
 
-    def _run(self, strings: tf.Tensor, last: Encoder, parse_special_tokens: bool, spellings: tf.Tensor = None) -> Rows:
+    def _run(
+        self, strings: tf.Tensor, last: GraphEncoder, parse_special_tokens: bool, spellings: tf.Tensor = None
+    ) -> Rows:
         raw_tokens, normalized_tokens = self._added_tokens(parse_special_tokens)
 
         def between_tokens(texts: tf.Tensor, begins: tf.Tensor) -> Rows:
@@ -112,7 +114,7 @@ class _SharedModel:
     def split(self, texts: tf.Tensor) -> Rows:
         return split_words(texts, self._splitters, self._spec.library)
 
-    def _build_model(self, hidden: frozenset[str]) -> Encoder:
+    def _build_model(self, hidden: frozenset[str]) -> GraphEncoder:
         graphs: dict[type, Any] = {
             BPE: BPEGraph,
             Unigram: UnigramGraph,
@@ -121,12 +123,12 @@ class _SharedModel:
         }
         return graphs[type(self._spec.model)](self._spec.model, hidden)
 
-    def _build_text_encoder(self, hidden: frozenset[str], remember: bool) -> Encoder:
+    def _build_text_encoder(self, hidden: frozenset[str], remember: bool) -> GraphEncoder:
         """Regexes and models are slow. So texts are first cut, by a table of byte pairs, where a word surely ends.
 
         Most of the chunks are then one known token or were met before, and the slow stages see each other one once.
         """
-        model, memo = self.model(hidden), Memo(len(self._spec.tokens)) if remember else None
+        model, memo = self.model(hidden), GraphMemo(len(self._spec.tokens)) if remember else None
         remembered = memo.around if memo else lambda encode: encode
         pairs = safe_cuts(self._splitters, self._spec.library)
         cuts = constant(pairs.ravel(), tf.bool)

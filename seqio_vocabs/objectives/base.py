@@ -24,7 +24,7 @@ from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 Example = dict[str, Any]
 # What an objective makes of one record or example: one, several or none.
-Examples = Example | list[Example] | None
+ExampleList = Example | list[Example] | None
 Lengths = Mapping[str, Any]
 LOSS_MASK = "loss_mask"
 # The features of a preference pair.
@@ -110,7 +110,7 @@ class Objective(abc.ABC):
         return self.features(tokenizer)
 
     @abc.abstractmethod
-    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Examples:
+    def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> ExampleList:
         """Turns one record into arrays, before the cache. A subclass must define this.
 
         It must do nothing random, and nothing that depends on a sequence length.
@@ -127,7 +127,7 @@ class Objective(abc.ABC):
                 `skip_bad_records`.
         """
 
-    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples] | None:
+    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[ExampleList] | None:
         """Encodes many `records` with `tokenizer` at once. Override this where that is faster than `encode`.
 
         Returns:
@@ -144,7 +144,7 @@ class Objective(abc.ABC):
         encoding = {"fields": self.fields(), "encode": self.encode, "encode_batch": self.encode_batch}
         return {"objective": type(self).__name__, **describe(encoding).settings}
 
-    def shape(self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator) -> Examples:
+    def shape(self, example: Example, lengths: Lengths, tokenizer: Tokenizer, rng: np.random.Generator) -> ExampleList:
         """Turns what `encode` gave into the Task's examples, after the cache and anew in each epoch.
 
         Args:
@@ -198,7 +198,7 @@ class Objective(abc.ABC):
         return False
 
 
-def listed(made: Examples) -> list[Example]:
+def listed(made: ExampleList) -> list[Example]:
     if made is None:
         return []
     return list(made) if isinstance(made, Iterable) and not isinstance(made, Mapping) else [made]

@@ -9,7 +9,7 @@ import numpy as np
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.errors import BadRecordError, DataError, Error, VocabularyError
 from seqio_vocabs.core.ragged import Block, Column
-from seqio_vocabs.objectives.base import Example, Examples, Feature, Features, Lengths, Objective, inherits, listed
+from seqio_vocabs.objectives.base import Example, ExampleList, Feature, Features, Lengths, Objective, inherits, listed
 from seqio_vocabs.objectives.lm import LM, Documents
 from seqio_vocabs.objectives.spelling import UnparsedMarkers
 from seqio_vocabs.objectives.text_to_text import TextToText
@@ -101,7 +101,7 @@ def _encode_records(objective: Objective, tokenizer: Tokenizer, block: Block, so
     return encoded
 
 
-def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) -> Examples:
+def _encode(objective: Objective, record: dict[str, Any], tokenizer: Tokenizer) -> ExampleList:
     try:
         return objective.encode(record, tokenizer)
     except VocabularyError as error:  # Such as a text that is over the limit.

@@ -48,7 +48,7 @@ class Documents(Objective):
         return {"targets": self._encode_texts([record[self.field]], tokenizer)[0]}
 
     def _encode_block(self, block: Block, tokenizer: Tokenizer) -> Block:
-        """Internal: does what `encode` does, for a whole block at once."""
+        """Does what `encode` does, for a whole block at once."""
         return {"targets": self._encode_texts(block[self.field][0].tolist(), tokenizer)}
 
     def _encode_texts(self, texts: list[Any], tokenizer: Tokenizer) -> Flat:
@@ -109,7 +109,7 @@ class LM(Documents, Splitting):
     def _end_id(self, tokenizer: Tokenizer) -> int:
         if self.end_token is None:
             return eos_of(tokenizer)
-        if (id := tokenizer.spec.find(self.end_token)) is None:
+        if (id := tokenizer._spec.find(self.end_token)) is None:
             raise DataError(
                 f"end_token is {self.end_token!r}, and {tokenizer} has no such token.",
                 "Check its spelling, or add it with extra_tokens.",

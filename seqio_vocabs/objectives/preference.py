@@ -103,7 +103,7 @@ class Preference(Objective):
         return {**dict.fromkeys(SIDES, Feature(length="targets")), **masks}
 
     def _has_template(self, tokenizer: Tokenizer) -> bool:
-        return bool(self.template or tokenizer.spec.chat_template)
+        return bool(self.template or tokenizer._spec.chat_template)
 
     def _is_sequence(self, tokenizer: Tokenizer) -> bool:
         if self.template:
@@ -113,7 +113,7 @@ class Preference(Objective):
         return self._has_template(tokenizer) and not default_encoder(tokenizer, None).writes_bos
 
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
-        return drops_bos(tokenizer)
+        return drops_bos(tokenizer._spec)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "preference", "fields": list(self.fields()), "texts_are_messages": bool(self.template)}
@@ -127,7 +127,7 @@ class Preference(Objective):
         system = record.get("system") or ""
         if all(isinstance(value, str) for value in (system, prompt, *sides)) and not self.template:
             gap = "\n\n" if system and not system[-1].isspace() and not prompt[:1].isspace() else ""
-            start = tokenizer.framing.document_start if self._is_sequence(tokenizer) else None
+            start = tokenizer._framing.document_start if self._is_sequence(tokenizer) else None
             encoded = [_joined(start, system + gap + prompt, side, tokenizer) for side in sides]
         else:
             before = [] if prompt is None else read_turns(str(self.prompt), prompt, "user")
@@ -229,7 +229,7 @@ def _said(messages: Messages) -> list[Any]:
 def _joined(start: int | None, prompt: str, answer: str, tokenizer: Tokenizer) -> WeightedIds:
     """One text, as the model will see it. A token that lies across the seam counts as the answer's."""
     if not tokenizer.parses_special_tokens:
-        spelled = tokenizer.tables.shared(SpecialTokens).any.findall(prompt + answer)
+        spelled = tokenizer._tables.shared(SpecialTokens).any.findall(prompt + answer)
         remark_on_spelled(marker for marker in spelled if marker not in tokenizer.kept_markers)
     beginning, whole = tokenizer.encode_many([prompt, prompt + answer])
     if start is not None:

@@ -74,7 +74,7 @@ class Prompts(Objective):
         return is_whole_sequence(tokenizer, self.template)
 
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
-        return drops_bos(tokenizer)
+        return drops_bos(tokenizer._spec)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {"objective": "prompts", "field": self.field, "tools_field": self.tools_field}
@@ -91,8 +91,8 @@ class Prompts(Objective):
             DataError: The template ends an answer with no special token.
         """
         parts = [{"type": "text", "text": "x"}]
-        text = choose_texts(tokenizer.spec, self.template)[0]
-        content = "x" if Template(text, token_variables(tokenizer.spec)).prints_text() else parts
+        text = choose_texts(tokenizer._spec, self.template)[0]
+        content = "x" if Template(text, token_variables(tokenizer._spec)).prints_text() else parts
         messages = [{"role": role, "content": content} for role in ("user", ASSISTANT, "user")]
         # Some templates have no stop of their own, and the next turn's marker serves.
         for count in 2, 3:

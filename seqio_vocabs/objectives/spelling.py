@@ -32,8 +32,8 @@ def parsed_spelling(tokenizer: Tokenizer, id: int) -> str | None:
     """The spelling by which a text gets this special token, or None if it stays text."""
     if not tokenizer.parses_special_tokens and not tokenizer.kept_markers:
         return None
-    spelling = next((name for name, token in matched_tokens(tokenizer.spec).items() if token.id == id), None)
-    special = tokenizer.tables.shared(SpecialTokens)
+    spelling = next((name for name, token in matched_tokens(tokenizer._spec).items() if token.id == id), None)
+    special = tokenizer._tables.shared(SpecialTokens)
     is_parsed = spelling and _is_parsed(spelling, special, tokenizer.parses_special_tokens, tokenizer.kept_markers)
     return spelling if is_parsed else None
 
@@ -65,7 +65,7 @@ class UnparsedMarkers:
     def of(tokenizer: Tokenizer) -> "UnparsedMarkers":
         """Made once for each way of parsing, since every block asks and a tokenizer may have thousands of markers."""
         kept = frozenset(tokenizer.kept_markers)
-        return tokenizer.tables.shared(UnparsedMarkers, tokenizer.parses_special_tokens, kept)
+        return tokenizer._tables.shared(UnparsedMarkers, tokenizer.parses_special_tokens, kept)
 
     def remarks_on(self, texts: Sequence[bytes]) -> Iterator[tuple[int, Remark]]:
         """One for each such text, with the text's index."""

@@ -60,7 +60,7 @@ class TextToText(Objective):
     targets_optional: bool = dataclasses.field(default=False, kw_only=True)
 
     def _templates(self) -> dict[str, FieldTemplate]:
-        """Internal: returns both templates, parsed."""
+        """Returns both templates, parsed."""
         parsed = {}
         for name, template in ("inputs", self.inputs), ("targets", self.targets):
             try:
@@ -73,7 +73,7 @@ class TextToText(Objective):
         return parsed
 
     def _list_in(self, template: FieldTemplate) -> str | None:
-        """Internal: returns the template's field that holds a list of strings, if it has one."""
+        """Returns the template's field that holds a list of strings, if it has one."""
         lists = {field for _, field in template if field and field in (self.ragged or ())}
         if len(lists) > 1:
             raise DataError(
@@ -137,10 +137,10 @@ class TextToText(Objective):
         return example
 
     def _writes_markers(self, tokenizer: Tokenizer) -> bool:
-        """Internal: whether a template has a special token, while those that the fields spell must stay text."""
+        """Whether a template has a special token, while those that the fields spell must stay text."""
         texts = (text for template in self._templates().values() for text, _ in template)
         return not tokenizer.parses_special_tokens and any(
-            map(tokenizer.tables.shared(SpecialTokens).any.search, texts)
+            map(tokenizer._tables.shared(SpecialTokens).any.search, texts)
         )
 
     def _encode_filled(
@@ -154,7 +154,7 @@ class TextToText(Objective):
         """`texts` are the template, filled in from each of `records`."""
         if not self._writes_markers(tokenizer):
             return encode_texts(texts, tokenizer, ends)
-        special = tokenizer.tables.shared(SpecialTokens)
+        special = tokenizer._tables.shared(SpecialTokens)
         kept, rows = special.among(tokenizer.kept_markers), []
         written = [(special.any.split(text), field) for text, field in template]
         for record in records:
@@ -174,7 +174,7 @@ class TextToText(Objective):
         return from_column(to_column(field, value, kind, tokenizer.max_document_bytes), kind)
 
     def _encode_block(self, block: Block, tokenizer: Tokenizer) -> Block:
-        """Internal: does what `encode` does, for a whole block at once."""
+        """Does what `encode` does, for a whole block at once."""
         encoded: Block = {}
         for (name, template), ends in zip(self._templates().items(), (self.inputs_eos, self.targets_eos), strict=True):
             listed = self._list_in(template)

@@ -46,9 +46,9 @@ def normalizer(source: str, steps: Sequence[Step]) -> Callable[[str], str]:
     return tokenizer.native.normalizer.normalize_str
 
 
-def _load(spec: Spec) -> library.Tokenizer:
+def _load(spec: Spec) -> library.LibraryTokenizer:
     with library_errors("tokenizers", "Check the tokenizer's file, or try another version of tokenizers."):
-        return library.Tokenizer(huggingface_writer.write(spec))
+        return library.LibraryTokenizer(huggingface_writer.write(spec))
 
 
 def normalize_each(normalize: Callable[[str], str], texts: Sequence[str]) -> list[str]:

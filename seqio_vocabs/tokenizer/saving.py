@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import UnsupportedError, VocabularyError
 from seqio_vocabs.core.spec import SentencePiece, Spec
-from seqio_vocabs.tokenizer.engines.library import Tokenizer
+from seqio_vocabs.tokenizer.engines.library import LibraryTokenizer
 from seqio_vocabs.tokenizer.formats import huggingface_writer, saved, sentencepiece_as_json
 from seqio_vocabs.tokenizer.formats.files import CONFIG_FILES, LAYOUT_FILE
 from seqio_vocabs.tokenizer.formats.sentencepiece import Piece, TrainerSpec, model_of
@@ -132,7 +132,7 @@ def _differences(spec: Spec, encode: Callable[[str], list[int]], contents: dict[
         notes.append(f"transformers finds {spec.tokens[unk]} in a text, which this tokenizer leaves to its model.")
     if spec.library == "tiktoken":
         notes.append("transformers has other Unicode tables than tiktoken, so the newest characters can get other ids.")
-    written = Tokenizer(json.loads(contents["tokenizer.json"]))
+    written = LibraryTokenizer(json.loads(contents["tokenizer.json"]))
     probes = [*_PROBES, *(f"a {token.content} b{token.content}c" for token in spec.added[:2] + spec.added[-2:])]
     for probe, ids in zip(probes, written.encode(probes), strict=True):
         if list(ids) != encode(probe):

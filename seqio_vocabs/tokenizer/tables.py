@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 class Tables:
     def __init__(self, source: Spec, options: LayoutOptions) -> None:
-        self.layout = IdMap(source, options)
-        self.spec = sentencepiece.laid_out(self.layout) if isinstance(source.model, SentencePiece) else self.layout.spec
+        self.id_map = IdMap(source, options)
+        self.spec = sentencepiece.laid_out(self.id_map) if isinstance(source.model, SentencePiece) else self.id_map.spec
         self.id_filter = once(self._build_id_filter)
         self._shared = once(lambda build, *arguments: build(self, *arguments))
 
@@ -33,11 +33,11 @@ class Tables:
 
     @lazy
     def fingerprint(self) -> str:
-        return fingerprint(self.spec, self.layout.roles)
+        return fingerprint(self.spec, self.id_map.roles)
 
     @lazy
     def framing(self) -> Framing:
-        return framing_of(self.layout)
+        return framing_of(self.id_map)
 
     @lazy
     def library(self) -> LibraryEngine:
@@ -65,9 +65,9 @@ class Tables:
             return None
 
     def _build_id_filter(self, skip_special_tokens: bool) -> IdFilter:
-        roles = self.layout.roles
+        roles = self.id_map.roles
         special = {roles.unk, *(token.id for token in self.spec.added if token.special)}
-        return IdFilter(self.spec.tokens, roles, special - set(self.layout.sentinel_ids) if skip_special_tokens else ())
+        return IdFilter(self.spec.tokens, roles, special - set(self.id_map.sentinel_ids) if skip_special_tokens else ())
 
 
 shared_tables = once_per_owner(Tables)

@@ -81,7 +81,7 @@ class Tokenizer(PaddedBatches):
         self, origin: FileOrigin | ObjectOrigin, options: LayoutOptions, max_document_bytes: int = MAX_DOCUMENT_BYTES
     ) -> None:
         self.origin, self.options, self.max_document_bytes = origin, options, max_document_bytes
-        self.embedding_size = embedding_size(self.vocab_size, options.embedding_size, self.spec.embedding_size)
+        self.embedding_size = embedding_size(self.vocab_size, options.embedding_size, self._spec.embedding_size)
 
     @classmethod
     def load(
@@ -110,8 +110,8 @@ class Tokenizer(PaddedBatches):
         return cls(origin, LayoutOptions(**layout), max_document_bytes)
 
     @lazy
-    def tables(self) -> Tables:
-        """Internal: the lookup tables and engines, which equal tokenizers share."""
+    def _tables(self) -> Tables:
+        """The lookup tables and engines, which equal tokenizers share."""
         # A user's object isn't shared: that would keep each one alive, and no two are known to be the same.
         build = Tables if isinstance(self.origin, ObjectOrigin) else shared_tables
         return build(self.origin.read(), dataclasses.replace(self.options, embedding_size=None))
@@ -120,8 +120,8 @@ class Tokenizer(PaddedBatches):
         """Returns this tokenizer, so that a function can take a tokenizer or a vocabulary alike."""
         return self
 
-    def rebuilt(self, files: TokenizerFiles) -> "Tokenizer":
-        """Internal: returns the tokenizer in `files`, with this one's size limit."""
+    def _rebuilt(self, files: TokenizerFiles) -> "Tokenizer":
+        """Returns the tokenizer in `files`, with this one's size limit."""
         return Tokenizer(FileOrigin(files), LayoutOptions(), self.max_document_bytes)
 
     def parsing(self, special_tokens: bool | Collection[str]) -> Self:
@@ -138,7 +138,7 @@ class Tokenizer(PaddedBatches):
             clone.parses_special_tokens, clone.kept_markers = special_tokens, frozenset()
             return clone
         names = frozenset([special_tokens] if isinstance(special_tokens, str) else special_tokens)
-        if unknown := sorted(map(str, names - matched_tokens(self.spec).keys())):
+        if unknown := sorted(map(str, names - matched_tokens(self._spec).keys())):
             raise VocabularyError(
                 f"parse_special_tokens names {unknown[0]!r}, which isn't a special or added token of {self}.",
                 "Check its spelling, or add it with extra_tokens.",
@@ -147,7 +147,7 @@ class Tokenizer(PaddedBatches):
         return clone
 
     def _running_on(self, engine: Engine) -> Self:
-        """Internal: returns the same tokenizer with this engine in place of the fastest. A pickle leaves that out."""
+        """Returns the same tokenizer with this engine in place of the fastest. A pickle leaves that out."""
         clone = copy.copy(self)
         clone._engine = engine
         return clone
@@ -158,7 +158,7 @@ class Tokenizer(PaddedBatches):
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("tables", "fallback", "_engine")}
+        return {name: value for name, value in vars(self).items() if name not in ("_tables", "fallback", "_engine")}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tokenizer) and self.fingerprint == other.fingerprint
@@ -172,64 +172,64 @@ class Tokenizer(PaddedBatches):
         return f"Tokenizer({name!r}{self.options.as_arguments()})"
 
     @property
-    def spec(self) -> Spec:
-        """Internal: the description of the tokenizer, after renumbering and adding tokens."""
-        return self.tables.spec
+    def _spec(self) -> Spec:
+        """The description of the tokenizer, after renumbering and adding tokens."""
+        return self._tables.spec
 
     @property
-    def layout(self) -> IdMap:
-        """Internal: the map between the ids of the tokenizer's files and those of the model."""
-        return self.tables.layout
+    def _id_map(self) -> IdMap:
+        """The map between the ids of the tokenizer's files and those of the model."""
+        return self._tables.id_map
 
     @property
-    def framing(self) -> Framing:
-        """Internal: the ids that the tokenizer's model expects around a text."""
-        return self.tables.framing
+    def _framing(self) -> Framing:
+        """The ids that the tokenizer's model expects around a text."""
+        return self._tables.framing
 
     @property
     def fingerprint(self) -> str:
         """A digest of everything that decides the ids. It doesn't depend on a path, an engine or a library version."""
-        return self.tables.fingerprint
+        return self._tables.fingerprint
 
     @property
     def vocab_size(self) -> int:
         """The number of ids, with the sentinels and the extra tokens. Every id is below it."""
-        return self.layout.size
+        return self._id_map.size
 
     @property
     def pad_id(self) -> int | None:
         """The id of padding. Without a pad token it is 0 for a SentencePiece model, and otherwise `eos_id`."""
-        return self.layout.roles.pad
+        return self._id_map.roles.pad
 
     @property
     def bos_id(self) -> int | None:
         """The id of the token that begins a text (BOS), or None if there is none."""
-        return self.layout.roles.bos
+        return self._id_map.roles.bos
 
     @property
     def eos_id(self) -> int | None:
         """The id of the token that ends a text (EOS), or None if there is none."""
-        return self.layout.roles.eos
+        return self._id_map.roles.eos
 
     @property
     def unk_id(self) -> int | None:
         """The id of the token for unknown text (UNK), or None if there is none."""
-        return self.layout.roles.unk
+        return self._id_map.roles.unk
 
     @property
     def extra_ids(self) -> int:
         """The number of sentinels, including those that the tokenizer's files already have."""
-        return len(self.layout.sentinel_ids)
+        return len(self._id_map.sentinel_ids)
 
     @property
     def sentinel_ids(self) -> Sequence[int]:
         """The ids of the sentinels `<extra_id_0>`, `<extra_id_1>` and so on, in that order."""
-        return self.layout.sentinel_ids
+        return self._id_map.sentinel_ids
 
     @property
     def adds_space(self) -> bool:
         """Whether the first word is encoded as if a space came before it."""
-        spec = self.spec
+        spec = self._spec
         if isinstance(spec.model, SentencePiece):
             return spec.model.proto.normalizer_spec.add_dummy_prefix
         return any(
@@ -248,27 +248,27 @@ class Tokenizer(PaddedBatches):
                 f"There is no sentinel {index}: the vocabulary has {self.extra_ids}.",
                 "Load the vocabulary with a larger extra_ids.",
             )
-        return self.layout.sentinel_ids[index]
+        return self._id_map.sentinel_ids[index]
 
     def token_to_id(self, token: str) -> int | None:
         """Returns the id of `token`, spelled as in the tokenizer's files (`▁the`, `Ġthe`), or None if it has none."""
-        return self.spec.ids.get(token)
+        return self._spec.ids.get(token)
 
     def id_to_token(self, id: int) -> str | None:
         """Returns the token with this `id`, spelled as in the tokenizer's files, or None if there is none."""
-        return self.spec.tokens[id] if 0 <= id < self.vocab_size else None
+        return self._spec.tokens[id] if 0 <= id < self.vocab_size else None
 
     def to_source_ids(self, ids: Any) -> Any:
         """Translates `ids`, a list or an array, to those of the tokenizer's own files, undoing any renumbering."""
-        return _translate(ids, self.layout.to_source)
+        return _translate(ids, self._id_map.to_source)
 
     def from_source_ids(self, ids: Any) -> Any:
         """Translates `ids` of the tokenizer's own files to this tokenizer's. It undoes `to_source_ids`."""
-        return _translate(ids, self.layout.from_source)
+        return _translate(ids, self._id_map.from_source)
 
     def _can_give(self, id: int, parse_special_tokens: bool) -> bool:
-        """Internal: whether some text encodes to `id`."""
-        spec = self.spec
+        """Whether some text encodes to `id`."""
+        spec = self._spec
         model, added = spec.model, next((token for token in spec.added if token.id == id), None)
         if added and (parse_special_tokens or added.ordinary or not added.special):
             return True
@@ -283,8 +283,8 @@ class Tokenizer(PaddedBatches):
         return added is None and spec.tokens[id] is not None
 
     def _uses_id_zero(self, parse_special_tokens: bool) -> bool:
-        """Internal: whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
-        return 0 in (self.eos_id, *self.layout.sentinel_ids) or self._can_give(0, parse_special_tokens)
+        """Whether a Task's examples could hold id 0, which SeqIO and T5X take for padding."""
+        return 0 in (self.eos_id, *self._id_map.sentinel_ids) or self._can_give(0, parse_special_tokens)
 
     def encode(self, text: str | bytes, parse_special_tokens: bool | None = None) -> list[int]:
         """Encodes one text.
@@ -316,14 +316,14 @@ class Tokenizer(PaddedBatches):
             The ids of all the texts in one int32 array, and an array with the number of ids in each text.
         """
         if parse_special_tokens is None and self.kept_markers:
-            special = self.tables.shared(SpecialTokens)
+            special = self._tables.shared(SpecialTokens)
             split = special.among(self.kept_markers).split
             return special.encode([split(clean(text, self.max_document_bytes)) for text in texts], self.encode_flat)
         parse = self.parses_special_tokens if parse_special_tokens is None else parse_special_tokens
         try:
-            return (self._engine or self.tables.fastest).encode_any(texts, parse, self.max_document_bytes)
+            return (self._engine or self._tables.fastest).encode_any(texts, parse, self.max_document_bytes)
         except LibraryError:
-            if self.fallback is None or (engine := self.tables.shared(self.fallback)).refusal:
+            if self.fallback is None or (engine := self._tables.shared(self.fallback)).refusal:
                 raise
         return engine.encode_any(texts, parse, self.max_document_bytes)
 
@@ -338,21 +338,21 @@ class Tokenizer(PaddedBatches):
             raise VocabularyError(
                 "decode takes one row of integer ids.", "For several rows, use decode_batch."
             ) from None
-        return self.tables.library.decode(self.tables.id_filter(skip_special_tokens)(numbers, truncate_at_eos))
+        return self._tables.library.decode(self._tables.id_filter(skip_special_tokens)(numbers, truncate_at_eos))
 
     def stream_decoder(self, truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> StreamDecoder:
         """Returns a `StreamDecoder` for one text. `truncate_at_eos` and `skip_special_tokens` are as for `decode`."""
-        tables = self.tables
+        tables = self._tables
         if tables.token_bytes is None:
             return WindowStream(tables.library.decode, tables.id_filter(skip_special_tokens), truncate_at_eos)
         return TableStream(tables.token_bytes, tables.id_filter(skip_special_tokens), truncate_at_eos)
 
     def _portable_spec(self) -> Spec:
-        """Internal: returns the Spec from which a saved or extended tokenizer is made, with its source's ids."""
-        to_source = self.layout.to_source
+        """Returns the Spec from which a saved or extended tokenizer is made, with its source's ids."""
+        to_source = self._id_map.to_source
         moved = np.flatnonzero(to_source != np.arange(self.vocab_size)).tolist()
         source_ids = dict(zip(moved, to_source[moved].tolist(), strict=True))
-        return dataclasses.replace(self.spec, embedding_size=self.embedding_size, source_ids=source_ids)
+        return dataclasses.replace(self._spec, embedding_size=self.embedding_size, source_ids=source_ids)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> list[str]:
         """Writes the tokenizer to `folder`, from which `load` reads an equal one and transformers reads a tokenizer.

@@ -64,7 +64,7 @@ def test_a_safetensors_folder_moves_with_its_configs_and_tokenizer(cli, model, t
     status, output, _ = cli("carry", model, "--t5_start_tokens", "--extra_ids=200", "--output", out)
     assert status == 0 and digests(model) == before
     old, new = sv.Tokenizer.load(model), sv.Tokenizer.load(out)
-    assert new == sv.Tokenizer.load(model, t5_start_tokens=True, extra_ids=200) and new.spec.chat_template == "{{ 1 }}"
+    assert new == sv.Tokenizer.load(model, t5_start_tokens=True, extra_ids=200) and new._spec.chat_template == "{{ 1 }}"
     source, carried, moved = arrays_in(model), arrays_in(out), new.from_source_ids(np.arange(old.vocab_size))
     for name, array in source.items():
         is_over_ids = len(array) == old.vocab_size
@@ -110,7 +110,7 @@ def test_rows_of_sentinels_arent_lost_without_a_word(cli, tmp_path):
     assert status == 1 and "lacks 100 of the old tokens" in message and "Pass --extra_ids=100" in message
     assert "500 kept" in carry("dropped", "--old_options=--extra_ids=100", "--drop_tokens")[1]
     assert "600 kept" in carry("out", "--old_options=--extra_ids=100", "--extra_ids=100")[1]
-    sentinels = list(sv.Tokenizer.load(tmp_path / "out").layout.sentinel_ids)
+    sentinels = list(sv.Tokenizer.load(tmp_path / "out").sentinel_ids)
     np.testing.assert_array_equal(arrays_in(tmp_path / "out")["shared.weight"][sentinels], random(640, 8)[599:499:-1])
 
 

@@ -62,7 +62,7 @@ def test_a_marker_is_a_token_in_a_template_and_text_in_a_field(tmp_path):
     encode = sentencepiece.SentencePieceProcessor(model_file=DEMO_MODEL).encode
     sentinel = vocabulary.sentinel_id(0)
     assert [x["inputs"] for x in found] == [[*encode(text), sentinel, 1] for text in ("crab", "a <extra_id_0> b")]
-    assert found[0]["targets"] == [vocabulary.as_tokenizer().spec.find("fra_Latn"), *encode("kelp"), 1]
+    assert found[0]["targets"] == [vocabulary.as_tokenizer()._spec.find("fra_Latn"), *encode("kelp"), 1]
     assert vocabulary.decode(found[0]["targets"]) == found[0]["targets_pretokenized"].decode()
     assert task.counts()["spelled_markers"] == 1
 

@@ -12,7 +12,7 @@ import sentencepiece
 
 from seqio_vocabs.core.text import byte_token
 from seqio_vocabs.tokenizer.compiled.encoder import Encoder
-from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, PieceTable
 from seqio_vocabs.tokenizer.compiled.words import Memo
 from seqio_vocabs.tokenizer.formats.sentencepiece import ModelProto, Piece, TrainerSpec, from_proto, load_processor
 
@@ -90,7 +90,7 @@ def check(seed):
     """Whether the engine took this seed's model. It must then give the library's ids."""
     rng = random.Random(seed)
     proto = random_model(rng)
-    if (model := Model(from_proto(proto), True)).refusal:
+    if (model := PieceTable(from_proto(proto), True)).refusal:
         return False
     encoder, encode = Encoder(model), reference_for(proto)
     # A tiny memo is soon full, and its words collide.
@@ -110,7 +110,7 @@ def survives_damage(seed):
     for _ in range(rng.choice([1, 3, 20])):
         damaged[rng.randrange(len(damaged))] ^= 1 << rng.randrange(8)
     proto.normalizer_spec.precompiled_charsmap = bytes(damaged)
-    if (model := Model(from_proto(proto), True)).refusal:
+    if (model := PieceTable(from_proto(proto), True)).refusal:
         return False
     encoder = Encoder(model)
     encoder.idle.append((Memo(6, 1000), ExactBuffers()))

@@ -34,7 +34,7 @@ ROOT = Path(__file__).parents[2]
 
 def by_library(vocabulary):
     tokenizer = vocabulary.as_tokenizer()
-    return tokenizer._running_on(tokenizer.tables.library)
+    return tokenizer._running_on(tokenizer._tables.library)
 
 
 def run(*arguments, cwd=ROOT, **environment):
@@ -113,7 +113,7 @@ def test_tokens_that_a_config_adds(tmp_path, legacy):
     config = f'{{"tokenizer_class": "LlamaTokenizer", "legacy": {legacy}, "added_tokens_decoder": {token}}}'
     (tmp_path / "tokenizer_config.json").write_text(config)
     vocabulary, batch = sv.load(tmp_path), parity.random_texts(300, ["<|im_end|>"] * 9)
-    assert cuts_of(vocabulary.as_tokenizer().spec, parse_special_tokens=True)
+    assert cuts_of(vocabulary.as_tokenizer()._spec, parse_special_tokens=True)
     assert compiled(vocabulary).encode_many(batch) == by_library(vocabulary).encode_many(batch)
     assert compiled(vocabulary).encode("<|im_end|>") == [32000]
 
@@ -164,7 +164,7 @@ def test_the_library_runs_what_the_engine_cannot(tmp_path, change, refusal):
     change(proto)
     path.write_bytes(proto.SerializeToString())
     vocabulary = sv.load(path)
-    engine = CompiledEngine(vocabulary.as_tokenizer().tables.library, starts_after=0)
+    engine = CompiledEngine(vocabulary.as_tokenizer()._tables.library, starts_after=0)
     assert refusal in engine.refusal and vocabulary.engine_in_python == "graph"
     found = vocabulary.as_tokenizer()._running_on(engine).encode_many(texts.mixed())
     assert found == vocabulary.tokenizer.encode(texts.mixed())
@@ -181,7 +181,7 @@ def test_a_task_over_files_takes_it_and_gives_the_graphs_rows(tmp_path, monkeypa
     monkeypatch.setattr(
         SentencePieceEngine, "encode", lambda _, batch, parse: batch and pytest.fail("The library ran.")
     )
-    monkeypatch.setattr(auto.as_tokenizer().tables.fastest, "_bytes_to_go", 0)
+    monkeypatch.setattr(auto.as_tokenizer()._tables.fastest, "_bytes_to_go", 0)
     lengths = {"inputs": 128, "targets": 32}
     rows = [examples(task, lengths, seed=3) for task in tasks]
     assert rows[0] and rows[0] == rows[1]
@@ -201,7 +201,7 @@ import sys
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 Tokenizer.load(sys.argv[2]).encode("kelp")
 tokenizer = Tokenizer.load(sys.argv[1])
-print(tokenizer.tables.engine_in_python("auto"), "numba" in sys.modules)
+print(tokenizer._tables.engine_in_python("auto"), "numba" in sys.modules)
 print(len(tokenizer.encode("the " * 100_000)), "tensorflow" in sys.modules)
 print(sum(sys.modules["seqio_vocabs.tokenizer.compiled.unigram"]._encode.stats.cache_hits.values()))
 """

@@ -148,8 +148,8 @@ class FromRecipe(Cacheable):
         tokenizer = self.recipe.tokenizer
         tokenizer.fallback = _graph_engine
         if self._engine == "graph":
-            return tokenizer._running_on(_graph_engine(tokenizer.tables))
-        library = tokenizer.tables.library
+            return tokenizer._running_on(_graph_engine(tokenizer._tables))
+        library = tokenizer._tables.library
         return tokenizer._running_on(library) if self._engine == "python" and not library.refusal else tokenizer
 
     @lazy

@@ -74,7 +74,7 @@ class Shaping:
 
     def example_kind(self, tokenizer: Any) -> ExampleKind:
         inputs_eos = tokenizer.eos_id if "inputs" in self.features and self.features["inputs"].add_eos else None
-        return ExampleKind(tokenizer.framing, self.is_sequence, self.lacks_bos, inputs_eos)
+        return ExampleKind(tokenizer._framing, self.is_sequence, self.lacks_bos, inputs_eos)
 
     def _built_in(self) -> Objective | None:
         """An objective of ours that shapes in the same way."""

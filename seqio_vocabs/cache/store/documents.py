@@ -37,12 +37,12 @@ def current_index(cache: CachedSplit) -> Index | None:
     return found if found.stamp == storage.read_bytes(cache.path(COMPLETED)).decode() else None
 
 
-def open_documents(cache: CachedSplit) -> "Documents | None":
+def open_documents(cache: CachedSplit) -> "CachedDocuments | None":
     """Opens a split's documents, or returns None if the cache has no index."""
-    return Documents(cache, found) if (found := current_index(cache)) else None
+    return CachedDocuments(cache, found) if (found := current_index(cache)) else None
 
 
-class Documents:
+class CachedDocuments:
     """A cached split's documents. Its pickle holds only the cache's location and a digest."""
 
     # Where the index files lie, if not in the cache.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqio_vocabs.cache.store.documents import Documents
+from seqio_vocabs.cache.store.documents import CachedDocuments
 from seqio_vocabs.cache.store.index import SIZE
 from seqio_vocabs.core import ragged
 from seqio_vocabs.objectives.base import LOSS_MASK
@@ -14,7 +14,7 @@ _FRAME_HEAD_BYTES, _FRAME_TAIL_BYTES = 12, 4
 _ENTRY_HEAD_BYTES = 48
 
 
-def read(documents: Documents, numbers: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def read(documents: CachedDocuments, numbers: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`loss_mask[start : start + length]` of each document, joined."""
     column = documents.columns[LOSS_MASK]
     width, counts = 4 if column.dtype == "float32" else 1, documents.lengths(LOSS_MASK)[numbers].astype(np.int64)
@@ -38,7 +38,7 @@ def read(documents: Documents, numbers: np.ndarray, starts: np.ndarray, lengths:
     return values
 
 
-def _find_values(documents: Documents, numbers: np.ndarray) -> np.ndarray:
+def _find_values(documents: CachedDocuments, numbers: np.ndarray) -> np.ndarray:
     """[2, records]: where the mask's values begin and end. It steps from each feature's head to the next one's."""
     found = np.zeros((2, len(numbers)), np.int64)
     ends = documents.arrays[SIZE][numbers].astype(np.int64) - _FRAME_TAIL_BYTES

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqio_vocabs.cache.store import parsing
 from seqio_vocabs.cache.store.cache import CachedSplit
-from seqio_vocabs.cache.store.documents import Documents
+from seqio_vocabs.cache.store.documents import CachedDocuments
 from seqio_vocabs.cache.store.manifest import COMPLETED, PEAK_RECORDS, Shard
 from seqio_vocabs.core import hashing, storage
 from seqio_vocabs.core.ragged import Block
@@ -54,7 +54,7 @@ class IndexedPieces:
 
     blocks_per_batch = BLOCKS_PER_BATCH
 
-    def __init__(self, documents: Documents, shards: list[Shard], host: int, hosts: int, shuffles: bool) -> None:
+    def __init__(self, documents: CachedDocuments, shards: list[Shard], host: int, hosts: int, shuffles: bool) -> None:
         self._documents, self.columns = documents, documents.columns
         self.is_spread = shuffles and documents.count > PEAK_RECORDS
         total = sum(shard.bytes for shard in shards)

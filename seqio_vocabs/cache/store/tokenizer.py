@@ -32,7 +32,7 @@ def summarize(tokenizer: "Tokenizer", texts: Iterable[str] = ()) -> dict[str, An
         **{name: getattr(tokenizer, name) for name in _IDS},
         "sentinel_ids": list(map(int, tokenizer.sentinel_ids)),
         "encoded": {text: tokenizer.encode(text, True) for text in texts if text},
-        "framing": tokenizer.framing._asdict(),
+        "framing": tokenizer._framing._asdict(),
     }
 
 
@@ -48,7 +48,7 @@ def write(tokenizer: "Tokenizer", folder: str) -> str | None:
         "normalizer_overrides": origin.normalizer_overrides and origin.normalizer_overrides.hex(),
         "fast_kernel": origin.fast_kernel,
     }
-    data = tokenizer.tables.shared(_zipped, origin.files, json.dumps(arguments))
+    data = tokenizer._tables.shared(_zipped, origin.files, json.dumps(arguments))
     storage.write_bytes(os.path.join(folder, FILE_NAME), data)
     return hashlib.sha256(data).hexdigest()
 
@@ -73,8 +73,8 @@ def _count_token_bytes(tables: "Tables") -> np.ndarray | None:
         [list(map(len, by_id)) for by_id in (tables.token_bytes.later, tables.token_bytes.first)], np.int32
     )
     special = {token.id for token in tables.spec.added if token.special} | {
-        *tables.layout.roles,
-        *tables.layout.sentinel_ids,
+        *tables.id_map.roles,
+        *tables.id_map.sentinel_ids,
     }
     table[:, [id for id in special if id is not None]] = 0
     return table
@@ -105,16 +105,16 @@ class CachedTokenizer:
     def light(self, folder: str, text: str) -> Self:
         """The same, without the tokenizer but with the ids of `text`, for the cache in `folder`."""
         encoded = {text: self.encode(text, True)} if text else {}
-        summary = {**self._summary, "encoded": encoded, "framing": self.framing._asdict()}
+        summary = {**self._summary, "encoded": encoded, "framing": self._framing._asdict()}
         return type(self)(summary, self.fingerprint, self._name, folder)
 
     @lazy
-    def framing(self) -> Framing:
+    def _framing(self) -> Framing:
         """A manifest has it from version 4 on. For an earlier one, the tokenizer is loaded once."""
         if "framing" in self._summary:
             return Framing(**self._summary["framing"])
         if self.has_copy:
-            return self.loaded.framing
+            return self.loaded._framing
         # Only a user's own object has no copy, and its BOS is all that frames a text.
         pad_id, bos_id = self.pad_id or 0, self.bos_id
         return Framing(pad_id, bos_id, bos_id, bos_id, is_like_t5=(bos_id, pad_id, self.eos_id) == (None, 0, 1))
@@ -126,7 +126,7 @@ class CachedTokenizer:
         return self._name
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name not in ("_spec", "_tables"):
             raise AttributeError(name)
         return getattr(self.loaded, name)
 
@@ -163,7 +163,7 @@ class CachedTokenizer:
     def token_bytes(self) -> np.ndarray:
         """[2, vocab_size]: each token's UTF-8 bytes inside a text, and at its start."""
         if not isinstance(self._source, str):
-            table = _count_token_bytes(self._source.tables)
+            table = _count_token_bytes(self._source._tables)
         else:
             archive = self._archive(self._source)
             table = np.load(archive.open(_TOKEN_BYTES)) if _TOKEN_BYTES in archive.namelist() else None

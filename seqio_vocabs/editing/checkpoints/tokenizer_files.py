@@ -41,10 +41,10 @@ def write_tokenizer(source: str, old_config: dict[str, Any], output: str, change
         raise UnsupportedError(notes[-1], "Carry the arrays one by one with carry_embedding.")
     written = json.loads(storage.read_bytes(os.path.join(output, CONFIG)))
     config = _class_defaults(spec) | written | {key: old_config[key] for key in _SETTINGS if key in old_config}
-    if not change.old.spec.names_bos:
+    if not change.old._spec.names_bos:
         config["bos_token"] = None
     write_json(output, CONFIG, config)
-    if change.old.spec.chat_template and not spec.chat_template:
+    if change.old._spec.chat_template and not spec.chat_template:
         notes.append("The new vocabulary has no chat template, though the old one had one.")
     return notes
 
@@ -56,7 +56,7 @@ def _fixed_ids(template: PostProcessor) -> list[int]:
 def _old_templates(source: str, config: dict[str, Any], new: Spec) -> tuple[PostProcessor, PostProcessor] | None:
     """What transformers put around one text and around a pair, in the new ids. A .model file doesn't say."""
     if storage.exists(path := os.path.join(source, "tokenizer.json")):
-        old = Tokenizer.load(path).spec
+        old = Tokenizer.load(path)._spec
         ids = {id: new.find(str(old.tokens[id])) for id in _fixed_ids(old.single_template + old.pair_template)}
         moved = {id: new_id for id, new_id in ids.items() if new_id is not None}
         if len(moved) < len(ids):

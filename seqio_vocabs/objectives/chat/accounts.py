@@ -20,7 +20,7 @@ from seqio_vocabs.sources import remarks
 from seqio_vocabs.tokenizer.markers import any_of
 
 # A message's index or "tools", and the keys and indices from there.
-Path = tuple[Any, ...]
+ValuePath = tuple[Any, ...]
 
 _REMEMBERED_OUTLINES = 4096
 _TOOLS = "tools"
@@ -58,7 +58,7 @@ _WORDS: dict[remarks.RemarkKind, tuple[str, str]] = {
 
 
 class Passage(NamedTuple):
-    path: Path
+    path: ValuePath
     # Where it begins in the string at that path.
     start: int
     text: str
@@ -123,7 +123,7 @@ class Accountant:
     def _trace(self, messages: Messages, setting: Setting, text: str, pieces: list[Passage]) -> _Outcome:
         def places(numbers: Sequence[int]) -> dict[int, int] | None:
             """Where those of these pieces begin that are printed. None if the notes change the text."""
-            by_path: dict[Path, list[tuple[int, Passage]]] = {}
+            by_path: dict[ValuePath, list[tuple[int, Passage]]] = {}
             for number in numbers:
                 by_path.setdefault(pieces[number].path, []).append((number, pieces[number]))
             noted = [_with_aliases(message, _noted(message, (i,), by_path)) for i, message in enumerate(messages)]
@@ -151,7 +151,7 @@ class Accountant:
         return _Outcome(sorted(printed, key=printed.__getitem__), lost, searched)
 
 
-def strings_in(messages: Messages, tools: Any = None) -> Iterator[tuple[Path, str]]:
+def strings_in(messages: Messages, tools: Any = None) -> Iterator[tuple[ValuePath, str]]:
     for index, message in enumerate(messages):
         for key, value in message.items():
             if key in _STRUCTURE or (key in _OTHER_NAMES_OF_REASONING and value == message.get(REASONING[0])):
@@ -166,7 +166,7 @@ def strings_in(messages: Messages, tools: Any = None) -> Iterator[tuple[Path, st
         yield from _strings_under(tools, (_TOOLS,))
 
 
-def _strings_under(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
+def _strings_under(value: Any, path: ValuePath) -> Iterator[tuple[ValuePath, str]]:
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, list | tuple):
@@ -184,7 +184,7 @@ def _strings_under(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
                 yield from _strings_under(item, (*path, key))
 
 
-def _noted(value: Any, path: Path, pieces: Mapping[Path, list[tuple[int, Passage]]]) -> Any:
+def _noted(value: Any, path: ValuePath, pieces: Mapping[ValuePath, list[tuple[int, Passage]]]) -> Any:
     if isinstance(value, str):
         for number, piece in reversed(pieces.get(path, ())):
             opens, closes = (notes.note(notes.TRACE, 2 * number + edge) for edge in (0, 1))

@@ -64,7 +64,7 @@ def _encode_each(
     """Renders the conversations one by one, and tokenizes all that a template has written in one call."""
     if loss_on not in LOSS_ON:
         raise DataError(f"loss_on is {loss_on!r}.", f"Pass one of {', '.join(LOSS_ON)}.")
-    texts = choose_texts(tokenizer.spec, template)
+    texts = choose_texts(tokenizer._spec, template)
     encoded: list[list[WeightedIds]] = []
     by_encoder: dict[ChatEncoder, list[tuple[int, Rendered]]] = {}
     for index, given in enumerate(conversations):
@@ -86,23 +86,23 @@ def _remarked_on(rendered: Rendered) -> Rendered:
 
 def encode_prompt(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> tuple[np.ndarray, str]:
     """The ids and the text of a conversation with the generation prompt. No turn has to be placed for that."""
-    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
+    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer._spec, template))
     rendered = _remarked_on(encoder.render(conversation, None, tokenizer, prompts=True))
     return encoder.encode([rendered])[0][0], "".join(rendered.parts)
 
 
 def default_encoder(tokenizer: Tokenizer, template: str | None) -> ChatEncoder:
     """That of a conversation without tools."""
-    return tokenizer.tables.shared(ChatEncoder, choose_texts(tokenizer.spec, template)[0])
+    return tokenizer._tables.shared(ChatEncoder, choose_texts(tokenizer._spec, template)[0])
 
 
 def is_whole_sequence(tokenizer: Tokenizer, template: str | None) -> bool:
     """Whether a conversation's ids are all that the template wrote. They aren't where `drops_bos` took its BOS."""
-    return not (drops_bos(tokenizer) and default_encoder(tokenizer, template).writes_bos)
+    return not (drops_bos(tokenizer._spec) and default_encoder(tokenizer, template).writes_bos)
 
 
 def last_answer(tokenizer: Tokenizer, conversation: Conversation, template: str | None) -> Answer:
-    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer.spec, template))
+    encoder, conversation = _encoder_for(tokenizer, conversation, choose_texts(tokenizer._spec, template))
     messages = [{key: value for key, value in message.items() if key != "weight"} for message in conversation.messages]
     parts, spans, *_ = _remarked_on(encoder.render(conversation._replace(messages=messages), "last", tokenizer))
     text = "".join("".join(parts)[start:end] for start, end, weight in spans if weight).rstrip()
@@ -114,7 +114,7 @@ def _encoder_for(
     tokenizer: Tokenizer, conversation: Conversation, texts: tuple[str, str]
 ) -> tuple[ChatEncoder, Conversation]:
     conversation = _with_checked_tools(conversation, texts[1])
-    return tokenizer.tables.shared(ChatEncoder, texts[conversation.tools is not None]), conversation
+    return tokenizer._tables.shared(ChatEncoder, texts[conversation.tools is not None]), conversation
 
 
 def _with_checked_tools(conversation: Conversation, template: str) -> Conversation:

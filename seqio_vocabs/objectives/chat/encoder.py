@@ -10,7 +10,7 @@ import numpy as np
 
 from seqio_vocabs.core.errors import BadRecordError
 from seqio_vocabs.core.once import lazy
-from seqio_vocabs.core.spec import SentencePiece
+from seqio_vocabs.core.spec import SentencePiece, Spec
 from seqio_vocabs.core.text import SPACE_MARK, clean, shared_length
 from seqio_vocabs.objectives.chat import notes
 from seqio_vocabs.objectives.chat.accounts import Accountant, Passage, remark_on
@@ -43,9 +43,9 @@ class Rendered(NamedTuple):
         return {int(remark.path[0]) for remark in self.left_out if remark.kind == "left_out_reasoning"}
 
 
-def drops_bos(tokenizer: Tokenizer | Tables) -> bool:
+def drops_bos(spec: Spec) -> bool:
     """Whether to leave the BOS out. At id 0 the converter starts the decoder with it, and as a target it is padding."""
-    return tokenizer.spec.roles.bos == tokenizer.spec.roles.pad == 0
+    return spec.roles.bos == spec.roles.pad == 0
 
 
 class ChatEncoder:
@@ -223,7 +223,7 @@ class ChatEncoder:
                 self._token_spans(rendered, ids, markers), rendered.spans, strict=True
             ):
                 weights[first:last] = weight
-            first = int(drops_bos(self._tables) and ids[:1].tolist() == [0])
+            first = int(drops_bos(self._tables.spec) and ids[:1].tolist() == [0])
             encoded.append((ids[first:], weights[first:]))
         return encoded
 

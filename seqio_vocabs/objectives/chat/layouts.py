@@ -23,7 +23,7 @@ _ALPACA = ("instruction", "input", "output", "history")
 # Where pairs have their prompt, if not in "prompt": as messages, and as a text.
 _PROMPTS_OF_PAIRS = ("conversations", "messages"), ("instruction", "question", "input")
 
-Record = Mapping[str, Any]
+ChatRecord = Mapping[str, Any]
 
 
 class Conversation(NamedTuple):
@@ -51,7 +51,9 @@ def later_fields_of_pairs(prompt: str | None) -> tuple[str, ...]:
     return "system", "functions", *([*others, "history"] if prompt == "prompt" else [])
 
 
-def messages_of(record: Record, field: str, *, prompt_has_loss: bool = False, needs_answer: bool = True) -> Messages:
+def messages_of(
+    record: ChatRecord, field: str, *, prompt_has_loss: bool = False, needs_answer: bool = True
+) -> Messages:
     given = {name: value for name, value in record.items() if value is not None}
     if field in given:
         messages = read_messages(field, given[field])
@@ -72,11 +74,11 @@ def messages_of(record: Record, field: str, *, prompt_has_loss: bool = False, ne
     return with_system(messages, record)
 
 
-def _answer(given: Record, name: str) -> Messages:
+def _answer(given: ChatRecord, name: str) -> Messages:
     return read_turns(name, given[name], ASSISTANT) if name in given else []
 
 
-def _question(record: Record, name: str) -> Messages:
+def _question(record: ChatRecord, name: str) -> Messages:
     """Alpaca's layout: any "history" of questions and answers, and then the question with its "input"."""
     texts = {key: record[key] for key in (name, "input") if record.get(key) not in (None, "")}
     for key, text in texts.items():
@@ -91,7 +93,7 @@ def _question(record: Record, name: str) -> Messages:
     return read_messages("history", [*turns, {"role": "user", "content": "\n\n".join(texts.values())}])
 
 
-def other_prompt_of_pair(record: Record) -> Messages | str | None:
+def other_prompt_of_pair(record: ChatRecord) -> Messages | str | None:
     """The prompt of a pair that has no field "prompt", and whose sides are only answers."""
     for name in _PROMPTS_OF_PAIRS[0]:
         if record.get(name) and (messages := read_messages(name, record[name]))[-1]["role"] != ASSISTANT:
@@ -105,7 +107,7 @@ def other_prompt_of_pair(record: Record) -> Messages | str | None:
     return None
 
 
-def with_system(messages: Messages, record: Record) -> Messages:
+def with_system(messages: Messages, record: ChatRecord) -> Messages:
     """Begins the conversation with the record's field "system", unless it has a system prompt of its own."""
     if not (given := record.get("system")):
         return messages
@@ -131,7 +133,7 @@ def without_loss(prompt: Messages) -> Messages:
 
 
 def with_setting(
-    messages: Messages, record: Record, tools_field: str | None, options: Any, other_roles: Collection[str] = ()
+    messages: Messages, record: ChatRecord, tools_field: str | None, options: Any, other_roles: Collection[str] = ()
 ) -> Conversation:
     """Adds the record's tools and its options for the template."""
     of_record = from_json(record.get(RECORD_OPTIONS)) or {}

@@ -10,7 +10,7 @@ import numpy as np
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.identity.comparing import always_stored
 from seqio_vocabs.core.identity.describing import describe_plainly
-from seqio_vocabs.objectives.base import LOSS_MASK, Examples, Feature, Features, Objective, key_of, loss_mask
+from seqio_vocabs.objectives.base import LOSS_MASK, ExampleList, Feature, Features, Objective, key_of, loss_mask
 from seqio_vocabs.objectives.chat import layouts, switches
 from seqio_vocabs.objectives.chat.conversations import (
     LOSS_ON,
@@ -100,7 +100,7 @@ class Chat(Objective):
         return is_whole_sequence(tokenizer, self.template)
 
     def _lacks_bos(self, tokenizer: Tokenizer) -> bool:
-        return drops_bos(tokenizer)
+        return drops_bos(tokenizer._spec)
 
     def cache_key(self, tokenizer: Tokenizer) -> dict[str, Any]:
         key = {
@@ -124,11 +124,11 @@ class Chat(Objective):
     def encode(self, record: dict[str, Any], tokenizer: Tokenizer) -> Any:
         return self._encode([record], tokenizer)[0]
 
-    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples] | None:
+    def encode_batch(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[ExampleList] | None:
         # A subclass that changes `encode` expects it to be called.
         return self._encode(records, tokenizer) if type(self).encode is Chat.encode else None
 
-    def _encode(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[Examples]:
+    def _encode(self, records: Sequence[dict[str, Any]], tokenizer: Tokenizer) -> list[ExampleList]:
         conversations = map(self.conversation, remarks.each_record(records))
         if self.split_at_reasoning:
             encoded = encode_with_all_reasoning(tokenizer, conversations, self.template, self.loss_on)
@@ -136,7 +136,7 @@ class Chat(Objective):
             encoded = [[one] for one in encode_conversations(tokenizer, conversations, self.template, self.loss_on)]
         return list(map(self._examples_of, encoded))
 
-    def _examples_of(self, sequences: list[WeightedIds]) -> Examples:
+    def _examples_of(self, sequences: list[WeightedIds]) -> ExampleList:
         examples = [
             {"targets": ids, LOSS_MASK: as_mask(weights, self.float_weights)}
             for ids, weights in sequences
@@ -166,16 +166,16 @@ def as_mask(weights: np.ndarray, are_floats: bool | None) -> np.ndarray:
 
 def check_template(tokenizer: Tokenizer, template: str | None, options: Any) -> None:
     check_options(options)
-    for text in choose_texts(tokenizer.spec, template):
+    for text in choose_texts(tokenizer._spec, template):
         compiled(text)
 
 
 def template_key(tokenizer: Tokenizer, template: str | None, options: Any) -> dict[str, Any]:
     text, for_tools = (
-        f"sha256:{hashlib.sha256(x.encode()).hexdigest()[:16]}" for x in choose_texts(tokenizer.spec, template)
+        f"sha256:{hashlib.sha256(x.encode()).hexdigest()[:16]}" for x in choose_texts(tokenizer._spec, template)
     )
     key = {"template": text} | ({} if for_tools == text else {"template_for_tools": for_tools})
-    key |= {"legacy": "true"} if tokenizer.spec.prefix_after_markers else {}
+    key |= {"legacy": "true"} if tokenizer._spec.prefix_after_markers else {}
     return key | (describe_plainly({"template_options": options}) if options else {})
 
 

@@ -77,7 +77,7 @@ class Converter(seqio.FeatureConverter):
 
     @property
     def _row_settings(self) -> RowSettings:
-        """Internal: this converter's settings as plain values, for making the same rows without TensorFlow."""
+        """This converter's settings as plain values, for making the same rows without TensorFlow."""
         settings = RowSettings(
             model=self._model,
             packing=self._packing if self.pack else None,

@@ -57,7 +57,7 @@ def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
             if vocabulary.as_tokenizer()._uses_id_zero(parse_special_tokens=False):
                 raise id_zero.real_token_error(task.name, vocabulary, reader)
 
-    kind = ExampleKind(ours["targets"].as_tokenizer().framing) if "targets" in ours else ExampleKind()
+    kind = ExampleKind(ours["targets"].as_tokenizer()._framing) if "targets" in ours else ExampleKind()
     if "inputs" in vocabularies and vocabularies["inputs"] != vocabularies.get("targets"):
         # The encoder has a vocabulary of its own, in which the decoder's start token means something else.
         kind = kind._replace(framing=kind.framing._replace(text_start=None))

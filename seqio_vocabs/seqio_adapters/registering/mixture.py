@@ -343,7 +343,7 @@ def _begin_in_two_ways(tasks: Collection[seqio.Task]) -> bool:
     sequences = [task.recipe for task in tasks if _is_sequence(task)]
     if not 0 < len(sequences) < len(tasks) or not all(recipe.stream.marks_sequences for recipe in sequences):
         return False
-    return sequences[0].tokenizer.framing.document_start is not None
+    return sequences[0].tokenizer._framing.document_start is not None
 
 
 def _sample(datasets: Sequence[Dataset], weights: Sequence[float], seed: int | None) -> Dataset:

@@ -264,10 +264,10 @@ def bos_id_of(vocabulary: TokenizerVocabulary) -> int:
 
     The converters find that by themselves, and then leave a conversation as its template wrote it.
     """
-    return vocabulary.as_tokenizer().framing.document_start or 0
+    return vocabulary.as_tokenizer()._framing.document_start or 0
 
 
 @gin.configurable(module="seqio_vocabs")
 def start_of(vocabulary: TokenizerVocabulary) -> str:
     """Returns "bos" if an id goes before a plain document with `vocabulary`, else "first_token". See `bos_id_of`."""
-    return "first_token" if vocabulary.as_tokenizer().framing.document_start is None else "bos"
+    return "first_token" if vocabulary.as_tokenizer()._framing.document_start is None else "bos"

@@ -174,7 +174,7 @@ class BatchedTask(seqio.Task):
 
     @property
     def _is_as_made(self) -> bool:
-        """Internal: False once someone has changed the steps or the source. SeqIO's `get_dataset` then runs them."""
+        """False once someone has changed the steps or the source. SeqIO's `get_dataset` then runs them."""
         return list(self.preprocessors) == self._steps and self.source is self.recipe.source.data_source
 
     def num_input_examples(self, split: str) -> int | None:
@@ -192,7 +192,7 @@ class BatchedTask(seqio.Task):
         return finding.open_cache(self.recipe, split, seqio.get_global_cache_dirs()).stats()
 
     def _run_settings(self, lengths: Mapping[str, Any] | None, read: Read, is_cached: bool) -> dict[str, Any]:
-        """Internal: returns the settings that a saved iterator over this Task depends on, apart from the data."""
+        """Returns the settings that a saved iterator over this Task depends on, apart from the data."""
         identity = self.recipe.identity()
         return {
             "part": "task",

@@ -3,13 +3,13 @@
 One that follows another of them, or our feature converter, goes on with its batches.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import gin
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.objectives.base import LOSS_MASK, length_of
+from seqio_vocabs.objectives.base import LOSS_MASK, Lengths, length_of
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanCorruption, SpanPlan
 from seqio_vocabs.seqio_adapters.stream import denoising, tokens
 from seqio_vocabs.seqio_adapters.stream.batches import (
@@ -28,8 +28,6 @@ from seqio_vocabs.seqio_adapters.stream.batches import (
 from seqio_vocabs.seqio_adapters.stream.features import SeqioFeatures
 from seqio_vocabs.seqio_adapters.vocabularies.base import Vocabulary
 from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
-
-Lengths = Mapping[str, int] | None
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
@@ -95,7 +93,7 @@ def _set_aside(dataset: Dataset, used: Sequence[str]) -> set[str]:
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def split_tokens(
-    dataset: Dataset, sequence_length: Lengths, feature: str = "targets", aligned: Sequence[str] | None = None
+    dataset: Dataset, sequence_length: Lengths | None, feature: str = "targets", aligned: Sequence[str] | None = None
 ) -> Dataset:
     """Splits each long example into several that fit the sequence length.
 
@@ -135,7 +133,7 @@ def split_tokens(
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def span_corruption(
     dataset: Dataset,
-    sequence_length: Lengths,
+    sequence_length: Lengths | None,
     output_features: SeqioFeatures,
     noise_density: float = 0.15,
     mean_noise_span_length: float = 3.0,
@@ -172,7 +170,7 @@ def span_corruption(
 @gin.configurable(module="seqio_vocabs.preprocessors")
 def prefix_lm(
     dataset: Dataset,
-    sequence_length: Lengths,
+    sequence_length: Lengths | None,
     output_features: SeqioFeatures,
     prefix: str = "",
     mean_target_share: float = 0.5,

@@ -1,6 +1,5 @@
 """A Task's step from cached tokens to examples. The built-in objectives run as TensorFlow ops."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import tensorflow as tf
 
 from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.objectives import encoding
-from seqio_vocabs.objectives.base import Objective, inherits, length_of
+from seqio_vocabs.objectives.base import Lengths, Objective, inherits, length_of
 from seqio_vocabs.objectives.denoising import PrefixLM, PrefixPlan, SpanCorruption, SpanPlan
 from seqio_vocabs.objectives.lm import Splitting
 from seqio_vocabs.seqio_adapters.stream import denoising, tokens
@@ -28,7 +27,6 @@ from seqio_vocabs.seqio_adapters.stream.features import SeqioFeatures, own_vocab
 from seqio_vocabs.seqio_adapters.stream.fitting import Fitting
 from seqio_vocabs.seqio_adapters.stream.reading import TaskRecipe
 
-Lengths = Mapping[str, Any] | None
 _METHODS = ("shape", "shape_batch")
 
 
@@ -43,11 +41,18 @@ class Shape:
         # Whether each example comes out by itself, so that a shuffle before this step is enough.
         self.keeps_examples = inherits(recipe.objective, Objective, *_METHODS)
 
-    def __call__(self, dataset: Dataset, output_features: SeqioFeatures, sequence_length: Lengths = None) -> Dataset:
+    def __call__(
+        self, dataset: Dataset, output_features: SeqioFeatures, sequence_length: Lengths | None = None
+    ) -> Dataset:
         return to_examples(self.batches(to_batches(dataset), output_features, sequence_length))
 
     def batches(
-        self, batches: Dataset, features: SeqioFeatures, lengths: Lengths, trims: bool = True, is_endless: bool = False
+        self,
+        batches: Dataset,
+        features: SeqioFeatures,
+        lengths: Lengths | None,
+        trims: bool = True,
+        is_endless: bool = False,
     ) -> Dataset:
         objective, has_kept = self._recipe.objective, bool(self._recipe.source.selection.keep_fields)
         is_splitting = inherits(objective, Splitting, *_METHODS)
@@ -66,7 +71,7 @@ class Shape:
         keeps_eos = {name: features[name].add_eos for name in shaped_features if name in features}
         return map_batches(batches, self.fitting.step(shaped_features, lengths, keeps_eos, is_endless))
 
-    def _denoised(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths) -> Dataset:
+    def _denoised(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths | None) -> Dataset:
         objective: Any = self._recipe.objective
         documents = map_batches(batches, lambda batch: {"targets": as_rows(batch["targets"])})
         if isinstance(objective, SpanCorruption):
@@ -75,7 +80,7 @@ class Shape:
         prefix = list(features["inputs"].vocabulary.encode(objective.prefix)) if objective.prefix else []
         return denoising.split_at_random(documents, PrefixPlan(prefix, objective.mean_target_share, lengths))
 
-    def _in_python(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths) -> Dataset:
+    def _in_python(self, batches: Dataset, features: SeqioFeatures, lengths: Lengths | None) -> Dataset:
         objective = self._recipe.objective
         tokenizer = own_vocabulary(features, self._recipe).as_tokenizer().parsing(self._recipe.parse_special_tokens)
 

@@ -55,5 +55,5 @@ class HuggingFaceVocabulary(TokenizerVocabulary):
     def _origin(self) -> FileOrigin:
         return FileOrigin(self._files)
 
-    def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
+    def _rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
         return HuggingFaceVocabulary(files, **self._options_for_rebuilding())

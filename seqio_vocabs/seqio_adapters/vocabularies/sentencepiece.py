@@ -102,7 +102,7 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
             )
         return FileOrigin(self._files, None, self._overrides, self._use_fast_tokenizer)
 
-    def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
+    def _rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
         return from_files(files, self._options_for_rebuilding())
 
     def _stock_fingerprint(self, other: object) -> str | None:
@@ -122,17 +122,17 @@ class SentencePieceVocabulary(TokenizerVocabulary, seqio.SentencePieceVocabulary
     @property
     def sp_model(self) -> bytes:
         """The serialized model, with its pieces at this vocabulary's ids."""
-        return model_format.model_of(self._core.spec).proto.SerializeToString()
+        return model_format.model_of(self._core._spec).proto.SerializeToString()
 
     @property
     def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
         """A `SentencePieceProcessor` for `sp_model`. Unlike `encode`, it finds an extra token only after a space."""
-        return self._core.tables.shared(_processor)
+        return self._core._tables.shared(_processor)
 
     @property
     def tf_tokenizer(self) -> tf_text.SentencepieceTokenizer | tf_text.FastSentencepieceTokenizer:
         """A TensorFlow Text tokenizer for `sp_model`, as SeqIO's class has."""
-        if model_format.model_of(self._core.spec).fast_kernel:
+        if model_format.model_of(self._core._spec).fast_kernel:
             return tf_text.FastSentencepieceTokenizer(self.sp_model)
         return tf_text.SentencepieceTokenizer(self.sp_model)
 

@@ -65,5 +65,5 @@ class TiktokenVocabulary(TokenizerVocabulary):
     def _origin(self) -> FileOrigin:
         return FileOrigin(self._files, self._encoding)
 
-    def rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
+    def _rebuilt(self, files: TokenizerFiles) -> TokenizerVocabulary:
         return HuggingFaceVocabulary(files, **self._options_for_rebuilding())

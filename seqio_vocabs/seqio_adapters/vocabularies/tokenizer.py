@@ -76,27 +76,27 @@ class TokenizerVocabulary(Vocabulary):
         tokenizer = Tokenizer(origin, self._options, self._max_document_bytes)
         # The ids are the same, and the graph has neither the libraries' limits nor their versions.
         tokenizer.fallback = GraphEngine
-        if self._engine == "python" and not tokenizer.tables.library.refusal:
-            return tokenizer._running_on(tokenizer.tables.library)
+        if self._engine == "python" and not tokenizer._tables.library.refusal:
+            return tokenizer._running_on(tokenizer._tables.library)
         return tokenizer
 
     @property
     def _graph(self) -> GraphEngine:
-        return self._core.tables.shared(GraphEngine)
+        return self._core._tables.shared(GraphEngine)
 
     def as_tokenizer(self) -> Tokenizer:
         """Returns a `Tokenizer` with the same ids, whose pickle opens in a process without TensorFlow or SeqIO."""
         return self._core
 
-    def rebuilt(self, files: TokenizerFiles) -> "TokenizerVocabulary":
-        """Internal: returns a vocabulary for the tokenizer in `files`, with this one's engine and size limit."""
+    def _rebuilt(self, files: TokenizerFiles) -> "TokenizerVocabulary":
+        """Returns a vocabulary for the tokenizer in `files`, with this one's engine and size limit."""
         raise UnsupportedError(f"{self} has no files to edit.", "Load the tokenizer's files with load().")
 
     def _options_for_rebuilding(self) -> dict[str, Any]:
         return every_option(LayoutOptions(), self._engine, self._max_document_bytes)
 
     def _choose_engine(self) -> None:
-        self._engine = choose_engine(self._core.tables, self._engine, self._name)
+        self._engine = choose_engine(self._core._tables, self._engine, self._name)
 
     def _on_engine(self, engine: EngineName) -> Self:
         clone = copy.copy(self)
@@ -111,15 +111,15 @@ class TokenizerVocabulary(Vocabulary):
         It is "compiled", "python" or "graph". Under `engine="auto"` it is the fastest one: the compiled engine for a
         SentencePiece model, tokenizers 1.0 for a tokenizer.json, and otherwise the graph.
         """
-        return self._core.tables.engine_in_python(self._engine)
+        return self._core._tables.engine_in_python(self._engine)
 
     def _on_faster_engine(self) -> Self:
-        """Internal: returns this vocabulary with `encode_tf` running on `engine_in_python`."""
+        """Returns this vocabulary with `encode_tf` running on `engine_in_python`."""
         # The copy shares this one's Tokenizer, and so calls that Tokenizer's engine.
         return self if self.engine_in_python == self.engine else self._on_engine("python")
 
     def _fastest_tokenizer(self) -> Tokenizer:
-        """Internal: like `as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
+        """Like `as_tokenizer`, but it encodes in the graph where that is faster, or was asked for."""
         return self._core._running_on(self._graph) if self.engine_in_python == "graph" else self._core
 
     def __getstate__(self) -> dict[str, Any]:
@@ -189,7 +189,7 @@ class TokenizerVocabulary(Vocabulary):
 
     @property
     def num_extra_tokens(self) -> int:
-        return len(self._core.spec.extra_tokens)
+        return len(self._core._spec.extra_tokens)
 
     @property
     def adds_space(self) -> bool:
@@ -207,10 +207,10 @@ class TokenizerVocabulary(Vocabulary):
         return self._core.id_to_token(id)
 
     def to_source_ids(self, ids: Any) -> Any:
-        return _translate(ids, self._core.layout.to_source) if tf.is_tensor(ids) else self._core.to_source_ids(ids)
+        return _translate(ids, self._core._id_map.to_source) if tf.is_tensor(ids) else self._core.to_source_ids(ids)
 
     def from_source_ids(self, ids: Any) -> Any:
-        return _translate(ids, self._core.layout.from_source) if tf.is_tensor(ids) else self._core.from_source_ids(ids)
+        return _translate(ids, self._core._id_map.from_source) if tf.is_tensor(ids) else self._core.from_source_ids(ids)
 
     def encode(self, s: str | bytes, parse_special_tokens: bool = True) -> list[int]:
         """Encodes one text. It runs no TensorFlow op, so it also works in a forked worker.
@@ -324,7 +324,7 @@ class TokenizerVocabulary(Vocabulary):
         return self._decode_rows(ids, False, False)
 
     def _decode_rows(self, ids: Any, truncate_at_eos: bool, skip_special_tokens: bool) -> Any:
-        id_filter = self._core.tables.id_filter(skip_special_tokens)
+        id_filter = self._core._tables.id_filter(skip_special_tokens)
         decode = self._graph.ops.decode if self.engine == "graph" else functools.partial(decode_by_callback, self._core)
         return map_rows(keeping_captures(lambda rows: decode(filter_ids(id_filter, rows, truncate_at_eos))), ids)
 
@@ -417,7 +417,7 @@ class TokenizerVocabulary(Vocabulary):
         clone = self._on_engine("graph")
         # An exported model must hold no state, and so no cache of the words that it has seen.
         clone._remembers_words = False
-        export.export(clone, self._core.spec, folder, template, overwrite)
+        export.export(clone, self._core._spec, folder, template, overwrite)
 
 
 def _translate(ids: tf.Tensor | tf.RaggedTensor, table: np.ndarray) -> Any:

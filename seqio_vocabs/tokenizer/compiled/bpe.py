@@ -8,7 +8,7 @@ from numpy import uintp
 
 from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import Model
+from seqio_vocabs.tokenizer.compiled.model import PieceTable
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 from seqio_vocabs.tokenizer.compiled.words import COPIED, COUNT, NO_ENTRY, PIECES, Words, find_cuts
 from seqio_vocabs.tokenizer.formats.sentencepiece import Piece
@@ -22,8 +22,8 @@ _NO_NODE = -1
 _WHOLE = -2
 
 
-class BPE:
-    def __init__(self, model: Model) -> None:
+class CompiledBPE:
+    def __init__(self, model: PieceTable) -> None:
         normal, whole = model.spellings(Piece.NORMAL), model.spellings(Piece.USER_DEFINED)
         self.cuts, trie = find_cuts([*normal, *whole]), build_trie(normal)
         ranks = np.unique(-model.scores, return_inverse=True)[1]

@@ -8,11 +8,11 @@ from numpy import uintp
 
 from seqio_vocabs.core import ragged
 from seqio_vocabs.core.compiling import in_place
-from seqio_vocabs.tokenizer.compiled.bpe import BPE
+from seqio_vocabs.tokenizer.compiled.bpe import CompiledBPE
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
-from seqio_vocabs.tokenizer.compiled.normalizer import Normalizer, is_utf8
-from seqio_vocabs.tokenizer.compiled.unigram import Unigram
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, PieceTable
+from seqio_vocabs.tokenizer.compiled.normalizer import CompiledNormalizer, is_utf8
+from seqio_vocabs.tokenizer.compiled.unigram import CompiledUnigram
 from seqio_vocabs.tokenizer.compiled.words import Memo
 from seqio_vocabs.tokenizer.engines.base import Encoded
 
@@ -25,9 +25,9 @@ _LONGEST_TEXT = 2**31 - 1
 class Encoder:
     """Encodes batches. Any number of threads may call it at once."""
 
-    def __init__(self, model: Model) -> None:
-        self._normalize = Normalizer(model)
-        self._model = Unigram(model) if model.is_unigram else BPE(model)
+    def __init__(self, model: PieceTable) -> None:
+        self._normalize = CompiledNormalizer(model)
+        self._model = CompiledUnigram(model) if model.is_unigram else CompiledBPE(model)
         self._ids, self._unknown = model.ids, model.unknown
         # Each call takes a pair for itself, and puts it back.
         self.idle: list[tuple[Memo, Buffers]] = []

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from seqio_vocabs.core.errors import LibraryError
 from seqio_vocabs.core.once import once
 from seqio_vocabs.core.text import clean
-from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, PieceTable
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine, LibraryEngine
 from seqio_vocabs.tokenizer.engines.cutting import encode_cut
 from seqio_vocabs.tokenizer.formats.sentencepiece import cuts_of
@@ -25,7 +25,7 @@ class CompiledEngine(Engine):
     def __init__(self, library: LibraryEngine, starts_after: int = STARTS_AFTER_BYTES) -> None:
         super().__init__(library.spec)
         self._library, self._bytes_to_go = library, starts_after
-        self._model = once(lambda parse_special_tokens: Model(self.spec, parse_special_tokens))
+        self._model = once(lambda parse_special_tokens: PieceTable(self.spec, parse_special_tokens))
         self.encoder = once(self._build_encoder)
 
     @property

@@ -15,7 +15,7 @@ class DeclinedError(Exception):
     """The library has to encode this batch."""
 
 
-class Model:
+class PieceTable:
     """Pieces are known by their number in the proto that encodes, and `ids` has the vocabulary's id for each."""
 
     def __init__(self, spec: Spec, parse_special_tokens: bool) -> None:

@@ -6,7 +6,7 @@ from numpy import uintp  # Numba tests a signed index for being negative, which 
 from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.core.text import SPACE_MARK
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import DeclinedError, Model
+from seqio_vocabs.tokenizer.compiled.model import DeclinedError, PieceTable
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 from seqio_vocabs.tokenizer.formats import charsmap
 from seqio_vocabs.tokenizer.formats.sentencepiece import EMPTY_CHARSMAP, Piece
@@ -20,8 +20,8 @@ _LOOK_CLOSER = 0xFF
 _DONE, _OUT_OF_SPACE, _CUT_CHARACTER = range(3)
 
 
-class Normalizer:
-    def __init__(self, model: Model) -> None:
+class CompiledNormalizer:
+    def __init__(self, model: PieceTable) -> None:
         settings = model.normalizer
         self._settings = settings.add_dummy_prefix, settings.remove_extra_whitespaces
         units, bases, texts = charsmap.unpack(model.rules or EMPTY_CHARSMAP)

@@ -10,7 +10,7 @@ from numpy import float32, float64, uintp
 
 from seqio_vocabs.core.compiling import in_place
 from seqio_vocabs.tokenizer.compiled.buffers import Buffers
-from seqio_vocabs.tokenizer.compiled.model import Model
+from seqio_vocabs.tokenizer.compiled.model import PieceTable
 from seqio_vocabs.tokenizer.compiled.trie import BASE, PARENT, VALUE, build_trie
 from seqio_vocabs.tokenizer.compiled.words import COUNT, LIMIT, NO_ENTRY, PIECES, Words, find_cuts
 from seqio_vocabs.tokenizer.formats.sentencepiece import Piece
@@ -20,8 +20,8 @@ _UNKNOWN = -1
 _LARGEST_LIMIT = 2.0**31 - 1
 
 
-class Unigram:
-    def __init__(self, model: Model) -> None:
+class CompiledUnigram:
+    def __init__(self, model: PieceTable) -> None:
         spellings = model.spellings(Piece.NORMAL, Piece.USER_DEFINED)
         self.cuts, trie = find_cuts(spellings), build_trie(spellings)
         sizes = np.zeros(len(model.pieces), np.int32)

@@ -65,11 +65,11 @@ class HuggingFaceEngine(LibraryEngine):
         return int(np.append(ids != np.arange(len(ids)), True).argmax())
 
     @lazy
-    def _parsing(self) -> tuple[library.Tokenizer, np.ndarray]:
+    def _parsing(self) -> tuple[library.LibraryTokenizer, np.ndarray]:
         return self._load(parse_special_tokens=True)
 
     @lazy
-    def _plain(self) -> tuple[library.Tokenizer, np.ndarray]:
+    def _plain(self) -> tuple[library.LibraryTokenizer, np.ndarray]:
         return self._load(parse_special_tokens=False)
 
     @lazy
@@ -78,7 +78,7 @@ class HuggingFaceEngine(LibraryEngine):
         by_token = {self.spec.tokens[id]: library_id for library_id, id in ids if id != _END_ID}
         return np.array([by_token.get(token, 0) for token in self.spec.tokens])
 
-    def _load(self, parse_special_tokens: bool) -> tuple[library.Tokenizer, np.ndarray]:
+    def _load(self, parse_special_tokens: bool) -> tuple[library.LibraryTokenizer, np.ndarray]:
         """The library's tokenizer, and our id for each of its own: it numbers added tokens as it likes."""
         document = json.loads(self.spec.native) if self.spec.native else None
         if document is None or (document.get("version") == "2.0" and not library.COMPILES):
@@ -93,7 +93,7 @@ class HuggingFaceEngine(LibraryEngine):
         hidden = self.spec.hidden_ids if aliased or not parse_special_tokens else ()
         _renumber(model, spellings, {str(self.spec.tokens[id]) for id in hidden})
         with library_errors("tokenizers", _HINT):
-            tokenizer = library.Tokenizer(document, parse_special_tokens)
+            tokenizer = library.LibraryTokenizer(document, parse_special_tokens)
         known = {token: id for id, token in enumerate(self.spec.tokens)}
         ids = {index: known.get(token, 0) for index, token in enumerate(spellings)}
         added_ids = tokenizer.added_ids()

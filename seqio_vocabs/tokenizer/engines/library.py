@@ -18,7 +18,7 @@ def use_one_thread() -> None:
     getattr(tokenizers, "set_max_threads", lambda count: None)(1)
 
 
-class Tokenizer:
+class LibraryTokenizer:
     def __init__(self, document: Mapping[str, Any], parse_special_tokens: bool = True) -> None:
         loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(document))
         self._as_text = not parse_special_tokens

@@ -41,11 +41,11 @@ def test_tables_are_freed_with_the_last_vocabulary(path_and_ids):
     before = dict(resources._handles)
     first, second = sv.load(path), sv.load(path)
     assert first.encode(TEXT) == first.encode_tf(TEXT).numpy().tolist() == ids
-    spec = weakref.ref(first.as_tokenizer().spec)
+    spec = weakref.ref(first.as_tokenizer()._spec)
     handles = [tf.identity(handle) for key, handle in resources._handles.items() if key not in before]
     del first
     gc.collect()
-    assert spec() is second.as_tokenizer().spec and second.encode_tf(TEXT).numpy().tolist() == ids
+    assert spec() is second.as_tokenizer()._spec and second.encode_tf(TEXT).numpy().tolist() == ids
     del second
     gc.collect()
     assert spec() is None and handles and not any(map(exists, handles))
@@ -56,7 +56,7 @@ def test_tables_are_freed_with_the_last_vocabulary(path_and_ids):
 def test_a_dataset_outlives_its_vocabulary(path_and_ids, method):
     path, ids = path_and_ids
     vocabulary = sv.load(path)
-    spec = weakref.ref(vocabulary.as_tokenizer().spec)
+    spec = weakref.ref(vocabulary.as_tokenizer()._spec)
     dataset = tf.data.Dataset.from_tensors(TEXT).map(getattr(vocabulary, method))
     # A dataset that comes out of a function refers to no Python object that went in.
     dataset = tf.function(lambda given: given.take(1), autograph=False)(dataset)

@@ -93,7 +93,7 @@ def test_threads_that_fight_over_a_few_remembered_words(tmp_path, monkeypatch):
 
 
 def test_a_remembered_word_is_not_encoded_again():
-    remembered, asked = memo.Memo(1000), []
+    remembered, asked = memo.GraphMemo(1000), []
 
     def encode(words):
         asked.extend(words.numpy())

@@ -48,7 +48,7 @@ def test_python_engine_gives_the_librarys_ids(name):
 @each(*KINDS, "roberta", "olmo1", "tekken")
 def test_text_full_of_special_tokens(name):
     vocabulary = samples.load(name, engine="graph")
-    added = vocabulary.as_tokenizer().spec.added
+    added = vocabulary.as_tokenizer()._spec.added
     tokens = [token.content for token in added[:4] + added[-4:]]
     # tiktoken's reference knows no special tokens, so there they are text.
     parses = name not in (*samples.ENCODINGS, "tekken")

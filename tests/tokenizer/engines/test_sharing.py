@@ -55,7 +55,7 @@ def test_layouts_share_their_tables(tmp_path):
     for size in 512, 640, 768:
         wider, entries = new_tables(embedding_size=size)
         assert (wider.embedding_size, entries) == (size, [])
-        assert wider.as_tokenizer().tables is first.as_tokenizer().tables
+        assert wider.as_tokenizer()._tables is first.as_tokenizer()._tables
     # Another layout has a table of its own only for its added tokens: these, the file's, and a new pad.
     assert new_tables(extra_ids=3, eos_token="<shared>", t5_start_tokens=True)[1] == [5]
 

@@ -195,7 +195,7 @@ def named_folder(folder):
 def test_named_templates_and_tokens_are_read_and_saved(tmp_path):
     tokenizer = sv.Tokenizer.load(named_folder(tmp_path))
     tokenizer.save(tmp_path / "saved")
-    for spec in tokenizer.spec, sv.Tokenizer.load(tmp_path / "saved").spec:
+    for spec in tokenizer._spec, sv.Tokenizer.load(tmp_path / "saved")._spec:
         assert (spec.chat_template, spec.named_templates) == ("{{ boi_token }}", {"tool_use": "{{ 2 }}"})
         assert spec.named_tokens == {"cls_token": "<b>", "image_token": "<c>", "boi_token": "<d>"}
 
@@ -209,6 +209,6 @@ def test_named_templates_and_tokens_are_those_of_transformers(tmp_path):
     again = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
     assert (again.special_tokens_map, again.chat_template) == (theirs.special_tokens_map, theirs.chat_template)
     for source in tmp_path, theirs:
-        spec = sv.Tokenizer.load(source).spec
+        spec = sv.Tokenizer.load(source)._spec
         assert {**spec.named_tokens, "eos_token": "<a>"} == theirs.special_tokens_map
         assert {**spec.named_templates, "default": spec.chat_template} == theirs.chat_template
