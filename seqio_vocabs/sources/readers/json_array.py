@@ -1,4 +1,8 @@
-"""A JSON file that is one array of records, or indented objects. It is read a record at a time, at any size."""
+"""A JSON file that is one array of records, or indented objects. It is read a record at a time, at any size.
+
+ijson is a little faster. But it refuses the NaN and the large integers that Python writes, and it turns half a
+surrogate pair into "?".
+"""
 
 import itertools
 import json
