@@ -14,7 +14,7 @@ from seqio_vocabs.deterministic.examples import Examples
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts
 from seqio_vocabs.objectives.packing import plans
-from seqio_vocabs.objectives.packing.features import RowArrays, Segments, count_target_bytes, rows_of
+from seqio_vocabs.objectives.packing.features import RowArrays, Segments, count_target_bytes, model_features
 
 # Under a shuffle by blocks: a block's size, and how many of best fit's windows it holds.
 _BLOCK_TOKENS = 1 << 20
@@ -158,7 +158,7 @@ class Epochs:
             self._hold(blocks, epoch, reader or self._guess_reader(places))
         numbers, segments = self._slots(rows, epoch)
         block, segments = self.examples.read(numbers, segments, epoch)
-        found = rows_of(block, segments, self.examples.format)
+        found = model_features(block, segments, self.examples.format)
         if token_bytes is not None:
             begins = self.examples.begins_text(numbers, epoch)
             found["target_bytes"] = count_target_bytes(

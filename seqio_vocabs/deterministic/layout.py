@@ -91,7 +91,7 @@ def _lay_out(sizes: np.ndarray, settings: LayoutSettings) -> scratch.Arrays:
     # The examples by their size. Empty ones come first, and get no slot.
     by_size = np.empty(len(sizes), numbers)
     groups = ragged.offsets(_counts(kinds, kind_count))
-    _sort(kinds, groups, by_size, False)
+    _sort(kinds, groups, by_size, gives_places=False)
     order = np.flatnonzero(sizes.any(1)) if not sizes.all() else None
     if mixes:
         shuffled = hashing.order(hashing.key_of("layout"), len(sizes) if order is None else len(order))
@@ -112,7 +112,7 @@ def _lay_out(sizes: np.ndarray, settings: LayoutSettings) -> scratch.Arrays:
             kinds = kinds[order]
         more, rows = {"filled": _sum_by_row(sizes, order, splits)}, len(splits) - 1
     places = np.empty(len(kinds), numbers)
-    _sort(kinds, groups, places, True)
+    _sort(kinds, groups, places, gives_places=True)
     totals = np.array([rows, len(kinds), tokens])
     return {
         "totals": totals,

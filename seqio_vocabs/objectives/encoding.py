@@ -54,7 +54,8 @@ def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, sourc
         return encoded
     for index, remark in UnparsedMarkers.of(tokenizer).remarks_on(block[objective.field][0].tolist()):
         source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", [remark], tally)
-    if not source.selection.is_corrected or len(encoded.get("targets", ())) != 2:
+    has_vectors = "targets" in encoded and ragged.columns_of(encoded)["targets"].rank == 1
+    if not source.selection.is_corrected or not has_vectors:
         return encoded
     ids, lengths = encoded["targets"]
     is_empty = lengths == 1

@@ -19,7 +19,7 @@ from seqio_vocabs.sources.chunks import Chunk
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand, matching
 from seqio_vocabs.sources.readers import arrow, lines
-from seqio_vocabs.sources.selection import Row, Selection, in_blocks
+from seqio_vocabs.sources.selection import RecordValues, Selection, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
 from seqio_vocabs.sources.streams import check_not_a_pointer, compression_of, damaged, reading_data
 
@@ -197,7 +197,7 @@ class Files(Source):
         return chunks.joined(stretch for part in share for stretch in self._stretches(part))
 
     def blocks_of(self, chunk: Chunk, tally: Tally) -> Iterator[Block]:
-        rows: list[Row] = []
+        rows: list[RecordValues] = []
         for stretch in chunk:
             part, before, counts = stretch.part, len(rows), tally.records_by_file
             if isinstance(stretch, chunks.Records):
@@ -240,7 +240,7 @@ class Files(Source):
         with reading_data():
             yield from storage.read_unchanged([part.file], read)
 
-    def in_blocks(self, rows: Iterator[Row], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
+    def in_blocks(self, rows: Iterator[RecordValues], max_bytes: float) -> Iterator[list[Sequence[Any]]]:
         """Each block as its columns' values."""
         blocks = in_blocks(rows, max_bytes, BLOCK_RECORDS, has_origin=not self.selection.is_plain)
         return (list(zip(*block, strict=True)) for block in blocks)
@@ -252,7 +252,7 @@ class Files(Source):
     def _entries(self, part: Part) -> Iterator[Entry]:
         return part.turn.pick(readers.FORMATS[part.format].read(part, self.selection, self.options))
 
-    def rows(self, part: Part, tally: Tally, entries: Iterable[Entry] | None = None) -> Iterator[Row]:
+    def rows(self, part: Part, tally: Tally, entries: Iterable[Entry] | None = None) -> Iterator[RecordValues]:
         """Of the whole part, or of those `entries` of it that have been read."""
         file = os.fsencode(f"{part.format} {part.path}")
         for place, parse in self._entries(part) if entries is None else entries:

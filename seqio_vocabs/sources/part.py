@@ -16,7 +16,7 @@ Entry = tuple[int, Callable[[], Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """Of the records that begin between two offsets of a file, those of a turn."""
+    """The records that begin in a byte range of a file. Where readers share the range, `turn` picks this one's."""
 
     path: str
     format: str

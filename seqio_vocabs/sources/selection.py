@@ -14,7 +14,7 @@ from seqio_vocabs.sources.records import MISSING, Fields, from_column, look_up, 
 Record = dict[str, Any]
 Preprocess = Callable[[Record], Record | Iterable[Record] | None]
 # One value for each column.
-Row = list[Any]
+RecordValues = list[Any]
 
 # The column that says where a record came from, so that an objective's error can name the file and the line.
 # The values of a selection's later fields come before that, between two of `_FENCE`. Saved iterators hold rows and
@@ -73,7 +73,7 @@ class Selection:
             records = [made for record in records for made in _run(step, record)]
         return records
 
-    def row_of(self, record: Record, kept: Mapping[str, Column], origin: bytes) -> Row:
+    def row_of(self, record: Record, kept: Mapping[str, Column], origin: bytes) -> RecordValues:
         row = []
         for name, kind in self.fields.items():
             if (value := look_up(record, name)) is MISSING and kind != "optional":
@@ -136,7 +136,9 @@ def size_of(value: Any) -> int:
     return len(value) if isinstance(value, bytes) else sum(map(size_of, value)) if isinstance(value, list) else 8
 
 
-def in_blocks(rows: Iterable[Row], max_bytes: float, max_rows: int, has_origin: bool) -> Iterator[list[Row]]:
+def in_blocks(
+    rows: Iterable[RecordValues], max_bytes: float, max_rows: int, has_origin: bool
+) -> Iterator[list[RecordValues]]:
     """Saved iterators count blocks, so where these end must never change. The origin doesn't count for that reason."""
     block, size = [], 0
     for row in rows:

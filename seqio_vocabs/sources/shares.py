@@ -53,15 +53,20 @@ def fair_share(files: Sequence[Part], host: int, hosts: int, count: Counter) -> 
     return [*lines, *(dataclasses.replace(others[index], turn=turn) for index, turn in sliced.items())], None
 
 
+def _divide_up(total: int, parts: int) -> int:
+    return (total + parts - 1) // parts
+
+
 def _blocks_in_turn(files: Sequence[Part], host: int, hosts: int) -> Iterator[Part]:
     """Takes the files as one long one, of which each host gets thousands of blocks from all over."""
     starts = list(itertools.accumulate((file.size for file in files), initial=0))
     size = max(starts[-1] // (hosts * _BLOCKS_PER_HOST), _SMALLEST_BLOCK_BYTES)
     if files and storage.is_remote(files[0].path):
         # Each block costs a request and a little more than its bytes, so every host gets a few, and equally many.
-        share = -(-starts[-1] // hosts)
-        size = max(size, -(-share // max(-(-share // BLOCK_BYTES), min(share // size, _REMOTE_BLOCKS_PER_HOST), 1)))
-    for block in Turn(host, hosts).among(-(-starts[-1] // size)).tolist():
+        share = _divide_up(starts[-1], hosts)
+        blocks_per_host = max(_divide_up(share, BLOCK_BYTES), min(share // size, _REMOTE_BLOCKS_PER_HOST), 1)
+        size = max(size, _divide_up(share, blocks_per_host))
+    for block in Turn(host, hosts).among(_divide_up(starts[-1], size)).tolist():
         low, high = block * size, (block + 1) * size
         for index in range(bisect.bisect_right(starts, low) - 1, min(bisect.bisect_left(starts, high), len(files))):
             yield files[index].cut(low - starts[index], high - starts[index])

@@ -19,7 +19,7 @@ from seqio_vocabs.core.text import visible
 from seqio_vocabs.sources import state
 from seqio_vocabs.sources.kept import infer_columns
 from seqio_vocabs.sources.remarks import KINDS, Remark
-from seqio_vocabs.sources.selection import Record, Row, Selection, without_later_values
+from seqio_vocabs.sources.selection import Record, RecordValues, Selection, without_later_values
 
 # How many records decide what the data's types are.
 SAMPLED_RECORDS = 1000
@@ -222,7 +222,7 @@ class Source(abc.ABC):
     def columns(self) -> dict[str, Column]:
         return self.selection.columns(self.kept_columns)
 
-    def rows_of(self, record: Any, origin: bytes, tally: Tally) -> list[Row]:
+    def rows_of(self, record: Any, origin: bytes, tally: Tally) -> list[RecordValues]:
         ahead: Any = self.results_ahead
         records = ahead.popleft() if ahead else (self._stream_steps or self.selection).run_steps(record)
         if isinstance(records, BadRecordError):

@@ -73,15 +73,15 @@ class CachedDocuments:
 
     def _join_files(self) -> scratch.Arrays:
         arrays = {name: np.empty(self.count, np.uint32) for name in self._index.columns}
-        arrays["offset"], tables = np.empty(self.count, np.int64), []
+        arrays["offset"], stretch_tables = np.empty(self.count, np.int64), []
         files = index.read_files(self._index_folder or self.cache.folder, self._index, self.cache.index_hint)
         for first, end, (columns, stretches) in zip(self.firsts, self.firsts[1:], files, strict=False):
             for name, values in (columns | {"offset": ragged.offsets(columns[SIZE])[:-1]}).items():
                 arrays[name][first:end] = values
-            tables.append(stretches)
+            stretch_tables.append(stretches)
         long = np.flatnonzero(arrays[SIZE] > LONG_BYTES)
         first_stretches = ragged.offsets(index.count_stretches(arrays[SIZE][long]))
-        return arrays | {"stretches": np.concatenate(tables), "long": long, "first_stretch": first_stretches}
+        return arrays | {"stretches": np.concatenate(stretch_tables), "long": long, "first_stretch": first_stretches}
 
     @lazy
     def firsts(self) -> np.ndarray:
@@ -124,12 +124,14 @@ class CachedDocuments:
         """`targets[start : start + length]` of each document, joined. Of a long one, little more than that is read."""
         arrays = self.arrays
         sizes = arrays[SIZE][numbers].astype(np.int64)
-        tables = np.where(sizes > LONG_BYTES, arrays["first_stretch"][arrays["long"].searchsorted(numbers)], -1)
+        first_stretches = np.where(
+            sizes > LONG_BYTES, arrays["first_stretch"][arrays["long"].searchsorted(numbers)], -1
+        )
         is_last = starts + lengths == self.lengths("targets")[numbers]
-        low, high = _byte_ranges(arrays["stretches"], tables, sizes, starts, starts + lengths, is_last)
+        low, high = _byte_ranges(arrays["stretches"], first_stretches, sizes, starts, starts + lengths, is_last)
         data, at = self._fetch(numbers, low, high)
         targets_at = arrays[TARGETS_AT][numbers].astype(np.int64)
-        ids, damaged = _decode(data, at, low, high, arrays["stretches"], tables, targets_at, starts, lengths)
+        ids, damaged = _decode(data, at, low, high, arrays["stretches"], first_stretches, targets_at, starts, lengths)
         if damaged >= 0:
             raise self._damaged(numbers[damaged])
         return ids
@@ -140,8 +142,8 @@ class CachedDocuments:
         starts = firsts * STRETCH_BYTES
         ends = np.minimum(-(-high // STRETCH_BYTES) * STRETCH_BYTES, arrays[SIZE][numbers])
         data, at = self._fetch(numbers, starts, ends)
-        tables = arrays["first_stretch"][arrays["long"].searchsorted(numbers)] + firsts
-        for number, start, size, table in zip(numbers, at, ends - starts, tables, strict=True):
+        first_stretches = arrays["first_stretch"][arrays["long"].searchsorted(numbers)] + firsts
+        for number, start, size, table in zip(numbers, at, ends - starts, first_stretches, strict=True):
             if not _has_checksums(data[start : start + size], arrays["stretches"], table):
                 raise self._damaged(number)
         return [data[start:end].tobytes() for start, end in zip(at + low - starts, at + high - starts, strict=True)]
@@ -227,7 +229,7 @@ def _joined(shards: np.ndarray, starts: np.ndarray, ends: np.ndarray, gap: int) 
 @compiled
 def _byte_ranges(
     stretches: np.ndarray,
-    tables: np.ndarray,
+    first_stretches: np.ndarray,
     sizes: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
@@ -236,8 +238,10 @@ def _byte_ranges(
     """The bytes of each record that hold its targets from `start` to `end`. The first and last piece take the rest."""
     low, high = np.zeros(len(sizes), np.int64), sizes.copy()
     for piece in range(len(sizes)):
-        if tables[piece] >= 0:
-            ended = stretches[tables[piece] : tables[piece] + (sizes[piece] + STRETCH_BYTES - 1) // STRETCH_BYTES, 1]
+        if first_stretches[piece] >= 0:
+            ended = stretches[
+                first_stretches[piece] : first_stretches[piece] + (sizes[piece] + STRETCH_BYTES - 1) // STRETCH_BYTES, 1
+            ]
             low[piece] = max(np.searchsorted(ended, starts[piece]) - 1, 0) * STRETCH_BYTES
             if not is_last[piece]:
                 high[piece] = min(np.searchsorted(ended, ends[piece]) * STRETCH_BYTES, sizes[piece])
@@ -260,20 +264,20 @@ def _decode(
     low: np.ndarray,
     high: np.ndarray,
     stretches: np.ndarray,
-    tables: np.ndarray,
+    first_stretches: np.ndarray,
     targets_at: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
 ) -> tuple[np.ndarray, int]:
-    """The ids, and the first piece that is damaged, or -1."""
+    """The ids, and the first piece that is damaged, or -1. Each id is a varint, whose last byte is below 0x80."""
     ids, done = np.empty(lengths.sum(), np.int32), np.uint64(0)
     for piece in range(len(at)):
         piece_bytes, skipped = data[at[piece] : at[piece] + high[piece] - low[piece]], starts[piece]
-        if tables[piece] < 0:
+        if first_stretches[piece] < 0:
             if not is_intact(piece_bytes):
                 return ids, piece
         else:
-            first = tables[piece] + low[piece] // STRETCH_BYTES
+            first = first_stretches[piece] + low[piece] // STRETCH_BYTES
             skipped -= np.int64(stretches[first, 1])
             if not _has_checksums(piece_bytes, stretches, first):
                 return ids, piece

@@ -102,7 +102,7 @@ def column_names(features: Mapping[str, Any]) -> list[str]:
 
 
 class Entries(NamedTuple):
-    """What a shard's index holds of some records in a row."""
+    """What a shard's index holds of some consecutive records."""
 
     columns: np.ndarray  # [columns, records]
     stretches: np.ndarray  # [stretches, 2]
@@ -164,7 +164,7 @@ def _stretches(data: np.ndarray, splits: np.ndarray, low: np.ndarray, high: np.n
             end = min(start + STRETCH_BYTES, splits[record + 1])
             table[count, 0], table[count, 1] = checksum(data[start:end]), ended
             for byte in data[max(start, low[record]) : min(end, high[record])]:
-                ended += byte < 0x80
+                ended += byte < 0x80  # Such a byte ends a varint, and so an id.
             count += 1
     return table[:count]
 

@@ -1,4 +1,4 @@
-"""Lays examples out in rows, as a model takes them. converters/classes.py does the same in TensorFlow."""
+"""Lays examples out in rows, as a model takes them. converters/model_features.py is its TensorFlow twin."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Segments(NamedTuple):
     goes_on: np.ndarray | None = None
 
 
-def rows_of(block: Block, segments: Segments, format: RowFormat) -> RowArrays:
+def model_features(block: Block, segments: Segments, format: RowFormat) -> RowArrays:
     rows: RowArrays = {}
     prefixes = None
     block = block | {name: _beginning_with(block[name], format.text_start or 0) for name in format.framed}
@@ -81,7 +81,7 @@ def count_target_bytes(
             marked[name] = [ids.copy(), lengths]
             marked[name][0][firsts] += token_bytes.shape[1]
     if marked:
-        rows = rows_of(block | marked, segments, format)
+        rows = model_features(block | marked, segments, format)
     total = np.zeros(len(segments.bounds) - 1, np.int32)
     for prefix in map(prefix_of, format.decoders):
         sizes = token_bytes.take(rows[f"{prefix}decoder_target_tokens"], mode="clip")

@@ -119,9 +119,10 @@ class Converter(seqio.FeatureConverter):
             rows = rows.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else rows
         # An iterator that was saved without any settings had SeqIO's defaults.
         first_defaults = with_first_defaults(settings, None, None)
-        fits_unnumbered = format == format_for(first_defaults, ds, task_feature_lengths)[0]
+        restores_without_settings = format == format_for(first_defaults, ds, task_feature_lengths)[0]
         return mark(
-            rows, Mark("The converter", lambda: {"part": "converter", **whole_options(format)}, fits_unnumbered)
+            rows,
+            Mark("The converter", lambda: {"part": "converter", **whole_options(format)}, restores_without_settings),
         )
 
     def _prepare(self, batch: Batch, format: RowFormat, is_mixed: bool) -> ExampleRows:

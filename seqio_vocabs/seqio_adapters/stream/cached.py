@@ -82,7 +82,7 @@ def cached_batches(cache: CachedSplit, read: Read) -> Dataset:
     step = min(max(_BATCH_BYTES // 4 // max(sizes), 1), RECORDS_PER_STEP)
     batches = records.batch(PEAK_RECORDS) if is_light else bounded_batches(records, PEAK_RECORDS, _BATCH_BYTES, step)
     cache_mark = _mark_of(cache, is_spread=bool(runs) or needs_buffer)
-    cache_mark.fits_unnumbered = is_light and not is_dealt and not runs and not needs_buffer
+    cache_mark.restores_without_settings = is_light and not is_dealt and not runs and not needs_buffer
     cache_mark.explain_loss = lambda: _damaged(cache, host_shards)
     return mark(map_in_parallel(batches, parse), cache_mark)
 
@@ -141,7 +141,9 @@ class _RecordsFrom(Dataset):
 
 
 def _mark_of(cache: CachedSplit, is_spread: bool) -> Mark:
-    return Mark(f"The cache in {cache.folder}", once(lambda: cache_settings(cache, is_spread)), fits_unnumbered=False)
+    return Mark(
+        f"The cache in {cache.folder}", once(lambda: cache_settings(cache, is_spread)), restores_without_settings=False
+    )
 
 
 def cache_settings(cache: CachedSplit, is_spread: bool) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class Encode:
 
     def batches(self, records: Dataset, features: SeqioFeatures, is_endless: bool = False) -> Dataset:
         recipe = self._recipe
-        encode = self._in_graph(features, is_endless) if _encodes_in_graph(recipe) else self._in_python(features)
+        encode = self._as_tf_ops(features, is_endless) if _encodes_in_graph(recipe) else self._in_python(features)
         return map_in_parallel(records, lambda batch: id_zero.checked_batch(recipe, encode(batch), features))
 
     def check_first_record(self, split: str) -> None:
@@ -75,9 +75,9 @@ class Encode:
             block = source.as_block([[value] for value in row])
             encoding.encode_block(recipe.objective, recipe.tokenizer, block, source, tally)
 
-    def _in_graph(self, features: SeqioFeatures, is_endless: bool) -> Callable[[Batch], Batch]:
+    def _as_tf_ops(self, features: SeqioFeatures, is_endless: bool) -> Callable[[Batch], Batch]:
+        """Over files, Python reads the data anyway, so the op that tokenizes may call back to a faster engine."""
         recipe, objective = self._recipe, self._recipe.objective
-        tidy = None if isinstance(objective, TextToText) else self.plain_text.step(is_endless)
 
         def ids_of(texts: tf.Tensor, feature: seqio.Feature, add_eos: bool) -> tf.RaggedTensor:
             vocabulary = feature.vocabulary
@@ -91,19 +91,27 @@ class Encode:
             ids = vocabulary.encode_tf(texts, **options)
             return append_eos(ids, vocabulary) if add_eos else ids
 
-        def encode(batch: Batch) -> Batch:
-            encoded = {name.removeprefix(KEPT): column for name, column in batch.items() if name.startswith(KEPT)}
-            if tidy:
-                feature = features.get("targets") or next(iter(id_features(features, recipe).values()))
-                texts = batch[next(iter(objective.fields()))]
-                return tidy(texts, encoded | {"targets": ids_of(texts, feature, True)})
-            assert isinstance(objective, TextToText)
-            for name, template in objective._templates().items():
-                text = _filled(template, objective._list_in(template), batch)
-                encoded |= {name: ids_of(text, features[name], features[name].add_eos), f"{name}_pretokenized": text}
-            return encoded
+        def kept_fields(batch: Batch) -> Batch:
+            return {name.removeprefix(KEPT): column for name, column in batch.items() if name.startswith(KEPT)}
 
-        return encode
+        if isinstance(objective, TextToText):
+
+            def encode_templates(batch: Batch) -> Batch:
+                encoded = kept_fields(batch)
+                for name, template in objective._templates().items():
+                    text = encoded[f"{name}_pretokenized"] = _filled(template, objective._list_in(template), batch)
+                    encoded[name] = ids_of(text, features[name], features[name].add_eos)
+                return encoded
+
+            return encode_templates
+        tidy = self.plain_text.step(is_endless)
+
+        def encode_documents(batch: Batch) -> Batch:
+            feature = features.get("targets") or next(iter(id_features(features, recipe).values()))
+            texts = batch[next(iter(objective.fields()))]
+            return tidy(texts, kept_fields(batch) | {"targets": ids_of(texts, feature, True)})
+
+        return encode_documents
 
     def _in_python(self, features: SeqioFeatures) -> Callable[[Batch], Batch]:
         objective, source = self._recipe.objective, self._recipe.source

@@ -57,12 +57,12 @@ class FileSource(Files, StreamSource, seqio.DataSource):
 
     def batches(self, read: Read) -> Dataset:
         files = self.list_parts(read.split)
-        pieces, fits_unnumbered = self.pieces(files, read)
+        pieces, restores_without_settings = self.pieces(files, read)
         settings = once(lambda: {"part": "files", **self.settings_of(files)})
         reads_ahead = read.rules.shares_fairly and storage.is_remote(files[0].path)
-        fits_unnumbered &= not reads_ahead
+        restores_without_settings &= not reads_ahead
         batches = batches_of_pieces(pieces, self.columns, read.shuffle, read.seed, reads_ahead)
-        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, fits_unnumbered))
+        return mark(batches, Mark(", ".join(self.given_patterns[read.split]), settings, restores_without_settings))
 
     def settings_of(self, files: Sequence[Part]) -> dict[str, str]:
         """What a saved iterator knows the records by."""

@@ -144,7 +144,7 @@ class ForeignSource(StreamSource):
         if tf.executing_eagerly():
             self.check_steps(is_for_cache=False)
         files = self.files_of(self.list_parts(read.split)) if self._is_plain_files else []
-        records, fits_unnumbered = self._share(read, files)
+        records, restores_without_settings = self._share(read, files)
         if read.is_endless and read.hosts > 1 and tf.executing_eagerly():
             probe, _ = self._share(Read(read.split, shard_info=read.shard_info, rules=read.rules), files)
             if next(iter(probe), None) is None:
@@ -154,7 +154,10 @@ class ForeignSource(StreamSource):
         # No op tells a file's size or time, and a callback wouldn't run on tf.data service. So the iterator checks.
         storage.take_checksums_if_small(files)
         source_mark = Mark(
-            f"Task {self._name}", stored_settings, fits_unnumbered and is_light, check=lambda: _check_unchanged(files)
+            f"Task {self._name}",
+            stored_settings,
+            restores_without_settings and is_light,
+            check=lambda: _check_unchanged(files),
         )
         return mark(self.select(records, is_light), source_mark)
 

@@ -52,7 +52,8 @@ class PlainText:
                 is_ended = tf.strings.regex_full_match(texts, f"{_ANY}{re.escape(eos)}[{TRAILING_SPACES}]*")
                 lengths -= tf.cast(is_ended, lengths.dtype)
                 batch = batch | {"targets": slices(rows, 0, lengths).ragged()}
-            is_kept = lengths > int(recipe.source.selection.is_corrected)
+            # An empty text has only its EOS. A stream that goes on from an earlier release keeps such texts.
+            is_kept = lengths >= (2 if recipe.source.selection.is_corrected else 1)
             spells = tf.zeros_like(is_kept)
             # A search for each pattern is three times as fast as one full match of them all.
             for pattern in markers.patterns:

@@ -47,7 +47,7 @@ class Mark:
     # Gives the settings to store or to compare, when an iterator is saved or restored.
     settings: Callable[[], comparing.Settings] = dict
     # Whether an iterator that was saved without any settings goes on in the right place here.
-    fits_unnumbered: bool = True
+    restores_without_settings: bool = True
     outer_state: OuterState | None = None
     # Called now and then while the iterator is read, and at its end. It raises an error if the data has changed.
     check: Callable[[], None] | None = None
@@ -101,7 +101,7 @@ def _restore_checked(restore: Callable[[tf.Tensor], Any], state: tf.Tensor, mark
     try:
         (strings,) = tf.raw_ops.OptionalGetValue(optional=last, output_types=[tf.string], output_shapes=[[None]])
     except tf.errors.InvalidArgumentError:
-        streams.check_unnumbered(all(mark.fits_unnumbered for mark in marks))
+        streams.check_unnumbered(all(mark.restores_without_settings for mark in marks))
         return restore(state)
     data, *outer_states = strings.numpy().tolist()
     record = json.loads(zlib.decompress(data))
