@@ -11,7 +11,18 @@ from pathlib import Path
 from benchmarks import corpora, report
 
 # Each is a module with a TITLE, and a function `measure` from a Run to Rows.
-SECTIONS = ("command", "caching", "streams", "limits", "engine", "conversations", "mixtures", "deterministic", "memory")
+SECTIONS = (
+    "command",
+    "caching",
+    "streams",
+    "handwritten",
+    "limits",
+    "engine",
+    "conversations",
+    "mixtures",
+    "deterministic",
+    "memory",
+)
 _TRANSFORMERS = Path(sys.prefix, "tokenizers-0.23")
 
 

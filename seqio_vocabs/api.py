@@ -40,6 +40,7 @@ from seqio_vocabs.seqio_adapters.registering.registry import (
     name_of,
     start_of,
 )
+from seqio_vocabs.seqio_adapters.registering.steps import adopt
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.vocabularies.base import Vocabulary
 from seqio_vocabs.seqio_adapters.vocabularies.huggingface import HuggingFaceVocabulary
@@ -54,7 +55,7 @@ from seqio_vocabs.tokenizer.streaming import StreamDecoder
 from seqio_vocabs.tokenizer.tokenizer import Extension, Tokenizer
 from seqio_vocabs.trainers.maxtext import as_maxtext
 from seqio_vocabs.trainers.maxtext_run import train_with_maxtext
-from seqio_vocabs.trainers.t5x import get_t5x_dataset, note_t5x_start
+from seqio_vocabs.trainers.t5x import cool_down, get_t5x_dataset, note_t5x_start
 from seqio_vocabs.trainers.t5x_generation import decode_answers
 from seqio_vocabs.trainers.transformers import as_transformers
 
@@ -111,11 +112,13 @@ __all__ = [
     "add_mixture",
     "add_task",
     "add_ul2_mixture",
+    "adopt",
     "as_maxtext",
     "as_transformers",
     "bos_id_of",
     "build_cache",
     "carry_embedding",
+    "cool_down",
     "decode_answers",
     "embedding_size_of",
     "encode_chat",

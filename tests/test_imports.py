@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import run_python
 
-WITHOUT_TENSORFLOW = "core identity formats tokenizer editing sources objectives packing store recipes deterministic"
+WITHOUT_TENSORFLOW = "core tokenizer editing sources objectives migrations cache.store cache.recipes deterministic"
 
 
 @pytest.mark.slow_after_first

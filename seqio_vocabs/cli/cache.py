@@ -25,6 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_list(parser, "tasks", "regular expressions for the Tasks and Mixtures to cache (default: all)")
     flags.add_list(parser, "excluded_tasks", "regular expressions for those to leave out")
+    parser.add_argument(
+        "--lengths",
+        type=flags.lengths,
+        metavar="inputs=N,targets=N",
+        help="also cache what all the steps of a hand-written Task give at these lengths, for a deterministic dataset",
+    )
+    parser.add_argument(
+        "--draws", type=flags.positive, default=1, metavar="N", help="do that for so many seeds (default: 1)"
+    )
     flags.add_switch(parser, "verify", "write nothing, and check every shard and source file against the manifest")
     flags.add_switch(parser, "overwrite", "replace a cache, once the new one is complete")
     flags.add_list(parser, "tasks_additional_cache_dirs", "skip the Tasks that are cached in these folders")
@@ -79,7 +88,7 @@ def _registered_tasks(args: argparse.Namespace, request: "Request") -> tuple["Re
     request = dataclasses.replace(request, tasks_additional_cache_dirs=others)
     if args.verify and not seqio.TaskRegistry.names():
         return request, []
-    return request, select_tasks(request.tasks, request.excluded_tasks)
+    return request, select_tasks(request)
 
 
 def _run_job(args: argparse.Namespace) -> None:
@@ -95,6 +104,8 @@ def _run_job(args: argparse.Namespace) -> None:
         tasks=[re.escape(name)] if name else _given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
         tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
+        lengths=args.lengths,
+        draws=args.draws,
         overwrite=bool(args.overwrite),
         ignore_other_caches=bool(args.ignore_other_caches),
         min_shards=args.min_shards,

@@ -36,6 +36,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def lengths(text: str) -> dict[str, int]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(name.strip() in ("inputs", "targets", "loss_mask") for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} isn't of the form inputs=512,targets=114")
+    return {name.strip(): positive(length.strip()) for name, _, length in pairs}
+
+
 def _token_and_id(text: str) -> tuple[str, int]:
     token, _, id = text.rpartition("=")
     if not token or not id.isdecimal():

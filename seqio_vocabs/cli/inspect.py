@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cli import flags, summary, terminal
 from seqio_vocabs.core.errors import DataError, VocabularyError
 
@@ -81,7 +82,7 @@ def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer |
 
     if ignored := list(flags.vocabulary_options(args).keys() - {"engine"}):
         raise DataError(f"--{ignored[0]} doesn't go with a cache, whose vocabulary is fixed.", "Leave it out.")
-    manifest = folders.read_manifest(folder)
+    manifest = finding.read_manifest(folder)
     cache = {
         "name": manifest.task,
         "vocabulary": manifest.vocabulary,

@@ -29,13 +29,6 @@ _SETTINGS = (
 )
 
 
-def _lengths(text: str) -> dict[str, int]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(name.strip() in _DEFAULT_LENGTHS for name, _, _ in pairs):
-        raise argparse.ArgumentTypeError(f"{text!r} isn't of the form inputs=512,targets=114")
-    return {name.strip(): flags.positive(length.strip()) for name, _, length in pairs}
-
-
 def _step(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} isn't a step, which is a whole number from 0 on")
@@ -55,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", default="train", help="the split to read (default: train)")
     parser.add_argument(
         "--lengths",
-        type=_lengths,
+        type=flags.lengths,
         metavar="inputs=N,targets=N",
         help="the sequence lengths (default: those in Gin, or 128 each)",
     )
@@ -175,7 +168,8 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
             "A run's epochs depend on the size of the global batch.", "Pass the run's batch size as --batch_size."
         )
     tokenizer = flags.load_tokenizer(args.vocab, args) if args.vocab else None
-    first = folders.open_folder(storage.absolute(args.caches[0]), args.split, args.objective, tokenizer)[0]
+    wanted = [args.lengths] if args.lengths else []
+    first = folders.open_folder(storage.absolute(args.caches[0]), args.split, args.objective, tokenizer, wanted)[0]
     defaults = {name: n for name, n in _DEFAULT_LENGTHS.items() if name == "targets" or name in first.features}
     options: Any = _given(args, "seed", "shuffle", "packing", "objective", "decoder_only") | (
         {"packing": None} if args.pack is False else {}

@@ -10,12 +10,12 @@ From the top down:
     run, stage                   a run's settings
     task_rows, epochs, layout    one Task's rows, and which examples they hold
     task, examples, shaped       one Task's examples
-    spans, data                  parts of documents; the cache
+    spans, draws, data           parts of documents; the caches
 
 The terms of this package:
 
     phase     the steps from one Stage up to the next
     layout    which examples share a row. It has a slot of the right size for each example
-    draw      one outcome of an objective's randomness. Where that decides the examples' sizes, each draw has a layout
+    draw      one outcome of a Task's randomness. Where that decides the examples' sizes, each draw has a layout
     unit      what an epoch gives once: a document, or an example of a user's own `shape`
 """

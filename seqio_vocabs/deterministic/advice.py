@@ -1,14 +1,19 @@
 """Warns where a deterministic dataset loses data, departs from its rates, or costs more than it needs to."""
 
+import collections
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes import finding
+from seqio_vocabs.cache.store import draws
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic.run import Phase
+from seqio_vocabs.deterministic.schedule import MAX_ROWS
 from seqio_vocabs.deterministic.timeline import Timeline
 
 # A departure of more than this share counts as one that a run could measure.
@@ -18,12 +23,13 @@ _FEW_ROWS = 4
 _STACK_LEVEL = 5
 
 
-def on_opening(timeline: Timeline) -> None:
-    """Lays out what the first step needs, so that an error in it shows now."""
+def on_opening(timeline: Timeline, last_step: int | None = None) -> None:
+    """Lays out what the first step needs, so that an error in it shows now. `last_step` is a trainer's own end."""
     run = timeline.run
     for number in range(run.phases[0].task_count):
         timeline.epochs(number, run.phases[0]).layout(0)
     _warn_of_losses(timeline)
+    _warn_of_repeated_draws(timeline, last_step)
     if run.num_epochs and len(timeline.state(0).schedule.active) > 1:
         _warn_of_finite_mixture(timeline)
     if run.num_epochs and (late := [x.step for x in run.phases[1:] if x.first_row >= (timeline.num_rows or 0)]):
@@ -53,6 +59,43 @@ def _warn_of_losses(timeline: Timeline) -> None:
                 if lost := {kind: count for kind, count in losses._asdict().items() if count}:
                     message = f"At the lengths {dict(phase.lengths)}, each epoch of Task {name} has {lost}."
                     warnings.warn(message, stacklevel=_STACK_LEVEL)
+
+
+def _warn_of_repeated_draws(timeline: Timeline, last_step: int | None) -> None:
+    run, end = timeline.run, timeline.num_rows
+    if not (random := {n: x for n, x in enumerate(run.tasks) if x.has_draws and x.shaping.options["is_random"]}):
+        return
+    if last_step is not None:
+        phase = run.phases[run.phase_at(last_step)]
+        end = min(phase.first_row + (last_step - phase.step) * (phase.batch_size or 0), end or MAX_ROWS)
+    for number, task in random.items():
+        for lengths, epochs in _epochs_by_lengths(timeline, number, end):
+            if epochs > (count := len(caches := task.data_at(lengths))) and (manifest := caches[0].manifest):
+                more = draws.cache_name(task.name, lengths, (2 * count if epochs == math.inf else epochs) - 1)
+                takes = "has no end; pass steps to give it one" if epochs == math.inf else f"begins {epochs} epochs"
+                warnings.warn(
+                    f"Task {task.name} has a random step, of which the draws for {count} of its epochs are cached at "
+                    f"the lengths {lengths}. After those the same examples come again, and this run {takes}. To cache "
+                    f"more, before the run begins: {finding.command_for(more, caches[0].cache.folder, manifest)}",
+                    stacklevel=_STACK_LEVEL,
+                )
+
+
+def _epochs_by_lengths(timeline: Timeline, task: int, end: int | None) -> Iterator[tuple[dict[str, int], Any]]:
+    """How many epochs a Task begins at each set of lengths, before the run's row `end`."""
+    run, begun = timeline.run, collections.defaultdict[tuple, set[int]](set)
+    for number, last in enumerate([*run.first_rows[1:].tolist(), None]):
+        state, last = timeline.state(number), end if last is None else min(last, end or MAX_ROWS)
+        if task not in state.schedule.active or (last is not None and last <= state.phase.first_row):
+            continue
+        if last is None:
+            yield dict(state.phase.lengths), math.inf
+            continue
+        first, stop = (state.schedule.done_before(int(state.position(x)))[task] for x in (state.phase.first_row, last))
+        if first < stop:
+            low, high = (state.task_rows(task).position_of(int(row)).epoch for row in (first, stop - 1))
+            begun[tuple(state.phase.lengths.items())].update(range(low, high + 1))
+    yield from ((dict(lengths), len(epochs)) for lengths, epochs in begun.items())
 
 
 def _warn_of_finite_mixture(timeline: Timeline) -> None:

@@ -12,6 +12,7 @@ from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic import advice, resuming
 from seqio_vocabs.deterministic.batches import Batches, StepDataset
+from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.epochs import BlockReader
 from seqio_vocabs.deterministic.run import Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
@@ -29,7 +30,7 @@ class Origin(NamedTuple):
 
     Attributes:
         task: The name of the Task.
-        document: The document's number in the Task's cache, which keeps the order of the source.
+        document: The document's number in the Task's cache. That of `add_task` keeps the order of the source.
         start: The index of the part's first token in that document.
         end: The index after the part's last token.
         epoch: The Task's epoch, counted from 0.
@@ -336,12 +337,21 @@ class RowSource:
 
     def document(self, origin: Origin) -> dict[str, Any]:
         """Returns the whole document that `origin` points to, as its cache holds it, with its kept fields."""
-        data = self._run.tasks[self.task_names.index(origin.task)].data
+        data = self._data_of(origin)
         return ragged.rows_of(data.reading(lambda: data.documents.read(np.array([origin.document]))))[0]
 
     def source_file(self, origin: Origin) -> str | None:
         """Returns the file that the document of `origin` was read from, or None if the cache doesn't know it."""
-        return self._run.tasks[self.task_names.index(origin.task)].data.file_of(origin.document)
+        return self._data_of(origin).file_of(origin.document)
+
+    def _data_of(self, origin: Origin) -> CachedData:
+        task = self._run.tasks[number := self.task_names.index(origin.task)]
+        data = task.data
+        # Other lengths begin with a new epoch, so the epoch says which draw it is.
+        for state in map(self._timeline.state, range(len(self._run.phases))) if task.has_draws else ():
+            if (rows := state.tasks[number]) and rows.first_epoch <= origin.epoch:
+                data = rows.whole.examples.of_epoch(origin.epoch).data
+        return data
 
     def progress(self, step: int, batch_size: int | None = None) -> dict[str, dict[str, float]]:
         """Says how far each Task has been read before a step. It reads no data, so it can also plan a run.

@@ -51,7 +51,7 @@ class Epochs:
 
     @once_per_owner
     def _layout(self, draw: int) -> Layout:
-        examples, rows = self.examples, plans.window_rows(np.array(self._capacity))
+        examples, rows = self.examples.of_epoch(draw), plans.window_rows(np.array(self._capacity))
         if self.open_blocks:
             guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self.open_blocks
             per_block = min(guess, _BLOCK_TOKENS) // sum(self._capacity)
@@ -75,14 +75,16 @@ class Epochs:
     def remainder_of(self, old: "Epochs", epoch: int, place: int) -> "Epochs":
         """Returns rows like these, made of what `old` hadn't given before that place in an epoch."""
 
+        before, after = old.examples.of_epoch(epoch), self.examples.of_epoch(epoch)
+
         def given() -> Iterator[Parts]:
             # In the layout's order, the arrays are read from front to back.
             rows = np.sort(np.concatenate([np.zeros(0, np.int64), *old._rows_between(0, place, epoch)]))
             for first in range(0, len(rows), _ROWS_AT_ONCE):
-                yield old.examples.given(*old._slots(rows[first : first + _ROWS_AT_ONCE], epoch), epoch)
+                yield before.given(*old._slots(rows[first : first + _ROWS_AT_ONCE], epoch), epoch)
 
         key = [int(old.examples.key), old.open_blocks, old.examples.mixes, old._order_version, epoch, place]
-        return self.over(self.examples.remainder_of(old.examples, epoch, key, given))
+        return self.over(after.remainder_of(before, epoch, key, given))
 
     def sum_before(self, epoch: int, what: str) -> int:
         """The "rows" or the "tokens" of all the epochs before this one."""
@@ -157,7 +159,7 @@ class Epochs:
         if blocks is not None:
             self._hold(blocks, epoch, reader or self._guess_reader(places))
         numbers, segments = self._slots(rows, epoch)
-        block, segments = self.examples.read(numbers, segments, epoch)
+        block, segments = self.examples.of_epoch(epoch).read(numbers, segments, epoch)
         found = model_features(block, segments, self.examples.format)
         if token_bytes is not None:
             begins = self.examples.begins_text(numbers, epoch)
@@ -178,18 +180,20 @@ class Epochs:
         """Fetches the reader's own blocks whole. Any other row is fetched by itself."""
 
         def documents_in(first: int, end: int) -> np.ndarray:
-            return np.unique(self.examples.origins(*self._slots(np.arange(first, end), epoch), epoch).units)
+            return np.unique(
+                self.examples.of_epoch(epoch).origins(*self._slots(np.arange(first, end), epoch), epoch).units
+            )
 
         host_blocks = {tuple(block) for block in blocks[reader.is_own].tolist() if block[0] >= 0}
         name = id(self), epoch % self.examples.draws
         wanted: dict[Hashable, Any] = {
             (*name, *block): functools.partial(documents_in, *block) for block in sorted(host_blocks)
         }
-        self.examples.documents.hold(wanted, reader.blocks)
+        self.examples.of_epoch(epoch).documents.hold(wanted, reader.blocks)
 
     def origins(self, places: np.ndarray, epoch: int) -> list[list[tuple[int, int, int]]]:
         """Of each part of each of these rows: its document, and its start and end among that document's tokens."""
         numbers, segments = self._slots(self._shuffled(places, epoch)[0], epoch)
-        bounds, documents, starts, lengths = self.examples.origins(numbers, segments, epoch)
+        bounds, documents, starts, lengths = self.examples.of_epoch(epoch).origins(numbers, segments, epoch)
         parts = list(zip(documents.tolist(), starts.tolist(), (starts + lengths).tolist(), strict=True))
         return [parts[first:end] for first, end in itertools.pairwise(bounds[segments.bounds].tolist())]

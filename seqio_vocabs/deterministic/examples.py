@@ -10,6 +10,7 @@ import numpy as np
 from seqio_vocabs.cache.store import index, masks, scratch
 from seqio_vocabs.cache.store.documents import LARGE, CachedDocuments
 from seqio_vocabs.core import hashing, ragged
+from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity.comparing import digest
 from seqio_vocabs.core.once import lazy, once_per_owner
 from seqio_vocabs.core.ragged import Block
@@ -17,7 +18,7 @@ from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts, Spans
 from seqio_vocabs.objectives import blocks, fitting
-from seqio_vocabs.objectives.base import LOSS_MASK, Features
+from seqio_vocabs.objectives.base import LOSS_MASK, Features, with_end
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanPlan
 from seqio_vocabs.objectives.packing.features import Segments
 from seqio_vocabs.objectives.packing.format import RowFormat
@@ -67,6 +68,10 @@ class Examples(abc.ABC):
     def draws(self) -> int:
         """The number of epochs after which the examples' sizes repeat."""
         return 1
+
+    def of_epoch(self, epoch: int) -> "Examples":
+        """The examples that this epoch is read from. They are others only where each draw has its own cache."""
+        return self
 
     @lazy
     def selection(self) -> str | None:
@@ -221,20 +226,45 @@ class OnePerUnit(Examples):
         documents = self._documents_of(given.units, epoch % self.draws)
         if segments.starts is not None:
             return given._replace(units=documents)
+        return Parts.one_each(documents, np.zeros_like(documents), self._tokens_given(documents))
+
+    def _tokens_given(self, documents: np.ndarray) -> np.ndarray:
         names = [name for name, x in self.data.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
-        lengths = sum(
-            (self.documents.lengths(name)[documents].astype(np.int64) for name in names), np.zeros_like(documents)
-        )
-        return Parts.one_each(documents, np.zeros_like(documents), lengths)
+        return sum((self.documents.lengths(name)[documents] for name in names), np.zeros_like(documents))
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Whole(OnePerUnit):
-    """Each document is an example, cut to its lengths, unless it is dropped."""
+    """Each document is an example, cut to its lengths, unless it is dropped.
+
+    Attributes:
+        appended: By feature, an EOS that the cache lacks.
+        later_draws: The examples of the epochs after the first, where each draw has its own cache.
+    """
+
+    appended: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    later_draws: tuple["Whole", ...] = ()
+
+    @property
+    def draws(self) -> int:
+        return 1 + len(self.later_draws)
+
+    def of_epoch(self, epoch: int) -> Examples:
+        return (self, *self.later_draws)[epoch % self.draws]
+
+    def _lengths(self, name: str, units: np.ndarray | slice) -> np.ndarray:
+        """A feature's length in each of these documents, before it is cut."""
+        lengths = self.documents.lengths(name)[units]
+        return lengths + 1 if name in self.appended else lengths
+
+    def _tokens_given(self, documents: np.ndarray) -> np.ndarray:
+        limits = self.format.example_lengths(self.format.lengths).items()
+        return sum((np.minimum(self._lengths(name, documents), n) for name, n in limits), np.zeros_like(documents))
 
     def _unit_lengths(self, draw: int) -> np.ndarray:
         # Without "concat" a document is given whole or not at all, and so counts as one token.
         is_cut = self.format.packing == "concat"
-        return self.documents.lengths("targets") if is_cut else np.ones(self.data.count, np.uint32)
+        return self._lengths("targets", slice(None)) if is_cut else np.ones(self.data.count, np.uint32)
 
     @lazy
     def _fitted(self) -> scratch.Arrays:
@@ -247,7 +277,9 @@ class Whole(OnePerUnit):
         lost = np.zeros(len(spans.lengths), np.int64)
         for name, limit in limits.items():
             if not self.features[name].follows and self.features[name].rank == 1:
-                lost += np.maximum(self.documents.lengths(name)[spans.units], limit) - limit
+                lost += np.maximum(self._lengths(name, spans.units), limit) - limit
+            elif self.features[name].rank == 1:
+                self._check_aligned(name, spans.units, limit)
         if self.too_long == "error" and lost.any():
             raise fitting.too_long_error(self.task_name, self.lengths)
         is_kept = lost == 0 if self.too_long == "drop" else np.ones(len(lost), bool)
@@ -260,6 +292,15 @@ class Whole(OnePerUnit):
             is_kept[some] = self._fit(spans.at(some).units).is_kept
         return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(fitting.losses_of(lost, is_kept))}
 
+    def _check_aligned(self, name: str, units: np.ndarray | slice, limit: int) -> None:
+        """Nothing has checked that in the cache of a hand-written Task."""
+        leader = str(self.features[name].follows)
+        if not np.array_equal(*(np.minimum(self._lengths(feature, units), limit) for feature in (name, leader))):
+            raise DataError(
+                f"Task {self.task_name} has an example whose {name} isn't as long as its {leader}.",
+                "Give it a value for each token, EOS included.",
+            )
+
     def _chosen(self, draw: int) -> Spans:
         return Spans(self._fitted)
 
@@ -267,16 +308,18 @@ class Whole(OnePerUnit):
         return fitting.Losses(*self._fitted["counts"].tolist())
 
     def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
-        return np.minimum(self.documents.lengths("targets")[units], self.format.lengths["targets"])
+        return np.minimum(self._lengths("targets", units), self.format.lengths["targets"])
 
     def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
         limits = self.format.example_lengths(self.format.lengths)
-        lengths = {name: np.minimum(self.documents.lengths(name)[units], limit) for name, limit in limits.items()}
+        lengths = {name: np.minimum(self._lengths(name, units), limit) for name, limit in limits.items()}
+        # The first id counts only in an example of several tokens, where it isn't an appended EOS.
         return self.format.sizes(lengths, {name: self._first_ids(name)[units] for name in limits})
 
     def _fit(self, documents: np.ndarray) -> fitting.Fitted:
         columns = {name: self.data.columns[name] for name in (*self.features, *self.format.passthrough)}
         block = self.documents.read(documents, columns)
+        block |= {name: with_end((block[name][0], block[name][1]), id) for name, id in self.appended.items()}
         return fitting.fit(block, self.features, self.lengths, "truncate", self.task_name, self.drops_ties)
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:

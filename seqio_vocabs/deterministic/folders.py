@@ -1,23 +1,26 @@
 """Opens a cache by its folder alone, as a Task."""
 
+import contextlib
 import dataclasses
-import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
+from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cache.recipes.shaping import Shaping
-from seqio_vocabs.cache.store.cache import CachedSplit, is_complete, stamp_problem
-from seqio_vocabs.cache.store.manifest import Manifest, build_command
+from seqio_vocabs.cache.store.cache import CachedSplit, is_complete
+from seqio_vocabs.cache.store.draws import cache_name, first_folders, task_name
+from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
-from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error
 from seqio_vocabs.core.identity import comparing, declared
 from seqio_vocabs.core.text import visible
+from seqio_vocabs.deterministic import draws
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.migrations.caches import doubts_about_release, guessed_objectives, settings_changed
 from seqio_vocabs.objectives import named
-from seqio_vocabs.objectives.base import Objective
+from seqio_vocabs.objectives.base import Lengths, Objective
 from seqio_vocabs.objectives.tokens import Tokens
 
 # The settings in a manifest that aren't its objective's.
@@ -27,30 +30,10 @@ _OF_THE_SOURCE = (
 )
 
 
-def read_manifest(folder: str) -> Manifest:
-    """Returns the manifest of a complete cache, or says what the folder is instead."""
-    try:
-        if not is_complete(folder):
-            inside = [name for name in storage.list_names(folder)[:100] if is_complete(os.path.join(folder, name))]
-            hint = (
-                f"Pass the folder of a single cache, such as {os.path.join(folder, inside[0])}."
-                if inside
-                else "Check the path, or build one with `seqio-vocabs cache`."
-            )
-            raise CacheError(f"There is no complete cache in {folder}.", hint)
-        manifest = Manifest.read(folder)
-    except OSError as error:
-        raise CacheError(f"Can't read {folder}: {storage.reason(error)}.", storage.advice(error)) from None
-    if manifest is None:
-        raise CacheError(
-            f"The cache in {folder} has no manifest, so its contents are unknown. SeqIO's own cache job writes none.",
-            "Build it with `seqio-vocabs cache`, or read it through its Task with DeterministicDataset.",
-        )
-    return manifest
-
-
 def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTokenizer:
     """The cache's tokenizer. `given` is a vocabulary, a `Tokenizer` or a name to load, and is checked against it."""
+    # A hand-written Task may have several vocabularies, and then its rows go by that of its targets.
+    fingerprint = (manifest.tokenizer or {}).get("fingerprint", manifest.fingerprint)
     if given is None:
         if manifest.tokenizer is None:
             raise CacheError(
@@ -58,38 +41,45 @@ def tokenizer_of(folder: str, manifest: Manifest, given: Any = None) -> CachedTo
                 f"{manifest.vocabulary}.",
                 "Pass that vocabulary as tokenizer=, as in tokenizer=Tokenizer.load(...).",
             )
-        return CachedTokenizer(manifest.tokenizer, manifest.fingerprint, manifest.vocabulary, folder)
+        return CachedTokenizer(manifest.tokenizer, fingerprint, manifest.vocabulary, folder)
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
     tokenizer = given.as_tokenizer() if hasattr(given, "as_tokenizer") else Tokenizer.load(given)
-    if tokenizer.fingerprint != manifest.fingerprint:
+    if tokenizer.fingerprint != fingerprint:
         raise CacheError(
             f"The cache in {folder} was made with {manifest.vocabulary}, and the tokenizer is {given}, whose ids "
             "differ.",
             "Pass the tokenizer that the cache was made with, with the same options."
             + (" Or leave tokenizer out." if manifest.tokenizer else ""),
         )
+    if "fingerprint" in (manifest.tokenizer or {}):
+        return CachedTokenizer(manifest.tokenizer or {}, fingerprint, manifest.vocabulary, tokenizer)
     return CachedTokenizer.of(tokenizer, manifest)
 
 
-def open_split(folder: str, split: str) -> tuple[CachedSplit, Manifest]:
-    manifest = read_manifest(folder)
-    root = folder.removesuffix(os.path.join(*manifest.task.split(":"))).rstrip("/") or "/"
-    cache = CachedSplit(folder, split, manifest, build_command(manifest.task, root, manifest.flags, overwrite=True))
-    if split not in manifest.splits:
-        raise CacheError(f"The cache in {folder} has no split {split!r}.", f"Pass one of {', '.join(manifest.splits)}.")
-    if problem := stamp_problem(folder, manifest):
-        raise cache.error(problem)
-    return cache, manifest
-
-
-def open_folder(folder: str, split: str, objective: Objective | str | None, given_tokenizer: Any) -> list[OpenTask]:
-    """The cache in `folder` as a Task, or as the seven of UL2."""
-    cache, manifest = open_split(folder, split)
-    if "objective" not in manifest.settings and not manifest.objective and objective is None:
+def open_folder(
+    folder: str, split: str, objective: Objective | str | None, given_tokenizer: Any, lengths: Sequence[Lengths] = ()
+) -> list[OpenTask]:
+    """The cache in `folder` as a Task, or as the seven of UL2. `lengths` are all those that the run will have."""
+    try:
+        cache, manifest = finding.open_split(folder, split)
+        found = draws.find([folder], lengths) if _lacks_objective(manifest) else []
+    except CacheError:  # A Task without a placeholder has nothing but draws.
+        found = []
+        with contextlib.suppress(OSError):
+            found = draws.find([folder], lengths) or list(filter(is_complete, first_folders(folder)))
+        if not found:
+            raise
+    if found:
+        cache, manifest = finding.open_split(folder := found[0], split)
+    if _lacks_objective(manifest) and objective is None:
+        wanted = lengths[0] if lengths else {"inputs": 512, "targets": 114}
+        command = finding.command_for(cache_name(manifest.task, wanted, 0), folder, manifest)
+        if manifest.tokenizer:
+            raise draws.missing(manifest.task, wanted, command)
         raise CacheError(
-            f"The cache in {folder} was made by a hand-written Task, whose later steps run only in tf.data.",
-            "Register the data with add_task, and cache that Task.",
+            f"The cache in {folder} doesn't record the later steps of its hand-written Task.",
+            f"Read it through that Task with DeterministicDataset, or build it again: {command} --overwrite",
         )
     tokenizer, data = tokenizer_of(folder, manifest, given_tokenizer), CachedData(cache)
     parses = manifest.settings.get("parse_special_tokens", False)
@@ -102,7 +92,7 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
         shaping.check()
         if "is_sequence" not in stored:
             shaping = _completed(shaping, cache, manifest, tokenizer)
-        return [OpenTask(manifest.task, data, shaping, tokenizer, shaping.settings())]
+        return [OpenTask(task_name(manifest.task), data, shaping, tokenizer, shaping.settings())]
     else:
         objectives = {manifest.task: _objective_for(folder, manifest, objective, tokenizer)}
     for candidate in objectives.values():
@@ -115,6 +105,10 @@ def open_folder(folder: str, split: str, objective: Objective | str | None, give
             )
     _warn_of_doubts(next(iter(objectives.values())), cache, manifest, tokenizer)
     return [OpenTask.of(name, data, chosen, tokenizer, parses) for name, chosen in objectives.items()]
+
+
+def _lacks_objective(manifest: Manifest) -> bool:
+    return "objective" not in manifest.settings and not manifest.objective
 
 
 def _warn_of_doubts(objective: Objective | None, cache: CachedSplit, manifest: Manifest, tokenizer: Any) -> None:

@@ -13,7 +13,7 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic import advice, folders
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
-from seqio_vocabs.deterministic.stage import Stage, checked_lengths, whole_number
+from seqio_vocabs.deterministic.stage import Stage, all_lengths, checked_lengths, checked_stages, whole_number
 from seqio_vocabs.deterministic.task import OpenTask
 from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
 from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS, ConverterKind, RowSettings, check_settings
@@ -101,7 +101,9 @@ def open_dataset(
         (4, 64)
     """
     check_settings(packing or "best_fit", start, max_segments)
-    members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer))
+    stages = checked_stages(stages)
+    wanted = all_lengths(lengths, stages)
+    members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer, wanted))
     if isinstance(caches, Mapping):
         check_rates("open_dataset", caches)
         rates = members.rates(caches, "tokens")
@@ -228,7 +230,10 @@ def make_run(
     rows_version: int,
     order_version: int = ORDER_VERSIONS[-1],
 ) -> Run:
-    """Checks the options that `open_dataset` and `DeterministicDataset` share, and finds the stages' Tasks."""
+    """Checks the options that `open_dataset` and `DeterministicDataset` share, and finds the stages' Tasks.
+
+    `stages` come from `checked_stages`.
+    """
     seed = np.asarray(seed).tolist()
     if not isinstance(seed, int):
         raise DataError(f"The seed is {seed!r}, but a deterministic dataset needs a fixed one.", "Pass a whole number.")
@@ -244,15 +249,10 @@ def make_run(
     steps, num_epochs = _optional("steps", steps, 1), _optional("num_epochs", num_epochs, 1)
     if steps and num_epochs:
         raise DataError("steps and num_epochs both say where the dataset ends.", "Pass one of them.")
-    stages = [stages] if isinstance(stages, Stage) else list(stages or ())
-    if wrong := [stage for stage in stages if not isinstance(stage, Stage)]:
-        raise DataError(
-            f"stages holds {wrong[0]!r:.80}.", "Pass a list of Stage objects. In Gin, write each as @name/Stage()."
-        )
     names = sorted(members.tasks)
     start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
     changes = []
-    for stage in sorted(stages, key=lambda stage: stage.step):
+    for stage in stages:
         stage_rates = None if stage.rates is None else members.rates(stage.rates, rates.unit)
         names += sorted(members.tasks.keys() - set(names))
         restart = [name for key in stage.restart for name in members.task_names(key, stage.step)]

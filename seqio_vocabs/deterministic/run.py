@@ -165,7 +165,9 @@ class Run:
                         f"From step {phase.step} on, every document of Task {task.name} is excluded.",
                         "Exclude fewer documents, or leave the Task out of that Stage's rates.",
                     )
-                if task.shaping.objective and task.name in last_used:
+                if task.has_draws:
+                    _check_draws(task, phase)
+                if (task.shaping.objective or task.has_draws) and task.name in last_used:
                     _check_own_shape(task, last_used[task.name], phase)
                 last_used[task.name] = phase
         for before, phase in itertools.pairwise(self.phases):
@@ -177,11 +179,21 @@ class Run:
                 )
 
 
+def _check_draws(task: OpenTask, phase: Phase) -> None:
+    caches = [data.key for data in task.data_at(phase.lengths)]
+    if task.name in phase.excluded and caches != [task.data.key]:
+        raise DataError(
+            f"A Stage excludes documents of Task {task.name}, whose examples have other numbers in each of its draws.",
+            "Pass over them with skip_steps, or filter them out in a step of the Task.",
+        )
+
+
 def _check_own_shape(task: OpenTask, before: Phase, phase: Phase) -> None:
     if phase.lengths != before.lengths and phase.restarts.get(task.name) == before.restarts.get(task.name):
+        code = "steps" if task.has_draws else f"{task.shaping.name}.shape"
         raise DataError(
-            f"The lengths change at step {phase.step}, and Task {task.name} makes its examples with its own "
-            f"{task.shaping.name}.shape. There is no way to know which tokens of a document those examples held, so "
-            "the Task can't go on without repeating or losing some.",
+            f"The lengths change at step {phase.step}, and Task {task.name} makes its examples with its own {code}. "
+            "There is no way to know which tokens of a document those examples held, so the Task can't go on without "
+            "repeating or losing some.",
             f"To begin a new epoch there, give that Stage restart=[{task.name!r}].",
         )

@@ -94,3 +94,22 @@ def _documents(stage: str, documents: Any) -> tuple[int, ...]:
     if found.ndim != 1 or (len(found) and (found.dtype.kind not in "iu" or found.min() < 0)):
         raise DataError(f"{stage} exclude has {documents!r:.80}.", "Pass a list of document numbers for each Task.")
     return tuple(np.unique(found).tolist())
+
+
+def checked_stages(given: Any) -> list[Stage]:
+    """Returns them in the order of their steps."""
+    stages = [given] if isinstance(given, Stage) else list(given or ())
+    if wrong := [stage for stage in stages if not isinstance(stage, Stage)]:
+        raise DataError(
+            f"stages holds {wrong[0]!r:.80}.", "Pass a list of Stage objects. In Gin, write each as @name/Stage()."
+        )
+    return sorted(stages, key=lambda stage: stage.step)
+
+
+def all_lengths(first: Any, stages: Sequence[Stage]) -> list[dict[str, int]]:
+    """The lengths that a run starts with, and those after each change."""
+    found = [checked_lengths("lengths", first)]
+    for stage in stages:
+        if stage.lengths:
+            found.append({**found[-1], **stage.lengths})
+    return found

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
+from seqio_vocabs.cache.store.draws import label
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing, describing
 from seqio_vocabs.core.identity.comparing import Settings, labelled
@@ -13,6 +14,8 @@ from seqio_vocabs.deterministic.task import OpenTask
 # The settings that hold until a stage changes them, and those that say what happens at a stage's own step.
 _LASTING, _EVENTS = ("batch_size", "lengths", "rates"), ("skip_steps", "exclude", "restart")
 _SHOWN_DOCUMENTS = 20
+_DRAWS = "the set of draws at "
+STAGES_IN_GIN = "seqio_vocabs.DeterministicDataset.stages = ["
 
 # "run" has the settings of the whole run, "tasks" those of each Task, "start" those before any stage, and "stages" what
 # changes at each step. Its steps count from the start of the data. "given" has the framing options that the user set.
@@ -42,7 +45,7 @@ def describe(run: Run, batch_size: int | None) -> RunSettings:
 
 
 def _of_task(task: OpenTask, run: Run, first_format: Settings) -> Settings:
-    settings = {"the data": task.data.identity, **task.settings, **task.cutting(run.rows.rows_version)}
+    settings = {**_data_of(task, run), **task.settings, **task.cutting(run.rows.rows_version)}
     if run.rows.rows_version == 1:
         return settings
     # A conversation and a plain document may begin in different ways.
@@ -50,6 +53,14 @@ def _of_task(task: OpenTask, run: Run, first_format: Settings) -> Settings:
         [describing.whole_options(task.format(run.rows, run.start.lengths)), first_format]
     )
     return settings | {name: value for name, value in format.items() if value != first[name]}
+
+
+def _data_of(task: OpenTask, run: Run) -> Settings:
+    if not task.has_draws:
+        return {"the data": task.data.identity}
+    used = (phase.lengths for phase in run.phases if task.name in phase.rates.task_names())
+    keys = {label(lengths): [data.key for data in task.data_at(lengths)] for lengths in used}
+    return {_DRAWS + at: labelled(f"{len(x)} in number", comparing.digest(x)) for at, x in keys.items()}
 
 
 def _lasting(phase: Phase) -> Settings:
@@ -135,7 +146,10 @@ def check(stored: Mapping[str, Any], now: RunSettings, step: int, run: Run, owne
     ignored = {"num_epochs": then["run"]["num_epochs"]} if len(tasks) == 1 else {}
     clauses = comparing.differences(then["run"], past["run"] | ignored)
     for name in (name for name in tasks if name in present):
-        clauses += [f"in Task {name}, {clause}" for clause in comparing.differences(tasks[name], present[name])]
+        # A Stage that is still to come may bring other lengths, and so other draws.
+        to_come = {key for key in tasks[name].keys() ^ present[name].keys() if key.startswith(_DRAWS)}
+        old, new = ({key: x for key, x in one[name].items() if key not in to_come} for one in (tasks, present))
+        clauses += [f"in Task {name}, {clause}" for clause in comparing.differences(old, new)]
     if clauses:
         hint = "Undo that change."
         if any(", the data " in clause for clause in clauses):
@@ -192,11 +206,18 @@ def _refuse(
     wanted["rates"] = {folders.get(name, name): rate for name, rate in rates.items()}
     for stage in before(now, step - first_step)["stages"]:
         wanted |= {name: stage[name] for name in _EVENTS if name in stage}
-    given = (f"{name}={_as_argument(wanted[name])}" for name in changed if name in wanted)
-    hint = f"Restore the settings and the stages that applied before step {step}."
-    if arguments := ", ".join(given):
-        hint += f" To make the change from that step on, add Stage({step}, {arguments})."
-    raise DataError(f"{owner} is from other settings: {'; '.join(changed.values())}.", f"{hint} {otherwise}")
+    given = {name: _as_argument(wanted[name]) for name in changed if name in wanted and name != "tasks"}
+    hint = f"Restore the settings and the stages that applied before step {step}. "
+    if given and run.rows.reader == "t5x":
+        bindings = "".join(f"  {name} = {value}\n" for name, value in {"step": step, **given}.items())
+        hint += (
+            f"To make the change from that step on, add this to the Gin file:\n\nat_{step}/seqio_vocabs.Stage:\n"
+            f"{bindings}{STAGES_IN_GIN}@at_{step}/seqio_vocabs.Stage()]\n\n"
+        )
+    elif given:
+        arguments = ", ".join(f"{name}={value}" for name, value in given.items())
+        hint += f"To make the change from that step on, add Stage({step}, {arguments}). "
+    raise DataError(f"{owner} is from other settings: {'; '.join(changed.values())}.", hint + otherwise)
 
 
 def _as_argument(value: Any) -> str:

@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.cache.store.draws import label
 from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing, declared, describing
 from seqio_vocabs.core.identity.comparing import Settings
+from seqio_vocabs.core.once import fill
+from seqio_vocabs.deterministic import draws
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Prefixes, SplitExamples, Whole, Windows
 from seqio_vocabs.migrations import states
@@ -30,6 +33,7 @@ class OpenTask:
     Attributes:
         settings: All that decides its examples, beside the cached tokens and the lengths.
         first_settings: The objective's settings as a state of version 1 has them, where they are known.
+        opened_draws: By their lengths, the results of `data_at`.
     """
 
     name: str
@@ -39,6 +43,7 @@ class OpenTask:
     settings: Settings
     first_settings: Settings | None = None
     parse_special_tokens: bool | Collection[str] = False
+    opened_draws: dict[str, tuple[CachedData, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -62,6 +67,17 @@ class OpenTask:
             described = described or describe_shaping(objective).settings
             settings |= {path: value for path, value in described.items() if path.partition(".")[0] not in others}
         return cls(name, data, shaping, tokenizer, settings, states.first_settings_of(objective), parse_special_tokens)
+
+    @property
+    def has_draws(self) -> bool:
+        """Whether its examples are cached for each set of lengths. Then `data` is just one of those caches."""
+        return self.shaping.kind == "draws"
+
+    def data_at(self, lengths: Mapping[str, int]) -> tuple[CachedData, ...]:
+        """The caches that the epochs take in turn, at these lengths."""
+        if not self.has_draws:
+            return (self.data,)
+        return fill(self.opened_draws, label(lengths), lambda: draws.open_like(self.data, lengths))
 
     def for_workers(self, tags: bool) -> Self:
         """Returns this Task without its tokenizer, if the rows don't need that, so that a worker needn't load it."""
@@ -109,11 +125,12 @@ class OpenTask:
         rows_version: int = ROWS_VERSIONS[-1],
         excluded: np.ndarray = NO_DOCUMENTS,
     ) -> Examples:
+        data, *later_data = self.data_at(lengths)
         shaping, cutting, lengths = self.shaping, self.cutting(rows_version), format.example_lengths(lengths)
         plan = None if "truncates" in cutting else shaping.plan(self.tokenizer, lengths)
         is_joined = isinstance(plan, int) and format.packing == "concat" and order_version > 1
         settings = [
-            self.data.key,
+            data.key,
             self.settings | cutting,
             repr(sorted(lengths.items())),
             describing.whole_options(format),
@@ -121,7 +138,7 @@ class OpenTask:
         ]
         common: dict[str, Any] = {
             "task_name": self.name,
-            "data": self.data,
+            "data": data,
             "features": self.features,
             "lengths": lengths,
             "format": format,
@@ -142,5 +159,6 @@ class OpenTask:
         if isinstance(plan, PrefixPlan):
             return Prefixes(**common, size=plan.piece, plan=plan)
         if plan is None:
-            return Whole(**common)
+            later: Any = (common | {"data": x, "digest": comparing.digest([x.key, settings])} for x in later_data)
+            return Whole(**common, appended=shaping.appended, later_draws=tuple(Whole(**draw) for draw in later))
         return Joined(**common) if is_joined else SplitExamples(**common, size=plan)

@@ -39,7 +39,7 @@ class TaskRows:
         self.whole, self.first_row = whole, first_row
         is_inside_epoch = start is not None and not start.begins_epoch
         # The first epoch that is given whole.
-        self._epoch = start.epoch + is_inside_epoch if start else 0
+        self.first_epoch = start.epoch + is_inside_epoch if start else 0
         self._unfinished = start if is_inside_epoch and not restarts else None
 
     @lazy
@@ -48,29 +48,29 @@ class TaskRows:
 
     @lazy
     def _remainder_rows(self) -> int:
-        return self._remainder.layout(self._epoch - 1).rows if self._remainder else 0
+        return self._remainder.layout(self.first_epoch - 1).rows if self._remainder else 0
 
     def end_of(self, num_epochs: int) -> int:
         """How many rows the Task has had once it has finished so many epochs."""
-        if num_epochs < self._epoch:
+        if num_epochs < self.first_epoch:
             return self.first_row
-        whole = self.whole.sum_before(num_epochs, "rows") - self.whole.sum_before(self._epoch, "rows")
+        whole = self.whole.sum_before(num_epochs, "rows") - self.whole.sum_before(self.first_epoch, "rows")
         return self.first_row + self._remainder_rows + whole
 
     def find(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Epochs, int, np.ndarray]]:
         """For each epoch that has some of these rows of the Task: which of them, the epoch, and their places in it."""
         numbers = rows - self.first_row
         if self._remainder and len(in_remainder := np.flatnonzero(numbers < self._remainder_rows)):
-            yield in_remainder, self._remainder, self._epoch - 1, numbers[in_remainder]
+            yield in_remainder, self._remainder, self.first_epoch - 1, numbers[in_remainder]
         if len(later := np.flatnonzero(numbers >= self._remainder_rows)):
-            before = self.whole.sum_before(self._epoch, "rows")
+            before = self.whole.sum_before(self.first_epoch, "rows")
             epochs, places = self.whole.find(numbers[later] - self._remainder_rows + before)
             for epoch in np.unique(epochs).tolist():
                 yield later[epochs == epoch], self.whole, epoch, places[epochs == epoch]
 
     def position_of(self, row: int) -> Position:
         if row - self.first_row == self._remainder_rows:  # The whole epochs needn't be laid out for this.
-            return Position(self.whole, self._epoch, 0)
+            return Position(self.whole, self.first_epoch, 0)
         _, epochs, epoch, places = next(self.find(np.array([row])))
         return Position(epochs, epoch, int(places[0]))
 
@@ -80,9 +80,9 @@ class TaskRows:
         tokens = epochs.tokens_before(place, epoch) if place else 0
         if epochs is self._remainder:
             return tokens
-        tokens += self._remainder.layout(self._epoch - 1).tokens if self._remainder else 0
-        if epoch > self._epoch:
-            tokens += self.whole.sum_before(epoch, "tokens") - self.whole.sum_before(self._epoch, "tokens")
+        tokens += self._remainder.layout(self.first_epoch - 1).tokens if self._remainder else 0
+        if epoch > self.first_epoch:
+            tokens += self.whole.sum_before(epoch, "tokens") - self.whole.sum_before(self.first_epoch, "tokens")
         return tokens
 
     def epochs_before(self, row: int, at_start: float) -> float:

@@ -4,14 +4,12 @@ T5X asks for its data, and looks at the first batch, before it restores a checkp
 checkpoint that will be, and checks the step once T5X has said it.
 """
 
-import copy
 import dataclasses
 import importlib
 import inspect
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,11 +29,12 @@ from seqio_vocabs.seqio_adapters.converters import under_t5x
 from seqio_vocabs.seqio_adapters.converters.formats import check_for_t5x
 from seqio_vocabs.seqio_adapters.registering import hook
 from seqio_vocabs.seqio_adapters.registering.deterministic import DeterministicDataset, run_of
-from seqio_vocabs.trainers import t5x_record, t5x_start
+from seqio_vocabs.trainers import t5x_loop, t5x_record, t5x_start
 from seqio_vocabs.trainers.t5x_start import Beginning, Restored
 
 # How often the Tasks' progress is written, where T5X's own periods aren't known.
 _USUAL_PERIOD = 1000
+_NEW_SHAPE = "a Stage gives the batches another shape, and T5X compiles its step for one"
 # By the model's folder, the iterator that is waiting to be told at which step T5X starts.
 _waiting: dict[str, "_Iterator"] = {}
 
@@ -65,12 +64,11 @@ class _Iterator(dataset_iterator.DatasetIterator):
             self._batches.close()
             self._beginning, self._batches = now, now.rows.batches(None, self._shard, step + taken)
         run = self._beginning.rows._run
-        relative = _train_setting("relative_steps")
-        last = step + relative if relative else _train_setting("total_steps")
-        if (later := run.next_shape_after(step)) and last and later.step < last:
+        later, last = run.next_shape_after(step), t5x_loop.variable("total_steps")
+        if later and last and later.step < last and not t5x_loop.stop_at(later.step, _NEW_SHAPE):
             raise _new_shape_error(later)
         self._writer = summary_writer
-        self._period = _train_setting("stats_period") or _train_setting("eval_period") or _USUAL_PERIOD
+        self._period = t5x_loop.variable("stats_period") or _USUAL_PERIOD
         if writes:
             t5x_record.write(self._model_dir, self._beginning.starts)
 
@@ -120,9 +118,8 @@ def _holds_id_zero(batch: Mapping[str, np.ndarray]) -> bool:
 
 def _new_shape_error(phase: Phase) -> DataError:
     return DataError(
-        f"A Stage gives the batches another shape at step {phase.step}, and T5X compiles its step for one shape.",
-        f"Train up to that step with TRAIN_STEPS = {phase.step}. Then start again with more steps, BATCH_SIZE = "
-        f"{phase.batch_size} and TASK_FEATURE_LENGTHS = {dict(phase.lengths)}.",
+        f"T5X must stop at step {phase.step}, since {_NEW_SHAPE}. But this run saves no checkpoint to go on from.",
+        "Bind utils.CheckpointConfig.save.",
     )
 
 
@@ -169,18 +166,27 @@ def get_t5x_dataset(
     under_t5x.resumed = None
     run = run_of(provider, cfg.task_feature_lengths, feature_converter_cls(pack=cfg.pack), **options)
     run = dataclasses.replace(run, rows=dataclasses.replace(run.rows, reader="t5x"))
-    beginning = t5x_start.begin(run, _checkpoint_to_restore(model_dir), continue_data, first_step)
+    t5x_loop.follow_initial_checkpoint()
+    checkpoint = _checkpoint_to_restore(model_dir)
+    try:
+        beginning = t5x_start.begin(run, checkpoint, continue_data, first_step)
+    except DataError as error:
+        hint = error.hint.replace(state.STAGES_IN_GIN, state.STAGES_IN_GIN + _bound_stages())
+        raise DataError(error.cause, hint) from None
     check_for_t5x(beginning.rows._format, hook.facts_of(provider))
     _compare_hosts(beginning)
     run = beginning.rows._run
     is_first_version = run.rows.rows_version == 1
     under_t5x.resumed = with_first_defaults(run.rows, None, None) if is_first_version else run.rows
-    if (size := run.phases[run.phase_at(beginning.step)].batch_size) != cfg.batch_size:
+    size, sizes = run.phases[run.phase_at(beginning.step)].batch_size, [x.batch_size for x in (run.start, *run.phases)]
+    if size and size != cfg.batch_size and not (cfg.batch_size in sizes and t5x_loop.use_batch_size(size)):
         raise DataError(
             f"At step {beginning.step} the dataset has batches of {size}, and T5X has the batch size {cfg.batch_size}.",
             f"Set BATCH_SIZE = {size}.",
         )
-    advice.on_opening(beginning.rows._timeline)
+    relative = t5x_loop.variable("relative_steps")
+    last_step = beginning.step + relative if relative else t5x_loop.variable("total_steps")
+    advice.on_opening(beginning.rows._timeline, last_step)
     # Only the data shows whether it holds a special token at id 0, as tokenized records may.
     checks_ids = not all(task.recipe.allow_id_zero for task in seqio.get_subtasks(provider) if hasattr(task, "recipe"))
     iterator = _waiting[model_dir] = _Iterator(beginning, (shard_id, num_shards), model_dir, checks_ids)
@@ -192,7 +198,7 @@ def note_t5x_start(model_dir: str, summary_writer: Any, step: int) -> None:
     """Tells the dataset of `get_t5x_dataset` at which step T5X starts. It is T5X's `train.summarize_config_fn`.
 
     That is the only hook to which T5X passes its first step, and `deterministic.gin` binds it. It also writes T5X's
-    usual summary of the Gin config.
+    usual summary of the Gin config. If a Stage will change the shape of the batches, it makes T5X save and stop there.
 
     Args:
         model_dir: T5X's `MODEL_DIR`. T5X passes all three arguments.
@@ -200,32 +206,49 @@ def note_t5x_start(model_dir: str, summary_writer: Any, step: int) -> None:
         step: The step at which training starts.
 
     Raises:
-        DataError: The step isn't that of the expected checkpoint, or a Stage changes the batch shape during this run.
+        DataError: The step isn't that of the expected checkpoint.
     """
     if iterator := _waiting.pop(model_dir, None):
         iterator.starts_at(step, summary_writer, writes=importlib.import_module("jax").process_index() == 0)
     importlib.import_module("t5x.gin_utils").summarize_gin_config(model_dir, summary_writer, step)
 
 
-def _train_setting(name: str) -> Any:
-    """What Gin binds an argument of T5X's `train` to, or None."""
-    try:
-        bindings = gin.get_bindings(sys.modules["__main__"].train, resolve_references=False, inherit_scopes=False)
-    except (AttributeError, ValueError):  # T5X was started in another way.
-        return None
-    return copy.deepcopy(bindings.get(name))  # That is how Gin evaluates a reference.
+@gin.configurable(module="seqio_vocabs")
+def cool_down(schedule: Callable[[Any], Any], start: int, end: int) -> Callable[[Any], Any]:
+    """Returns a learning rate schedule for T5X that falls in a straight line to 0. `t5x/cool_down.gin` binds it.
+
+    Args:
+        schedule: The run's own schedule, which holds up to `start`.
+        start: The step at which the rate begins to fall, from the value that `schedule` has there.
+        end: The step at which it is 0.
+
+    Raises:
+        DataError: `end` isn't after `start`.
+    """
+    if end <= start:
+        raise DataError(f"The cool-down ends at step {end}, and begins at {start}.", "Raise TRAIN_STEPS.")
+    jnp = importlib.import_module("jax.numpy")
+    return lambda step: schedule(jnp.minimum(step, start)) * jnp.clip((end - step) / (end - start), 0, 1)
+
+
+def _bound_stages() -> str:
+    """The references in Gin's list of Stages, each with a comma after it."""
+    stages = gin.get_bindings(DeterministicDataset, resolve_references=False).get("stages", ())
+    if isinstance(stages, gin.config.ConfigurableReference) and repr(stages).startswith("%"):
+        stages = gin.query_parameter(repr(stages))
+    references = stages if isinstance(stages, list | tuple) else [stages]
+    return "".join(f"@{'/'.join([*getattr(x, 'scopes', ()), 'seqio_vocabs.Stage'])}(), " for x in references)
 
 
 def _checkpoint_to_restore(model_dir: str) -> Restored | None:
     """As T5X chooses it: the last in the model's folder, or else the one that the run is set to start from."""
-    all_steps = importlib.import_module("t5x.checkpoints").all_steps
-    if storage.exists(model_dir) and (steps := all_steps(model_dir)):
+    if storage.exists(model_dir) and (steps := t5x_loop.saved_steps(model_dir)):
         return Restored(model_dir, max(steps), True)
-    restore = getattr(_train_setting("checkpoint_cfg"), "restore", None)
+    restore = getattr(t5x_loop.variable("checkpoint_cfg"), "restore", None)
     if not restore or not restore.path or not isinstance(restore.path, str):
         return None
     if restore.mode == "latest":
-        steps = all_steps(restore.path) if storage.exists(restore.path) else []
+        steps = t5x_loop.saved_steps(restore.path) if storage.exists(restore.path) else []
         return Restored(restore.path, max(steps), False) if steps else None
     found = re.fullmatch(r"(.*?)/?\bcheckpoint_(\d+)(/checkpoint)?/*", restore.path)
     return Restored(found[1] or os.curdir, int(found[2]), False) if found else None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cache.recipes.rates import Budget, Rates
 from seqio_vocabs.cache.recipes.shaping import Shaping
 from seqio_vocabs.core import storage
@@ -152,7 +153,7 @@ def _rates_of(record: Mapping[str, Any] | None) -> Any:
 
 def _task_of(record: Mapping[str, Any], given_tokenizer: Any, objectives: Mapping[str, Objective]) -> OpenTask:
     name, shaping = record["name"], Shaping.from_json(record["shaping"])
-    cache, manifest = folders.open_split(record["folder"], record["split"])
+    cache, manifest = finding.open_split(record["folder"], record["split"])
     tokenizer, data = folders.tokenizer_of(cache.folder, manifest, given_tokenizer), CachedData(cache)
     if shaping.kind != "own shape":
         return OpenTask(name, data, shaping, tokenizer, shaping.settings())

@@ -5,7 +5,7 @@ from tests.deterministic import corpus
 from tests.helpers import build_caches, forget_registrations
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     corpus.register(folder := tmp_path_factory.mktemp("deterministic"))
     build_caches(folder / "cache", "--min_shards=5")

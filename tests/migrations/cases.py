@@ -47,7 +47,7 @@ def write_files():
     shutil.copy(STORED.with_name("caches") / "tokenizer.model", ".")
     tf.io.gfile.makedirs(TOKENIZERS)
     tf.io.gfile.copy("tokenizer.model", f"{TOKENIZERS}/tokenizer.model", overwrite=True)
-    for path in STORED.parents[1] / "stored" / "byte_level_v1" / "tokenizer.json", STORED / "bytes.tiktoken":
+    for path in STORED.with_name("vocabularies") / "byte_level_v1" / "tokenizer.json", STORED / "bytes.tiktoken":
         tf.io.gfile.copy(path, f"{TOKENIZERS}/{path.name}", overwrite=True)
 
 

@@ -3,9 +3,9 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from seqio_vocabs.cache.store import cache
+from seqio_vocabs.cache.store import cache, draws
 from seqio_vocabs.cache.store.manifest import Manifest, build_command
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
@@ -19,6 +19,8 @@ class Request:
     tasks: Sequence[str] = ()
     excluded_tasks: Sequence[str] = ()
     tasks_additional_cache_dirs: Sequence[str] = ()
+    lengths: Mapping[str, int] | None = None
+    draws: int = 1
     overwrite: bool = False
     ignore_other_caches: bool = False
     min_shards: int | None = None
@@ -35,6 +37,10 @@ class Request:
             raise CacheError(f"{dashes}output_cache_dir is empty.", "Name a folder.")
         if self.workers is not None and (not isinstance(self.workers, int) or self.workers < 1):
             raise CacheError(f"{dashes}workers is {self.workers!r}.", "Pass a whole number above 0.")
+        if not isinstance(self.draws, int) or self.draws < 1:
+            raise CacheError(f"{dashes}draws is {self.draws!r}.", "Pass a whole number above 0.")
+        if self.draws > 1 and not self.lengths:
+            raise CacheError(f"A draw is made at fixed lengths, so {dashes}draws needs {dashes}lengths.", "Pass both.")
         if self.workers and self.pipeline_options:
             raise CacheError(
                 f"{dashes}workers is for a job without Beam, and {dashes}pipeline_options runs it on Beam.",
@@ -59,9 +65,12 @@ class Request:
 
     def command(self, task_name: str, overwrite: bool = False) -> str:
         """What builds the Task's cache, in the form that the user called the job in."""
-        if self.flags is None:
-            return f"build_cache({task_name!r}, {self.output_cache_dir!r}{', overwrite=True' if overwrite else ''})"
-        return build_command(task_name, self.output_cache_dir, self.flags, overwrite)
+        if self.flags is not None:
+            name = draws.cache_name(task_name, self.lengths, self.draws - 1) if self.lengths else task_name
+            return build_command(name, self.output_cache_dir, self.flags, overwrite)
+        options = f", lengths={self.lengths}, draws={self.draws}" if self.lengths else ""
+        options += ", overwrite=True" if overwrite else ""
+        return f"build_cache({task_name!r}, {self.output_cache_dir!r}{options})"
 
 
 @dataclasses.dataclass(frozen=True)

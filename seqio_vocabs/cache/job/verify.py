@@ -10,7 +10,7 @@ from seqio_vocabs.cache.job.cacheable import Cacheable
 from seqio_vocabs.cache.job.request import Outcome, Request, choose
 from seqio_vocabs.cache.job.rerunning import rerun_problems
 from seqio_vocabs.cache.recipes.finding import advice_on_new_files, differences
-from seqio_vocabs.cache.store import cache
+from seqio_vocabs.cache.store import cache, draws
 from seqio_vocabs.cache.store.indexing import index_problems
 from seqio_vocabs.cache.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command, source_blocks
 from seqio_vocabs.cache.store.staging import replaced_files
@@ -56,7 +56,12 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
     manifest = Manifest.read(folder)
     flags = request.flags or (manifest.flags if manifest else None)
     root = folder.removesuffix(cache.folder_of("", name)) if folder != request.folder_of(name) else None
-    command = build_command(task.name if task else name, root or request.output_cache_dir, flags, overwrite=True)
+    command = build_command(
+        task.name if task and not draws.flags_for(name) else name,
+        root or request.output_cache_dir,
+        flags,
+        overwrite=True,
+    )
     if not cache.is_complete(folder):
         command = command if replaced_files(folder) else command.removesuffix(" --overwrite")
         raise CacheError(f"There is no complete cache in {folder}.", f"Build it: {command}")

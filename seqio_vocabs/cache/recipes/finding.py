@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from seqio_vocabs.cache.recipes.recipe import Recipe
-from seqio_vocabs.cache.store.cache import CachedSplit, folder_of, is_complete
-from seqio_vocabs.cache.store.manifest import Manifest, build_command
+from seqio_vocabs.cache.store.cache import CachedSplit, folder_of, is_complete, stamp_problem
+from seqio_vocabs.cache.store.manifest import MODULE_FLAGS, Manifest, build_command
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, DataError
 from seqio_vocabs.core.identity import comparing
@@ -57,7 +57,12 @@ def cached_settings(names: Sequence[str], roots: Sequence[str]) -> Settings:
     return {}
 
 
-def no_cache(task_name: str, roots: Sequence[str], instead: str = "Turn use_cached off, or build it") -> CacheError:
+def no_cache(
+    task_name: str,
+    roots: Sequence[str],
+    instead: str = "Turn use_cached off, or build it",
+    flags: list[str] | None = None,
+) -> CacheError:
     anywhere = "any folder: name one with seqio.add_global_cache_dirs or T5X's --seqio_additional_cache_dirs"
     for root in roots:
         try:
@@ -67,7 +72,7 @@ def no_cache(task_name: str, roots: Sequence[str], instead: str = "Turn use_cach
             return CacheError(cause, storage.advice(error))
     return CacheError(
         f"Task {task_name} has no cache in {', '.join(roots) or anywhere}.",
-        f"{instead}: {build_command(task_name, roots[0] if roots else 'DIR')}",
+        f"{instead}: {build_command(task_name, roots[0] if roots else 'DIR', flags)}",
     )
 
 
@@ -166,3 +171,42 @@ def _changed_files(source: Source, manifest: Manifest, split: str) -> list[str]:
         *(f"the source file {path} {'has changed' if path in then else 'is new'}" for path in changed),
         *(f"the source file {path} is no longer one of the split's" for path in left_out),
     ]
+
+
+def read_manifest(folder: str) -> Manifest:
+    """Returns the manifest of a complete cache, or says what the folder is instead."""
+    try:
+        if not is_complete(folder):
+            inside = [name for name in storage.list_names(folder)[:100] if is_complete(os.path.join(folder, name))]
+            hint = (
+                f"Pass the folder of a single cache, such as {os.path.join(folder, inside[0])}."
+                if inside
+                else "Check the path, or build one with `seqio-vocabs cache`."
+            )
+            raise CacheError(f"There is no complete cache in {folder}.", hint)
+        manifest = Manifest.read(folder)
+    except OSError as error:
+        raise CacheError(f"Can't read {folder}: {storage.reason(error)}.", storage.advice(error)) from None
+    if manifest is None:
+        raise CacheError(
+            f"The cache in {folder} has no manifest, so its contents are unknown. SeqIO's own cache job writes none.",
+            "Build it with `seqio-vocabs cache`, or read it through its Task with DeterministicDataset.",
+        )
+    return manifest
+
+
+def open_split(folder: str, split: str) -> tuple[CachedSplit, Manifest]:
+    manifest = read_manifest(folder)
+    cache = CachedSplit(folder, split, manifest, command_for(manifest.task, folder, manifest, overwrite=True))
+    if split not in manifest.splits:
+        raise CacheError(f"The cache in {folder} has no split {split!r}.", f"Pass one of {', '.join(manifest.splits)}.")
+    if problem := stamp_problem(folder, manifest):
+        raise cache.error(problem)
+    return cache, manifest
+
+
+def command_for(cache_name: str, folder: str, manifest: Manifest, overwrite: bool = False) -> str:
+    """Builds that cache as the one in `folder` was built: with the same flags, and under the same root."""
+    root = folder.removesuffix(folder_of("", manifest.task)).rstrip("/") or "/"
+    flags = manifest.flags or (None if "objective" in manifest.settings else MODULE_FLAGS)
+    return build_command(cache_name, root, flags, overwrite)

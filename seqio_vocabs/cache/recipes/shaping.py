@@ -13,14 +13,14 @@ from seqio_vocabs.objectives.denoising import PrefixLM, SpanCorruption
 from seqio_vocabs.objectives.lm import LM, Splitting
 from seqio_vocabs.objectives.packing.framing import ExampleKind
 
-ShapingKind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape"]
+ShapingKind = Literal["whole documents", "split documents", "span corruption", "prefix LM", "own shape", "draws"]
 _KINDS: dict[ShapingKind, Any] = {
     "span corruption": SpanCorruption,
     "prefix LM": PrefixLM,
     "split documents": Splitting,
     "whole documents": Objective,
 }
-_PLAIN = ("name", "kind", "too_long", "lacks_bos", "is_sequence", "truncates")
+_PLAIN = ("name", "kind", "too_long", "lacks_bos", "is_sequence", "truncates", "appended")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +29,12 @@ class Shaping:
 
     Attributes:
         name: That of the objective's class, for messages.
+        kind: With "draws", the cache holds the finished examples of a hand-written Task, for one seed.
         options: The values of its declared options that decide the examples and not the tokens.
         lacks_bos: Whether a conversation's BOS was left out of the cache because it is id 0.
         is_sequence: Whether an example is the model's whole sequence, so that nothing goes before it.
         truncates: Whether "split documents" are truncated instead, as ids with labels are from rows version 2 on.
+        appended: By feature, the EOS that a hand-written Task appends after its cache.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Shaping:
     objective: Objective | None = None
     is_sequence: bool = False
     truncates: bool = False
+    appended: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, objective: Objective, tokenizer: Any) -> Self:
@@ -102,4 +105,5 @@ class Shaping:
     def settings(self) -> Settings:
         """All that decides the examples, beside the cached tokens, the lengths, and any code of the user's."""
         settings = describing.describe_options(objective, ["examples"]) if (objective := self._built_in()) else {}
+        settings |= {f"the EOS after {name}": id for name, id in self.appended.items()}
         return settings | {"the objective": self.name if self.objective else self.kind, "too_long": self.too_long}

@@ -95,7 +95,9 @@ class CachedSplit:
         return self._info()["features"]
 
     def columns(self) -> dict[str, Column]:
-        return {name: Column(x["dtype"], len(x["shape"])) for name, x in self.features().items()}
+        """A hand-written Task's matrices of a fixed width are left out, since they are stored without lengths."""
+        features = ((name, x) for name, x in self.features().items() if not any(x["shape"][1:]))
+        return {name: Column(x["dtype"], len(x["shape"])) for name, x in features}
 
     def shard_names(self) -> list[str]:
         count = self._info()["num_shards"]

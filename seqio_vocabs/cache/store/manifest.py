@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from seqio_vocabs.cache.store import tokenizer
+from seqio_vocabs.cache.store import draws, tokenizer
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 
@@ -21,6 +21,8 @@ SOURCE_BLOCK_BYTES = 64 << 20
 COMPLETED = "COMPLETED"
 
 
+# In a command that an error suggests, these stand for the flags that register a hand-written Task.
+MODULE_FLAGS = ["--module_import", "YOUR_MODULE"]
 # The base of the polynomial that hashes a run of records, modulo 2**64.
 HASH_BASE = 0x9E3779B97F4A7C15
 
@@ -50,7 +52,7 @@ class Shard:
     content: int | None = None
     # From version 3, where it is known: each of its source files by its place in the split's, with its documents.
     sources: list[list[int]] | None = None
-    # From version 4: whether the records lie in the order of caching/shuffling.py, and not in the source's.
+    # From version 4: whether the records lie in the order of job/shuffling.py, and not in the source's.
     is_shuffled: bool = False
 
 
@@ -101,7 +103,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     # The description of the code in a `seqio.DataSource`. Version 1 has none.
     source_code: dict[str, Any] | None = None
-    # From version 3, for a Task from `add_task`: what a reader needs of its tokenizer and of its objective.
+    # What a reader needs of the tokenizer and the objective. From version 3, or 4 for a hand-written Task.
     tokenizer: dict[str, Any] | None = None
     objective: dict[str, Any] | None = None
 
@@ -142,5 +144,8 @@ class Manifest:
 
 
 def build_command(task: str, cache_root: str, flags: list[str] | None = None, overwrite: bool = False) -> str:
-    words = ["seqio-vocabs", "cache", *(flags or ["--gin_file", "YOUR.gin"]), "--tasks", task]
-    return shlex.join([*words, "--output_cache_dir", cache_root, *(["--overwrite"] if overwrite else [])])
+    """`task` is the name of a Task, or of a cache."""
+    words = ["seqio-vocabs", "cache", *(flags or ["--gin_file", "YOUR.gin"]), "--tasks", draws.task_name(task)]
+    return shlex.join(
+        [*words, *draws.flags_for(task), "--output_cache_dir", cache_root, *(["--overwrite"] if overwrite else [])]
+    )

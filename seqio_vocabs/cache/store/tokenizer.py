@@ -102,6 +102,11 @@ class CachedTokenizer:
     def has_copy(self) -> bool:
         return bool(self._summary.get("sha256"))
 
+    @property
+    def at_hand(self) -> "Tokenizer | None":
+        """The tokenizer itself, if it needn't be loaded from a cache."""
+        return None if isinstance(self._source, str) else self._source
+
     def light(self, folder: str, text: str) -> Self:
         """The same, without the tokenizer but with the ids of `text`, for the cache in `folder`."""
         encoded = {text: self.encode(text, True)} if text else {}

@@ -1,7 +1,7 @@
 """`build_cache`, the cache job as a Python call."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import gin
@@ -9,7 +9,9 @@ import seqio
 
 from seqio_vocabs.cache.job import job
 from seqio_vocabs.cache.job.request import Request
+from seqio_vocabs.cache.store.draws import task_folder, task_name
 from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.deterministic.stage import checked_lengths
 from seqio_vocabs.seqio_adapters.caching.selection import one_for_each_cache
 
 Provider: TypeAlias = seqio.Task | seqio.Mixture | str
@@ -20,6 +22,8 @@ def build_cache(
     tasks: Provider | Sequence[Provider],
     output_cache_dir: str | os.PathLike[str],
     *,
+    lengths: Mapping[str, int] | None = None,
+    draws: int = 1,
     overwrite: bool = False,
     workers: int | None = None,
     pipeline_options: Sequence[str] = (),
@@ -33,8 +37,11 @@ def build_cache(
 
     Args:
         tasks: A Task, a Mixture or the name of one, or a list of those. A Mixture stands for its Tasks. A hand-written
-            Task needs a `seqio.CacheDatasetPlaceholder`.
+            Task needs a `seqio.CacheDatasetPlaceholder`, or `lengths`.
         output_cache_dir: Where each cache gets a folder. It can be in a bucket.
+        lengths: For a deterministic dataset of a hand-written Task whose later steps do more than trim and append EOS,
+            also cache what all its steps give at these lengths. Other Tasks can be read at any lengths.
+        draws: For how many seeds to do that. The epochs take them in turn, so a random step needs one for each epoch.
         overwrite: Replace an existing cache. Without this, one that doesn't fit its Task is an error.
         workers: The number of worker processes. By default there is one for each core. With 1, the job runs in this
             process.
@@ -58,6 +65,8 @@ def build_cache(
     """
     request = Request(
         output_cache_dir=os.fspath(output_cache_dir),
+        lengths=None if lengths is None else checked_lengths("lengths", lengths),
+        draws=draws,
         overwrite=overwrite,
         workers=workers,
         pipeline_options=[pipeline_options] if isinstance(pipeline_options, str) else pipeline_options,
@@ -69,12 +78,14 @@ def build_cache(
         raise CacheError("build_cache was given no Task.", "Pass a Task, a Mixture or the name of one.")
     chosen = [task for provider in providers for task in seqio.get_subtasks(_registered(provider))]
     try:
-        return {outcome.name: outcome.folder for outcome in job.build(request, one_for_each_cache(chosen))}
+        folders = {outcome.name: outcome.folder for outcome in job.build(request, one_for_each_cache(chosen, request))}
     except SystemExit as exit:
         raise CacheError(
             f"Your code called sys.exit({exit.code!r}) before the cache was complete.",
             "Take that call out of the steps and the objective.",
         ) from None
+    # `open_dataset` finds a Task's draws beside its folder.
+    return {task_name(name): folders.get(task_name(name)) or task_folder(x) for name, x in folders.items()}
 
 
 def _registered(provider: Provider) -> seqio.Task | seqio.Mixture:

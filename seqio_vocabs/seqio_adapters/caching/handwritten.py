@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,17 @@ import tensorflow as tf
 
 from seqio_vocabs.cache.job.cacheable import Cacheable, Tokenized, add_counts, count_tokens
 from seqio_vocabs.cache.recipes.finding import Contents
+from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.cache.store import draws, tokenizer
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity.comparing import Settings, as_json
+from seqio_vocabs.seqio_adapters.registering import handwritten
 from seqio_vocabs.seqio_adapters.registering.guarding import contents_of_task, describe_steps, source_of
 from seqio_vocabs.sources.source import Tally
 
 _BATCH_BYTES = 1 << 20
+# A Task's steps count as random if any of the first so many examples differs between two seeds.
+_COMPARED_EXAMPLES = 256
 _STORED = ("int32", "int64", "float32", "bool", "string")
 # SeqIO keeps the next seed in a global while it builds a dataset.
 _SEEDING = threading.Lock()
@@ -33,7 +38,29 @@ class FromTask(Cacheable):
         return contents_of_task(self._task)
 
     def code(self) -> Settings:
-        return as_json(describe_steps(self._task).settings | self.source.code().settings)
+        return as_json(describe_steps(self._task, all_steps=False).settings | self.source.code().settings)
+
+    def shaping(self) -> Shaping | None:
+        """How a reader makes examples of this cache, or None if it can't."""
+        return handwritten.shaping_of(self._task, self._first_shard().element_spec)
+
+    def for_readers(self, folder: str) -> dict[str, Any]:
+        if not hasattr(self._task.output_features.get("targets"), "vocabulary"):
+            return {}
+        (summary, found), shaping = handwritten.tokenizer_of(self._task), self.shaping()
+        copy = {"sha256": found and tokenizer.write(found, folder)}
+        return {"tokenizer": summary | copy, "objective": shaping and shaping.as_json()}
+
+    def _first_shard(self) -> tf.data.Dataset:
+        parts = self.source.list_parts(split := self.source.splits[0])
+        return self._examples(split, parts, 0, self.source.count_shards(parts, None))
+
+    def _examples(self, split: str, parts: Sequence[Any], index: int, count: int) -> tf.data.Dataset:
+        # The seed that SeqIO's own job gives a shard, so that random steps give the same there and here.
+        seed = _seed_of(f"{self.name}shard{index}")
+        with _SEEDING:
+            records = self.source.shard_in_order(split, parts, index, count, seed)  # type: ignore[attr-defined]
+            return self._task.preprocess_precache(records, seed=seed)
 
     def tokenize(self, chunk: Tokenized, tally: Tally) -> Iterator[Tokenized]:
         """The Task's own steps have done that while the chunk was read."""
@@ -42,12 +69,7 @@ class FromTask(Cacheable):
     def read_chunks(
         self, split: str, parts: Sequence[Any], index: int, count: int, tally: Tally
     ) -> Iterator[Tokenized]:
-        # The seed that SeqIO's own job gives a shard, so that random steps give the same there and here.
-        digest = hashlib.md5(f"{self.name}shard{index}".encode(), usedforsecurity=False).digest()
-        seed = int.from_bytes(digest if int.from_bytes(digest, "little") < 2**63 else digest[:7], "little")
-        with _SEEDING:
-            records = self.source.shard_in_order(split, parts, index, count, seed)  # type: ignore[attr-defined]
-            dataset = self._task.preprocess_precache(records, seed=seed)
+        dataset = self._examples(split, parts, index, count)
         features = {name: self._described(name, spec) for name, spec in dataset.element_spec.items()}
         batch, size = Tokenized([], features, {}, {}), 0
         flags = [name for name, spec in dataset.element_spec.items() if spec.dtype == tf.bool]
@@ -91,3 +113,42 @@ class FromTask(Cacheable):
                 stats, totals = count_tokens(name, ids, np.array([0, len(ids)]), feature.vocabulary)
                 add_counts(batch.stats, stats)
                 add_counts(batch.totals, totals)
+
+
+class Draw(FromTask):
+    """What all the Task's steps give at fixed lengths, for one seed."""
+
+    def __init__(self, task: seqio.Task, lengths: Mapping[str, int], number: int) -> None:
+        super().__init__(task)
+        self._lengths, self._number = dict(lengths), number
+        self.cache_name = draws.cache_name(task.name, lengths, number)
+
+    def contents(self) -> Contents:
+        return contents_of_task(self._task, {"lengths": draws.label(self._lengths), "draw": self._number})
+
+    def code(self) -> Settings:
+        return as_json(describe_steps(self._task, all_steps=True).settings | self.source.code().settings)
+
+    def shaping(self) -> Shaping:
+        this, other = self._first_shard(), Draw(self._task, self._lengths, self._number + 1)._first_shard()
+        is_random = _first_ids(this) != _first_ids(other)
+        return handwritten.shaping_of_draws(self._task, this.element_spec, is_random)
+
+    def _examples(self, split: str, parts: Sequence[Any], index: int, count: int) -> tf.data.Dataset:
+        task, tokenized = self._task, super()._examples(split, parts, index, count)
+        with _SEEDING:
+            seed = _seed_of(f"{self.name}shard{index}draw{self._number}")
+            examples = task._validate_preprocessing(task.preprocess_postcache(tokenized, self._lengths, seed))
+        if examples.cardinality() == tf.data.INFINITE_CARDINALITY:
+            raise DataError(f"Task {self.name} has a step that repeats its data without end.", "Take that step out.")
+        return task._trim_output_features(examples, self._lengths)
+
+
+def _seed_of(text: str) -> int:
+    digest = hashlib.md5(text.encode(), usedforsecurity=False).digest()
+    return int.from_bytes(digest if int.from_bytes(digest, "little") < 2**63 else digest[:7], "little")
+
+
+def _first_ids(examples: tf.data.Dataset) -> list[bytes]:
+    first = examples.take(_COMPARED_EXAMPLES).as_numpy_iterator()
+    return [np.asarray(example.get(name, ())).tobytes() for example in first for name in ("inputs", "targets")]

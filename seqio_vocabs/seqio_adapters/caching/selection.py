@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import seqio
 
 from seqio_vocabs.cache.job.cacheable import Cacheable, FromRecipe
-from seqio_vocabs.cache.job.request import choose
+from seqio_vocabs.cache.job.request import Request, choose
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity.comparing import as_json, without_defaults
-from seqio_vocabs.seqio_adapters.caching.handwritten import FromTask
+from seqio_vocabs.seqio_adapters.caching.handwritten import Draw, FromTask
+from seqio_vocabs.seqio_adapters.registering.handwritten import shaping_of
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 
 
-def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cacheable]:
+def select_tasks(request: Request) -> list[Cacheable]:
     """One Task for each cache. A Mixture's name stands for its Tasks."""
     known = {name: seqio.TaskRegistry.get(name) for name in seqio.TaskRegistry.names()}
     if not known:
@@ -27,13 +28,15 @@ def select_tasks(patterns: Sequence[str], excluded: Sequence[str]) -> list[Cache
             known.setdefault(task.name, task)
             members.setdefault(task.name, [task.name])
         members[name] = [task.name for task in mixed]
-    chosen = [known[name] for name in choose(members, patterns, excluded, "Task or Mixture")]
-    return one_for_each_cache(chosen, were_named=bool(patterns))
+    chosen = [known[name] for name in choose(members, request.tasks, request.excluded_tasks, "Task or Mixture")]
+    return one_for_each_cache(chosen, request, were_named=bool(request.tasks))
 
 
-def one_for_each_cache(tasks: Sequence[seqio.Task], were_named: bool = True) -> list[Cacheable]:
+def one_for_each_cache(tasks: Sequence[seqio.Task], request: Request, were_named: bool = True) -> list[Cacheable]:
     """A Task that can't be cached is an error if the user named it, and is otherwise left out with a warning."""
     by_cache: dict[str, Cacheable] = {}
+    drawn = [task for task in tasks if request.lengths and _needs_draws(task)]
+    tasks = [task for task in tasks if task.supports_caching or task not in drawn]
     # A cache is made for the objective of its first Task, and the one that has its name comes first.
     for task in sorted(_cacheable(tasks, were_named), key=lambda task: task.name != task.cache_name):
         first = by_cache.setdefault(task.cache_name, task)
@@ -43,7 +46,20 @@ def one_for_each_cache(tasks: Sequence[seqio.Task], were_named: bool = True) -> 
                 "their vocabulary, settings or source.",
                 "Give each its own cache_name.",
             )
-    return list(by_cache.values())
+    all_draws = (Draw(task, request.lengths or {}, number) for task in drawn for number in range(request.draws))
+    return list((by_cache | {draw.cache_name: draw for draw in all_draws}).values())
+
+
+def _is_handwritten(task: seqio.Task) -> bool:
+    return not (isinstance(task, BatchedTask) and task._is_as_made)
+
+
+def _needs_draws(task: seqio.Task) -> bool:
+    if not _is_handwritten(task) or not task.source.caching_permitted:
+        return False
+    for one in FromTask(task), Draw(task, {}, 0):
+        one.contents()  # Before tracing the steps changes any state of theirs.
+    return not shaping_of(task, task.output_features) or not FromTask(task).shaping()
 
 
 def _cacheable(tasks: Sequence[seqio.Task], were_named: bool) -> list[Cacheable]:
@@ -54,13 +70,12 @@ def _cacheable(tasks: Sequence[seqio.Task], were_named: bool) -> list[Cacheable]
             if were_named or not cacheable:
                 raise CacheError(
                     f"These Tasks have {problem}: {names}.",
-                    "Leave them out. The command's flag for that is --excluded_tasks.",
+                    "Leave them out. The command's flag for that is --excluded_tasks."
+                    + (" Or, for a deterministic dataset, give the lengths to cache them at." if is_permitted else ""),
                 )
             warnings.warn(f"These Tasks have {problem}: {names}. They are left out.", stacklevel=3)
     return [
-        FromRecipe(task.recipe, task.recipe.vocabulary._engine)
-        if isinstance(task, BatchedTask) and task._is_as_made
-        else FromTask(task)
+        FromTask(task) if _is_handwritten(task) else FromRecipe(task.recipe, task.recipe.vocabulary._engine)
         for task in cacheable
     ]
 

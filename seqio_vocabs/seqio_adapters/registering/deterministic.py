@@ -9,27 +9,34 @@ import seqio
 
 from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cache.recipes.rates import Rates
+from seqio_vocabs.cache.recipes.shaping import Shaping
+from seqio_vocabs.cache.store.cache import CachedSplit, folder_of
+from seqio_vocabs.cache.store.draws import cache_name
+from seqio_vocabs.cache.store.manifest import MODULE_FLAGS, Manifest, build_command
 from seqio_vocabs.cache.store.tokenizer import CachedTokenizer
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
-from seqio_vocabs.deterministic import advice, folders
+from seqio_vocabs.deterministic import advice, draws, folders
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.opening import Members, make_run
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
-from seqio_vocabs.deterministic.stage import Stage
+from seqio_vocabs.deterministic.stage import Stage, all_lengths, checked_stages
 from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.objectives.base import Lengths
 from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS
 from seqio_vocabs.seqio_adapters.converters.classes import as_ours
+from seqio_vocabs.seqio_adapters.registering import guarding, handwritten
 from seqio_vocabs.seqio_adapters.registering.rates import rates_of
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 
 Provider: TypeAlias = seqio.Task | seqio.Mixture
+_BUILD_IT = "A deterministic dataset needs a cache. Build it"
 
 
 @gin.configurable(module="seqio_vocabs")
 class DeterministicDataset(RowSource):
-    """The deterministic dataset of a cached Task from `add_task`, or of a Mixture of such Tasks.
+    """The deterministic dataset of a cached Task or Mixture, from `add_task` or written by hand.
 
     It finds each cache in SeqIO's global cache folders, and checks it against the Task's vocabulary, steps and source.
     It has the methods of `RowSource`, and for the same settings gives the same rows as `open_dataset`.
@@ -45,8 +52,8 @@ class DeterministicDataset(RowSource):
             alone. A saved state names its version, and resumes in that.
 
     Raises:
-        CacheError: A Task has no cache, or one that doesn't fit it.
-        DataError: An argument is wrong, or a Task is hand-written.
+        CacheError: A Task has no cache, or one that doesn't fit it. The message has the command that builds it.
+        DataError: An argument is wrong.
 
     Examples:
         >>> import seqio
@@ -91,7 +98,8 @@ def run_of(
 ) -> Run:
     """Takes all the arguments of `DeterministicDataset`, and lays nothing out yet."""
     provider = seqio.get_mixture_or_task(task_or_name) if isinstance(task_or_name, str) else task_or_name
-    members = _Members(split)
+    options["stages"] = checked_stages(options["stages"])
+    members = _Members(split, all_lengths(lengths, options["stages"]))
     name, inner = members.open(provider)
     rows = as_ours(converter)._row_settings
     if rows.start == "first_token" and any(task.shaping.lacks_bos for task in members.tasks.values()):
@@ -103,9 +111,9 @@ def run_of(
 class _Members(Members):
     """A member may also be a Task or a Mixture, or the name of a registered one."""
 
-    def __init__(self, split: str) -> None:
-        super().__init__(lambda folder: folders.open_folder(folder, split, None, self._tokenizer))
-        self._split = split
+    def __init__(self, split: str, lengths: Sequence[Lengths]) -> None:
+        super().__init__(lambda folder: folders.open_folder(folder, split, None, self._tokenizer, lengths))
+        self._split, self._lengths = split, lengths
         self._tokenizer: Any = None
         # Those that the run has had, since a Mixture may hold some that aren't registered.
         self._providers: dict[str, Provider] = {}
@@ -134,9 +142,9 @@ class _Members(Members):
             key._check_compatible_features()
         new = [task for task in seqio.get_subtasks(key) if self._split in task.splits and task.name not in self.tasks]
         near = next(iter(seqio.get_global_cache_dirs()), "")
-        for task in storage.side_by_side(lambda task: _open_task(task, self._split), new, near):
+        for task in storage.side_by_side(lambda task: _open_task(task, self._split, self._lengths), new, near):
             self.add(task)
-        self._tokenizer = self._tokenizer or next(iter(self.tasks.values())).tokenizer.loaded
+        self._tokenizer = self._tokenizer or next(iter(self.tasks.values())).tokenizer.at_hand
         self._note(key)
         return self.open(key)
 
@@ -146,18 +154,48 @@ class _Members(Members):
             self._note(member)
 
 
-def _open_task(task: seqio.Task, split: str) -> OpenTask:
+def _open_task(task: seqio.Task, split: str, lengths: Sequence[Lengths]) -> OpenTask:
     if not isinstance(task, BatchedTask) or not task._is_as_made:
-        raise DataError(
-            f"The steps of Task {task.name} run only in tf.data, so a deterministic dataset can't read it.",
-            "Register it with add_task, and pass its steps as preprocess and as an Objective.",
-        )
+        return _open_handwritten(task, split, lengths)
     recipe, roots = task.recipe, seqio.get_global_cache_dirs()
     if not task.cache_dir:
-        raise finding.no_cache(task.name, roots, "A deterministic dataset needs a cache. Build it")
+        raise finding.no_cache(task.name, roots, _BUILD_IT)
     cache = finding.open_cache(recipe, split, roots)
     tokenizer = CachedTokenizer.of(recipe.tokenizer, cache.manifest)
     described = recipe.identity().examples.settings
     return OpenTask.of(
         task.name, CachedData(cache), recipe.objective, tokenizer, recipe.parse_special_tokens, described
     )
+
+
+def _open_handwritten(task: seqio.Task, split: str, lengths: Sequence[Lengths]) -> OpenTask:
+    if not hasattr(task.output_features.get("targets"), "vocabulary"):
+        raise DataError(f'Task {task.name} has no feature "targets" to make rows of.', "Add it to its output_features.")
+    cache, shaping = None, None
+    # Whatever its cache holds, a Task with other later steps needs draws, and then that cache isn't read.
+    if handwritten.shaping_of(task, task.output_features):
+        if not task.cache_dir:
+            raise finding.no_cache(task.name, seqio.get_global_cache_dirs(), _BUILD_IT, MODULE_FLAGS)
+        cache = guarding.open_cache(task, split)
+        shaping = handwritten.shaping_of(task, cache.columns())
+    if not (cache and shaping):
+        cache, shaping = _open_draw(task, split, lengths)
+    summary, tokenizer = handwritten.tokenizer_of(task)
+    copy = {"sha256": (getattr(cache.manifest, "tokenizer", None) or {}).get("sha256")}
+    name = str(task.output_features["targets"].vocabulary)
+    stand_in = CachedTokenizer(summary | copy, summary["fingerprint"], name, tokenizer or cache.folder)
+    return OpenTask(task.name, CachedData(cache), shaping, stand_in, shaping.settings())
+
+
+def _open_draw(task: seqio.Task, split: str, lengths: Sequence[Lengths]) -> tuple[CachedSplit, Shaping]:
+    """The first draw that there is, at any of the lengths. The others are later compared with it."""
+    roots = seqio.get_global_cache_dirs()
+    if not (found := draws.find([storage.absolute(folder_of(root, task.name)) for root in roots], lengths)):
+        known = Manifest.read(task.cache_dir) if task.cache_dir else None
+        flags, root = (known and known.flags) or MODULE_FLAGS, roots[0] if roots else "DIR"
+        raise draws.missing(task.name, lengths[0], build_command(cache_name(task.name, lengths[0], 0), root, flags))
+    cache, manifest = finding.open_split(found[0], split)
+    contents = guarding.contents_of_task(task, {name: manifest.settings[name] for name in ("lengths", "draw")})
+    command = finding.command_for(f"{manifest.task.rpartition(':')[0]}:{len(found) - 1}", found[0], manifest, True)
+    guarding.check_cache(task, contents, cache.folder, manifest, split, command)
+    return cache, Shaping.from_json(manifest.objective or {})

@@ -1,22 +1,26 @@
 """Lets a hand-written `seqio.Task` know its cache, as a Task from `add_task` does."""
 
 import hashlib
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gin
 import seqio
 
 from seqio_vocabs.cache.recipes import finding
-from seqio_vocabs.cache.store.manifest import Manifest, build_command
-from seqio_vocabs.core import fingerprint
+from seqio_vocabs.cache.store.cache import CachedSplit
+from seqio_vocabs.cache.store.manifest import MODULE_FLAGS, Manifest, build_command
+from seqio_vocabs.core import fingerprint, storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity import describing
 from seqio_vocabs.core.identity.comparing import Settings
-from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.stream.foreign_source import ForeignSource
+from seqio_vocabs.seqio_adapters.vocabularies.base import Vocabulary
 from seqio_vocabs.sources.selection import Selection
 
 _PROBE = "Kelp forests shelter 12 otters: naïve Ёж, 潮汐, 🦀"
+_NEEDS_MANIFEST = "_seqio_vocabs_needs_manifest"
 _CONTENTS = "_seqio_vocabs_cache_contents"
 
 
@@ -24,9 +28,9 @@ _CONTENTS = "_seqio_vocabs_cache_contents"
 def guard_cache(task: Any) -> Any:
     """Makes a hand-written `seqio.Task` check its cache before reading it, as a Task from `add_task` does.
 
-    SeqIO reads a cache of another vocabulary without a warning. After this call, reading raises `CacheError` if the
-    cache was made with another vocabulary, another source, or other steps before the `CacheDatasetPlaceholder`. It also
-    does so for a cache that `seqio-vocabs cache` didn't write, which has no manifest to check.
+    A Task that holds one of this package's vocabularies does that without this call. Reading raises `CacheError` if the
+    cache was made with another vocabulary, another source, or other steps before the `CacheDatasetPlaceholder`. After
+    this call, it also does so for a cache that `seqio-vocabs cache` didn't write, which has no manifest to check.
 
     Args:
         task: A Task, a Mixture, or the name of one. Of a Mixture, every Task is guarded.
@@ -36,65 +40,89 @@ def guard_cache(task: Any) -> Any:
     """
     provider = seqio.get_mixture_or_task(task) if isinstance(task, str) else task
     for one in seqio.get_subtasks(provider):
-        if not isinstance(one, BatchedTask):
-            # SeqIO reads a Task's cache through this method alone.
-            one._get_cached_source = _Guard(one)
+        setattr(one, _NEEDS_MANIFEST, True)
     return provider
 
 
-class _Guard:
-    def __init__(self, task: seqio.Task) -> None:
-        self._task = task
+def is_guarded(task: seqio.Task) -> bool:
+    vocabularies = (getattr(feature, "vocabulary", None) for feature in task.output_features.values())
+    return hasattr(task, _NEEDS_MANIFEST) or any(isinstance(vocabulary, Vocabulary) for vocabulary in vocabularies)
 
-    def __call__(self, split: str, *args: Any, **kwargs: Any) -> seqio.DataSource:
-        task = self._task
-        if not task.cache_dir:
-            raise finding.no_cache(task.name, seqio.get_global_cache_dirs())
-        root = task.cache_dir.removesuffix(seqio.get_task_dir_from_name(task.name)).rstrip("/")
-        manifest = Manifest.read(task.cache_dir)
-        command = build_command(task.name, root, manifest.flags if manifest else None, overwrite=True)
-        if manifest is None:
-            raise CacheError(
-                f"The cache in {task.cache_dir} has no manifest, so it can't be checked against Task {task.name}.",
-                f"To get one: {command}",
-            )
-        finding.check_fit(task.name, contents_of_task(task), source_of(task), task.cache_dir, manifest, split, command)
-        return type(task)._get_cached_source(task, split, *args, **kwargs)
+
+def open_cache(task: seqio.Task, split: str) -> CachedSplit:
+    """The cache of the steps before the Task's placeholder, once it is shown to fit."""
+    if not task.cache_dir:
+        raise finding.no_cache(task.name, seqio.get_global_cache_dirs(), flags=MODULE_FLAGS)
+    folder, manifest = storage.absolute(task.cache_dir), Manifest.read(task.cache_dir)
+    root = task.cache_dir.removesuffix(seqio.get_task_dir_from_name(task.name)).rstrip("/")
+    command = build_command(task.name, root, (manifest and manifest.flags) or MODULE_FLAGS, overwrite=True)
+    if manifest is None:
+        cause = f"The cache in {folder} has no manifest, so it can't be checked against Task {task.name}."
+        if hasattr(task, _NEEDS_MANIFEST):
+            raise CacheError(cause, f"To get one: {command}")
+        warnings.warn(f"{cause} To get one: {command}", stacklevel=1)
+    else:
+        check_cache(task, contents_of_task(task), folder, manifest, split, command)
+    return CachedSplit(folder, split, manifest, command)
+
+
+def check_cache(
+    task: seqio.Task, contents: finding.Contents, folder: str, manifest: Manifest, split: str, command: str
+) -> None:
+    """A cache of `seqio.SentencePieceVocabulary` also fits this package's class for the same model."""
+    if manifest.fingerprint != contents.fingerprint and manifest.fingerprint == _fingerprint_of_task(task, _as_seqios):
+        contents = contents._replace(fingerprint=manifest.fingerprint)
+    finding.check_fit(task.name, contents, source_of(task), folder, manifest, split, command)
 
 
 def source_of(task: seqio.Task) -> ForeignSource:
     return ForeignSource(task.source, Selection({}), task.name)
 
 
-def describe_steps(task: seqio.Task) -> describing.Description:
-    """Describes those before the cache."""
-    return describing.describe({"preprocessors": list(task.preprocessors[: task._cache_step_idx])})
+def describe_steps(task: seqio.Task, all_steps: bool) -> describing.Description:
+    """Describes all the steps, or those before the cache."""
+    steps = task.preprocessors if all_steps else task.preprocessors[: task._cache_step_idx]
+    running = [step for step in steps if not isinstance(step, seqio.CacheDatasetPlaceholder)]
+    return describing.describe({"preprocessors": running})
 
 
-def contents_of_task(task: seqio.Task) -> finding.Contents:
-    """Describes what the Task caches. It runs once, before the user's steps can change any state of their own."""
-    if _CONTENTS not in vars(task):
-        features = {name: x for name, x in task.output_features.items() if hasattr(x, "vocabulary")}
-        prints = {name: _fingerprint(feature.vocabulary) for name, feature in features.items()}
+def contents_of_task(task: seqio.Task, draw: Settings | None = None) -> finding.Contents:
+    """Describes what the Task caches, or with the "lengths" and the "draw" in `draw`, what that draw holds.
 
-        def describe() -> tuple[Settings, Settings]:
-            ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
-            return ends | describe_steps(task).settings, source_of(task).code().settings
+    The steps are described once, before they can change any state of their own.
+    """
+    features = {name: x for name, x in task.output_features.items() if hasattr(x, "vocabulary")}
 
-        vars(task)[_CONTENTS] = finding.Contents(
-            next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints),
-            " and ".join(dict.fromkeys(str(feature.vocabulary) for feature in features.values())),
-            *describe(),
-            describe,
-        )
-    return vars(task)[_CONTENTS]
+    def describe() -> tuple[Settings, Settings]:
+        ends = {f"{name}.add_eos": feature.add_eos for name, feature in features.items()}
+        return ends | describe_steps(task, all_steps=bool(draw)).settings, source_of(task).code().settings
+
+    described = vars(task).setdefault(_CONTENTS, {})
+    if bool(draw) not in described:
+        name = " and ".join(dict.fromkeys(str(feature.vocabulary) for feature in features.values()))
+        fingerprint = _fingerprint_of_task(task, fingerprint_of)
+        described[bool(draw)] = finding.Contents(fingerprint, name, *describe(), describe)
+    contents = described[bool(draw)]
+    return contents._replace(settings=contents.settings | (draw or {}))
 
 
-def _fingerprint(vocabulary: seqio.Vocabulary) -> str:
+def _fingerprint_of_task(task: seqio.Task, of_vocabulary: Callable[[seqio.Vocabulary], str]) -> str:
+    prints = {name: of_vocabulary(x.vocabulary) for name, x in task.output_features.items() if hasattr(x, "vocabulary")}
+    return next(iter(prints.values())) if len(set(prints.values())) == 1 else fingerprint.digest(prints)
+
+
+def _as_seqios(vocabulary: seqio.Vocabulary) -> str:
+    """The fingerprint of SeqIO's class for the same SentencePiece model."""
+    if not hasattr(vocabulary, "sp_model"):
+        return fingerprint_of(vocabulary)
+    return fingerprint.digest("seqio", hashlib.sha256(vocabulary.sp_model).hexdigest())
+
+
+def fingerprint_of(vocabulary: seqio.Vocabulary) -> str:
     if hasattr(vocabulary, "fingerprint"):
         return vocabulary.fingerprint
     if isinstance(vocabulary, seqio.SentencePieceVocabulary):
-        return fingerprint.digest("seqio", hashlib.sha256(vocabulary.sp_model).hexdigest())
+        return _as_seqios(vocabulary)
     sizes = type(vocabulary).__name__, vocabulary.vocab_size, vocabulary.eos_id, vocabulary.unk_id
     if isinstance(vocabulary, seqio.PassThroughVocabulary):
         return fingerprint.digest(*sizes)

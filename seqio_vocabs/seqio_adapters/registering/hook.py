@@ -1,6 +1,7 @@
-"""The one hook into SeqIO, by which a converter learns whose examples it is given.
+"""The one hook into SeqIO. It tells a converter whose examples it is given, and checks hand-written Tasks.
 
-It changes no op, and has no effect on a Task whose vocabulary isn't one of this package's.
+It has no effect on a Task that uses nothing of this package. It adds no op to any Task but an adopted one, so saved
+iterators still fit.
 """
 
 import functools
@@ -13,8 +14,10 @@ from seqio_vocabs.cache.recipes.shaping import Shaping
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once
 from seqio_vocabs.objectives.base import LOSS_MASK
-from seqio_vocabs.objectives.packing.framing import ExampleKind
+from seqio_vocabs.seqio_adapters.registering import guarding, sentinels
+from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
+from seqio_vocabs.seqio_adapters.registering.steps import step_to_run
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
 from seqio_vocabs.seqio_adapters.stream.batches import Dataset
@@ -26,6 +29,12 @@ from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabula
 def install() -> None:
     for kind in seqio.Task, seqio.Mixture, BatchedTask, BatchedMixture:
         kind.get_dataset = recording(kind.get_dataset, facts_of)  # type: ignore[method-assign]
+    _hook_converters()
+    _hook_steps()
+    _hook_caches()
+
+
+def _hook_converters() -> None:
     convert = seqio.FeatureConverter.__call__
 
     @functools.wraps(convert)
@@ -35,6 +44,32 @@ def install() -> None:
 
     # This package's converters, and SeqIO's that only pass examples on, have a `__call__` of their own.
     seqio.FeatureConverter.__call__ = checked
+
+
+def _hook_steps() -> None:
+    preprocess = seqio.Task._preprocess_dataset
+
+    @functools.wraps(preprocess)
+    def checked(self: seqio.Task, dataset: Dataset, preprocessors: Any, sequence_length: Any = None) -> Dataset:
+        with sentinels.checking(self, preprocessors, sequence_length):
+            return preprocess(self, dataset, [step_to_run(self, step) for step in preprocessors], sequence_length)
+
+    seqio.Task._preprocess_dataset = checked
+    size = sentinels.watching(vars(TokenizerVocabulary)["vocab_size"].fget)
+    TokenizerVocabulary.vocab_size = property(size)  # type: ignore[assignment]
+
+
+def _hook_caches() -> None:
+    # SeqIO reads a Task's cache through this method alone.
+    cached_source = seqio.Task._get_cached_source
+
+    @functools.wraps(cached_source)
+    def checked(self: seqio.Task, split: str, *args: Any, **kwargs: Any) -> seqio.DataSource:
+        if guarding.is_guarded(self):
+            guarding.open_cache(self, split)
+        return cached_source(self, split, *args, **kwargs)
+
+    seqio.Task._get_cached_source = checked
 
 
 def facts_of(provider: Any) -> list[TaskFacts]:
@@ -57,11 +92,7 @@ def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
             if vocabulary.as_tokenizer()._uses_id_zero(parse_special_tokens=False):
                 raise id_zero.real_token_error(task.name, vocabulary, reader)
 
-    kind = ExampleKind(ours["targets"].as_tokenizer()._framing) if "targets" in ours else ExampleKind()
-    if "inputs" in vocabularies and vocabularies["inputs"] != vocabularies.get("targets"):
-        # The encoder has a vocabulary of its own, in which the decoder's start token means something else.
-        kind = kind._replace(framing=kind.framing._replace(text_start=None))
-    return TaskFacts(task.name, kind, forbid_id_zero)
+    return TaskFacts(task.name, example_kind(task), forbid_id_zero)
 
 
 def _check_foreign_converter(converter: seqio.FeatureConverter, examples: Dataset) -> None:

@@ -54,11 +54,7 @@ class PlainText:
                 batch = batch | {"targets": slices(rows, 0, lengths).ragged()}
             # An empty text has only its EOS. A stream that goes on from an earlier release keeps such texts.
             is_kept = lengths >= (2 if recipe.source.selection.is_corrected else 1)
-            spells = tf.zeros_like(is_kept)
-            # A search for each pattern is three times as fast as one full match of them all.
-            for pattern in markers.patterns:
-                without = tf.strings.regex_replace(texts, pattern, "", replace_global=False)
-                spells |= tf.strings.length(without) < tf.strings.length(texts)
+            spells = spells_marker(texts, markers)
             is_first = add_and_see_first(counts, tf.stack(list(map(tf.math.count_nonzero, (~is_kept, spells)))))
             tf.cond(is_first[0], lambda: tf.print(f"seqio_vocabs: Task {recipe.name} drops empty texts."), tf.no_op)
             tf.cond(is_first[1], lambda: self._say(tf.boolean_mask(texts, spells)[:1], markers), tf.no_op)
@@ -84,3 +80,12 @@ class PlainText:
             return np.ones(1, bool)
 
         return tf.Assert(call_python(warn, [first_text], [tf.bool])[0][0], [""])
+
+
+def spells_marker(texts: tf.Tensor, markers: UnparsedMarkers) -> tf.Tensor:
+    spells = tf.zeros_like(texts, tf.bool)
+    # A search for each pattern is three times as fast as one full match of them all.
+    for pattern in markers.patterns:
+        without = tf.strings.regex_replace(texts, pattern, "", replace_global=False)
+        spells |= tf.strings.length(without) < tf.strings.length(texts)
+    return spells

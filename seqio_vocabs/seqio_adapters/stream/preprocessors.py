@@ -4,6 +4,7 @@ One that follows another of them, or our feature converter, goes on with its bat
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import gin
 import tensorflow as tf
@@ -11,6 +12,7 @@ import tensorflow as tf
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.base import LOSS_MASK, Lengths, length_of
 from seqio_vocabs.objectives.denoising import PrefixPlan, SpanCorruption, SpanPlan
+from seqio_vocabs.objectives.spelling import UnparsedMarkers
 from seqio_vocabs.seqio_adapters.stream import denoising, tokens
 from seqio_vocabs.seqio_adapters.stream.batches import (
     Batch,
@@ -25,9 +27,14 @@ from seqio_vocabs.seqio_adapters.stream.batches import (
     to_batches,
     to_examples,
 )
+from seqio_vocabs.seqio_adapters.stream.counters import add_and_see_first, counters
 from seqio_vocabs.seqio_adapters.stream.features import SeqioFeatures
+from seqio_vocabs.seqio_adapters.stream.plain_text import spells_marker
 from seqio_vocabs.seqio_adapters.vocabularies.base import Vocabulary
 from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
+
+# By the id() of a Task's features: those features, and how many of its texts have spelled a special token.
+_spelled: dict[int, tuple[SeqioFeatures, tf.Variable]] = {}
 
 
 @gin.configurable(module="seqio_vocabs.preprocessors")
@@ -35,7 +42,7 @@ def tokenize(
     dataset: Dataset,
     output_features: SeqioFeatures,
     copy_pretokenized: bool = True,
-    parse_special_tokens: bool = False,
+    parse_special_tokens: bool | None = None,
     with_eos: bool = True,
 ) -> Dataset:
     """Encodes each output feature that is still text. It replaces SeqIO's `tokenize` and `append_eos`.
@@ -44,9 +51,10 @@ def tokenize(
         dataset: The examples. SeqIO passes this.
         output_features: The Task's features, with their vocabularies. SeqIO passes this.
         copy_pretokenized: Keep each feature's text, as "NAME_pretokenized".
-        parse_special_tokens: Give a text that spells a special token that token. By default the spelling stays text.
-        with_eos: End each text in EOS if its feature has `add_eos`. Pass False if the Task ends with
-            `seqio.preprocessors.append_eos_after_trim`, which would add a second one.
+        parse_special_tokens: If True, a text that spells a special token or a sentinel gets that token, as with SeqIO's
+            `tokenize`. If False, the spelling stays text. By default it stays text, and that is said once.
+        with_eos: End each text in EOS if its feature has `add_eos`. A later `append_eos` or `append_eos_after_trim` of
+            SeqIO's adds no second one.
 
     Returns:
         The examples, with ids in place of those texts.
@@ -66,7 +74,9 @@ def tokenize(
         encoded = dict(batch)
         for name in texts:
             vocabulary = output_features[name].vocabulary
-            options = {"parse_special_tokens": parse_special_tokens} if isinstance(vocabulary, Vocabulary) else {}
+            options = {"parse_special_tokens": bool(parse_special_tokens)} if isinstance(vocabulary, Vocabulary) else {}
+            if parse_special_tokens is None and isinstance(vocabulary, TokenizerVocabulary):
+                _report_spelled_tokens(name, batch[name], vocabulary, output_features)
             ids = vocabulary.encode_tf(batch[name], **options)
             encoded[name] = tokens.append_eos(ids, vocabulary) if with_eos and output_features[name].add_eos else ids
             if copy_pretokenized:
@@ -80,6 +90,18 @@ def tokenize(
     if _set_aside(dataset, texts):
         return resumable(map_in_parallel(dataset, encode_one))
     return to_examples(resumable(map_in_parallel(to_batches(dataset), encode)))
+
+
+def _report_spelled_tokens(name: str, texts: Any, vocabulary: TokenizerVocabulary, features: SeqioFeatures) -> None:
+    if id(features) not in _spelled:
+        _spelled[id(features)] = features, counters(1)
+    markers = UnparsedMarkers.of(vocabulary.as_tokenizer().parsing(False))
+    count = tf.math.count_nonzero(spells_marker(getattr(texts, "flat_values", texts), markers))
+    message = (
+        f"seqio_vocabs: a text in {name!r} spells a special token or a sentinel, which preprocessors.tokenize leaves "
+        "as ordinary text. If the token is meant, pass parse_special_tokens=True. If it isn't, pass False."
+    )
+    tf.cond(add_and_see_first(_spelled[id(features)][1], count[None])[0], lambda: tf.print(message), tf.no_op)
 
 
 def _set_aside(dataset: Dataset, used: Sequence[str]) -> set[str]:

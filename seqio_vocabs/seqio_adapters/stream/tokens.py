@@ -6,7 +6,7 @@ import seqio
 import tensorflow as tf
 
 from seqio_vocabs.core.errors import DataError, remember
-from seqio_vocabs.graph.rows import Rows, ranges, take
+from seqio_vocabs.graph.rows import Rows, following, ranges, take
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.stream.batches import Batch, as_rows
 
@@ -22,6 +22,17 @@ def append_eos(ids: tf.Tensor | tf.RaggedTensor, vocabulary: seqio.Vocabulary) -
         return ids.with_values(append_eos(ids.values, vocabulary))
     rows = as_rows(ids)
     return rows.concat_columns(Rows.one_each(tf.fill([rows.nrows], tf.cast(vocabulary.eos_id, ids.dtype)))).ragged()
+
+
+def without_last(ids: tf.Tensor | tf.RaggedTensor, id: int) -> tf.Tensor | tf.RaggedTensor:
+    """Takes `id` off the end of every innermost row that ends in it."""
+    if ids.shape.rank == 1:
+        return ids[: tf.size(ids) - tf.math.count_nonzero(ids[-1:] == id, dtype=tf.int32)]
+    if ids.shape.rank > 2:
+        return ids.with_values(without_last(ids.values, id))
+    rows = as_rows(ids)
+    is_last = following(rows.is_start(), True)
+    return rows.keep(~(is_last & (rows.values == id))).ragged()
 
 
 def chunks(rows: Rows, length: int) -> tuple[Rows, tf.Tensor]:

@@ -1,0 +1,164 @@
+"""What is known of the steps of a hand-written `seqio.Task`, and the ones that run in their place."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import seqio
+import tensorflow as tf
+
+from seqio_vocabs.objectives.base import Lengths
+from seqio_vocabs.seqio_adapters.stream import preprocessors, tokens
+from seqio_vocabs.seqio_adapters.stream.batches import (
+    Batch,
+    Dataset,
+    as_rows,
+    bulky_features,
+    has_batches,
+    map_batches,
+    map_in_parallel,
+    to_batches,
+    to_examples,
+)
+from seqio_vocabs.seqio_adapters.stream.features import SeqioFeatures
+from seqio_vocabs.seqio_adapters.vocabularies.adopting import adopted
+from seqio_vocabs.seqio_adapters.vocabularies.simple import PassThroughVocabulary
+from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
+
+Step = Callable[..., Dataset]
+APPEND_EOS, APPEND_EOS_AFTER_TRIM = seqio.preprocessors.append_eos, seqio.preprocessors.append_eos_after_trim
+# No step of this package ends such a feature, which may be a mask that ends in 1.
+_OF_NUMBERS = seqio.PassThroughVocabulary, PassThroughVocabulary
+_IS_ADOPTED = "_seqio_vocabs_is_adopted"
+
+
+@gin.configurable(module="seqio_vocabs")
+def adopt(task_or_mixture: Any) -> Any:
+    """Makes a hand-written `seqio.Task` faster. It gives the same examples in the same order, and keeps its cache.
+
+    SeqIO's `tokenize` then encodes many texts at once, with the fastest engine. Special tokens are read as before. That
+    engine may call Python, so don't adopt a Task that runs on tf.data service. An iterator that was saved before a Task
+    was adopted doesn't fit it afterwards.
+
+    Args:
+        task_or_mixture: A Task, a Mixture, or the name of one. Of a Mixture, every Task is adopted.
+
+    Returns:
+        The Task or the Mixture, which is now registered if it wasn't before. Every Mixture that holds an adopted Task
+        gets faster too.
+
+    Examples:
+        >>> import seqio
+        >>> steps = [seqio.map_over_dataset(lambda line: {"targets": line}), seqio.preprocessors.tokenize]
+        >>> features = {"targets": seqio.Feature(sv.tasks.DEMO_VOCABULARY)}
+        >>> task = seqio.Task("lines", seqio.TextLineDataSource({"train": sv.tasks.DEMO_TEXT}), features, steps)
+        >>> sv.adopt(task) is seqio.get_mixture_or_task("lines")
+        True
+    """
+    provider = seqio.get_mixture_or_task(task_or_mixture) if isinstance(task_or_mixture, str) else task_or_mixture
+    for task in seqio.get_subtasks(provider):
+        setattr(task, _IS_ADOPTED, True)
+    registry = seqio.MixtureRegistry if isinstance(provider, seqio.Mixture) else seqio.TaskRegistry
+    if provider.name not in registry.names():
+        registry.add_provider(provider.name, provider)
+    return provider
+
+
+def function_of(step: Step) -> tuple[Step, dict[str, Any]]:
+    """The function inside any `functools.partial`, and the arguments that it is given."""
+    if isinstance(step, functools.partial):
+        function, arguments = function_of(step.func)
+        return function, arguments | step.keywords
+    return step, {}
+
+
+def adds_eos(step: Step) -> bool:
+    """Whether this is a step of this package that ends its texts in EOS."""
+    function, arguments = function_of(step)
+    # Under a Gin scope, a function has one more wrapper.
+    if inspect.unwrap(function) is inspect.unwrap(preprocessors.tokenize):
+        return (gin.get_bindings(preprocessors.tokenize) | arguments).get("with_eos", True)
+    return inspect.unwrap(function) is inspect.unwrap(preprocessors.span_corruption)
+
+
+def step_to_run(task: seqio.Task, step: Step) -> Step:
+    """For most steps, and for all those of a Task that uses nothing of this package, that is the step itself."""
+    function, arguments = function_of(step)
+    is_adopted = getattr(task, _IS_ADOPTED, False)
+    if function in (APPEND_EOS, APPEND_EOS_AFTER_TRIM):
+        if any(map(adds_eos, task.preprocessors)):
+            return functools.partial(_append_one_eos, trims=function is APPEND_EOS_AFTER_TRIM, **arguments)
+        if is_adopted and not arguments:
+            return functools.partial(_append_eos_in_batches, trims=function is APPEND_EOS_AFTER_TRIM)
+    if is_adopted and function in (seqio.preprocessors.tokenize, seqio.preprocessors.tokenize_and_append_eos):
+        with_eos = function is seqio.preprocessors.tokenize_and_append_eos
+        options: dict[str, Any] = {"with_eos": with_eos} | arguments
+        return functools.partial(_tokenize_in_batches, **options)
+    return step
+
+
+def _append_one_eos(
+    dataset: Dataset, output_features: SeqioFeatures, trims: bool, sequence_length: Lengths | None = None
+) -> Dataset:
+    """SeqIO's step, for texts that may have their EOS already. It is one `map` too, so a saved iterator still fits."""
+
+    def append(example: Batch) -> Batch:
+        bare = {
+            name: tokens.without_last(example[name], feature.vocabulary.eos_id)
+            for name, feature in output_features.items()
+            if name in example and feature.add_eos and not isinstance(feature.vocabulary, _OF_NUMBERS)
+        }
+        lengths = sequence_length if trims else None
+        return seqio.preprocessors.append_eos_after_trim_impl(example | bare, output_features, lengths)
+
+    return map_in_parallel(dataset, append)
+
+
+def _tokenize_in_batches(
+    dataset: Dataset, output_features: SeqioFeatures, with_eos: bool, copy_pretokenized: bool = True
+) -> Dataset:
+    """SeqIO's `tokenize`. What would come out of a batch in another form is left to that."""
+    specs = dataset.element_spec
+    texts = {
+        name: dataclasses.replace(feature, vocabulary=adopted(feature.vocabulary)._on_faster_engine())
+        for name, feature in output_features.items()
+        if specs.get(name) == tf.TensorSpec([], tf.string) and _has_fast_engine(feature.vocabulary)
+    }
+    if not texts or bulky_features(dataset) or not all(map(_survives_batching, tf.nest.flatten(specs))):
+        return seqio.preprocessors.tokenize(dataset, output_features, copy_pretokenized, with_eos)
+    if others := {name: feature for name, feature in output_features.items() if name in specs and name not in texts}:
+        dataset = seqio.preprocessors.tokenize(dataset, others, copy_pretokenized, with_eos)
+    return preprocessors.tokenize(dataset, texts, copy_pretokenized, parse_special_tokens=True, with_eos=with_eos)
+
+
+def _has_fast_engine(vocabulary: seqio.Vocabulary) -> bool:
+    if isinstance(vocabulary, TokenizerVocabulary):
+        return not (vocabulary._is_overridden("_encode") or vocabulary._is_overridden("_encode_tf"))
+    return type(vocabulary) is seqio.SentencePieceVocabulary and not vocabulary._use_fast_tokenizer
+
+
+def _survives_batching(spec: Any) -> bool:
+    return isinstance(spec, tf.TensorSpec) and (spec.shape.rank == 1 or spec.shape.is_fully_defined())
+
+
+def _append_eos_in_batches(
+    dataset: Dataset, output_features: SeqioFeatures, trims: bool, sequence_length: Lengths | None = None
+) -> Dataset:
+    lengths = (sequence_length or {}) if trims else {}
+    names = [name for name, feature in output_features.items() if feature.add_eos and name in dataset.element_spec]
+    if not has_batches(dataset) or any(dataset.element_spec[name].shape.rank != 1 for name in names):
+        return APPEND_EOS_AFTER_TRIM(dataset, output_features, lengths)
+
+    def append(batch: Batch) -> Batch:
+        ended = dict(batch)
+        for name in names:
+            rows = as_rows(batch[name])
+            if lengths.get(name) is not None:
+                rows = tokens.shortened(rows, lengths[name] - 1, keeps_last=False)
+            ended[name] = tokens.append_eos(rows.ragged(), output_features[name].vocabulary)
+        return ended
+
+    return to_examples(map_batches(to_batches(dataset), append))

@@ -1,0 +1,57 @@
+"""An adopted Task gives the examples that it gave before."""
+
+import functools
+
+import pytest
+import seqio
+import tensorflow as tf
+
+import seqio_vocabs as sv
+from seqio_vocabs.seqio_adapters.stream.batches import has_batches
+from tests import samples
+from tests.helpers import DEMO_MODEL, build_caches, demo, examples, t5_preprocessors
+from tests.seqio_adapters.handwritten.tasks import APPEND, CACHE, LINES, TOKENIZE, TRIM_AND_APPEND, as_pair, register
+
+LENGTHS = {"inputs": 20, "targets": 12}
+AWKWARD = [*LINES, "The <extra_id_0> sleeps </s> <|endoftext|>", " ", "naïve 海藻 🦀", "last"]
+
+
+@seqio.map_over_dataset
+def with_matrix(example):
+    return example | {"matrix": tf.ones([tf.size(example["words"]), tf.size(example["words"])], tf.int32)}
+
+
+STEPS = {
+    "trim": lambda: [TOKENIZE, TRIM_AND_APPEND],
+    "append": lambda: [functools.partial(TOKENIZE, copy_pretokenized=False), APPEND],
+    "both at once": lambda: [seqio.preprocessors.tokenize_and_append_eos],
+    "a matrix": lambda: [with_matrix, TOKENIZE, TRIM_AND_APPEND],
+    "spans": lambda: [TOKENIZE, t5_preprocessors().span_corruption, TRIM_AND_APPEND],
+}
+VOCABULARIES = {
+    "model": demo,
+    "stock": lambda: seqio.SentencePieceVocabulary(DEMO_MODEL, 100),
+    "bytes": seqio.ByteVocabulary,
+    "gpt2": lambda: sv.load(samples.path("gpt2"), t5_start_tokens=True, extra_ids=100),
+}
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize(
+    ("steps", "vocabulary"), [*((x, "model") for x in STEPS), *(("trim", x) for x in list(VOCABULARIES)[1:])]
+)
+def test_the_same_examples(tmp_path, steps, vocabulary):
+    task = register(tmp_path, [as_pair, *STEPS[steps]()], VOCABULARIES[vocabulary](), lines=AWKWARD)
+    before, spec = examples(task, LENGTHS, shuffle=True, seed=3), task.get_dataset(LENGTHS).element_spec
+    assert sv.adopt("mine") is task
+    assert examples(task, LENGTHS, shuffle=True, seed=3) == before and task.get_dataset(LENGTHS).element_spec == spec
+
+
+@pytest.mark.slow
+def test_a_mixtures_tasks_work_in_batches_and_keep_their_caches(tmp_path):
+    task = register(tmp_path, [as_pair, TOKENIZE, CACHE, TRIM_AND_APPEND])
+    build_caches(tmp_path / "cache")
+    records, cached = task.source.get_dataset("train"), examples(task, LENGTHS, use_cached=True)
+    assert not has_batches(task.preprocess_precache(records))
+    assert sv.adopt(seqio.Mixture("mixed", [task], default_rate=1)) is seqio.get_mixture_or_task("mixed")
+    assert has_batches(task.preprocess_precache(records)) and examples(task, LENGTHS, use_cached=True) == cached

@@ -1,0 +1,3 @@
+from tests.deterministic.conftest import cached, folder
+
+__all__ = ["cached", "folder"]
