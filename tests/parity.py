@@ -1,5 +1,6 @@
 """Holds an engine to a source library. The tests run a share of it, and benchmarks/parity.py all."""
 
+import functools
 import random
 
 import pytest
@@ -47,6 +48,12 @@ def compiled(vocabulary):
     library = SentencePieceEngine(tokenizer._spec)
     library.encode = lambda *_: pytest.fail("The library was called.")
     return tokenizer._running_on(CompiledEngine(library, starts_after=0))
+
+
+def one_by_one(vocabulary, batch, parse_special_tokens=True):
+    """As a hand-written Task encodes, which takes the short cut wherever that applies."""
+    encode = functools.partial(vocabulary.encode_tf, parse_special_tokens=parse_special_tokens)
+    return tf.data.Dataset.from_tensor_slices(batch).map(encode).ragged_batch(len(batch)).get_single_element().to_list()
 
 
 def mismatches(vocabulary, reference, batch, decode=True):

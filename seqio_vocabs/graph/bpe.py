@@ -52,17 +52,21 @@ class BPEGraph:
         # The words that are one token.
         self.whole_words = tokens if model.ignore_merges else reachable
         self._reachable = table(reachable)
-        self._whole_words = self._reachable if len(self.whole_words) == len(reachable) else table(self.whole_words)
+        self.whole_word_ids = self._reachable if len(self.whole_words) == len(reachable) else table(self.whole_words)
         self._cutter = WordCutter(list(reachable), self._allowed_cuts(singles))
 
     def __call__(self, words: tf.Tensor, memo: GraphMemo | None = None) -> Rows:
-        return encode_distinct(words, lambda distinct: self.merge(distinct, memo), self._whole_words)
+        return encode_distinct(words, lambda distinct: self.merge(distinct, memo), self.whole_word_ids)
 
     def merge(self, words: tf.Tensor, memo: GraphMemo | None = None) -> Rows:
         parts = self._cutter.cut(words)
         merge = memo.around(self._merge_parts, are_parts=True) if memo else self._merge_parts
         ids = encode_distinct(parts.values, merge, self._reachable)
         return ids.grouped(parts.splits)
+
+    def by_kernel(self, words: tf.Tensor) -> Rows:
+        """The same as `merge`, and faster for a few words."""
+        return self.merger.by_kernel(self._symbols(words))
 
     def _merge_parts(self, parts: tf.Tensor) -> Rows:
         return self.merger(self._symbols(parts))

@@ -1,6 +1,7 @@
 """A tokenizer's ops: the graph engine, and callbacks to the library for what that can't run."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ from seqio_vocabs.graph.resources import constant
 from seqio_vocabs.graph.rows import Rows
 from seqio_vocabs.graph.sentencepiece import SentencePieceGraph
 from seqio_vocabs.graph.stages import StageGraph
-from seqio_vocabs.graph.strings import repair
+from seqio_vocabs.graph.strings import repair, within_limits
 from seqio_vocabs.tokenizer.engines.base import Encoded, Engine
 from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
@@ -29,7 +30,7 @@ class GraphEngine(Engine):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables.spec)
         self._tables = tables
-        self.encoder = once(self._trace_encoder)
+        self.encoder, self.encoder_of_one = once(self._trace_encoder), once(self._trace_encoder_of_one)
 
     @property
     def refusal(self) -> str | None:
@@ -56,12 +57,33 @@ class GraphEngine(Engine):
 
     def _trace_encoder(self, parse_special_tokens: bool, remember: bool) -> Callable[[tf.Tensor], Rows]:
         """Traced once, so a Mixture of many Tasks starts as fast as one."""
-        function = tf.function(
-            lambda strings: self.ops.encode(repair(strings), parse_special_tokens, remember), autograph=False
-        )
-        # Traced for this executor, a `tf.cond` stays one op. Otherwise each call visits all ops of both branches.
-        with tf.init_scope(), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return function.get_concrete_function(_STRINGS)
+        return _traced(lambda strings: self.ops.encode(repair(strings), parse_special_tokens, remember), _STRINGS)
+
+    def _trace_encoder_of_one(self, parse_special_tokens: bool, remember: bool, max_bytes: int) -> Any:
+        """From one text to its ids."""
+        cut = self.ops.short_cut(parse_special_tokens)
+
+        def encode(text: tf.Tensor) -> tf.Tensor:
+            texts = tf.reshape(text, [1])
+
+            def in_general() -> tf.Tensor:
+                return self.ops.encode(repair(within_limits(texts, max_bytes)), parse_special_tokens, remember).values
+
+            if cut is None:
+                return in_general()
+            applies = (tf.strings.length(text) <= min(cut.max_bytes, max_bytes)) & cut.applies(texts)
+            if cut.is_always_certain:
+                return tf.cond(applies, lambda: cut.encode(texts)[0], in_general)
+            ids, is_certain = tf.cond(applies, lambda: cut.encode(texts), lambda: (tf.zeros([0], tf.int32), False))
+            return tf.cond(is_certain, lambda: ids, in_general)
+
+        return _traced(lambda text: tf.ensure_shape(encode(text), [None]), tf.TensorSpec([], tf.string))
+
+
+def _traced(function: Callable[[tf.Tensor], Any], argument: tf.TensorSpec) -> Any:
+    # Traced for this executor, a `tf.cond` stays one op. Otherwise each call visits all ops of both branches.
+    with tf.init_scope(), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return tf.function(function, autograph=False).get_concrete_function(argument)
 
 
 def encode_by_callback(tokenizer: Tokenizer, strings: tf.Tensor, parse_special_tokens: bool) -> Rows:

@@ -44,3 +44,15 @@ def find_segments(strings: tf.Tensor, automaton: Automaton) -> MatchedParts:
     return MatchedParts(
         chars, take(starts, filled), take(ends, filled), tf.equal(take(data, take(marks, filled)), _CLOSE)
     )
+
+
+def split_covered(text: tf.Tensor, automaton: Automaton) -> tf.Tensor:
+    """The matches in one text, in far fewer ops. The automaton must leave no gaps between them."""
+    splits, points = tf.raw_ops.UnicodeDecode(input=text, input_encoding="UTF-8", Tsplits=tf.int32)
+    codes = tf.gather(_codes(automaton), points)
+    seen_ahead = tf.pad(tf.bitwise.right_shift(codes, 8)[1:], [[0, 1]])
+    letters = from_code_points(Rows((codes & 0xFF) + seen_ahead, splits))
+    marked = tf.strings.regex_replace(letters, automaton.regex, rf"\0{chr(_CLOSE)}")
+    # The empty part after the last match gives the last split.
+    lengths = tf.strings.length(tf.raw_ops.StringSplitV2(input=marked, sep=chr(_CLOSE)).values)
+    return from_code_points(Rows(points, tf.cumsum(lengths, exclusive=True)))

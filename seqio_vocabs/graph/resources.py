@@ -59,11 +59,11 @@ def variable(shape: list[int]) -> tf.Tensor:
     return handle
 
 
-def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32) -> tf_text.SentencepieceTokenizer:
+def sentencepiece_kernel(proto: Any, out_type: tf.DType = tf.int32, **options: Any) -> tf_text.SentencepieceTokenizer:
     model = serialize_quietly(proto)
     digest = hashlib.sha256(model).hexdigest()
     # A loaded SavedModel shares kernels by name, so of two with the default name one would run as both.
-    options = {"out_type": out_type, "name": f"sentencepiece_{digest[:16]}"}
+    options |= {"out_type": out_type, "name": f"sentencepiece_{digest[:16]}"}
     with tf.init_scope():
         if not tf.executing_eagerly():  # A graph of TensorFlow 1 owns its resources, and can share none.
             return tf_text.SentencepieceTokenizer(model, **options)

@@ -17,7 +17,8 @@ from seqio_vocabs.graph.memo import GraphMemo
 from seqio_vocabs.graph.renumbering import Renumbering
 from seqio_vocabs.graph.resources import constant, sentencepiece_kernel
 from seqio_vocabs.graph.rows import Rows, either, following, positions, take
-from seqio_vocabs.graph.strings import join_rows, prepend, replace
+from seqio_vocabs.graph.short_texts import ShortCut, matches
+from seqio_vocabs.graph.strings import CHARACTER, join_rows, prepend, replace
 from seqio_vocabs.tokenizer.formats.sentencepiece import (
     EMPTY_CHARSMAP,
     Cuts,
@@ -57,6 +58,14 @@ class SentencePieceGraph:
             lambda rows: self.encode_plainly(take(strings, rows), parse_special_tokens),
             lambda rows: merge(take(spaced, rows)),
         )
+
+    def short_cut(self, parse_special_tokens: bool) -> ShortCut:
+        """The kernel is one op, and our own BPE only gains on it in a longer text."""
+
+        def encode(text: tf.Tensor) -> tuple[tf.Tensor, bool]:
+            return self.encode_plainly(text, parse_special_tokens).values, True
+
+        return ShortCut(1000 if self._bpe else 1 << 20, lambda text: matches(text, f"{CHARACTER}*"), encode)
 
     def encode_plainly(self, strings: tf.Tensor, parse_special_tokens: bool = True) -> Rows:
         kernel, ids, _ = self._kernel(parse_special_tokens)

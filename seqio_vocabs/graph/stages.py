@@ -17,6 +17,7 @@ from seqio_vocabs.graph.plan.splits import REWRITERS, safe_cuts
 from seqio_vocabs.graph.renumbering import Renumbering
 from seqio_vocabs.graph.resources import constant, table
 from seqio_vocabs.graph.rows import Rows, positions, take
+from seqio_vocabs.graph.short_texts import ShortCut, short_cut, without_tokens
 from seqio_vocabs.graph.splitters import rewrite, split_words
 from seqio_vocabs.graph.strings import FlatStrings, cut_between, encode_distinct, from_code_points, is_utf8
 from seqio_vocabs.graph.unigram import UnigramGraph
@@ -37,6 +38,22 @@ class StageGraph:
         hidden = frozenset() if parse_special_tokens else self._hidden
         encode = self._shared.text_encoder(hidden, remember)
         return self._run(strings, lambda texts: self._renumber(encode(texts)), parse_special_tokens)
+
+    def short_cut(self, parse_special_tokens: bool) -> ShortCut | None:
+        spec = self._spec
+        normalize = reference.normalizer(spec.library, spec.normalizers)
+        tokens = {text for token in spec.added for text in (token.content, normalize(token.content)) if text}
+        cut = self._shared.short_cut(frozenset() if parse_special_tokens else self._hidden)
+        # The short cut looks for the tokens before it turns any character into a space.
+        has_spaces = any(token.normalized and " " in normalize(token.content) for token in spec.added)
+        if cut is None or (has_spaces and isinstance(spec.model, Unigram)):
+            return None
+
+        def encode(text: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            ids, is_certain = cut.encode(text)
+            return self._renumber(Rows.single(ids)).values, is_certain
+
+        return without_tokens(cut._replace(encode=encode), sorted(tokens))
 
     def encode_plainly(self, strings: tf.Tensor) -> Rows:
         """The slow and obvious version of `encode`: every text is split whole, and every word goes to the model."""
@@ -110,6 +127,7 @@ class _SharedModel:
         self.text_encoder = once(self._build_text_encoder)
         self.model = once(self._build_model)
         self._known = once(self._build_known)
+        self.short_cut = once(lambda hidden: short_cut(spec, lambda: self.model(hidden), hidden))
 
     def split(self, texts: tf.Tensor) -> Rows:
         return split_words(texts, self._splitters, self._spec.library)

@@ -13,7 +13,7 @@ from seqio_vocabs.graph.rows import Rows, either, positions, previous, repeat, s
 from seqio_vocabs.graph.strings import Chars, FlatStrings
 from seqio_vocabs.tokenizer.engines.library import parsed_scores
 
-_UNKNOWN_PENALTY = 10.0
+UNKNOWN_PENALTY = 10.0
 _CODE_POINT_BITS = 21
 _VECTOR = tf.TensorShape([None])
 
@@ -105,7 +105,7 @@ class UnigramGraph:
     def __init__(self, model: Unigram, hidden: frozenset[str]) -> None:
         scores = dict(zip(model.scores, parsed_scores(list(model.scores.values())), strict=True))
         pieces = {piece: score for piece, score in scores.items() if piece and piece not in hidden}
-        self._lattice = Lattice(pieces, min(scores.values()) - _UNKNOWN_PENALTY)
+        self._lattice = Lattice(pieces, min(scores.values()) - UNKNOWN_PENALTY)
         self._ids = table({piece: model.vocab[piece] for piece in pieces})
         self._unk_id = model.vocab[str(model.unk_token)]
         byte_ids = [model.vocab.get(byte_token(byte), -1) for byte in range(256)]

@@ -85,7 +85,8 @@ def _skip_mixture_without_split(cfg: Any) -> None:
     name = getattr(cfg, "mixture_or_task_name", None)
     mixture = seqio.MixtureRegistry.get(name) if name in list(seqio.MixtureRegistry.names()) else name
     if isinstance(mixture, seqio.Mixture) and not any(cfg.split in task.splits for task in mixture.tasks):
-        cfg.mixture_or_task_name = mixture.tasks[0]
+        registered = (task.name for task in mixture.tasks if task.name in seqio.TaskRegistry.names())
+        cfg.mixture_or_task_name = next(registered, name)
 
 
 @functools.wraps(_create)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import sys
 
 import pytest
 import seqio
@@ -35,7 +36,10 @@ def in_the_folder(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("name", SAMPLES["vocabularies"])
-def test_pickled_vocabulary(name):
+def test_pickled_vocabulary(name, monkeypatch):
+    # The "python" sample names the module that its own class was in.
+    monkeypatch.setitem(sys.modules, "tests.release", cases)
+    monkeypatch.setitem(sys.modules, "tests.release.cases", cases)
     vocabulary = pickle.loads((cases.STORED / f"{name}.pickle").read_bytes())
     assert cases.facts_of(vocabulary) == SAMPLES["vocabularies"][name]
     if name != "pass_through":

@@ -73,6 +73,11 @@ class Automaton:
                 return f"(?:{self._write(item)}{{{least},{'' if most is None else most}}}{'?' * is_lazy})"
 
     @lazy
+    def leaves_no_gaps(self) -> bool:
+        """Whether every character of every text lies in a match."""
+        return bool(self._alone(self._node).all())
+
+    @lazy
     def cut_effects(self) -> CutEffects:
         joined = np.zeros((len(self._examples),) * 2, bool)
         self._ends(self._node, joined)

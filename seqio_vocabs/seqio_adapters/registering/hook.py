@@ -17,7 +17,7 @@ from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import guarding, sentinels
 from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
-from seqio_vocabs.seqio_adapters.registering.steps import step_to_run
+from seqio_vocabs.seqio_adapters.registering.steps import step_to_run, trimmed_in_batches
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
 from seqio_vocabs.seqio_adapters.stream.batches import Dataset
@@ -47,14 +47,19 @@ def _hook_converters() -> None:
 
 
 def _hook_steps() -> None:
-    preprocess = seqio.Task._preprocess_dataset
+    preprocess, trim = seqio.Task._preprocess_dataset, seqio.Task._trim_output_features
 
     @functools.wraps(preprocess)
     def checked(self: seqio.Task, dataset: Dataset, preprocessors: Any, sequence_length: Any = None) -> Dataset:
         with sentinels.checking(self, preprocessors, sequence_length):
             return preprocess(self, dataset, [step_to_run(self, step) for step in preprocessors], sequence_length)
 
-    seqio.Task._preprocess_dataset = checked
+    @functools.wraps(trim)
+    def trimmed(self: seqio.Task, dataset: Dataset, sequence_length: Any) -> Dataset:
+        in_batches = trimmed_in_batches(self, dataset, sequence_length)
+        return trim(self, dataset, sequence_length) if in_batches is None else in_batches
+
+    seqio.Task._preprocess_dataset, seqio.Task._trim_output_features = checked, trimmed
     size = sentinels.watching(vars(TokenizerVocabulary)["vocab_size"].fget)
     TokenizerVocabulary.vocab_size = property(size)  # type: ignore[assignment]
 

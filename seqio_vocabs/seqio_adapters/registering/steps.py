@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gin
@@ -149,16 +149,32 @@ def _append_eos_in_batches(
 ) -> Dataset:
     lengths = (sequence_length or {}) if trims else {}
     names = [name for name, feature in output_features.items() if feature.add_eos and name in dataset.element_spec]
-    if not has_batches(dataset) or any(dataset.element_spec[name].shape.rank != 1 for name in names):
+    if not _are_batched_vectors(dataset, names):
         return APPEND_EOS_AFTER_TRIM(dataset, output_features, lengths)
+    limits = {name: lengths[name] - 1 for name in names if lengths.get(name) is not None}
 
     def append(batch: Batch) -> Batch:
-        ended = dict(batch)
-        for name in names:
-            rows = as_rows(batch[name])
-            if lengths.get(name) is not None:
-                rows = tokens.shortened(rows, lengths[name] - 1, keeps_last=False)
-            ended[name] = tokens.append_eos(rows.ragged(), output_features[name].vocabulary)
-        return ended
+        batch = _trimmed(batch, limits)
+        return batch | {name: tokens.append_eos(batch[name], output_features[name].vocabulary) for name in names}
 
     return to_examples(map_batches(to_batches(dataset), append))
+
+
+def trimmed_in_batches(task: seqio.Task, dataset: Dataset, lengths: Lengths | None) -> Dataset | None:
+    """What SeqIO does after a Task's last step, or None where that is left to SeqIO."""
+    limits = {name: n for name, n in (lengths or {}).items() if name in task.output_features and n is not None}
+    limits = {name: n for name, n in limits.items() if name in dataset.element_spec}
+    if not (getattr(task, _IS_ADOPTED, False) and _are_batched_vectors(dataset, limits)):
+        return None
+    if not all(isinstance(limit, int) for limit in limits.values()):
+        return None
+    return to_examples(map_batches(to_batches(dataset), lambda batch: _trimmed(batch, limits)))
+
+
+def _are_batched_vectors(dataset: Dataset, names: Iterable[str]) -> bool:
+    return has_batches(dataset) and all(dataset.element_spec[name].shape.as_list() == [None] for name in names)
+
+
+def _trimmed(batch: Batch, limits: Mapping[str, int]) -> Batch:
+    cut = {name: tokens.shortened(as_rows(batch[name]), limit, keeps_last=False) for name, limit in limits.items()}
+    return batch | {name: rows.ragged() for name, rows in cut.items()}

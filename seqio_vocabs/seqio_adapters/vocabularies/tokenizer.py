@@ -275,6 +275,11 @@ class TokenizerVocabulary(Vocabulary):
                 return self._graph.encoder(parse_special_tokens, self._remembers_words)(strings)
             return encode_by_callback(self._core, strings, parse_special_tokens)
 
+        # An eager call has no use for a second graph, which takes a while to trace.
+        is_one_text = tf.inside_function() and tf.is_symbolic_tensor(s) and (s.dtype, s.shape.rank) == (tf.string, 0)
+        if is_one_text and self.engine == "graph":
+            of_one = self._graph.encoder_of_one(parse_special_tokens, self._remembers_words, self._max_document_bytes)
+            return keeping_captures(of_one)(s)
         return map_strings(keeping_captures(encode), s)
 
     def decode(self, ids: Iterable[int], truncate_at_eos: bool = True, skip_special_tokens: bool = False) -> str:
