@@ -16,7 +16,7 @@ _WITHOUT_TENSORFLOW = {
     "core.errors": "BadRecordError CacheError DataError Error UnsupportedError VocabularyError",
     "trainers.maxtext": "as_maxtext",
     "trainers.maxtext_run": "train_with_maxtext",
-    "trainers.transformers": "as_transformers",
+    "trainers.transformers": "as_transformers collator",
     "deterministic.batches": "Batches StepDataset",
     "deterministic.dataset": "Origin RowSource",
     "deterministic.opening": "open_dataset",

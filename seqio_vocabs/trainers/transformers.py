@@ -1,70 +1,97 @@
-"""A batch as the arguments of a causal model of transformers. PyTorch is imported only when it is called."""
+"""A batch as the arguments of a model of transformers. PyTorch is imported only when it is called."""
 
-import importlib
-from collections.abc import Mapping, Sequence
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.trainers import transformers_probe
+from seqio_vocabs.trainers.transformers_rows import (
+    ENCODER,
+    TARGETS,
+    DecoderRows,
+    ModelNeeds,
+    for_decoder,
+    for_encoder_decoder,
+)
 
-# The label of a token without loss.
-_NO_LOSS = -100
-_INPUTS, _TARGETS, _WEIGHTS = "decoder_input_tokens", "decoder_target_tokens", "decoder_loss_weights"
+RowsOrBatch = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def as_transformers(batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Turns a batch into the arguments of a causal language model of transformers. It needs PyTorch.
+def as_transformers(batch: RowsOrBatch, model: Any = None) -> dict[str, Any]:
+    """Turns a batch into the arguments of a causal or encoder-decoder model of transformers. It needs PyTorch.
 
-    `model(**sv.as_transformers(batch)).loss` is the mean loss over the batch, in which the documents of a packed row
-    don't attend to each other. Pass no other arguments: transformers separates documents by "position_ids", but only
-    without an attention mask and without a key-value cache. Attention is causal, also over an example's inputs.
+    `model(**sv.as_transformers(batch, model)).loss` is the mean loss that the batch's documents have when each is run
+    alone. Pass no other arguments. A decoder's attention is causal, also over an example's inputs.
+
+    The first call runs the model on a few tiny rows, to see whether packed documents stay apart in it. It then gets
+    packed rows, one flat row, or a row for each document. So the shapes may differ from the batch's.
 
     Args:
-        batch: A batch, a row, or a list of rows. So this function can be a `DataLoader`'s `collate_fn`.
+        batch: A batch, a row, or a list of rows.
+        model: The model, on its device. Without it, each document gets a row, which is always right but slower.
 
     Returns:
-        A dict with "input_ids", "position_ids" and "use_cache"; the targets as "shift_labels", which transformers
-        doesn't shift again, and one place later as "labels"; and the sequence boundaries that FlashAttention takes.
-        Tags and kept fields are left out, since a model takes none.
+        A dict of tensors on the CPU, and of numbers, with "input_ids" and "labels". A batch that is all filler gets
+        "num_items_in_batch" too, which makes its loss 0. Tags and kept fields are left out, since a model takes none.
 
     Raises:
-        DataError: The rows aren't those of a decoder-only model, or have a loss weight other than 0 and 1.
+        DataError: The rows are those of another kind of model, or have a loss weight other than 0 and 1.
     """
-    rows = [batch] if isinstance(batch, Mapping) else list(batch)
+    return _convert(None if model is None else transformers_probe.needs_of(model), batch)
+
+
+def collator(model: Any) -> Callable[[RowsOrBatch], dict[str, Any]]:
+    """Returns `as_transformers` for this model, as a `DataLoader`'s `collate_fn` or `Trainer`'s `data_collator`.
+
+    Its pickle doesn't hold the model, so workers can take it.
+
+    Args:
+        model: The model, on its device, and with any adapters already added.
+    """
+    return functools.partial(_convert, transformers_probe.needs_of(model))
+
+
+def _convert(known: ModelNeeds | None, batch: RowsOrBatch) -> dict[str, Any]:
+    rows, needs = [batch] if isinstance(batch, Mapping) else list(batch), known or ModelNeeds()
     names = rows[0].keys() if rows else ()
-    if _TARGETS not in names or "encoder_input_tokens" in names:
+    if TARGETS not in names:
         raise DataError(
-            f"as_transformers takes the rows of a decoder-only model, and these have {sorted(names) or 'no features'}.",
-            "For a Task that has inputs, pass decoder_only=True. Under Trainer, set remove_unused_columns=False.",
+            f"as_transformers takes the rows of a language model, and these have {sorted(names) or 'no features'}.",
+            "Under Trainer, set remove_unused_columns=False.",
         )
-
-    def feature(name: str) -> np.ndarray:
-        return np.concatenate([np.atleast_2d(np.asarray(row[name])) for row in rows])
-
-    inputs, weights = feature(_INPUTS), feature(_WEIGHTS)
-    if ((weights != 0) & (weights != 1)).any():
+    if needs.is_encoder_decoder not in (None, ENCODER in names):
         raise DataError(
-            "The loss of transformers can't take a weight other than 0 and 1.",
-            f"Take the weights out of the data, or compute the loss from the logits and {_WEIGHTS} yourself.",
+            f"The model has {'an' if needs.is_encoder_decoder else 'no'} encoder, and the rows are for the other kind.",
+            "Use an objective with inputs, without decoder_only=True."
+            if needs.is_encoder_decoder
+            else "Open the dataset with decoder_only=True.",
         )
-    targets = np.where(weights != 0, feature(_TARGETS), _NO_LOSS)
-    # The padding at a row's end is a segment too.
-    segments = feature("decoder_segment_ids") if "decoder_segment_ids" in names else np.ones_like(inputs)
-    starts = np.flatnonzero(np.diff(segments, prepend=-1))
-    bounds = np.append(starts, inputs.size)
-    lengths = np.diff(bounds)
-    arrays = {
-        "input_ids": inputs,
-        "position_ids": (np.arange(inputs.size) - np.repeat(starts, lengths)).reshape(inputs.shape),
-        # A model computes a loss only if it has "labels". They have no place for a row's last target.
-        "labels": np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=_NO_LOSS),
-        "shift_labels": targets,
-    }
-    torch = importlib.import_module("torch")
-    return {
-        **{name: torch.from_numpy(values.astype(np.int64)) for name, values in arrays.items()},
-        **dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), torch.from_numpy(bounds.astype(np.int32))),
-        **dict.fromkeys(("max_length_q", "max_length_k"), int(lengths.max())),
-        "use_cache": False,
-    }
+    wanted = (name for name in names if name.startswith(("encoder_", "decoder_")))
+    features = {name: np.concatenate([np.atleast_2d(np.asarray(row[name])) for row in rows]) for name in wanted}
+    if ENCODER in names:
+        return transformers_probe.as_tensors(for_encoder_decoder(features, needs))
+    decoder_rows = DecoderRows.of(features)
+    if getattr(transformers_probe.accelerate_state().get("parallelism_config"), "cp_enabled", False):
+        needs = _for_context_parallelism(decoder_rows, needs)
+    elif known is None and decoder_rows.are_shared:
+        warnings.warn(
+            "Packed documents would see each other in some models, so as_transformers gives each a row of its own. "
+            "That takes more time and memory. To keep the rows packed where that is right, pass the model too, or use "
+            "collator(model).",
+            stacklevel=3,
+        )
+    return transformers_probe.as_tensors(for_decoder(decoder_rows, needs))
+
+
+def _for_context_parallelism(rows: DecoderRows, needs: ModelNeeds) -> ModelNeeds:
+    """That cuts each row into equal parts, so the rows keep their shape."""
+    if rows.are_shared:
+        raise DataError(
+            "accelerate's context parallelism drops the attention mask, so a row's documents would see each other.",
+            "Open the dataset with packing=None, or with max_segments=1.",
+        )
+    return needs._replace(arrangement="packed rows", longest_row=rows.inputs.shape[1], chunk=None)

@@ -37,7 +37,7 @@ def test_smollm2s_loss_on_a_packed_batch_is_that_of_its_documents_alone(tmp_path
     rows = sv.open_dataset(tmp_path / "t", {"targets": max(counts)}, num_epochs=1, start="bos")
     assert len(rows) < len(documents)
     for batch in rows.batch(0, len(rows)), [rows[number] for number in range(len(rows))]:
-        arguments = sv.as_transformers(batch)
+        arguments = sv.as_transformers(batch, model)
         assert model(**arguments).loss.item() == pytest.approx(alone, abs=1e-4)
     bounds = arguments["cu_seq_lens_q"].tolist()
     has_loss = arguments["shift_labels"].ravel() != -100
@@ -48,8 +48,8 @@ def test_smollm2s_loss_on_a_packed_batch_is_that_of_its_documents_alone(tmp_path
 def test_as_transformers_refuses_what_a_causal_model_would_lose(folder):
     with pytest.raises(sv.DataError, match="other than 0 and 1"):
         sv.as_transformers(sv.open_dataset(folder / "cache" / "chat", LM).batch(0, 64))
-    with pytest.raises(sv.DataError, match="decoder_only=True"):
-        sv.as_transformers(sv.open_dataset(folder / "cache" / "pairs", BOTH)[0])
+    with pytest.raises(sv.DataError, match="Pass the model, or open the dataset with packing"):
+        sv.as_transformers(sv.open_dataset(folder / "cache" / "pairs", BOTH, packing=None)[0])
     with pytest.raises(sv.DataError, match="remove_unused_columns"):
         sv.as_transformers([{}])
 
