@@ -1,4 +1,4 @@
-"""The job with no runner named: real worker processes of the standard library's pool."""
+"""The job with no runner named: real worker processes."""
 
 import gzip
 import json

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import logging
 import os
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,7 +21,7 @@ from seqio_vocabs.cache.job.verify import cache_problems, source_problems
 from seqio_vocabs.cache.recipes.finding import advice_on_new_files
 from seqio_vocabs.cache.store import cache
 from seqio_vocabs.cache.store.indexing import add_index, index_problems
-from seqio_vocabs.cache.store.lock import locked
+from seqio_vocabs.cache.store.lock import check_leases, locked
 from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.cache.store.staging import Staging, publish, recover, replaced_files, staging_for, writing
 from seqio_vocabs.core import storage
@@ -63,9 +65,34 @@ def _runner(request: Request) -> Runner:
     return Job(request.pipeline_options).run
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM has come, as it does before a machine is preempted."""
+
+
+@contextlib.contextmanager
+def _tidying_up_at_sigterm() -> Iterator[None]:
+    """Makes SIGTERM unwind the job as Ctrl-C does, and only then end the process. A user's own handler stays."""
+
+    def interrupt(*_: Any) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        raise  # The first process of a container isn't ended by that.
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterator[Outcome]:
     plans: dict[Staging, Plan] = {}
-    with contextlib.ExitStack() as locks, storage.sharing_listings():
+    with _tidying_up_at_sigterm(), contextlib.ExitStack() as locks, storage.sharing_listings():
         for task in tasks:
             folder = request.folder_of(task.cache_name)
             locks.enter_context(locked(folder))
@@ -89,8 +116,9 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
                 plans[staging] = resumed(plans[staging], staging)
         earlier = {staging: staging.list_receipts() for staging in plans}
         with contextlib.ExitStack() as watches:
-            for plan in plans.values():
+            for staging, plan in plans.items():
                 watches.enter_context(watching_state(plan))
+                watches.enter_context(staging.in_use())
             if plans:
                 run(plans)
         yield from _put_in_place(plans, earlier, request)
@@ -106,6 +134,7 @@ def _put_in_place(plans: dict[Staging, Plan], earlier: dict[Staging, set[Any]], 
                 manifest = seal(plan, staging, request.flags or [])
                 shards = {shard.name for split in manifest.splits.values() for shard in split.shards}
                 kept = sum(os.path.basename(file.path) in shards for file in earlier[staging] & staging.list_receipts())
+                check_leases()
                 publish(staging, folder)
         except DataError as error:
             failures.append(error)

@@ -7,7 +7,6 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
 
 import tqdm
@@ -16,6 +15,7 @@ from seqio_vocabs.cache.job import processes
 from seqio_vocabs.cache.job.plan import Plan
 from seqio_vocabs.cache.job.pooled import Reply, StoppedError
 from seqio_vocabs.cache.job.worker import EncodedChunk, Worker
+from seqio_vocabs.cache.store.lock import check_leases
 from seqio_vocabs.cache.store.staging import Staging
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.sources.shares import BLOCK_BYTES
@@ -94,7 +94,7 @@ class _Job:
             try:
                 with ThreadPoolExecutor(_LARGE_SHARDS) as readers, launcher.pool(count) as pool:
                     return self._write(pool, readers)
-            except BrokenProcessPool:
+            except processes.KilledError:
                 fruitless = fruitless + 1 if len(self._left) == left else 0
             if fruitless == _FRUITLESS_POOLS:
                 raise CacheError(
@@ -121,7 +121,7 @@ class _Job:
             return lambda: self._taken(future)
 
         def report(documents: int) -> None:
-            if pool.is_stopped.value:
+            if pool.is_stopped:
                 raise StoppedError
             self._advance(documents)
 
@@ -148,6 +148,7 @@ class _Job:
                 warnings.warn(text, stacklevel=1)
 
     def _advance(self, documents: int, shards: int = 0) -> None:
+        check_leases()
         with self._lock:
             self._documents += documents
             self._bar.set_postfix_str(f"{self._documents:,} documents", refresh=False)

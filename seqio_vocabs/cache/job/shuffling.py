@@ -22,7 +22,7 @@ def order_of(shard_name: str, count: int) -> np.ndarray:
 
 def shuffled(shard_name: str, batches: Iterable[tuple[bytes, np.ndarray]]) -> Iterator[tuple[bytes, np.ndarray]]:
     """Takes and gives batches of framed records, each with the records' sizes."""
-    with tempfile.TemporaryFile(prefix="seqio_vocabs") as file:
+    with storage.in_temporary_folder(), tempfile.TemporaryFile(prefix="seqio_vocabs") as file:
         all_sizes = [np.zeros(0, np.int64)]
         for data, sizes in batches:
             file.write(data)

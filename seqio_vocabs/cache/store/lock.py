@@ -1,14 +1,15 @@
 """Lets one job at a time write a cache."""
 
 import contextlib
+import errno
+import fcntl
 import math
 import os
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Iterator
-
-import filelock
 
 from seqio_vocabs.cache.store.staging import beside, remove_or_warn, writing
 from seqio_vocabs.core import storage
@@ -16,6 +17,8 @@ from seqio_vocabs.core.errors import CacheError
 
 _RENEWAL_SECONDS = 30
 _LEASE_SECONDS = 300
+# By the cache's folder, when this process last renewed its lease in time.
+_renewed_at: dict[str, float] = {}
 
 
 @contextlib.contextmanager
@@ -23,8 +26,22 @@ def locked(destination: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with writing(destination):
             storage.make_folder(os.path.dirname(destination))
-            stack.enter_context((_lease if storage.is_url(destination) else _file_lock)(destination))
+            if storage.is_url(destination) or not _take_file_lock(destination, stack):
+                stack.enter_context(_lease(destination))
         yield
+
+
+def check_leases() -> None:
+    """Stops a job whose lease has run out, or is about to, since another job may then take its place."""
+    for destination in filter(_has_lapsed, list(_renewed_at)):
+        raise CacheError(
+            f"This job couldn't renew its lease on {destination} in time, so another job may be writing there.",
+            "Check the connection to that storage, and run this again: finished shards are kept.",
+        )
+
+
+def _has_lapsed(destination: str) -> bool:
+    return time.time() - _renewed_at.get(destination, math.inf) > _LEASE_SECONDS - 2 * _RENEWAL_SECONDS
 
 
 def _busy(destination: str, if_killed: str = "") -> CacheError:
@@ -34,12 +51,19 @@ def _busy(destination: str, if_killed: str = "") -> CacheError:
     )
 
 
-def _file_lock(destination: str) -> contextlib.AbstractContextManager:
-    """Holds a file lock, which the system releases when the process dies."""
+def _take_file_lock(destination: str, stack: contextlib.ExitStack) -> bool:
+    """The system releases such a lock when the process dies. Returns False if the file system has no locks."""
+    file = stack.enter_context(open(beside(destination, "lock"), "ab"))  # noqa: SIM115
     try:
-        return filelock.FileLock(beside(destination, "lock")).acquire(blocking=False)
-    except filelock.Timeout:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
         raise _busy(destination) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        return False
+    stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # Closing isn't enough while a forked child has the file too.
+    return True
 
 
 @contextlib.contextmanager
@@ -50,22 +74,24 @@ def _lease(destination: str) -> Iterator[None]:
     is_done, holder = threading.Event(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
 
     def renew() -> None:
-        while not is_done.wait(_RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):  # The next renewal is still in time.
+        while not is_done.wait(_RENEWAL_SECONDS) and not _has_lapsed(destination):
+            with contextlib.suppress(OSError):  # The next renewal may still be in time.
                 storage.write_bytes(our_claim, holder)
+                if not _has_lapsed(destination):
+                    _renewed_at[destination] = time.time()
 
-    renewing = threading.Thread(target=renew, daemon=True)
-    renewing.start()
-    try:
+    with contextlib.ExitStack() as ending:
+        ending.callback(remove_or_warn, our_claim, lambda: storage.remove_files(folder, [os.path.basename(our_claim)]))
         storage.write_bytes(our_claim, holder)
         for claim in (os.path.join(folder, name) for name in storage.list_names(folder)):
             if claim != our_claim and _age(claim, our_claim) < _LEASE_SECONDS:
                 raise _busy(destination, f" If it was killed, wait {_LEASE_SECONDS // 60} minutes or remove {claim}.")
+        _renewed_at[destination] = time.time()
+        ending.callback(_renewed_at.pop, destination)
+        (renewing := threading.Thread(target=renew, daemon=True)).start()
+        ending.callback(renewing.join)
+        ending.callback(is_done.set)
         yield
-    finally:
-        is_done.set()
-        renewing.join()
-        remove_or_warn(our_claim, lambda: storage.remove_files(folder, [os.path.basename(our_claim)]))
 
 
 def _age(claim: str, our_claim: str) -> float:

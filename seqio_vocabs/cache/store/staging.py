@@ -59,6 +59,15 @@ class Staging:
         for name in "cache", "receipts", "partial":
             storage.make_folder(self.path(name))
 
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around the workers' run. Removes the shards that they have left unfinished, however that run ends."""
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                storage.remove(self.path("partial"))
+
     def list_receipts(self) -> set[storage.FileInfo]:
         """With their times, which show later which of them a run has kept."""
         return set(storage.list_files(self.path("receipts")))

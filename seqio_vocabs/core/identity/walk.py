@@ -10,6 +10,7 @@ readable.
 
 import argparse
 import collections
+import contextlib
 import copyreg
 import dataclasses
 import enum
@@ -17,13 +18,14 @@ import functools
 import importlib
 import inspect
 import logging
+import marshal
 import os
 import random
 import re
 import string
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,9 @@ _SHORT_NUMBER = 8
 _CONTAINERS = (dict, list, tuple, set, frozenset, types.MappingProxyType, np.ndarray)
 # Unless it was given a seed, such an object has another state in every process.
 _RANDOM = (random.Random, np.random.Generator, np.random.RandomState)
+_LARGE_ITEMS = 10_000
+# By `_quick_key`. A job describes the user's code after each shard, to see whether it keeps state.
+_large_digests: dict[Hashable, str] = {}
 
 
 class _ClosedError(Exception):
@@ -147,17 +152,25 @@ class Walk:
             # A dict that was made from a set has another order in every process. One that was typed has the author's.
             files, keys = self._files_that_may_hold(items), tuple(items)
             is_typed = any(keys in code.typed_key_orders(file) for file in files)
+        else:
+            is_typed = False
+        if (quick_key := _quick_key(items, is_typed)) in _large_digests:
+            yield path, _large_digests[quick_key]
+            return
+        if isinstance(items, Mapping):
             values = [part for key in (items if is_typed else sorted(items, key=_stable)) for part in (key, items[key])]
         elif isinstance(items, set | frozenset):
             values = sorted(items, key=_stable)
         else:
             values = list(items.flat if isinstance(items, np.ndarray) else items)
         if len(values) > LISTED_ITEMS:
-            try:  # Most large collections are plain data, for which this is many times faster.
-                yield path, digest(values)
+            # Most large collections are plain data, for which this is many times faster.
+            with contextlib.suppress(TypeError, ValueError):
+                whole = digest(values)
+                if quick_key:
+                    _large_digests[quick_key] = whole
+                yield path, whole
                 return
-            except (TypeError, ValueError):
-                pass
         if id(items) in self._open_collections:
             yield path, "itself"
             return
@@ -357,6 +370,17 @@ def is_closed(value: Any) -> bool:
 
 def _at_default(found: Described) -> Described:
     return ((path, marked(value, at_default=True)) for path, value in found)
+
+
+def _quick_key(items: Any, is_typed: bool) -> Hashable | None:
+    """Stands for a large collection's contents, in this process only. It is far quicker to take than their digest."""
+    if not isinstance(items, dict | list | tuple | set | frozenset) or len(items) < _LARGE_ITEMS:
+        return None
+    try:
+        contents = marshal.dumps(list(items) if isinstance(items, set | frozenset) else items, 2)
+    except ValueError:  # It holds more than plain data.
+        return None
+    return type(items), is_typed, hash(contents)
 
 
 def _stable(value: Any) -> str:

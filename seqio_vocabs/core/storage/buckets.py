@@ -16,7 +16,7 @@ from time import sleep
 from typing import IO, Any
 
 from seqio_vocabs.core.storage.folders import FileSystem
-from seqio_vocabs.core.storage.paths import ChangedError, FileInfo, Listing, Range, Span
+from seqio_vocabs.core.storage.paths import ChangedError, FileInfo, Listing, Range, Span, in_temporary_folder
 from seqio_vocabs.core.storage.threads import REQUESTS_AT_ONCE, is_abandoned, side_by_side
 
 # For how many seconds a request is retried. A bucket that throttles (EBUSY) takes minutes to scale up. Credentials
@@ -211,7 +211,7 @@ class Buckets(FileSystem, abc.ABC):
     @contextlib.contextmanager
     def writing_whole(self, path: str, temporary: str) -> Iterator[IO[bytes]]:
         """Writes to this machine's disk first, so that a failed upload can start again from there."""
-        with tempfile.NamedTemporaryFile(prefix="seqio_vocabs.") as file:
+        with in_temporary_folder(), tempfile.NamedTemporaryFile(prefix="seqio_vocabs.") as file:
             yield file
             file.flush()
             try:

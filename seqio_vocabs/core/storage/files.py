@@ -15,7 +15,7 @@ from typing import IO
 
 from seqio_vocabs.core.storage.ahead import BUFFER_BYTES, ReadingAhead
 from seqio_vocabs.core.storage.folders import hidden_beside
-from seqio_vocabs.core.storage.paths import FileInfo, Listing, Span, is_url, local_path, path_of
+from seqio_vocabs.core.storage.paths import FileInfo, Listing, Span, in_temporary_folder, is_url, local_path, path_of
 from seqio_vocabs.core.storage.systems import buckets_of, in_bucket, system_of
 from seqio_vocabs.core.storage.threads import side_by_side
 from seqio_vocabs.core.text import shared_length
@@ -136,9 +136,9 @@ def on_disk(file: FileInfo) -> str:
 def _copy_of(file: FileInfo) -> IO[bytes]:
     """Returns a local copy, which is kept for the read that soon follows, and removed once nothing refers to it."""
     copy = tempfile.NamedTemporaryFile(prefix="seqio_vocabs.")  # noqa: SIM115
-    with open_file(file) as stream:
+    with in_temporary_folder(), open_file(file) as stream:
         shutil.copyfileobj(stream, copy, 1 << 20)
-    copy.flush()
+        copy.flush()
     return copy
 
 
@@ -148,7 +148,7 @@ def written_on_disk(folder: str) -> Iterator[str]:
     if not in_bucket(folder):
         yield folder
         return
-    with tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as local:
+    with in_temporary_folder(), tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as local:
         yield local
         for path in (os.path.join(inner, name) for inner, names in walk(local) for name in names):
             write_bytes(folder + path.removeprefix(local), read_bytes(path))

@@ -1,7 +1,10 @@
 """Paths, what is known of a file, and what to say of a failure."""
 
+import contextlib
 import errno
 import os
+import tempfile
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _ADVICE = {
@@ -75,3 +78,15 @@ def local_path(path: str) -> str | None:
 
 def is_remote(path: str) -> bool:
     return local_path(path) is None and not path.startswith(("ram://", "memory://"))
+
+
+@contextlib.contextmanager
+def in_temporary_folder() -> Iterator[None]:
+    """Around writing to a temporary file. If that disk is full, the error names its folder and the setting."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        full = f"the temporary folder {tempfile.gettempdir()} is full (set TMPDIR to one with more space)"
+        raise OSError(error.errno, full) from None

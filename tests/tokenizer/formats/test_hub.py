@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         route = r"(?:/api/models)?/o/m(?:/(revision|tree|resolve)/(\w+)/?(.*))?"
         what, revision, name = re.fullmatch(route, unquote(urlsplit(self.path).path)).groups()
         commit = revision if revision in self.server.commits else self.server.main
-        contents, headers = self.server.commits[commit], {"X-Repo-Commit": commit}
+        contents, headers = self.server.commits[commit], {"X-Repo-Commit": commit, "Retry-After": 7}
         status, code = self.server.fault(what, name) or (200, None)
         if code or status != 200:
             body = b"{}"
@@ -188,3 +188,22 @@ def test_a_pickle_from_before_additional_templates_were_read(tmp_path, new_proce
     (tmp_path / files.TEMPLATES_FOLDER / "tool_use.jinja").write_text("tools")
     new_process()
     assert pickle.loads(pickled).name == "tokenizer.json"
+
+
+@pytest.mark.parametrize("limited", ["revision", "tree"])
+def test_a_rate_limit_is_waited_out_and_does_not_give_the_old_copy(server, new_process, monkeypatch, limited):
+    assert eos_of(sv.load("o/m")) == "<a>"
+    new_process()
+    waits, refusals = [], [(429, None)] * 2
+    monkeypatch.setattr(hub.time, "sleep", waits.append)
+    is_limited = lambda what: (what or "revision") == limited  # noqa: E731
+    server.main, server.fault = TWO, lambda what, name: refusals.pop() if refusals and is_limited(what) else None
+    assert eos_of(sv.load("o/m")) == "<b>"
+    assert len(waits) == 2 and all(7 <= seconds <= 8 for seconds in waits)
+
+
+def test_a_lasting_rate_limit_is_named(server, monkeypatch):
+    monkeypatch.setattr(hub.time, "sleep", lambda seconds: None)
+    server.fault = lambda what, name: (429, None)
+    with pytest.raises(sv.VocabularyError, match=r"limiting this machine's requests.*Try again later"):
+        sv.load("o/m")
