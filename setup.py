@@ -19,12 +19,11 @@ setup(
         "absl-py",
         "backports.zstd; python_version < '3.14'",
         "cloudpickle",
-        "filelock",
         "flax",
         "fsspec",
         "gin-config>=0.5",
         "google-crc32c",
-        "huggingface_hub",
+        "huggingface_hub>=1.28",
         "pyyaml",
         "importlib_resources",  # TFDS imports it without requiring it.
         "jinja2>=3.1.6",
@@ -55,6 +54,7 @@ setup(
         "dev": [
             "array_record",
             "babel",
+            "filelock",
             "flask",  # With flask-cors, for moto's server.
             "flask-cors",
             "gcp-storage-emulator",

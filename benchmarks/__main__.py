@@ -21,6 +21,7 @@ SECTIONS = (
     "conversations",
     "mixtures",
     "deterministic",
+    "scale",
     "memory",
 )
 _TRANSFORMERS = Path(sys.prefix, "tokenizers-0.23")

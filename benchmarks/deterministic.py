@@ -1,27 +1,20 @@
-"""From a cache to shuffled, packed batches, beside Grain and stock SeqIO; padding; and a very large index."""
+"""From a cache to shuffled, packed batches, beside Grain and stock SeqIO, and their padding."""
 
-import dataclasses
-import json
 import os
 import pickle
-import random
-import threading
 import time
 
 import numpy as np
 import seqio
 
 import seqio_vocabs as sv
-from benchmarks import caching, corpora, harness, reader, tasks
+from benchmarks import caching, harness, reader, tasks
 from benchmarks.report import Row
 
 TITLE = "From a cache to packed batches, million tokens"
 _LENGTH = 2048
 _LENGTHS = {"targets": _LENGTH}
 _GRAIN_BINS = 256
-# The large cache is one shard of short documents under a thousand names.
-_SHARD_DOCUMENTS, _SHARDS = 100_000, 1000
-_STAGE_STEP = 20_000
 
 
 def _task(sample, name, path, run):
@@ -88,59 +81,6 @@ def stream_padding(sample, corpus, packing):
     return 1 - tokens / places
 
 
-def make_up_large_cache(sample, path, run):
-    from seqio_vocabs.cache.store import cache, index
-    from seqio_vocabs.cache.store.manifest import COMPLETED, Manifest
-
-    caching.run_our_job(_task(sample, "large", path, run), run.folder / "cache")
-    folder = run.folder / "cache" / "large"
-    manifest, found = Manifest.read(str(folder)), index.Index.read(str(folder))
-    shards, indexed = manifest.splits["train"].shards, found.splits["train"].shards
-    real, count = list(zip(shards, indexed, strict=True)), len(shards) * _SHARDS
-    del shards[:], indexed[:]
-    for number in range(count):
-        (shard, own), name = real[number % len(real)], cache.shard_name("train", number, count)
-        os.link(folder / shard.name, folder / name)
-        os.link(folder / index.name_for(shard.name), folder / index.name_for(name))
-        shards.append(dataclasses.replace(shard, name=name))
-        indexed.append(dataclasses.replace(own, name=name))
-    info = folder / cache.info_name("train")
-    info.write_text(json.dumps(json.loads(info.read_text()) | {"num_shards": count}))
-    manifest.write(str(folder))
-    dataclasses.replace(found, stamp=manifest.stamp().decode()).write(str(folder))
-    (folder / COMPLETED).write_bytes(manifest.stamp())
-
-
-def _stages(kind):
-    """No change; a longer length early in the first epoch; or that and a thousand changes of rates."""
-    longer = [sv.Stage(_STAGE_STEP, lengths={"targets": 2 * _LENGTH})] * (kind != "none")
-    rates = [sv.Stage(100 * n + 50, rates={"large": 50 + n % 7, "whole": 1}) for n in range(1000 * (kind == "rates"))]
-    return sorted(longer + rates, key=lambda stage: stage.step)
-
-
-def open_large_cache(kind, run):
-    """The seconds to open it and read a step, the most that a far step takes, and the memory beyond mapped files."""
-    os.environ["SEQIO_VOCABS_SCRATCH"] = str(run.folder / "scratch")
-    os.chdir(run.folder / "cache")
-    used = [harness.gigabytes("RssAnon")]
-
-    def watch():
-        while not time.sleep(0.02):
-            used.append(harness.gigabytes("RssAnon"))
-
-    threading.Thread(target=watch, daemon=True).start()
-    with harness.timed() as opening:
-        rows = sv.open_dataset("large", _LENGTHS, start="bos", batch_size=tasks.ROWS, stages=_stages(kind))
-        rows.batch(0 if kind == "none" else _STAGE_STEP)
-    assert (counts := rows.counts()["large"])["examples"] == _SHARD_DOCUMENTS * _SHARDS, counts
-    steps = []
-    for step in random.Random(0).sample(range(10**7), 20 * (kind == "none")):
-        with harness.timed() as seconds:
-            rows.batch(step)
-        steps.append(seconds["wall"])
-    return opening["wall"], max(steps, default=0), max(used) - used[0]
-
-
 def _first_batch(function, *arguments):
     """Seconds from the start of a new Python, and its peak GB."""
     start = time.time()
@@ -157,22 +97,6 @@ def first_batches(sample, corpus, run):
     for figure in ours:
         label = f"A new process's first batch, `open_dataset`: {figure}"
         yield Row(label, ours[figure], "`DeterministicDataset`", registered[figure])
-
-
-def large_cache(sample, run):
-    rng, text = random.Random(0), "".join(corpora.read(run.corpora[0].jsonl)[:1000])
-    short = [text[(at := rng.randrange(len(text))) : at + rng.randint(20, 600)] for _ in range(_SHARD_DOCUMENTS)]
-    harness.forked(make_up_large_cache, sample, corpora.write(run.folder / "short.jsonl", short), run)
-    kinds = "none", "none", "length", "length", "rates", "rates"
-    first, again, longer, longer_again, _, rates_again = (harness.forked(open_large_cache, x, run) for x in kinds)
-    label, layout = f"{_SHARD_DOCUMENTS * _SHARDS // 10**6} million made-up documents", "ours, the first layout"
-    yield Row(f"{label}: seconds to open again", again[0], layout, first[0])
-    yield Row(f"{label}: GB beyond mapped files", again[2], layout, first[2])
-    yield Row(f"{label}: seconds for the slowest of 20 far steps", again[1])
-    yield Row("With a change of length: seconds to open first", longer[0], layout, first[0])
-    yield Row("With a change of length: GB to open first", longer[2], layout, first[2])
-    yield Row("With a change of length: seconds to open again", longer_again[0])
-    yield Row("With 1,000 changes of rates too: seconds to open again", rates_again[0])
 
 
 def measure(run):
@@ -194,4 +118,3 @@ def measure(run):
     yield Row('A stream\'s padding with `"best_fit"`', best, 'ours with `"sequential"`', sequential)
     yield Row("A worker's peak GB", harness.in_process(reader.peak_gigabytes, run.folder / "rows.pickle", tasks.ROWS))
     yield from first_batches(sample, corpus, run)
-    yield from large_cache(sample, run)

@@ -79,10 +79,16 @@ def shuffled_in_groups(key: np.uint64, numbers: np.ndarray, starts: np.ndarray) 
 
 
 @compiled
-def order(key: np.uint64, count: int) -> np.ndarray:
-    """A whole random order of `range(count)`, by Fisher and Yates."""
-    places = np.arange(count)
-    for last in range(count - 1, 0, -1):
+def shuffle(key: np.uint64, items: np.ndarray) -> None:
+    """Puts the items in a random order, in place, by Fisher and Yates."""
+    for last in range(len(items) - 1, 0, -1):
         other = np.int64(mix(key, last) % np.uint64(last + 1))
-        places[last], places[other] = places[other], places[last]
+        items[last], items[other] = items[other], items[last]
+
+
+@compiled
+def order(key: np.uint64, count: int) -> np.ndarray:
+    """A whole random order of `range(count)`."""
+    places = np.arange(count)
+    shuffle(key, places)
     return places

@@ -6,16 +6,19 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from seqio_vocabs.cache.store import scratch
+import numpy as np
+
+from seqio_vocabs.cache.store import scratch, scratch_folder
 from seqio_vocabs.cache.store.cache import CachedSplit
-from seqio_vocabs.cache.store.documents import LARGE, CachedDocuments, open_documents
+from seqio_vocabs.cache.store.documents import CachedDocuments, open_documents
 from seqio_vocabs.cache.store.index import Index
 from seqio_vocabs.cache.store.indexing import write_index_files
 from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity import comparing
-from seqio_vocabs.core.once import lazy
+from seqio_vocabs.core.once import fill, lazy
+from seqio_vocabs.objectives.base import LOSS_MASK
 
 T = TypeVar("T")
 
@@ -38,7 +41,6 @@ class CachedData:
         self.count, self.columns = documents.count, documents.columns
         self.identity = comparing.labelled(f"{self.count:,} documents{tokens}", documents.digest, content)
         self.key = content or documents.digest
-        self.is_large = self.count >= LARGE
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("documents", "manifest", "computed")}
@@ -47,6 +49,14 @@ class CachedData:
     def computed(self) -> dict[Hashable, Any]:
         """A store for what this process has computed from the documents, which several phases share."""
         return {}
+
+    def shelf(self, task_name: str) -> scratch.Shelf:
+        return fill(self.computed, ("shelf", task_name), lambda: scratch.Shelf(self.key, self.count))
+
+    def tokens_in(self, documents: np.ndarray) -> np.ndarray:
+        """How many tokens each of these documents has, in all its features."""
+        names = [name for name, x in self.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
+        return sum((self.documents.lengths(name)[documents] for name in names), np.zeros(len(documents), np.int64))
 
     @lazy
     def manifest(self) -> Manifest | None:
@@ -94,7 +104,7 @@ def _open(cache: CachedSplit) -> CachedDocuments:
     if cache.manifest is None:
         raise CacheError(f"The cache in {cache.folder} has no index.", hint)
     stamp = cache.manifest.stamp().decode()
-    folder = scratch.path_for(["index files", stamp, cache.split])
+    folder = scratch_folder.path_for(stamp, ["index files", cache.split])
     if (found := Index.read(folder)) is None:
         warnings.warn(
             f"The cache in {cache.folder} has no index, so each machine reads all of it once to make its own. {hint}",

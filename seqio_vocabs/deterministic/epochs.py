@@ -53,12 +53,12 @@ class Epochs:
     def _layout(self, draw: int) -> Layout:
         examples, rows = self.examples.of_epoch(draw), plans.window_rows(np.array(self._capacity))
         if self.open_blocks:
-            guess = int(examples.documents.arrays["bytes"].sum(dtype=np.int64)) // 2 // self.open_blocks
+            guess = examples.documents.total_bytes // 2 // self.open_blocks
             per_block = min(guess, _BLOCK_TOKENS) // sum(self._capacity)
             rows = min(max(per_block // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows)
         format = examples.format
         settings = LayoutSettings(format.packing, self._capacity, examples.mixes, rows, format.max_segments or 0)
-        layout = Layout(examples.sizes_key(draw), lambda: examples.sizes(draw), settings, examples.data.is_large)
+        layout = Layout(examples.shelf, examples.sizes_key(draw), lambda: examples.sizes(draw), settings)
         if not layout.rows and not examples.part:
             hint = (
                 "Exclude fewer of its documents, or give it the rate 0."
@@ -83,8 +83,11 @@ class Epochs:
             for first in range(0, len(rows), _ROWS_AT_ONCE):
                 yield before.given(*old._slots(rows[first : first + _ROWS_AT_ONCE], epoch), epoch)
 
-        key = [int(old.examples.key), old.open_blocks, old.examples.mixes, old._order_version, epoch, place]
-        return self.over(after.remainder_of(before, epoch, key, given))
+        return self.over(after.remainder_of(before, epoch, old._key_of_place(epoch, place), given))
+
+    def _key_of_place(self, epoch: int, place: int) -> list[Any]:
+        """With the examples' `sizes_key`, all that decides which rows come before that place."""
+        return [int(self.examples.key), self.open_blocks, self.examples.mixes, self._order_version, epoch, place]
 
     def sum_before(self, epoch: int, what: str) -> int:
         """The "rows" or the "tokens" of all the epochs before this one."""
@@ -150,6 +153,14 @@ class Epochs:
         tokens = known[near] + (between if place > near else -between)
         self._tokens_before = dict(list(self._tokens_before.items())[-_REMEMBERED_PLACES:]) | {(epoch, place): tokens}
         return tokens
+
+    @once_per_owner
+    def tokens_before_change(self, place: int, epoch: int) -> int:
+        """`tokens_before` where a Stage has ended these rows. It is kept, so that no later start needs their layout."""
+        examples = self.examples.of_epoch(epoch)
+        key = ["tokens", examples.sizes_key(epoch % examples.draws), self._key_of_place(epoch, place)]
+        kept = examples.shelf.keep(key, lambda: [{"tokens": np.array([self.tokens_before(place, epoch)])}])
+        return int(kept["tokens"][0])
 
     def read(
         self, places: np.ndarray, epoch: int, reader: BlockReader | None, token_bytes: np.ndarray | None

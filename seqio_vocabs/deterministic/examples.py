@@ -2,13 +2,13 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from seqio_vocabs.cache.store import index, masks, scratch
-from seqio_vocabs.cache.store.documents import LARGE, CachedDocuments
+from seqio_vocabs.cache.store import index, mapping, masks, scratch
+from seqio_vocabs.cache.store.documents import CachedDocuments
 from seqio_vocabs.core import hashing, ragged
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity.comparing import digest
@@ -28,6 +28,8 @@ from seqio_vocabs.objectives.packing.format import RowFormat
 DRAWS = 8
 NO_DOCUMENTS = np.zeros(0, np.int64)
 _PAIRS_AT_ONCE = 1024
+# A seed's rows depend on this number.
+_SAMPLED_SPANS = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +67,10 @@ class Examples(abc.ABC):
         return self.data.documents
 
     @property
+    def shelf(self) -> scratch.Shelf:
+        return self.data.shelf(self.task_name)
+
+    @property
     def draws(self) -> int:
         """The number of epochs after which the examples' sizes repeat."""
         return 1
@@ -83,8 +89,8 @@ class Examples(abc.ABC):
         return [self.digest, self.selection, *([int(self.key), draw] if self.draws > 1 else ())]
 
     @abc.abstractmethod
-    def sizes(self, draw: int) -> np.ndarray:
-        """[examples, features]: how much of a row each example takes."""
+    def sizes(self, draw: int) -> Iterator[np.ndarray]:
+        """In pieces of [examples, features], how much of a row each example takes."""
 
     @abc.abstractmethod
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
@@ -130,32 +136,41 @@ class Examples(abc.ABC):
         """The tokens that an epoch of these examples consists of."""
         if self.part:
             return self.part[1]
-        whole = Spans({"lengths": self._unit_lengths(draw)})
+        whole = Spans({"lengths": self._unit_lengths(draw)}, are_whole=True)
         if not len(self.excluded):
             return whole
-        return Spans(self._kept(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw)))
+        return Spans(
+            self.shelf.keep(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw))
+        )
 
-    def _without(self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int) -> scratch.Arrays:
-        return spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
+    def _without(
+        self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int
+    ) -> Iterator[scratch.Arrays]:
+        yield spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
 
     def remainder_of(self, old: "Examples", epoch: int, key: Any, given: Callable[[], Iterable[Parts]]) -> Self:
         """Returns such examples of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
         draw = epoch % old.draws
         name = digest([old.sizes_key(draw), key, self.selection])
-        spans = self._kept(["remainder", name], lambda: old._without(old._spans(draw), given(), self.excluded, draw))
+        spans = self.shelf.keep(
+            ["remainder", name],
+            lambda: old._without(old._spans(draw), given(), self.excluded, draw),
+            after=old.part[1].arrays if old.part else None,
+        )
         return dataclasses.replace(self, part=(name, Spans(spans)))
 
     def sample(self) -> tuple[Self, float]:
         """Examples like these, of few enough documents to lay them out quickly, and how many times more there are."""
         spans = self._spans(0)
-        if (count := len(spans.lengths)) <= LARGE:
+        if (count := len(spans)) <= _SAMPLED_SPANS:
             return self, 1
-        numbers = np.sort(hashing.shuffled_all(hashing.key_of("sample"), np.arange(LARGE), count))
-        part = digest(["sample", self.selection]), Spans(spans.only(numbers))
-        return dataclasses.replace(self, part=part), count / LARGE
 
-    def _kept(self, key: Any, compute: Callable[[], scratch.Arrays]) -> scratch.Arrays:
-        return scratch.kept(key, compute, self.data.is_large)
+        def choose() -> Iterator[scratch.Arrays]:
+            numbers = hashing.shuffled_all(hashing.key_of("sample"), np.arange(_SAMPLED_SPANS), count)
+            yield spans.at(np.sort(numbers)).as_spans()
+
+        part = digest(["sample", self.selection]), Spans(self.shelf.keep(["sample", self.sizes_key(0)], choose))
+        return dataclasses.replace(self, part=part), count / _SAMPLED_SPANS
 
     def _key_of(self, purpose: str, epoch: int) -> np.uint64:
         return hashing.key_of(int(self.key), purpose, epoch)
@@ -179,28 +194,28 @@ class OnePerUnit(Examples):
     """Each unit is one example. Only "concat" cuts one, and so leaves a part of it for the remainder of an epoch."""
 
     @abc.abstractmethod
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray, draw: int) -> np.ndarray:
         """[units, features]: how much of a row each whole unit takes."""
 
     @abc.abstractmethod
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray, draw: int) -> np.ndarray:
         """Under "concat", the length of each unit's "targets" once they are fitted."""
 
     def _chosen(self, draw: int) -> Spans:
         """The span of each example."""
         return self._spans(draw)
 
-    def _skipped(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _skipped(self, units: np.ndarray, draw: int) -> np.ndarray:
         """1 for each unit whose first token is only an input, and else 0."""
         return self._target_counts(units, draw).astype(np.int32) - self._unit_sizes(units, draw)[:, 0]
 
-    def sizes(self, draw: int) -> np.ndarray:
-        spans = self._chosen(draw)
-        if self.format.packing != "concat" or not self.part:
-            return self._unit_sizes(spans.units, draw)
-        ends = np.minimum(spans.starts + spans.lengths, self._target_counts(spans.units, draw)).astype(np.int32)
-        starts = np.maximum(spans.starts.astype(np.int32), self._skipped(spans.units, draw))
-        return np.maximum(ends - starts, 0)[:, None]
+    def sizes(self, draw: int) -> Iterator[np.ndarray]:
+        for _, units, starts, lengths in self._chosen(draw).pieces():
+            if self.format.packing != "concat" or not self.part:
+                yield self._unit_sizes(units, draw)
+            else:
+                ends = np.minimum(starts + lengths, self._target_counts(units, draw))
+                yield np.maximum(ends - np.maximum(starts, self._skipped(units, draw)), 0)[:, None]
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
         return self._chosen(epoch % self.draws).at(numbers)
@@ -229,8 +244,7 @@ class OnePerUnit(Examples):
         return Parts.one_each(documents, np.zeros_like(documents), self._tokens_given(documents))
 
     def _tokens_given(self, documents: np.ndarray) -> np.ndarray:
-        names = [name for name, x in self.data.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
-        return sum((self.documents.lengths(name)[documents] for name in names), np.zeros_like(documents))
+        return self.data.tokens_in(documents)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -252,7 +266,7 @@ class Whole(OnePerUnit):
     def of_epoch(self, epoch: int) -> Examples:
         return (self, *self.later_draws)[epoch % self.draws]
 
-    def _lengths(self, name: str, units: np.ndarray | slice) -> np.ndarray:
+    def _lengths(self, name: str, units: np.ndarray) -> np.ndarray:
         """A feature's length in each of these documents, before it is cut."""
         lengths = self.documents.lengths(name)[units]
         return lengths + 1 if name in self.appended else lengths
@@ -263,36 +277,47 @@ class Whole(OnePerUnit):
 
     def _unit_lengths(self, draw: int) -> np.ndarray:
         # Without "concat" a document is given whole or not at all, and so counts as one token.
-        is_cut = self.format.packing == "concat"
-        return self._lengths("targets", slice(None)) if is_cut else np.ones(self.data.count, np.uint32)
+        if self.format.packing != "concat":
+            return np.broadcast_to(np.uint32(1), self.data.count)
+        return (
+            self.documents.lengths("targets") + 1 if "targets" in self.appended else self.documents.lengths("targets")
+        )
 
     @lazy
     def _fitted(self) -> scratch.Arrays:
-        return self._kept(["fitted", self.sizes_key(0)], self._find_fitted)
+        return self.shelf.keep(["fitted", self.sizes_key(0)], self._find_fitted)
 
-    def _find_fitted(self) -> scratch.Arrays:
+    def _find_fitted(self) -> Iterator[scratch.Arrays]:
         """The spans of the documents that aren't dropped, and the counts of what is lost."""
+        counts = np.zeros(len(fitting.Losses()), np.int64)
+        for spans in self._spans(0).pieces():
+            lost, is_kept = self._find_losses(spans.units)
+            counts += fitting.losses_of(lost, is_kept)
+            yield spans.as_spans(is_kept)
+        yield {"counts": counts}
+
+    def _find_losses(self, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each document, how many of its tokens are cut off, and whether it is kept."""
         limits = {name: limit[0] for name, limit in fitting.limits_of(self.features, self.lengths).items() if limit}
-        spans = self._spans(0)
-        lost = np.zeros(len(spans.lengths), np.int64)
+        lost = np.zeros(len(documents), np.int64)
         for name, limit in limits.items():
             if not self.features[name].follows and self.features[name].rank == 1:
-                lost += np.maximum(self._lengths(name, spans.units), limit) - limit
+                lost += np.maximum(self._lengths(name, documents), limit) - limit
             elif self.features[name].rank == 1:
-                self._check_aligned(name, spans.units, limit)
+                self._check_aligned(name, documents, limit)
         if self.too_long == "error" and lost.any():
             raise fitting.too_long_error(self.task_name, self.lengths)
         is_kept = lost == 0 if self.too_long == "drop" else np.ones(len(lost), bool)
         for name in fitting.masks_in(self.features):
-            is_kept &= (lost == 0) | (self._first_ids(name)[spans.units] < limits.get(name, np.inf))
+            is_kept &= (lost == 0) | (self._first_ids(name)[documents] < limits.get(name, np.inf))
         # The index doesn't say where the two sides of a pair differ, so the truncated pairs are read.
         truncated = np.flatnonzero(is_kept & (lost > 0) & self.drops_ties)
         for first in range(0, len(truncated), _PAIRS_AT_ONCE):
             some = truncated[first : first + _PAIRS_AT_ONCE]
-            is_kept[some] = self._fit(spans.at(some).units).is_kept
-        return {**spans.only(np.flatnonzero(is_kept)), "counts": np.array(fitting.losses_of(lost, is_kept))}
+            is_kept[some] = self._fit(documents[some]).is_kept
+        return lost, is_kept
 
-    def _check_aligned(self, name: str, units: np.ndarray | slice, limit: int) -> None:
+    def _check_aligned(self, name: str, units: np.ndarray, limit: int) -> None:
         """Nothing has checked that in the cache of a hand-written Task."""
         leader = str(self.features[name].follows)
         if not np.array_equal(*(np.minimum(self._lengths(feature, units), limit) for feature in (name, leader))):
@@ -307,10 +332,10 @@ class Whole(OnePerUnit):
     def losses(self) -> fitting.Losses:
         return fitting.Losses(*self._fitted["counts"].tolist())
 
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray, draw: int) -> np.ndarray:
         return np.minimum(self._lengths("targets", units), self.format.lengths["targets"])
 
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray, draw: int) -> np.ndarray:
         limits = self.format.example_lengths(self.format.lengths)
         lengths = {name: np.minimum(self._lengths(name, units), limit) for name, limit in limits.items()}
         # The first id counts only in an example of several tokens, where it isn't an appended EOS.
@@ -330,10 +355,10 @@ class Whole(OnePerUnit):
 class Joined(OnePerUnit):
     """For "concat": each document is an example however long it is, so that only the ends of rows cut it."""
 
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray, draw: int) -> np.ndarray:
         return self.documents.lengths("targets")[units]
 
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray, draw: int) -> np.ndarray:
         first_ids = {"targets": self._first_ids("targets")[units]}
         return self.format.sizes({"targets": self._target_counts(units, draw)}, first_ids)
 
@@ -355,26 +380,33 @@ class SplitExamples(Examples):
     def _firsts(self) -> scratch.Arrays:
         """The number of each span's first piece."""
 
-        def count() -> scratch.Arrays:
-            return {"firsts": ragged.offsets((self._spans(0).lengths + (self.size - 1)) // self.size)}
+        def count() -> Iterator[scratch.Arrays]:
+            firsts = np.zeros(1, np.int64)
+            yield {"firsts": firsts}
+            for spans in self._spans(0).pieces():
+                yield {"firsts": (firsts := firsts[-1] + self._count_pieces(spans.lengths).cumsum())}
 
-        return self._kept(["pieces", self.data.key, self.selection, self.size], count)
+        return self.shelf.keep(["pieces", self.selection, self.size], count)
 
-    def _piece_lengths(self) -> np.ndarray:
-        span_lengths, firsts = self._spans(0).lengths, self._firsts["firsts"]
+    def _count_pieces(self, lengths: np.ndarray) -> np.ndarray:
+        return (lengths + (self.size - 1)) // self.size
+
+    def _piece_lengths(self, spans: Parts) -> tuple[np.ndarray, np.ndarray]:
+        """The lengths of these spans' pieces, and where among them each span's begin."""
+        firsts, has_any = ragged.offsets(self._count_pieces(spans.lengths)), spans.lengths > 0
         lengths = np.full(firsts[-1], self.size, np.int32)
-        lengths[firsts[1:][span_lengths > 0] - 1] = (span_lengths[span_lengths > 0] - 1) % self.size + 1
-        return lengths
+        lengths[firsts[1:][has_any] - 1] = (spans.lengths[has_any] - 1) % self.size + 1
+        return lengths, firsts[:-1]
 
-    def sizes(self, draw: int) -> np.ndarray:
-        spans, lengths, first_ids = self._spans(0), self._piece_lengths(), {}
-        if self.format.has_bos:
-            # The index has only the first id of each document.
-            is_known = (spans.lengths > 0) & (spans.starts == 0)
-            first_ids["targets"] = np.full(len(lengths), -1, np.int32)
-            first_pieces = self._firsts["firsts"][:-1][is_known]
-            first_ids["targets"][first_pieces] = self._first_ids("targets")[spans.units][is_known]
-        return self.format.sizes({"targets": lengths}, first_ids)
+    def sizes(self, draw: int) -> Iterator[np.ndarray]:
+        for spans in self._spans(0).pieces():
+            (lengths, firsts), first_ids = self._piece_lengths(spans), {}
+            if self.format.has_bos:
+                # The index has only the first id of each document.
+                is_known = (spans.lengths > 0) & (spans.starts == 0)
+                first_ids["targets"] = np.full(len(lengths), -1, np.int32)
+                first_ids["targets"][firsts[is_known]] = self._first_ids("targets")[spans.units[is_known]]
+            yield self.format.sizes({"targets": lengths}, first_ids)
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
         firsts = self._firsts["firsts"]
@@ -408,10 +440,12 @@ class Prefixes(SplitExamples):
     def _keys(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return hashing.mixed(self._key_of("pivots", epoch % DRAWS if self.draws > 1 else epoch), numbers)
 
-    def sizes(self, draw: int) -> np.ndarray:
-        lengths = self._piece_lengths()
-        keys = self._keys(np.arange(len(lengths)), draw)
-        return self.format.sizes(blocks.split_lengths(self.plan, lengths, keys), {})
+    def sizes(self, draw: int) -> Iterator[np.ndarray]:
+        done = 0
+        for spans in self._spans(0).pieces():
+            lengths, _ = self._piece_lengths(spans)
+            keys, done = self._keys(done + np.arange(len(lengths)), draw), done + len(lengths)
+            yield self.format.sizes(blocks.split_lengths(self.plan, lengths, keys), {})
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return np.zeros(len(numbers), bool)
@@ -430,15 +464,16 @@ class Windows(Examples):
 
     @lazy
     def _layout(self) -> Layout:
-        def sizes() -> np.ndarray:
-            return self._spans(0).lengths.astype(np.int32)[:, None]
+        def sizes() -> Iterator[np.ndarray]:
+            return (spans.lengths[:, None] for spans in self._spans(0).pieces())
 
-        settings = LayoutSettings("concat", (self.plan.window,), self.mixes)
-        return Layout([self.data.key, self.selection], sizes, settings, self.data.is_large)
+        return Layout(self.shelf, [self.selection], sizes, LayoutSettings("concat", (self.plan.window,), self.mixes))
 
-    def sizes(self, draw: int) -> np.ndarray:
-        lengths = blocks.cut(np.array([self._layout.tokens]), self.plan.window)[2]
-        return self.format.sizes(blocks.corrupted_lengths(self.plan, lengths), {})
+    def sizes(self, draw: int) -> Iterator[np.ndarray]:
+        tokens, window = self._layout.tokens, self.plan.window
+        for piece in mapping.pieces(-(-tokens // window)):
+            lengths = np.minimum(tokens - window * np.arange(piece.start, piece.stop), window)
+            yield self.format.sizes(blocks.corrupted_lengths(self.plan, lengths), {})
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
         spans, (bounds, starts, ends, _) = self._layout.slots(numbers, self._key_of("windows", epoch))

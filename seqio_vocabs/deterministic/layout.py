@@ -5,18 +5,22 @@ assigned again, at random, to the slots of that size. So an example gets new nei
 number of rows, and any row of any epoch is found without computing those before it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from seqio_vocabs.cache.store import scratch
+from seqio_vocabs.cache.store import mapping, scratch
 from seqio_vocabs.core import hashing, ragged
 from seqio_vocabs.core.compiling import compiled
 from seqio_vocabs.objectives.packing import plans
 from seqio_vocabs.objectives.packing.features import Segments
 
-_LARGEST_TABLE = 1 << 24
+# Gives the examples' sizes in pieces, each [examples, sequences].
+Sizes = Callable[[], Iterable[np.ndarray]]
+
+_LARGEST_TABLE = 1 << 22
+_SORTED_AT_ONCE = 1 << 26
 
 
 class LayoutSettings(NamedTuple):
@@ -38,16 +42,24 @@ class LayoutSettings(NamedTuple):
 
 
 class Layout:
-    def __init__(self, key: object, sizes: Callable[[], np.ndarray], settings: LayoutSettings, is_large: bool) -> None:
-        """`sizes()` is [examples, sequences], and must depend on `key` alone."""
+    def __init__(self, shelf: scratch.Shelf, key: object, sizes: Sizes, settings: LayoutSettings) -> None:
+        """`sizes()` must depend on `key` alone."""
         self._settings = settings
-        self._arrays = scratch.kept(["layout", key, settings], lambda: _lay_out(sizes(), settings), is_large)
+        self._arrays = shelf.keep(["layout", key, settings], lambda: _lay_out(sizes, settings))
         self.rows, self.examples, self.tokens = self._arrays["totals"].tolist()
+        if settings.packing == "concat" and settings.max_segments:
+            self._limited = shelf.keep(["cuts", key, settings], self._find_cuts)
+            self.rows = int(self._limited["rows"][0])
+
+    def _find_cuts(self) -> Iterator[scratch.Arrays]:
+        """Under "concat", `max_segments` ends some rows early."""
+        cuts = plans.cuts(self._arrays["splits"], self._settings.capacity[0], self._settings.max_segments)
+        yield {"cuts": cuts, "rows": np.array([len(cuts) - 1])}
 
     def _cuts(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Under "concat", where these rows begin and end among all the tokens."""
         if self._settings.max_segments:
-            return self._arrays["cuts"][rows], self._arrays["cuts"][rows + 1]
+            return self._limited["cuts"][rows], self._limited["cuts"][rows + 1]
         length = self._settings.capacity[0]
         return rows * length, np.minimum((rows + 1) * length, self.tokens)
 
@@ -81,86 +93,100 @@ class Layout:
         return arrays["by_size"][places].astype(np.int64), segments
 
 
-def _lay_out(sizes: np.ndarray, settings: LayoutSettings) -> scratch.Arrays:
-    packing, capacity, mixes, rows_per_window, max_segments = settings
-    tokens = int(sizes.sum(dtype=np.int64))
-    if packing is None:
-        return {"totals": np.array([len(sizes), len(sizes), tokens]), "filled": sizes.sum(1, dtype=np.int32)}
-    kinds, kind_count = _kinds(sizes)
-    numbers = np.uint32 if len(sizes) < 2**32 else np.int64
-    # The examples by their size. Empty ones come first, and get no slot.
-    by_size = np.empty(len(sizes), numbers)
-    groups = ragged.offsets(_counts(kinds, kind_count))
-    _sort(kinds, groups, by_size, gives_places=False)
-    order = np.flatnonzero(sizes.any(1)) if not sizes.all() else None
-    if mixes:
-        shuffled = hashing.order(hashing.key_of("layout"), len(sizes) if order is None else len(order))
-        order = shuffled if order is None else order[shuffled]
-        del shuffled
-    if order is not None:
-        sizes, kinds = sizes[order], kinds[order]
-    if packing == "concat":
-        splits = ragged.offsets(sizes[:, 0])
-        more = {"cuts": plans.cuts(splits, capacity[0], max_segments)} if max_segments else {}
-        rows = len(more["cuts"]) - 1 if max_segments else -(-tokens // capacity[0])
-    else:
-        order = np.zeros(0, np.int64)
-        if packing == "sequential":
-            splits = plans.sequential(sizes, np.array(capacity), max_segments)
+def _lay_out(sizes: Sizes, settings: LayoutSettings) -> Iterator[scratch.Arrays]:
+    """Beside one piece of the work, only each example's kind is in memory, which is mostly two bytes."""
+    rows = tokens = 0
+    if settings.packing is None:
+        for piece in sizes():
+            rows, tokens = rows + len(piece), tokens + int(piece.sum(dtype=np.int64))
+            yield {"filled": piece.sum(1, dtype=np.int32)}
+        yield {"totals": np.array([rows, rows, tokens])}
+        return
+    kinds, size_of_kind, counts = _kinds(sizes, settings.capacity)
+    groups, numbers = ragged.offsets(counts), np.uint32 if len(kinds) < 2**32 else np.int64
+    yield {"groups": groups, "splits": np.zeros(1, np.int64), "places": np.zeros(0, numbers)}
+    for first in range(0, max(len(kinds), 1), _SORTED_AT_ONCE):
+        yield {"by_size": _sorted(kinds, groups, first, np.empty(min(_SORTED_AT_ONCE, len(kinds) - first), numbers))}
+    if len(kinds) and not size_of_kind[0].any():  # Empty examples are of kind 0, and get no slot.
+        kinds = kinds[: _drop_zeros(kinds)]
+    if settings.mixes:
+        hashing.shuffle(hashing.key_of("layout"), kinds)
+    next_places, done = groups.copy(), 0
+    for slots, bounds in _fill_rows(kinds, size_of_kind, settings):
+        yield {"places": _take_places(slots, next_places, np.empty(len(slots), numbers))}
+        before = ragged.offsets(size_of_kind.sum(1)[slots])
+        if settings.packing == "concat":
+            yield {"splits": tokens + before[1:]}
         else:
-            order, splits = plans.best_fit(sizes, np.array(capacity), rows_per_window, max_segments)
-            kinds = kinds[order]
-        more, rows = {"filled": _sum_by_row(sizes, order, splits)}, len(splits) - 1
-    places = np.empty(len(kinds), numbers)
-    _sort(kinds, groups, places, gives_places=True)
-    totals = np.array([rows, len(kinds), tokens])
-    return {
-        "totals": totals,
-        "splits": splits,
-        "places": places,
-        "by_size": by_size,
-        "groups": np.unique(groups),
-        **more,
-    }
+            yield {"splits": done + bounds[1:], "filled": np.diff(before[bounds]).astype(np.int32)}
+        done, rows, tokens = done + len(slots), rows + len(bounds) - 1, tokens + int(before[-1])
+    rows = -(-tokens // settings.capacity[0]) if settings.packing == "concat" else rows
+    yield {"totals": np.array([rows, done, tokens])}
+
+
+def _fill_rows(
+    kinds: np.ndarray, size_of_kind: np.ndarray, settings: LayoutSettings
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For one piece after another: the kinds of its slots, and where among those its rows begin and the last ends."""
+    capacity, first = np.array(settings.capacity), 0
+    for piece in mapping.pieces(len(kinds)):
+        # What the last piece left open is planned again, with this one.
+        slots, is_end = kinds[first : piece.stop], piece.stop == len(kinds)
+        if settings.packing == "concat":
+            bounds = np.array([0, len(slots)])
+        elif settings.packing == "sequential":
+            bounds = plans.sequential(size_of_kind[slots], capacity, settings.max_segments)
+            bounds = bounds if is_end else bounds[:-1]
+        else:
+            options = settings.rows_per_window, settings.max_segments, first, is_end
+            order, bounds = plans.best_fit(size_of_kind[slots], capacity, *options)
+            slots = slots[order]
+        yield slots[: bounds[-1]], bounds
+        first += int(bounds[-1])
+
+
+def _kinds(sizes: Sizes, capacity: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Numbers the different sizes in their order. Returns each example's kind, and each kind's size and count."""
+    # Only the first sequence can be longer than a row, under "concat".
+    limits = 2**31, *(length + 1 for length in capacity[1:])
+    distinct, total = np.zeros(0, np.int64), 0
+    for piece in sizes():
+        distinct, total = np.union1d(distinct, np.ravel_multi_index(tuple(piece.T), limits)), total + len(piece)
+    kinds, counts = np.empty(total, np.uint16 if len(distinct) <= 2**16 else np.uint32), np.zeros_like(distinct)
+    largest, done = distinct.max(initial=0), 0
+    table = distinct.searchsorted(np.arange(largest + 1)) if largest < _LARGEST_TABLE else None
+    for piece in sizes():
+        keys = np.ravel_multi_index(tuple(piece.T), limits)
+        kinds[done : done + len(piece)] = found = distinct.searchsorted(keys) if table is None else table[keys]
+        counts, done = counts + np.bincount(found, minlength=len(counts)), done + len(piece)
+    return kinds, np.stack(np.unravel_index(distinct, limits), 1).astype(np.int32), counts
 
 
 @compiled
-def _sum_by_row(sizes: np.ndarray, order: np.ndarray, splits: np.ndarray) -> np.ndarray:
-    """The tokens of each row. An empty `order` leaves the examples as they lie."""
-    filled = np.zeros(len(splits) - 1, np.int32)
-    for row in range(len(filled)):
-        for slot in range(splits[row], splits[row + 1]):
-            for size in sizes[order[slot] if len(order) else slot]:
-                filled[row] += size
-    return filled
-
-
-def _kinds(sizes: np.ndarray) -> tuple[np.ndarray, int]:
-    """A small number for each size, in the sizes' order."""
-    kinds = sizes[:, 0]
-    for column in sizes.T[1:]:
-        kinds = kinds.astype(np.int64) * (int(column.max(initial=0)) + 1) + column
-    if (largest := int(kinds.max(initial=0))) < _LARGEST_TABLE:
-        return np.ascontiguousarray(kinds, np.int32), largest + 1
-    distinct = np.unique(kinds)
-    return distinct.searchsorted(kinds).astype(np.int32), len(distinct)
-
-
-@compiled
-def _counts(kinds: np.ndarray, count: int) -> np.ndarray:
-    counts = np.zeros(count, np.int64)
-    for kind in kinds:
-        counts[kind] += 1
-    return counts
-
-
-@compiled
-def _sort(kinds: np.ndarray, groups: np.ndarray, result: np.ndarray, gives_places: bool) -> None:
-    """A stable counting sort. It gives the items in their order, or each item's place in that."""
-    places = groups.copy()
+def _sorted(kinds: np.ndarray, groups: np.ndarray, first: int, result: np.ndarray) -> np.ndarray:
+    """The items in a stable order by their kinds, from the place `first` on, as far as `result` reaches."""
+    places = groups - first
     for item, kind in enumerate(kinds):
-        if gives_places:
-            result[item] = places[kind]
-        else:
+        if 0 <= places[kind] < len(result):
             result[places[kind]] = item
         places[kind] += 1
+    return result
+
+
+@compiled
+def _take_places(kinds: np.ndarray, next_places: np.ndarray, result: np.ndarray) -> np.ndarray:
+    """Gives each slot the next free place of its kind, in the order of `_sorted`."""
+    for slot, kind in enumerate(kinds):
+        result[slot] = next_places[kind]
+        next_places[kind] += 1
+    return result
+
+
+@compiled
+def _drop_zeros(values: np.ndarray) -> int:
+    """Moves the other values to the front, and returns their number."""
+    count = 0
+    for value in values:
+        if value:
+            values[count], count = value, count + 1
+    return count

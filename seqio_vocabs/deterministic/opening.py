@@ -82,8 +82,8 @@ def open_dataset(
             features for an encoder. No EOS stands between them.
         bos_id: The id that goes before each example, in place of the tokenizer's choice.
         pad_id: The id that fills the rows. By default it is the tokenizer's pad token or, if it has none, its EOS.
-        rows_version: Pass 1 only to finish a run that began with those rows, and that resumes from its step number
-            alone. A saved state names its version, and resumes in that.
+        rows_version: Pass an earlier one only to finish a run that began with those rows, and that resumes from its
+            step number alone. A saved state names its version, and resumes in that.
 
     Returns:
         A `RowSource`. `rows[i]` is a row, `rows.batch(step)` is a batch, and `rows.batches()` is an iterator whose
@@ -202,7 +202,8 @@ class Members:
             raise DataError(f"{keys} names a cache twice.", "Name each cache once.")
         rates = self.rates(dict.fromkeys(keys, 1), "tokens")
         tasks = {name: next(rates.inner[name].task_names()) if name in rates.inner else name for name in rates.by_name}
-        return dataclasses.replace(rates, by_name={name: self.tasks[task].data.tokens for name, task in tasks.items()})
+        sizes = {name: self.tasks[task].data.tokens for name, task in tasks.items()}
+        return dataclasses.replace(rates, by_name=sizes, size_power=1)
 
     def task_names(self, key: Any, step: int) -> list[str]:
         """The Tasks that a key of a Stage's `exclude` or `restart` stands for."""
@@ -242,7 +243,7 @@ def make_run(
     if order_version not in ORDER_VERSIONS:
         raise DataError(f"There is no order_version {order_version!r}.", "Pass 1 or 2.")
     if rows_version not in ROWS_VERSIONS:
-        raise DataError(f"There is no rows_version {rows_version!r}.", "Pass 1 or 2.")
+        raise DataError(f"There is no rows_version {rows_version!r}.", "Pass 1, 2 or 3.")
     bos_id, pad_id = _optional("bos_id", rows.bos_id, -1), _optional("pad_id", rows.pad_id, -1)
     rows = dataclasses.replace(rows, rows_version=rows_version, bos_id=bos_id, pad_id=pad_id)
     batch_size = _optional("batch_size", batch_size, 1)

@@ -67,6 +67,7 @@ def versions_in(stored: Mapping[str, Any], run: Run, owner: str) -> Versions:
 
 def repr_of(timeline: Timeline) -> str:
     settings = state.identity(state.flattened(description(timeline, None)))
+    settings |= {"weighs what remains": True} if timeline.run.weighs_what_remains else {}
     return f"DeterministicDataset({comparing.digest(settings)})"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqio_vocabs.cache.recipes.rates import Rates
+from seqio_vocabs.cache.recipes.rates import Rates, Size
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
@@ -118,7 +118,21 @@ class Run:
                 # Its settings hold from the start, but the steps that it skips aren't this run's.
                 change = dataclasses.replace(change, skip_steps=0)
             phases[-1] = phases[-1].changed(change)
-        return phases
+        return list(map(self._with_remaining_sizes, phases))
+
+    @lazy
+    def weighs_what_remains(self) -> bool:
+        """Whether a Stage packs a mix again, and the shares then go by what is left of each Task."""
+        repacks = (x.lengths or x.exclude or (x.batch_size and self.shuffle == "blocks") for x in self.changes)
+        return self.rows.rows_version > 2 and len(self.tasks) > 1 and any(repacks)
+
+    def _with_remaining_sizes(self, phase: Phase) -> Phase:
+        if not phase.excluded or not self.weighs_what_remains:
+            return phase
+        data = {task.name: task.data for task in self.tasks}
+        lost = {name: Size(len(x), int(data[name].tokens_in(x).sum())) for name, x in phase.excluded.items()}
+        sizes = {name: Size(x.count, x.tokens) for name, x in data.items()}
+        return dataclasses.replace(phase, rates=phase.rates.without(sizes, lost))
 
     @lazy
     def first_rows(self) -> np.ndarray:

@@ -1,18 +1,15 @@
 """The examples of an objective that has its own `shape`."""
 
-import contextlib
 import dataclasses
-import os
-import uuid
 import warnings
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import tqdm
 
 from seqio_vocabs.cache.store import examples, parsing, scratch
-from seqio_vocabs.core import ragged, storage, tfrecord
+from seqio_vocabs.core import ragged, tfrecord
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import fill, lazy
 from seqio_vocabs.core.ragged import Block
@@ -85,32 +82,25 @@ class Shaped(OnePerUnit):
 
     def _measured(self, draw: int) -> scratch.Arrays:
         key = "measured", self.digest, int(self.key), draw
-        return fill(self.data.computed, key, lambda: self._kept(key, lambda: self._measure(draw)))
+        return fill(self.data.computed, key, lambda: self.shelf.keep(key, lambda: self._measure(draw)))
 
-    def _file(self, draw: int) -> str:
-        return scratch.path_for(["examples", self.digest, int(self.key), draw])
-
-    def _measure(self, draw: int) -> scratch.Arrays:
-        """Each example's "sizes", "targets" and place in the file, and each document's first example."""
+    def _measure(self, draw: int) -> Iterator[scratch.Arrays]:
+        """Each example's "sizes", "targets" and place among the kept "records", and each document's first example."""
         everything = self._each(np.arange(self.data.count))
         bar = tqdm.tqdm(everything, f"Measuring {self.task_name}", self.data.count, leave=False, delay=2, unit="doc")
         sizes, targets, stored, is_random, counts = [], [], [], [], np.zeros(3, np.int64)
-        with contextlib.ExitStack() as stack:
-            file: IO[bytes] | None = None
-            for document, block in bar:
-                made = self._shape(block, document, draw)
-                stored.append(np.zeros(len(made.sizes), np.int64))
-                if len(made.sizes) >= _MANY_EXAMPLES:
-                    with contextlib.suppress(OSError):  # The file only saves time.
-                        file = file or stack.enter_context(_writing(self._file(draw)))
-                        records = examples.serialize(made.block)
-                        stored[-1] += np.array(list(map(len, records))) + tfrecord.FRAME_BYTES
-                        file.write(tfrecord.frame(records))
-                sizes.append(made.sizes)
-                targets.append(made.block[self.format.decoders[0]][1])
-                is_random.append(made.is_random)
-                counts += made.losses
-        return {
+        for document, block in bar:
+            made = self._shape(block, document, draw)
+            stored.append(np.zeros(len(made.sizes), np.int64))
+            if len(made.sizes) >= _MANY_EXAMPLES:
+                records = examples.serialize(made.block)
+                stored[-1] += np.array(list(map(len, records))) + tfrecord.FRAME_BYTES
+                yield {"records": np.frombuffer(tfrecord.frame(records), np.uint8)}
+            sizes.append(made.sizes)
+            targets.append(made.block[self.format.decoders[0]][1])
+            is_random.append(made.is_random)
+            counts += made.losses
+        yield {
             "sizes": np.concatenate(sizes),
             "targets": np.concatenate(targets).astype(np.uint32),
             "offsets": ragged.offsets(np.concatenate(stored)),
@@ -132,10 +122,10 @@ class Shaped(OnePerUnit):
     def _documents_of(self, units: np.ndarray, draw: int) -> np.ndarray:
         return self._measured(draw)["firsts"].searchsorted(units, "right") - 1
 
-    def _unit_sizes(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _unit_sizes(self, units: np.ndarray, draw: int) -> np.ndarray:
         return self._measured(draw)["sizes"][units]
 
-    def _target_counts(self, units: np.ndarray | slice, draw: int) -> np.ndarray:
+    def _target_counts(self, units: np.ndarray, draw: int) -> np.ndarray:
         return self._measured(draw)["targets"][units]
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
@@ -157,19 +147,13 @@ class Shaped(OnePerUnit):
         return block, self._in_whole_units(parts, segments, epoch)
 
     def _read_stored(self, units: np.ndarray, draw: int) -> dict[int, Block]:
-        """Those of the examples that are in the file. If that is gone or damaged, they are made again."""
+        """Those of the examples whose records were kept."""
         offsets = self._measured(draw)["offsets"]
         units = units[offsets[units] < offsets[units + 1]]
         if not len(units):
             return {}
         columns = encoding.shaped_columns(self.objective, self.tokenizer, self.data.columns)
-        try:
-            file = storage.stat(self._file(draw))
-            records = storage.read_ranges([(file, offsets[unit], offsets[unit + 1]) for unit in units.tolist()])
-            splits = ragged.offsets(offsets[units + 1] - offsets[units])
-            block = parsing.parse(np.frombuffer(b"".join(records), np.uint8), splits[:-1], splits[1:], columns)
-        except (OSError, parsing.DamagedRecordError):
-            return {}
+        block = parsing.parse(self._measured(draw)["records"], offsets[units], offsets[units + 1], columns)
         return {unit: ragged.take_rows(block, np.array([place])) for place, unit in enumerate(units.tolist())}
 
     def _shaped_to_fit(self, block: Block, document: int, epoch: int, sizes: np.ndarray) -> Block:
@@ -193,10 +177,3 @@ class Shaped(OnePerUnit):
 
 def _state_of(rng: np.random.Generator) -> Any:
     return rng.bit_generator.state, getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
-
-
-@contextlib.contextmanager
-def _writing(path: str) -> Iterator[IO[bytes]]:
-    storage.make_folder(os.path.dirname(path))
-    with storage.writing_whole(path, f"{path}.{uuid.uuid4().hex}") as file:
-        yield file

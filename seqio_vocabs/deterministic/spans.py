@@ -3,11 +3,12 @@
 A unit is what an epoch gives once: a document or, under a user's own `shape`, one of the examples that it makes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from seqio_vocabs.cache.store import mapping
 from seqio_vocabs.cache.store.scratch import Arrays
 from seqio_vocabs.core.compiling import compiled
 
@@ -24,40 +25,34 @@ class Parts(NamedTuple):
     def one_each(cls, units: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Self:
         return cls(np.arange(len(units) + 1), units, starts, lengths)
 
+    def as_spans(self, which: np.ndarray | slice = slice(None)) -> Arrays:
+        """The arrays that `Spans` takes, for some of the parts."""
+        starts, lengths = self.starts[which].astype(np.uint32), self.lengths[which].astype(np.uint32)
+        return {"units": self.units[which], "starts": starts, "lengths": lengths}
+
 
 class Spans:
     """Runs of tokens, each inside one unit, in their order. No two of them touch.
 
-    `arrays` has their "lengths" and, unless they are all the units whole, their "units" and "starts".
+    `arrays` has their "lengths", "units" and "starts". Spans that `are_whole` are all the units in full, and need only
+    the first.
     """
 
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays = arrays
-        self.are_whole = "units" not in list(arrays)
+    def __init__(self, arrays: Arrays, are_whole: bool = False) -> None:
+        self.arrays, self.are_whole = arrays, are_whole
 
-    @property
-    def lengths(self) -> np.ndarray:
-        return self._arrays["lengths"]
+    def __len__(self) -> int:
+        return len(self.arrays["lengths"])
 
-    @property
-    def units(self) -> np.ndarray | slice:
-        """An index that takes each span's value from an array with a value for each unit."""
-        return slice(None) if self.are_whole else self._arrays["units"]
-
-    @property
-    def starts(self) -> np.ndarray:
-        return np.zeros(len(self.lengths), np.uint32) if self.are_whole else self._arrays["starts"]
+    def pieces(self) -> Iterator[Parts]:
+        return (self.at(np.arange(piece.start, piece.stop)) for piece in mapping.pieces(len(self)))
 
     def at(self, numbers: np.ndarray) -> Parts:
-        lengths = self.lengths[numbers].astype(np.int64)
+        lengths = self.arrays["lengths"][numbers].astype(np.int64)
         if self.are_whole:
             return Parts.one_each(numbers, np.zeros_like(lengths), lengths)
-        units, starts = (self._arrays[name][numbers].astype(np.int64) for name in ("units", "starts"))
+        units, starts = (self.arrays[name][numbers].astype(np.int64) for name in ("units", "starts"))
         return Parts.one_each(units, starts, lengths)
-
-    def only(self, numbers: np.ndarray) -> Arrays:
-        _, units, starts, lengths = self.at(numbers)
-        return {"units": units, "starts": starts.astype(np.uint32), "lengths": lengths.astype(np.uint32)}
 
     def without(self, given: Iterable[Parts], excluded: np.ndarray, unit_lengths: np.ndarray) -> Arrays:
         """The spans that are left without the parts that were `given`, and without the `excluded` units."""
@@ -70,9 +65,10 @@ class Spans:
             is_gone[units[is_whole]] = True
             starts.append((units << 32 | starts_in_units)[~is_whole])
             ends.append(starts[-1] + lengths[~is_whole])
-        units = np.zeros(0, np.int64) if self.are_whole else self._arrays["units"]
+        units = np.zeros(0, np.int64) if self.are_whole else self.arrays["units"]
         given_starts, given_ends = np.sort(np.concatenate(starts)), np.sort(np.concatenate(ends))
-        spans = units, self.starts, self.lengths, is_gone, given_starts, given_ends
+        span_starts = np.zeros(len(self), np.uint32) if self.are_whole else self.arrays["starts"]
+        spans = units, span_starts, self.arrays["lengths"], is_gone, given_starts, given_ends
         numbers = np.uint32 if len(unit_lengths) < 2**32 else np.int64
         count = _subtract(*spans, np.zeros(0, numbers), np.zeros((2, 0), np.uint32))
         left, places = np.empty(count, numbers), np.empty((2, count), np.uint32)

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic.epochs import Epochs
+from seqio_vocabs.deterministic.layout import Layout
 
 
 class Position(NamedTuple):
@@ -37,6 +38,8 @@ class TaskRows:
             restarts: Whether to give up the rest of the current epoch.
         """
         self.whole, self.first_row = whole, first_row
+        # The Task's row at which a later Stage has put other rows in the place of these, once that is known.
+        self._end_row: int | None = None
         is_inside_epoch = start is not None and not start.begins_epoch
         # The first epoch that is given whole.
         self.first_epoch = start.epoch + is_inside_epoch if start else 0
@@ -46,9 +49,13 @@ class TaskRows:
     def _remainder(self) -> Epochs | None:
         return self.whole.remainder_of(*self._unfinished) if self._unfinished else None
 
+    @property
+    def remainder_layout(self) -> Layout | None:
+        return self._remainder.layout(self.first_epoch - 1) if self._remainder else None
+
     @lazy
     def _remainder_rows(self) -> int:
-        return self._remainder.layout(self.first_epoch - 1).rows if self._remainder else 0
+        return self.remainder_layout.rows if self.remainder_layout else 0
 
     def end_of(self, num_epochs: int) -> int:
         """How many rows the Task has had once it has finished so many epochs."""
@@ -74,13 +81,24 @@ class TaskRows:
         _, epochs, epoch, places = next(self.find(np.array([row])))
         return Position(epochs, epoch, int(places[0]))
 
+    def end_at(self, row: int) -> Position:
+        """Notes that other rows follow from this one on, and counts the tokens up to there while that is cheap."""
+        self._end_row = row
+        self._tokens_in_epoch(row)
+        return self.position_of(row)
+
+    def _tokens_in_epoch(self, row: int) -> int:
+        epochs, epoch, place = self.position_of(row)
+        count = epochs.tokens_before_change if row == self._end_row else epochs.tokens_before
+        return count(place, epoch) if place else 0
+
     def tokens_before(self, row: int) -> int:
         """The tokens of these rows before that row of the Task."""
-        epochs, epoch, place = self.position_of(row)
-        tokens = epochs.tokens_before(place, epoch) if place else 0
+        epochs, epoch, _ = self.position_of(row)
+        tokens = self._tokens_in_epoch(row)
         if epochs is self._remainder:
             return tokens
-        tokens += self._remainder.layout(self.first_epoch - 1).tokens if self._remainder else 0
+        tokens += self.remainder_layout.tokens if self.remainder_layout else 0
         if epoch > self.first_epoch:
             tokens += self.whole.sum_before(epoch, "tokens") - self.whole.sum_before(self.first_epoch, "tokens")
         return tokens
@@ -88,5 +106,5 @@ class TaskRows:
     def epochs_before(self, row: int, at_start: float) -> float:
         """How many epochs the Task has had before that row, by their tokens. It had `at_start` at `first_row`."""
         epochs, epoch, place = self.position_of(row)
-        share = epochs.tokens_before(place, epoch) / max(epochs.layout(epoch).tokens, 1) if place else 0.0
+        share = self._tokens_in_epoch(row) / max(epochs.layout(epoch).tokens, 1) if place else 0.0
         return at_start + share * (epoch + 1 - at_start) if epochs is self._remainder else epoch + share

@@ -14,7 +14,7 @@ from seqio_vocabs.deterministic.epochs import Epochs
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.layout import Layout
 from seqio_vocabs.deterministic.run import Phase, Run
-from seqio_vocabs.deterministic.schedule import MAX_ROWS, Schedule
+from seqio_vocabs.deterministic.schedule import MAX_ROWS, Remainder, Schedule
 from seqio_vocabs.deterministic.task_rows import TaskRows
 
 
@@ -72,17 +72,29 @@ class Timeline:
             restarts = old_phase is not None and old_phase.restarts.get(name) != phase.restarts.get(name)
             if old is None or old.whole is not epochs or restarts:
                 first_row = int(done[task])
-                tasks[task] = TaskRows(epochs, first_row, old.position_of(first_row) if old else None, restarts)
+                tasks[task] = TaskRows(epochs, first_row, old.end_at(first_row) if old else None, restarts)
                 settings[task] = phase
         limits = [MAX_ROWS] * count
         if self.run.num_epochs is not None:
             limits = [rows.end_of(self.run.num_epochs) if rows else 0 for rows in tasks]
+        remainders = self._remainders(phase, tasks)
         if before is None or phase.forgets_errors:
-            return PhaseState(phase, Schedule(shares, done, limits), 0, tasks, settings)
-        if (shares, limits) == (before.schedule.shares, before.schedule.limits):
+            return PhaseState(phase, Schedule(shares, done, limits, remainders), 0, tasks, settings)
+        if (shares, limits, remainders) == (before.schedule.shares, before.schedule.limits, before.schedule.remainders):
             return PhaseState(phase, before.schedule, position, tasks, settings)
         owed = before.schedule.owed_before(position)
-        return PhaseState(phase, Schedule(shares, done, limits, owed), 0, tasks, settings)
+        return PhaseState(phase, Schedule(shares, done, limits, remainders, owed), 0, tasks, settings)
+
+    def _remainders(self, phase: Phase, tasks: list[TaskRows | None]) -> dict[int, Remainder]:
+        """What is left of an epoch after a change may fill its rows otherwise than a whole epoch does."""
+        names, remainders = set(phase.rates.task_names()), {}
+        for name in sorted(names) if len(names) > 1 and self.run.weighs_what_remains else ():
+            task_rows = tasks[task := self._numbers[name]]
+            if task_rows and (layout := task_rows.remainder_layout) and layout.tokens:
+                usual, unit = self._typical(task, phase)[0], phase.rates.unit_of(name)
+                fullness = Fraction(getattr(layout, unit), layout.rows) / Fraction(getattr(usual, unit), usual.rows)
+                remainders[task] = Remainder(task_rows.first_row + layout.rows, fullness)
+        return remainders
 
     def epochs(self, task: int, phase: Phase) -> Epochs:
         """A Task's whole epochs under a phase's settings. Phases that agree in those get the same object."""

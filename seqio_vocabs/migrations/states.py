@@ -122,6 +122,7 @@ def check_digests(
 def earlier_runs(run: "Run") -> Iterator[tuple["Run", set[str]]]:
     """The run under each set of earlier defaults, and what its `repr` was then if that held only digests."""
     rows, steps = dataclasses.replace(run.rows, rows_version=1), frozenset(_changes_of_rates(run))
+    yield dataclasses.replace(run, rows=dataclasses.replace(rows, rows_version=2)), set()
     yield dataclasses.replace(run, rows=rows), set()
     yield dataclasses.replace(run, rows=rows, order_version=1), set()
     first = dataclasses.replace(run, rows=rows, order_version=1, fresh_schedules=steps)

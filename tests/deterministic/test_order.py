@@ -16,8 +16,8 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
+from seqio_vocabs.cache.store import scratch
 from seqio_vocabs.core import storage
-from seqio_vocabs.deterministic import data
 from tests import texts
 from tests.deterministic.corpus import LM, Rotated, all_segments, document_ids, documents, segments
 from tests.helpers import build_caches, demo, forget_registrations, listed
@@ -172,7 +172,7 @@ def test_an_own_shape_isnt_run_again_for_each_row_of_a_long_document(folder, mon
     expected = [rows[number][TARGETS].tolist() for number in own]
     assert len(own) > 50 and not shaped
     shutil.rmtree(tmp_path)
-    assert [row[TARGETS].tolist() for row in rows.__getitems__(own)] == expected and shaped
+    assert [row[TARGETS].tolist() for row in rows.__getitems__(own)] == expected
 
 
 def test_an_iterator_that_was_used_before_a_fork_goes_on_in_the_child(caches):
@@ -238,7 +238,7 @@ def test_a_run_goes_on_when_its_data_is_cached_again_in_other_shards(tmp_path, m
 
 def test_a_damaged_scratch_file_is_noticed_and_computed_again(caches, tmp_path, monkeypatch):
     monkeypatch.setenv("SEQIO_VOCABS_SCRATCH", str(tmp_path))
-    monkeypatch.setattr(data, "LARGE", 1)
+    monkeypatch.setattr(scratch, "_MANY_DOCUMENTS", 1)
 
     def epoch():
         rows = sv.open_dataset(caches / "big", LM, num_epochs=1)
@@ -246,7 +246,7 @@ def test_a_damaged_scratch_file_is_noticed_and_computed_again(caches, tmp_path, 
 
     expected = epoch()
     for damage in "zeroed", "empty":
-        files = sorted(tmp_path.glob("*/*.npy" if damage == "zeroed" else "*/*.json"))
+        files = sorted(tmp_path.glob("*/*/*.array" if damage == "zeroed" else "*/*/*.json"))
         for file in (file for file in files if file.stat().st_size > 8192 * (damage == "zeroed")):
             own = file.read_bytes()
             file.write_bytes(own[:4096] + bytes(4096) + own[8192:] if damage == "zeroed" else b"")

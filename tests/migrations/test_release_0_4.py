@@ -30,7 +30,7 @@ def test_the_rows_states_and_t5x_records():
         rows, sample = dataset(name), SAMPLES[name]
         (batches := rows.batches()).set_state(sample["state"])
         resumed = t5x_start.begin(rows._run, t5x_start.Restored(f"runs/{name}", cases.SAVED_AT, is_own=True)).rows
-        assert digest(rows.batches()) == sample["all"], name
+        assert digest(rows._in_versions(batches._rows._versions).batches()) == sample["all"], name
         assert digest(batches) == digest(resumed.batches(start_step=cases.SAVED_AT)) == sample["rest"], name
 
 

@@ -39,7 +39,7 @@ def register():
     seqio.set_global_cache_dirs(["cache"])
 
 
-def dataset(name):
+def dataset(name, **more):
     lengths, options = RUNS[name]
     stages = [
         sv.Stage(3, rates={"held": 1, "cache/steps": 2}),
@@ -47,7 +47,7 @@ def dataset(name):
         sv.Stage(9, skip_steps=2, exclude={"steps": range(0, 60, 7)}),
         sv.Stage(12, restart=["held"]),
     ]
-    return sv.open_dataset("cache/held", lengths, seed=5, batch_size=4, stages=stages, **options)
+    return sv.open_dataset("cache/held", lengths, seed=5, batch_size=4, stages=stages, **options, **more)
 
 
 def write(work_folder):
@@ -84,12 +84,16 @@ def stored(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_runs_rows_state_and_t5x_record(stored, name):
-    rows = dataset(name)
-    assert (digest(rows.read_steps(0, 60)), repr(rows)) == (stored[name]["batches"], stored[name]["repr"])
+    old, rows = dataset(name, rows_version=1), dataset(name)
+    assert (digest(old.read_steps(0, 60)), repr(old)) == (stored[name]["batches"], stored[name]["repr"])
     batches = rows.batches()
     batches.set_state(stored[name]["state"])
     resumed = t5x_start.begin(rows._run, t5x_start.Restored(f"t5x/{name}", SAVED_AT, is_own=True)).rows
-    assert digest([next(batches)]) == digest([resumed.batch(SAVED_AT)]) == digest([rows.batch(SAVED_AT)])
+    rest = digest(old.read_steps(SAVED_AT, 40))
+    assert digest(itertools.islice(batches, 40)) == digest(resumed.read_steps(SAVED_AT, 40)) == rest
+    # Grain restores by this comparison alone.
+    assert digest(rows.read_steps(SAVED_AT, 40)) != rest
+    assert repr(rows) == stored[name]["repr"] and digest(rows.read_steps(SAVED_AT, 40)) == rest
 
 
 def test_a_saved_iterator_and_the_held_out_records(stored):

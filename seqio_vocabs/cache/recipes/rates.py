@@ -33,17 +33,36 @@ class Rates:
         by_name: The rate of each member, which is a Task or one of `inner`.
         unit: "examples" or "tokens".
         inner: The members that are Mixtures themselves.
+        size_power: If each rate was worked out from its member's size, the power of that size which it is. Else 0.
     """
 
     by_name: Mapping[str, float]
     unit: str
     inner: Mapping[str, "Rates"] = dataclasses.field(default_factory=dict)
     budget: Budget | None = None
+    size_power: float = 0
 
     def task_names(self) -> Iterator[str]:
         """The Tasks that have a rate above 0."""
         for name in (name for name, rate in self.by_name.items() if rate):
             yield from self.inner[name].task_names() if name in self.inner else [name]
+
+    def unit_of(self, task: str) -> str:
+        """Returns "tokens" if any rate that leads to this Task is in tokens, and else "examples"."""
+        inner = (rates.unit_of(task) for rates in self.inner.values() if task in rates.task_names())
+        return "tokens" if "tokens" in (self.unit, *inner) else "examples"
+
+    def without(self, sizes: Mapping[str, Size], excluded: Mapping[str, Size]) -> "Rates":
+        """Lowers any rates that go by size, for what has been excluded of each Task."""
+        by_name = dict(self.by_name)
+        for name in by_name if self.size_power else ():
+            tasks = list(self.inner[name].task_names()) if name in self.inner else [name]
+            if lost := sum(getattr(excluded[task], self.unit) for task in tasks if task in excluded):
+                by_name[name] *= (
+                    max(1 - lost / sum(getattr(sizes[task], self.unit) for task in tasks), 0) ** self.size_power
+                )
+        inner = {name: rates.without(sizes, excluded) for name, rates in self.inner.items()}
+        return dataclasses.replace(self, by_name=by_name if any(by_name.values()) else self.by_name, inner=inner)
 
     def normalized(self) -> Any:
         """As JSON, in a form that is equal for rates that mean the same."""

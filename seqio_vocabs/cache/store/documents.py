@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,6 @@ from seqio_vocabs.core.identity.comparing import digest
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Block, Column
 
-# From this many documents on, what is computed of them is kept on the disk.
-LARGE = 1 << 20
 # Ranges that lie closer than this are fetched in one request, when they are read by blocks.
 _GAP_BYTES = 64 << 10
 # Each range's shard, start and end.
@@ -69,19 +67,28 @@ class CachedDocuments:
     @lazy
     def arrays(self) -> scratch.Arrays:
         """The index's columns over all the shards; each record's "offset" in its shard; and the "stretches"."""
-        return scratch.kept(["index", index.FORMAT_VERSION, self.digest], self._join_files, self.count >= LARGE)
+        shelf = scratch.Shelf(self.digest, self.count)
+        return shelf.keep(["index", index.FORMAT_VERSION], self._join_files)
 
-    def _join_files(self) -> scratch.Arrays:
-        arrays = {name: np.empty(self.count, np.uint32) for name in self._index.columns}
-        arrays["offset"], stretch_tables = np.empty(self.count, np.int64), []
-        files = index.read_files(self._index_folder or self.cache.folder, self._index, self.cache.index_hint)
-        for first, end, (columns, stretches) in zip(self.firsts, self.firsts[1:], files, strict=False):
-            for name, values in (columns | {"offset": ragged.offsets(columns[SIZE])[:-1]}).items():
-                arrays[name][first:end] = values
-            stretch_tables.append(stretches)
-        long = np.flatnonzero(arrays[SIZE] > LONG_BYTES)
-        first_stretches = ragged.offsets(index.count_stretches(arrays[SIZE][long]))
-        return arrays | {"stretches": np.concatenate(stretch_tables), "long": long, "first_stretch": first_stretches}
+    def _index_files(self) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+        return index.read_files(self._index_folder or self.cache.folder, self._index, self.cache.index_hint)
+
+    def _join_files(self) -> Iterator[scratch.Arrays]:
+        yield {"first_stretch": np.zeros(1, np.int64)}
+        stretch_count = 0
+        for first, (columns, stretches) in zip(self.firsts, self._index_files(), strict=False):
+            long = np.flatnonzero(columns[SIZE] > LONG_BYTES)
+            yield columns | {
+                "offset": ragged.offsets(columns[SIZE])[:-1],
+                "stretches": stretches,
+                "long": first + long,
+                "first_stretch": stretch_count + index.count_stretches(columns[SIZE][long]).cumsum(),
+            }
+            stretch_count += len(stretches)
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(shard.bytes for shard in self._index.shards)
 
     @lazy
     def firsts(self) -> np.ndarray:

@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 LONG_BYTES = 4096
 STRETCH_BYTES = 512
 SIZE, TARGETS_AT = "bytes", "targets:at"
+_RECORDS_AT_ONCE = 1 << 22
 
 
 @dataclasses.dataclass
@@ -191,5 +192,6 @@ def read_files(folder: str, split: SplitIndex, hint: str) -> Iterator[tuple[dict
         columns = numbers[:count].reshape(len(split.columns), shard.examples)
         return dict(zip(split.columns, columns, strict=True)), numbers[count:].reshape(-1, 2)
 
-    for first in range(0, len(split.shards), 64):
-        yield from storage.side_by_side(read, split.shards[first : first + 64], folder)
+    at_once = min(max(_RECORDS_AT_ONCE // max(1, *(shard.examples for shard in split.shards)), 1), 64)
+    for first in range(0, len(split.shards), at_once):
+        yield from storage.side_by_side(read, split.shards[first : first + at_once], folder)

@@ -112,9 +112,18 @@ def _fill_window(
 
 @compiled
 def best_fit(
-    sizes: np.ndarray, capacity: np.ndarray, rows_per_window: int, max_segments: int
+    sizes: np.ndarray,
+    capacity: np.ndarray,
+    rows_per_window: int,
+    max_segments: int,
+    before: int = 0,
+    is_end: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fills rows from one window of examples after another. With `rows_per_window` 0, all are one window."""
+    """Fills rows from one window of examples after another. With `rows_per_window` 0, all are one window.
+
+    `sizes` may be a piece of the examples, with so many `before` it. Unless it `is_end`, a last window that isn't full
+    is left out, and the next piece must begin with that.
+    """
     order, bounds = np.empty(len(sizes), np.int64), np.zeros(len(sizes) + 1, np.int64)
     first, rows = 0, 0
     while first < len(sizes):
@@ -125,7 +134,10 @@ def best_fit(
                 # Half a row is left for the gaps, which would otherwise open another row.
                 is_full |= rows_per_window > 0 and 2 * used[feature] >= (2 * rows_per_window - 3) * capacity[feature]
             end += 1
-        window_order, ends = _fill_window(sizes[first:end], capacity, np.uint64(first + used.sum()), max_segments)
+        if not (is_full or is_end):
+            break
+        key = np.uint64(before + first + used.sum())
+        window_order, ends = _fill_window(sizes[first:end], capacity, key, max_segments)
         order[first:end], bounds[rows + 1 : rows + 1 + len(ends)] = first + window_order, first + ends
         first, rows = end, rows + len(ends)
-    return order, bounds[: rows + 1].copy()
+    return order[:first], bounds[: rows + 1].copy()

@@ -182,6 +182,11 @@ class BatchedMixture(seqio.Mixture):
         scale = 1 if temperature >= 0.1 else max(sizes.values())
         return {name: (size / scale) ** (1 / temperature) for name, size in sizes.items()}
 
+    @property
+    def size_power(self) -> float:
+        members, temperature, *_ = self.settings
+        return 1 / temperature if None in members.values() else 0
+
     @lazy
     def _task_to_rate(self) -> dict[str, float]:
         """SeqIO's rates are in examples. Those of tokens are converted by the lengths of whole documents."""

@@ -113,5 +113,6 @@ def _from_index(recipe: TaskRecipe, split: str, lengths: Mapping[str, Any] | Non
     task = OpenTask.of(
         recipe.name, CachedData(cache, documents), recipe.objective, tokenizer, recipe.parse_special_tokens
     )
-    sizes = task.examples(format, lengths, rows_version=2 if recipe.stream.drops_ties else 1).sizes(0)
+    examples = task.examples(format, lengths, rows_version=2 if recipe.stream.drops_ties else 1)
+    sizes = np.concatenate(list(examples.sizes(0)))
     return Size(len(sizes), int(sizes.sum(dtype=np.int64)))
