@@ -8,7 +8,7 @@ import numpy as np
 import seqio
 
 import seqio_vocabs as sv
-from benchmarks import caching, harness, reader, tasks
+from benchmarks import harness, reader, tasks
 from benchmarks.report import Row
 
 TITLE = "From a cache to packed batches, million tokens"
@@ -32,7 +32,7 @@ def prepare(sample, corpus, run):
     from array_record.python.array_record_module import ArrayRecordWriter
 
     for name, own in ("small", run.warm_up), ("whole", corpus):
-        caching.run_our_job(task := _task(sample, name, own.jsonl, run), run.folder / "cache")
+        sv.build_cache(task := _task(sample, name, own.jsonl, run), run.folder / "cache")
         writer = ArrayRecordWriter(str(run.folder / f"{name}.array_record"), "group_size:1,uncompressed")
         for example in task.get_dataset(_LENGTHS, use_cached=True, shuffle=False).as_numpy_iterator():
             writer.write(example["targets"].tobytes())

@@ -6,7 +6,7 @@ import os
 import random
 
 import seqio_vocabs as sv
-from benchmarks import caching, corpora, harness, reader, tasks
+from benchmarks import corpora, harness, reader, tasks
 from benchmarks.report import Row
 from seqio_vocabs.cache.store import cache, index
 from seqio_vocabs.cache.store.manifest import COMPLETED, Manifest
@@ -24,7 +24,7 @@ def short_texts(run):
 
 def cache_real_shards(path, folder):
     task = sv.add_task("real", {"train": path}, tasks.Sample.named("t5_model").ours(), "lm", format="jsonl")
-    caching.run_our_job(task, folder)
+    sv.build_cache(task, folder, workers=1, max_shards=2)
 
 
 def make_up_cache(real, name, millions, seed=0):

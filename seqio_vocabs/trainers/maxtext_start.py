@@ -1,0 +1,58 @@
+"""Finds the position in the data at which a MaxText run goes on.
+
+An ordinary checkpoint holds the data's state. Emergency and multi-tier checkpoints don't, so a record beside the
+folder of checkpoints says at which of MaxText's steps the data began, and with which settings.
+"""
+
+import json
+import logging
+import os
+from typing import Any
+
+from seqio_vocabs.core import storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.identity import comparing
+from seqio_vocabs.deterministic import resuming
+from seqio_vocabs.deterministic.batches import Batches
+
+RECORD, RECORD_VERSION = "seqio_vocabs_maxtext.json", 1
+
+
+def go_on(batches: Batches, step: int, checkpoint: str) -> None:
+    """Moves to the batch for MaxText's `step`. `checkpoint` is the folder that the model was restored from."""
+    if not step:
+        return
+    folder = checkpoint.rstrip("/").removesuffix("/items")
+    state = _read(os.path.join(folder, "iter", "process_0.json"))
+    if "format_version" in state and "step" in state:
+        batches.set_state(state)
+    elif all(storage.exists(os.path.join(folder, name)) for name in ("items", "_CHECKPOINT_METADATA")):
+        logging.getLogger(__name__).warning("%s was trained on other data, so the data begins at its start.", folder)
+    elif record := _read(_record_path(os.path.dirname(folder))):
+        if record["format_version"] > RECORD_VERSION:
+            raise DataError(f"{RECORD} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
+        batches.set_state(record["state"] | {"step": step - record["first_step"]})
+    else:
+        batches._go_to(step)
+
+
+def write_record(checkpoints: str, batches: Batches, step: int) -> None:
+    """It has all the Stages, also those to come, since any later checkpoint is checked against it."""
+    settings = comparing.as_json(resuming.description(batches._rows._timeline, batches._batch_size))
+    state = batches.get_state() | {"settings": settings}
+    record = {"format_version": RECORD_VERSION, "first_step": step - batches.step, "state": state}
+    storage.make_folder(os.path.dirname(path := _record_path(checkpoints)))
+    storage.write_bytes(path, json.dumps(record).encode())
+
+
+def _record_path(checkpoints: str) -> str:
+    return os.path.join(os.path.dirname(checkpoints.rstrip("/")), RECORD)
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        return json.loads(storage.read_bytes(path))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise DataError(f"{path} is damaged ({error}).", "Restore it, or resume from another checkpoint.") from None
