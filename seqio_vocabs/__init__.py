@@ -17,6 +17,7 @@ _WITHOUT_TENSORFLOW = {
     "trainers.maxtext": "as_maxtext",
     "trainers.maxtext_run": "train_with_maxtext",
     "trainers.transformers": "as_transformers collator",
+    "trainers.trl": "as_trl",
     "deterministic.batches": "Batches StepDataset",
     "deterministic.dataset": "Origin RowSource",
     "deterministic.opening": "open_dataset",

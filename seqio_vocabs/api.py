@@ -58,12 +58,13 @@ from seqio_vocabs.trainers.maxtext_run import train_with_maxtext
 from seqio_vocabs.trainers.t5x import cool_down, get_t5x_dataset, note_t5x_start
 from seqio_vocabs.trainers.t5x_generation import decode_answers
 from seqio_vocabs.trainers.transformers import as_transformers, collator
+from seqio_vocabs.trainers.trl import as_trl
 
 hook.install()
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
 for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
-for _function in encode_chat, as_transformers, collator, train_with_maxtext:
+for _function in encode_chat, as_transformers, as_trl, collator, train_with_maxtext:
     gin.external_configurable(_function, module="seqio_vocabs")
 open_dataset = gin.external_configurable(opening.open_dataset, module="seqio_vocabs")
 # Once Gin is imported, `seqio_vocabs.open_dataset` takes Gin's bindings too.
@@ -115,6 +116,7 @@ __all__ = [
     "adopt",
     "as_maxtext",
     "as_transformers",
+    "as_trl",
     "bos_id_of",
     "build_cache",
     "carry_embedding",

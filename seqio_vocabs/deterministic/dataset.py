@@ -23,6 +23,7 @@ from seqio_vocabs.objectives.packing.features import RowArrays
 
 # Several small batches are read at once, since each read has a fixed cost.
 _TOKENS_AT_ONCE, _REMOTE_TOKENS_AT_ONCE, _MOST_STEPS_AT_ONCE = 1 << 19, 1 << 18, 256
+_BY_STEP = "To go on anyway, with different batches, pass start_step instead of the state."
 
 
 class Origin(NamedTuple):
@@ -280,10 +281,11 @@ class RowSource:
     def _state_at(self, step: int, batch_size: int | None) -> dict[str, Any]:
         return resuming.state_at(self._timeline, step, batch_size)
 
-    def _resumed(self, state: Mapping[str, Any] | str | bytes, batch_size: int | None) -> tuple["RowSource", int]:
+    def _resumed(
+        self, state: Mapping[str, Any] | str | bytes, batch_size: int | None, otherwise: str = _BY_STEP
+    ) -> tuple["RowSource", int]:
         """The dataset with the versions that a saved state names, and the state's step."""
         stored, step = resuming.read_state(state)
-        otherwise = "To go on anyway, with different batches, pass start_step instead of the state."
         return self._going_on(stored, step, batch_size, "The saved state", otherwise), step
 
     @property

@@ -25,15 +25,21 @@ def go_on(batches: Batches, step: int, checkpoint: str) -> None:
     folder = checkpoint.rstrip("/").removesuffix("/items")
     state = _read(os.path.join(folder, "iter", "process_0.json"))
     if "format_version" in state and "step" in state:
-        batches.set_state(state)
+        _resume(batches, state)
     elif all(storage.exists(os.path.join(folder, name)) for name in ("items", "_CHECKPOINT_METADATA")):
         logging.getLogger(__name__).warning("%s was trained on other data, so the data begins at its start.", folder)
     elif record := _read(_record_path(os.path.dirname(folder))):
         if record["format_version"] > RECORD_VERSION:
             raise DataError(f"{RECORD} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-        batches.set_state(record["state"] | {"step": step - record["first_step"]})
+        _resume(batches, record["state"] | {"step": step - record["first_step"]})
     else:
         batches._go_to(step)
+
+
+def _resume(batches: Batches, state: dict[str, Any]) -> None:
+    otherwise = "To train these weights on other data, give a new run_name, and the checkpoint as load_parameters_path."
+    batches._rows, step = batches._rows._resumed(state, batches._batch_size, otherwise)
+    batches._go_to(step)
 
 
 def write_record(checkpoints: str, batches: Batches, step: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import seqio_vocabs as sv
-from seqio_vocabs.trainers import maxtext_run
+from seqio_vocabs.trainers import maxtext_run, maxtext_start
 from tests import samples, texts
 from tests.deterministic.corpus import BOTH, LM
 from tests.helpers import build_caches
@@ -92,8 +92,12 @@ def test_maxtexts_loader_begins_anew_resumes_and_stops_at_another_shape(folder):
         found = [batch["targets"].tolist() for batch in itertools.islice(iterator, 3)]
         assert found == [rows.batch(step)[TARGETS].tolist() for step in range(3)]
     state = json.loads(json.dumps(iterator.get_state()))
+    assert iterator.has_given_its_last
     with pytest.raises(sv.DataError, match="Step 3 has 8 rows of 96 tokens, and MaxText is set to 4 of 128"):
         next(iterator)
+    (hooks := maxtext_run._Hooks(rows, None))._iterator = iterator
+    with pytest.raises(sv.DataError, match="Step 3"):
+        hooks.train_loop(lambda: "MaxText has swallowed it")
     (later := iter(maxtext_run.MaxTextLoader(rows, 8, 96))).set_state(state)
     assert next(later)["targets"].tolist() == rows.batch(3)[TARGETS].tolist()
 
@@ -115,3 +119,30 @@ def test_maxtexts_settings_that_dont_fit_are_refused(folder, setting, message):
     maxtext_run._check(types.SimpleNamespace(**config), rows, 4, 4)
     with pytest.raises(sv.DataError, match=message):
         maxtext_run._check(types.SimpleNamespace(**config | setting), rows, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("files", "has_record", "data_step"),
+    [
+        (["items/x", "_CHECKPOINT_METADATA", "iter/process_0.json"], True, 4),  # An ordinary checkpoint.
+        (["items/x", "_CHECKPOINT_METADATA", "iter/process_0-of-1.json"], False, 0),  # Of MaxText's own Grain pipeline.
+        (["items/x", "_CHECKPOINT_METADATA"], False, 0),  # Of any other data.
+        (["state/x", "_CHECKPOINT_METADATA"], True, 7),  # An emergency checkpoint.
+        ([], True, 7),  # One on a host's own disk.
+        ([], False, 10),
+    ],
+)
+def test_the_position_in_the_data_follows_from_maxtexts_step(folder, tmp_path, files, has_record, data_step):
+    def batches(step=0, **options):
+        return sv.open_dataset(folder / "cache" / "lm", LM, batch_size=4, **options).batches(start_step=step)
+
+    checkpoint = tmp_path / "checkpoints" / "9"
+    for file in (checkpoint / name for name in files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(batches(4).get_state()))
+    if has_record:
+        maxtext_start.write_record(f"{checkpoint.parent}/", batches(), step=3)
+        with pytest.raises(sv.DataError, match=r"seed was 0 and is 1.*load_parameters_path"):
+            maxtext_start.go_on(batches(seed=1), 10, str(checkpoint))
+    maxtext_start.go_on(found := batches(), 10, str(checkpoint / "items"))
+    assert found.step == data_step
