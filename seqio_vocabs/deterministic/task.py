@@ -102,7 +102,10 @@ class OpenTask:
         if rows.rows_version == 1:
             rows = with_first_defaults(rows, self.tokenizer.bos_id, self.tokenizer.pad_id)
         format = row_format(rows, lengths, [*features, *kept], self.shaping.example_kind(self.tokenizer))
-        if wrong := [name for name in format.lengths if (features[name].dtype, features[name].rank) != ("int32", 1)]:
+        # A cache's columns leave out matrices.
+        matrices = features.keys() - self.data.columns.keys() if self.shaping.name == "seqio.Task" else ()
+        wrong = [x for x in format.lengths if x in matrices or (features[x].dtype, features[x].rank) != ("int32", 1)]
+        if wrong:
             raise DataError(
                 f"Task {self.name} has the feature {wrong[0]!r} with a type or a rank that a row can't hold.",
                 "Make it int32 of rank 1.",

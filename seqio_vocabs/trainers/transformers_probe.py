@@ -125,7 +125,7 @@ class _Probe:
         before, here = (abs(logits[place, pair[0]] - logits[place, pair[1]] - gap) for place in (1, 2))
         losses = {}
         for name, value in ("shift_labels", labels[1]), ("num_items_in_batch", 1), ("use_cache", False):
-            with contextlib.suppress(TypeError):
+            with contextlib.suppress(TypeError, ValueError):  # Prompt tuning lengthens only the labels.
                 losses[name] = float(self._run(**given, labels=labels[0], **{name: value}).loss)
         return needs._replace(
             takes=frozenset(losses),

@@ -77,6 +77,10 @@ class Cacheable(abc.ABC):
         """Why a cache that fits may still be out of date."""
         return []
 
+    def with_present_steps(self, manifest: Manifest) -> Manifest:
+        """The manifest of a cache that fits, with what readers are to do after the cache as the Task does it now."""
+        return manifest
+
     def for_readers(self, folder: str) -> dict[str, Any]:
         """Writes what `open_dataset` needs beside the tokens, and returns the manifest's keys for it."""
         return {}

@@ -99,6 +99,10 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
             with writing(folder):
                 recover(folder)
             existing, needs_index = _existing(task, request)
+            own = existing.manifest if existing and existing.folder == folder else None
+            if own and (manifest := task.with_present_steps(own)) != own:
+                with writing(folder):
+                    manifest.write(folder)
             if existing and needs_index:
                 with writing(folder):
                     add_index(folder, request.command(task.name, overwrite=True))

@@ -1,5 +1,6 @@
 """Caches a `seqio.Task` that someone wrote by hand, by running its steps up to its `CacheDatasetPlaceholder`."""
 
+import dataclasses
 import hashlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from seqio_vocabs.cache.job.cacheable import Cacheable, Tokenized, add_counts, c
 from seqio_vocabs.cache.recipes.finding import Contents
 from seqio_vocabs.cache.recipes.shaping import Shaping
 from seqio_vocabs.cache.store import draws, tokenizer
+from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity.comparing import Settings, as_json
 from seqio_vocabs.seqio_adapters.registering import handwritten
@@ -43,6 +45,12 @@ class FromTask(Cacheable):
     def shaping(self) -> Shaping | None:
         """How a reader makes examples of this cache, or None if it can't."""
         return handwritten.shaping_of(self._task, self._first_shard().element_spec)
+
+    def with_present_steps(self, manifest: Manifest) -> Manifest:
+        if manifest.tokenizer is None:
+            return manifest
+        shaping = self.shaping()
+        return dataclasses.replace(manifest, objective=as_json(shaping and shaping.as_json()))
 
     def for_readers(self, folder: str) -> dict[str, Any]:
         if not hasattr(self._task.output_features.get("targets"), "vocabulary"):

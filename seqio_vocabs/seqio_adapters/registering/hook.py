@@ -17,7 +17,7 @@ from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import guarding, sentinels
 from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
-from seqio_vocabs.seqio_adapters.registering.steps import step_to_run, trimmed_in_batches
+from seqio_vocabs.seqio_adapters.registering.steps import check_ignored_errors, step_to_run, trimmed_in_batches
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
 from seqio_vocabs.seqio_adapters.stream.batches import Dataset
@@ -52,7 +52,8 @@ def _hook_steps() -> None:
     @functools.wraps(preprocess)
     def checked(self: seqio.Task, dataset: Dataset, preprocessors: Any, sequence_length: Any = None) -> Dataset:
         with sentinels.checking(self, preprocessors, sequence_length):
-            return preprocess(self, dataset, [step_to_run(self, step) for step in preprocessors], sequence_length)
+            steps = [step_to_run(self, step) for step in preprocessors]
+            return check_ignored_errors(self, preprocess(self, dataset, steps, sequence_length))
 
     @functools.wraps(trim)
     def trimmed(self: seqio.Task, dataset: Dataset, sequence_length: Any) -> Dataset:

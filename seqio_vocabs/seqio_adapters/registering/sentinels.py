@@ -59,7 +59,8 @@ def _check(task_name: str, vocabulary: TokenizerVocabulary, needed: int) -> None
     if len(sentinels) < needed:
         raise DataError(
             f"{cause}. It needs {needed}, and the vocabulary has {len(sentinels) or 'none'}.",
-            f"Load the vocabulary with extra_ids={max(needed, 100)}. The model needs an embedding for each.",
+            f"Load the vocabulary with extra_ids={max(needed, 100)}. The model needs an embedding for each. "
+            "If the function that reads vocab_size makes no sentinels, take that word out of its names.",
         )
     for index, id in enumerate(sentinels):
         if id != last - index:

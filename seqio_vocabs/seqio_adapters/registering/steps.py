@@ -10,6 +10,7 @@ import gin
 import seqio
 import tensorflow as tf
 
+from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.base import Lengths
 from seqio_vocabs.seqio_adapters.stream import preprocessors, tokens
 from seqio_vocabs.seqio_adapters.stream.batches import (
@@ -100,6 +101,25 @@ def step_to_run(task: seqio.Task, step: Step) -> Step:
     return step
 
 
+def check_ignored_errors(task: seqio.Task, dataset: Dataset) -> Dataset:
+    """tf.data drops the whole batch that it was collecting when an example fails."""
+
+    def ops_named(name: str, last: Dataset) -> list[Dataset]:
+        chain = [last]
+        for op in chain:
+            chain += op._inputs()
+        return [op for op in chain if name in type(op).__name__]
+
+    ignoring = ops_named("IgnoreErrors", dataset) if getattr(task, _IS_ADOPTED, False) else []
+    if any(ops_named("Unbatch", op) for op in ignoring):
+        raise DataError(
+            f"Task {task.name} is adopted, and ignores errors after its texts have been put in batches. So one bad "
+            "record would cost a whole batch.",
+            "Call ignore_errors before tokenize, or don't adopt this Task.",
+        )
+    return dataset
+
+
 def _append_one_eos(
     dataset: Dataset, output_features: SeqioFeatures, trims: bool, sequence_length: Lengths | None = None
 ) -> Dataset:
@@ -126,6 +146,7 @@ def _tokenize_in_batches(
         name: dataclasses.replace(feature, vocabulary=adopted(feature.vocabulary)._on_faster_engine())
         for name, feature in output_features.items()
         if specs.get(name) == tf.TensorSpec([], tf.string) and _has_fast_engine(feature.vocabulary)
+        if f"{name}_pretokenized" not in specs
     }
     if not texts or bulky_features(dataset) or not all(map(_survives_batching, tf.nest.flatten(specs))):
         return seqio.preprocessors.tokenize(dataset, output_features, copy_pretokenized, with_eos)

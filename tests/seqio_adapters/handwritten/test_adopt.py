@@ -55,3 +55,13 @@ def test_a_mixtures_tasks_work_in_batches_and_keep_their_caches(tmp_path):
     assert not has_batches(task.preprocess_precache(records))
     assert sv.adopt(seqio.Mixture("mixed", [task], default_rate=1)) is seqio.get_mixture_or_task("mixed")
     assert has_batches(task.preprocess_precache(records)) and examples(task, LENGTHS, use_cached=True) == cached
+
+
+def test_errors_may_be_ignored_only_before_the_batches(tmp_path):
+    def ignoring(dataset):
+        return dataset.ignore_errors()
+
+    assert examples(sv.adopt(register(tmp_path, [as_pair, ignoring, TOKENIZE])), LENGTHS)
+    seqio.TaskRegistry.remove("mine")
+    with pytest.raises(sv.DataError, match="ignore_errors before tokenize"):
+        sv.adopt(register(tmp_path, [as_pair, TOKENIZE, ignoring])).get_dataset(LENGTHS)

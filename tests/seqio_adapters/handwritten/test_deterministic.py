@@ -211,3 +211,11 @@ def test_draws_of_other_steps_are_refused_and_a_step_that_is_not_random_gives_no
         sv.DeterministicDataset(task(2), LENGTHS, sv.EncDecFeatureConverter())
     with pytest.raises(sv.CacheError, match="draws needs lengths"):
         cache(tmp_path, draws=2)
+
+
+def test_the_job_brings_a_caches_later_steps_up_to_date(tmp_path):
+    for later in [APPEND], []:
+        seqio.TaskRegistry.remove("mine")
+        task = register(tmp_path, [as_pair, TOKENIZE, CACHE, *later])
+        rows = sv.open_dataset(cache(tmp_path)["mine"], LENGTHS, num_epochs=1)
+        assert pairs(all_rows(rows)) == streamed(task, LENGTHS)
