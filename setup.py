@@ -19,6 +19,7 @@ setup(
         "absl-py",
         "backports.zstd; python_version < '3.14'",
         "cloudpickle",
+        "duckdb>=2.0",
         "flax",
         "fsspec",
         "gin-config>=0.5",

@@ -22,6 +22,7 @@ SECTIONS = (
     "mixtures",
     "deterministic",
     "scale",
+    "views",
     "memory",
 )
 _TRANSFORMERS = Path(sys.prefix, "tokenizers-0.23")

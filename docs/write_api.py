@@ -32,7 +32,8 @@ SECTIONS = {
     "exact_match strip_text",
     "Feature converters": "LMFeatureConverter EncDecFeatureConverter DecoderFeatureConverter "
     "PreferenceFeatureConverter",
-    "The deterministic dataset": "open_dataset DeterministicDataset Stage RowSource Batches StepDataset Origin",
+    "The deterministic dataset": "open_dataset DeterministicDataset Stage View group_by RowSource Batches "
+    "StepDataset Origin",
     "Trainers": "as_transformers collator as_trl train_with_maxtext as_maxtext get_t5x_dataset note_t5x_start "
     "cool_down decode_answers",
     "Helpers for Gin files": "name_of embedding_size_of bos_id_of start_of",

@@ -22,6 +22,7 @@ _WITHOUT_TENSORFLOW = {
     "deterministic.dataset": "Origin RowSource",
     "deterministic.opening": "open_dataset",
     "deterministic.stage": "Stage",
+    "deterministic.views": "View group_by",
     "editing.embeddings": "carry_embedding",
     "editing.extending": "extend",
     "objectives.base": "Feature Objective",

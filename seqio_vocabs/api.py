@@ -10,6 +10,7 @@ from seqio_vocabs.deterministic import opening
 from seqio_vocabs.deterministic.batches import Batches, StepDataset
 from seqio_vocabs.deterministic.dataset import Origin, RowSource
 from seqio_vocabs.deterministic.stage import Stage
+from seqio_vocabs.deterministic.views import View, group_by
 from seqio_vocabs.editing.embeddings import carry_embedding
 from seqio_vocabs.editing.extending import extend
 from seqio_vocabs.objectives.base import Feature, Objective
@@ -62,9 +63,9 @@ from seqio_vocabs.trainers.trl import as_trl
 
 hook.install()
 # Their modules don't import Gin, which would load TensorFlow. A class is made configurable in place.
-for _kind in Stage, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
+for _kind in Stage, View, LM, SpanCorruption, PrefixLM, TextToText, Chat, Preference, Prompts, Tokens:
     gin.configurable(module="seqio_vocabs")(_kind)
-for _function in encode_chat, as_transformers, as_trl, collator, train_with_maxtext:
+for _function in encode_chat, as_transformers, as_trl, collator, group_by, train_with_maxtext:
     gin.external_configurable(_function, module="seqio_vocabs")
 open_dataset = gin.external_configurable(opening.open_dataset, module="seqio_vocabs")
 # Once Gin is imported, `seqio_vocabs.open_dataset` takes Gin's bindings too.
@@ -108,6 +109,7 @@ __all__ = [
     "Tokens",
     "UnigramVocabulary",
     "UnsupportedError",
+    "View",
     "Vocabulary",
     "VocabularyError",
     "add_mixture",
@@ -128,6 +130,7 @@ __all__ = [
     "exact_match",
     "extend",
     "get_t5x_dataset",
+    "group_by",
     "guard_cache",
     "load",
     "name_of",

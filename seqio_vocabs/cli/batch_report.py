@@ -36,6 +36,7 @@ class BatchReport:
     ) -> None:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
         self._task, self._lengths, self._split, self._limit = task, lengths, split, limit
+        self._is_cached = options["use_cached"]
         # Conversations that are mixed with documents are measured as documents, which is off by a token at most.
         kind = min((one.kind for one in hook.facts_of(task)), key=lambda kind: kind.is_sequence, default=ExampleKind())
         self._format = format = row_format(converter._row_settings, lengths, task.output_features, kind)
@@ -125,10 +126,25 @@ class BatchReport:
         split, lengths = self._split, self._lengths
         shares = rates.example_shares(self._task, split, lengths)
         tokens = {task: x * counting.mean_length(task, split, lengths, self._limit) for task, x in shares.items()}
-        total = sum(tokens.values())
+        with_loss = {task: x * self._share_with_loss(task) for task, x in tokens.items()}
         print()
-        lines = ((task.name, f"{share:.1%}", f"{tokens[task] / total:.1%}") for task, share in shares.items())
-        terminal.print_table([("Task", "examples", "tokens"), *lines])
+        lines = (
+            (task.name, *(f"{x[task] / (sum(x.values()) or 1):.1%}" for x in (shares, tokens, with_loss)))
+            for task in shares
+        )
+        terminal.print_table([("Task", "examples", "tokens", "loss"), *lines])
+
+    def _share_with_loss(self, task: seqio.Task) -> float:
+        """Of the tokens in a Task's first examples, by their weights. Inputs have no loss."""
+        names = [name for name in self._format.lengths if name != "inputs"]
+        if "inputs" not in self._format.lengths and not any(mask_of(name) in task.output_features for name in names):
+            return 1.0
+        tokens = weights = 0.0
+        examples = task.get_dataset(self._lengths, self._split, use_cached=self._is_cached, shuffle=False)
+        for example in examples.take(self._limit).as_numpy_iterator():
+            tokens += sum(len(example[name]) for name in self._format.lengths)
+            weights += sum(example[mask_of(x)].sum() if mask_of(x) in example else len(example[x]) for x in names)
+        return weights / max(tokens, 1)
 
 
 def _print_lengths(name: str, sizes: np.ndarray, length: int, row_count: int) -> None:

@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import flags, registration, terminal
@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_list(parser, "tasks", "regular expressions for the Tasks and Mixtures to cache (default: all)")
     flags.add_list(parser, "excluded_tasks", "regular expressions for those to leave out")
+    flags.add_list(
+        parser, "columns", "fields to store beside the shards, for Views; an existing cache keeps its tokens"
+    )
     parser.add_argument(
         "--lengths",
         type=flags.lengths,
@@ -104,6 +107,7 @@ def _run_job(args: argparse.Namespace) -> None:
         tasks=[re.escape(name)] if name else _given(args.tasks),
         excluded_tasks=_given(args.excluded_tasks),
         tasks_additional_cache_dirs=_given(args.tasks_additional_cache_dirs),
+        columns=_given(args.columns),
         lengths=args.lengths,
         draws=args.draws,
         overwrite=bool(args.overwrite),
@@ -123,8 +127,7 @@ def _run_job(args: argparse.Namespace) -> None:
     for outcome in verify(request, tasks) if args.verify else build(request, tasks):
         print(terminal.visible(f"{outcome.name}: {outcome.event} {outcome.folder}"))
         if outcome.manifest:
-            heading = "  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"
-            terminal.print_table([heading, *(_row(name, s.totals) for name, s in outcome.manifest.splits.items())])
+            _print_totals(outcome.manifest)
             _print_left_out(outcome.manifest)
 
 
@@ -155,10 +158,17 @@ def _given(values: list[str] | None) -> list[str]:
     return list(filter(None, values or ()))
 
 
-def _row(split: str, totals: Mapping[str, int]) -> tuple[object, ...]:
-    tokens = max(totals["tokens"], 1)
-    ratios = f"{totals['text_bytes'] / tokens:.2f}", f"{totals['unknown_tokens'] / tokens:.3%}"
-    return f"  {split}", totals["documents"], totals["tokens"], *ratios, totals["skipped_records"]
+def _print_totals(manifest: "Manifest") -> None:
+    """A cache that was made of ids, or of texts that it doesn't keep, has no bytes per token."""
+    rows: list[list[object]] = [
+        ["  split", "documents", "tokens", "bytes per token", "unknown tokens", "skipped records"]
+    ]
+    for name, split in manifest.splits.items():
+        totals, tokens = split.totals, max(split.totals["tokens"], 1)
+        ratios = f"{totals['text_bytes'] / tokens:.2f}", f"{totals['unknown_tokens'] / tokens:.3%}"
+        rows.append([f"  {name}", totals["documents"], totals["tokens"], *ratios, totals["skipped_records"]])
+    has_text = any(split.totals["text_bytes"] for split in manifest.splits.values())
+    terminal.print_table(rows if has_text else (row[:3] + row[4:] for row in rows))
 
 
 class _Tell(logging.Handler):

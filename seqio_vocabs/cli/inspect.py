@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cli import flags, summary, terminal
 from seqio_vocabs.core.errors import DataError, VocabularyError
 
 if TYPE_CHECKING:
     from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+_SHOWN_CHARACTERS = 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer | None"]:
     """Returns the cache's description, if the folder is a cache, and the tokenizer, unless the cache has no copy."""
+    from seqio_vocabs.cache.recipes import finding
+    from seqio_vocabs.cache.store import columns
     from seqio_vocabs.cache.store.cache import is_complete
     from seqio_vocabs.cache.store.manifest import COMPLETED
     from seqio_vocabs.core import storage
@@ -93,6 +96,9 @@ def _open(args: argparse.Namespace) -> tuple[dict[str, Any] | None, "Tokenizer |
             for name, cached in manifest.splits.items()
         },
     }
+    if found := columns.Columns.read(folder):
+        split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
+        cache["columns"] = columns.summary(finding.open_split(folder, split)[0], found)
     has_copy = manifest.tokenizer_checksums()
     return cache, folders.tokenizer_of(folder, manifest).loaded if has_copy or args.text is not None else None
 
@@ -117,6 +123,18 @@ def _print_cache(cache: dict[str, Any]) -> None:
     rows = ((split, *(totals.get(name, 0) for name in names)) for split, totals in cache["splits"].items())
     terminal.print_table([("split", *(name.replace("_", " ") for name in names)), *rows])
     print()
+    if "columns" in cache:
+        heading = "column", "type", "nulls", "least", "greatest", "common values"
+        terminal.print_table([heading, *(_row_of(name, facts) for name, facts in cache["columns"].items())])
+        print()
+
+
+def _row_of(column: str, facts: dict[str, Any]) -> tuple[object, ...]:
+    def short(value: str | None) -> str:
+        return value or "" if len(value or "") <= _SHOWN_CHARACTERS else f"…{str(value)[-_SHOWN_CHARACTERS:]}"
+
+    common = ", ".join(f"{short(value)} ({count:,})" for value, count in facts["common"].items())
+    return column, facts["type"], facts["nulls"], short(facts["least"]), short(facts["greatest"]), common
 
 
 def _report_on(tokenizer: "Tokenizer", engine: str) -> dict[str, Any]:

@@ -26,6 +26,7 @@ _SETTINGS = (
     "data",
     "task",
     "objective",
+    "where",
 )
 
 
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task", "--mixture_or_task_name", help="a registered Task or Mixture (default: the one that Gin names)"
     )
+    parser.add_argument("--where", metavar="SQL", help="only the cached documents whose columns meet this condition")
     parser.add_argument("--split", default="train", help="the split to read (default: train)")
     parser.add_argument(
         "--lengths",
@@ -107,7 +109,10 @@ def run(args: argparse.Namespace) -> None:
     import seqio
 
     from seqio_vocabs.cli.batch_report import BatchReport
+    from seqio_vocabs.deterministic.views import View
     from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro
+    from seqio_vocabs.seqio_adapters.registering.rates import has_split
+    from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 
     from_gin = registration.register_tasks(args)
     if (args.vocab or args.data) and args.task:
@@ -118,7 +123,7 @@ def run(args: argparse.Namespace) -> None:
     # With --split_data, --split chooses which split to show, and doesn't name that of --data.
     described = argparse.Namespace(**vars(args) | {"split": None}) if args.split_data else args
     task = registration.task_from_flags(described, _TASK_NAME) or _registered(args.task or from_gin)
-    if args.split not in task.splits:
+    if not has_split(task, args.split):
         raise DataError(
             f"{task.name} has no split {args.split!r}.", f"Pass one of {', '.join(task.splits)} as --split."
         )
@@ -128,8 +133,15 @@ def run(args: argparse.Namespace) -> None:
     lengths = (macro("TASK_FEATURE_LENGTHS") or {}) | (args.lengths or {})
     lengths = {name: lengths.get(name, n) for name, n in _DEFAULT_LENGTHS.items() if name in features}
     seqio.add_global_cache_dirs(args.cache_dirs or [])
+    if args.where is not None:
+        if args.data or not isinstance(task, seqio.Task):
+            raise DataError("--where chooses among a cache's documents.", "Pass a cache's folder, or a cached Task.")
+        task = ViewTask(View(task, name=task.name, where=args.where))
+    has_views = any(isinstance(member, ViewTask) for member in seqio.get_subtasks(task))
+    if has_views:  # Only a deterministic dataset reads those, and these are its usual settings.
+        args.packing, args.batch_size = args.packing or "best_fit", args.batch_size or macro("BATCH_SIZE") or 2
     converter = _converter(task, args)
-    if args.step is not None or args.steps:
+    if args.step is not None or args.steps or has_views:
         vocabulary = task.output_features.get("targets", task.output_features.get("chosen")).vocabulary
         _show_dataset(_of_task(task, lengths, converter, args), vocabulary, args)
         return
@@ -157,9 +169,11 @@ def _show_dataset(dataset: "RowSource", vocabulary: Any, args: argparse.Namespac
 
 
 def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
+    from seqio_vocabs.cache.recipes import finding
     from seqio_vocabs.core import storage
     from seqio_vocabs.deterministic import folders
     from seqio_vocabs.deterministic.opening import open_dataset
+    from seqio_vocabs.deterministic.views import View
 
     if ignored := [*_given(args, "task", "data", "order_version", "cache_dirs"), *registration.data_options(args)]:
         raise DataError(f"--{ignored[0]} doesn't go with a cache's folder.", "Leave it out.")
@@ -175,7 +189,10 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
         {"packing": None} if args.pack is False else {}
     )
     settings: Any = {"split": args.split, "batch_size": args.batch_size or 2, "tokenizer": tokenizer}
-    return open_dataset(args.caches, defaults | (args.lengths or {}), **options, **settings), first.tokenizer.loaded
+    members = args.caches
+    if args.where is not None:
+        members = [View(x, name=finding.read_manifest(storage.absolute(x)).task, where=args.where) for x in members]
+    return open_dataset(members, defaults | (args.lengths or {}), **options, **settings), first.tokenizer.loaded
 
 
 def _of_run(args: argparse.Namespace) -> tuple["RowSource", Any]:

@@ -39,8 +39,8 @@ def uniform(keys: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def shuffled(key: np.uint64, number: int, count: int) -> int | np.int64:
-    """Returns the place of `number` in a random order of `range(count)`.
+def shuffled(key: np.uint64, number: int, count: int, undoes: bool) -> int | np.int64:
+    """Returns the place of `number` in a random order of `range(count)` or, if it `undoes` that, the reverse.
 
     A Feistel network orders the numbers below a power of four. One that comes out too large goes through it again.
     """
@@ -53,29 +53,41 @@ def shuffled(key: np.uint64, number: int, count: int) -> int | np.int64:
     while True:
         left, right = value >> bits, value & mask
         for round in range(_ROUNDS):
-            left, right = right, left ^ (mix(key, np.int64(right) * _ROUNDS + round) & mask)
+            if undoes:
+                left, right = right ^ (mix(key, np.int64(left) * _ROUNDS + _ROUNDS - 1 - round) & mask), left
+            else:
+                left, right = right, left ^ (mix(key, np.int64(right) * _ROUNDS + round) & mask)
         value = left << bits | right
         if value < np.uint64(count):
             return np.int64(value)
 
 
 @compiled
-def shuffled_all(key: np.uint64, numbers: np.ndarray, count: int) -> np.ndarray:
+def _shuffled_all(key: np.uint64, numbers: np.ndarray, count: int, undoes: bool) -> np.ndarray:
     places = np.empty(len(numbers), np.int64)
     for index in range(len(numbers)):
-        places[index] = shuffled(key, numbers[index], count)
+        places[index] = shuffled(key, numbers[index], count, undoes)
     return places
 
 
 @compiled
-def shuffled_in_groups(key: np.uint64, numbers: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Shuffles within groups: each number stays between the two entries of `starts` that surround it."""
+def _shuffled_in_groups(key: np.uint64, numbers: np.ndarray, starts: np.ndarray, undoes: bool) -> np.ndarray:
     places = np.empty(len(numbers), np.int64)
     for index in range(len(numbers)):
         group = np.searchsorted(starts, numbers[index], "right") - 1
         low, high = starts[group], starts[group + 1]
-        places[index] = low + shuffled(mix(key, group), numbers[index] - low, high - low)
+        places[index] = low + shuffled(mix(key, group), numbers[index] - low, high - low, undoes)
     return places
+
+
+def shuffled_all(key: np.uint64, numbers: np.ndarray, count: int, undoes: bool = False) -> np.ndarray:
+    """Numba is slow to fill in a default, so these two do that."""
+    return _shuffled_all(key, numbers, count, undoes)
+
+
+def shuffled_in_groups(key: np.uint64, numbers: np.ndarray, starts: np.ndarray, undoes: bool = False) -> np.ndarray:
+    """Shuffles within groups: each number stays between the two entries of `starts` that surround it."""
+    return _shuffled_in_groups(key, numbers, starts, undoes)
 
 
 @compiled

@@ -2,7 +2,8 @@
 
 From the top down:
 
-    opening, folders, dataset    what users call
+    opening, views, dataset      what users call
+    members, folders, choosing   finding a run's Tasks, and a View's documents
     batches                      iterating, and the loaders of Grain and PyTorch
     resuming, state              what is stored of a run, and comparing it
     steps                        which rows a step's batch holds
@@ -10,7 +11,7 @@ From the top down:
     run, stage                   a run's settings
     task_rows, epochs, layout    one Task's rows, and which examples they hold
     task, examples, shaped       one Task's examples
-    spans, draws, data           parts of documents; the caches
+    spans, draws, data, view_data    parts of documents; the caches
 
 The terms of this package:
 

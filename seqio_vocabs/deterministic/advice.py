@@ -50,7 +50,7 @@ def _warn_of_losses(timeline: Timeline) -> None:
                 seen.add(key)
                 examples = timeline.epochs(numbers[name], phase).examples
                 losses, has_own_shape = examples.losses(), run.tasks[numbers[name]].shaping.objective is not None
-                if losses.dropped_examples == examples.data.count and not has_own_shape:
+                if losses.dropped_examples == examples.data.chosen_count and not has_own_shape:
                     raise DataError(
                         f"From step {phase.step} on, every example of Task {name} is too long for "
                         f"{dict(phase.lengths)}.",
@@ -122,7 +122,7 @@ def on_reading(timeline: Timeline, batch_size: int) -> None:
         per_row, total = 0.0, sum(state.schedule.shares)
         for task in remote:
             layout = timeline.epochs(task, state.phase).layout(0)
-            parts = max(layout.examples, run.tasks[task].data.count)
+            parts = max(layout.examples, run.tasks[task].data.chosen_count)
             per_row += float(state.schedule.shares[task] / total) * parts / layout.rows
         warnings.warn(
             f"A full shuffle fetches each document from the bucket by itself, which takes about "

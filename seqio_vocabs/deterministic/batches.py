@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from seqio_vocabs.core.numbers import whole_number
 from seqio_vocabs.deterministic.resuming import Repr, Versions
-from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.objectives.packing.features import RowArrays
 
 if TYPE_CHECKING:

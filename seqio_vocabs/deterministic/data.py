@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqio_vocabs.cache.store import scratch, scratch_folder
+from seqio_vocabs.cache.store import columns, scratch, scratch_folder
 from seqio_vocabs.cache.store.cache import CachedSplit
+from seqio_vocabs.cache.store.columns import Columns
 from seqio_vocabs.cache.store.documents import CachedDocuments, open_documents
 from seqio_vocabs.cache.store.index import Index
 from seqio_vocabs.cache.store.indexing import write_index_files
@@ -18,9 +19,10 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.core.once import fill, lazy
-from seqio_vocabs.objectives.base import LOSS_MASK
+from seqio_vocabs.objectives.base import holds_tokens
 
 T = TypeVar("T")
+_NOT_PICKLED = ("documents", "manifest", "stored_columns", "computed")
 
 
 class CachedData:
@@ -30,7 +32,11 @@ class CachedData:
         tokens: Those of all the documents, or 0 for a cache without a manifest.
         identity: What a saved state is compared by.
         key: What anything that is computed from the documents is kept under.
+        selection: For a View that has only some of the documents, a digest of which.
+        chosen_count: How many documents an epoch has.
     """
+
+    selection: str | None = None
 
     def __init__(self, cache: CachedSplit, documents: CachedDocuments | None = None) -> None:
         documents = vars(self)["documents"] = documents or _open(cache)
@@ -38,12 +44,12 @@ class CachedData:
         content, self.tokens = (cached.content_digest(), cached.totals["tokens"]) if cached else (None, 0)
         tokens = f", {self.tokens:,} tokens" if cached else ""
         self.cache = dataclasses.replace(cache, folder=storage.absolute(cache.folder), manifest=None)
-        self.count, self.columns = documents.count, documents.columns
+        self.count, self.chosen_count, self.columns = documents.count, documents.count, documents.columns
         self.identity = comparing.labelled(f"{self.count:,} documents{tokens}", documents.digest, content)
         self.key = content or documents.digest
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("documents", "manifest", "computed")}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     @lazy
     def computed(self) -> dict[Hashable, Any]:
@@ -53,9 +59,19 @@ class CachedData:
     def shelf(self, task_name: str) -> scratch.Shelf:
         return fill(self.computed, ("shelf", task_name), lambda: scratch.Shelf(self.key, self.count))
 
+    @property
+    def chosen(self) -> np.ndarray | None:
+        """The numbers of the documents that an epoch has, sorted. None stands for all."""
+        return None
+
+    def among_chosen(self, documents: np.ndarray) -> np.ndarray:
+        if (chosen := self.chosen) is None:
+            return documents
+        return documents[chosen.take(chosen.searchsorted(documents), mode="clip") == documents]
+
     def tokens_in(self, documents: np.ndarray) -> np.ndarray:
         """How many tokens each of these documents has, in all its features."""
-        names = [name for name, x in self.columns.items() if x == ("int32", 1) and not name.endswith(LOSS_MASK)]
+        names = [name for name, x in self.columns.items() if holds_tokens(name, x)]
         return sum((self.documents.lengths(name)[documents] for name in names), np.zeros(len(documents), np.int64))
 
     @lazy
@@ -91,6 +107,17 @@ class CachedData:
             if self.documents.digest == documents.digest:
                 raise
         return read()
+
+    @lazy
+    def stored_columns(self) -> Columns | None:
+        return Columns.read(self.cache.folder)
+
+    def record_of(self, document: int) -> dict[str, Any]:
+        """A document's columns. Of a cache without any, what is known of the built-in ones."""
+        if self.stored_columns:
+            return columns.row_of(self.cache, self.stored_columns, document)
+        tokens = int(self.tokens_in(np.array([document]))[0])
+        return {"document": document, "tokens": tokens, "file": self.file_of(document), "record": None}
 
     def file_of(self, document: int) -> str | None:
         """The source file that a document came from, where the cache knows it."""

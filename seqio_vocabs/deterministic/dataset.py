@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqio_vocabs.core import ragged, storage
+from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.numbers import whole_number
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.deterministic import advice, resuming
 from seqio_vocabs.deterministic.batches import Batches, StepDataset
@@ -16,8 +18,14 @@ from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.epochs import BlockReader
 from seqio_vocabs.deterministic.run import Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
-from seqio_vocabs.deterministic.stage import whole_number
-from seqio_vocabs.deterministic.steps import batch_size_of, count_steps, host_and_hosts, locate, places_of_host
+from seqio_vocabs.deterministic.steps import (
+    batch_size_of,
+    count_steps,
+    host_and_hosts,
+    locate,
+    places_of_host,
+    steps_holding,
+)
 from seqio_vocabs.deterministic.timeline import PhaseState, Timeline
 from seqio_vocabs.objectives.packing.features import RowArrays
 
@@ -345,6 +353,45 @@ class RowSource:
     def source_file(self, origin: Origin) -> str | None:
         """Returns the file that the document of `origin` was read from, or None if the cache doesn't know it."""
         return self._data_of(origin).file_of(origin.document)
+
+    def record(self, origin: Origin) -> dict[str, Any]:
+        """Returns the columns of the document that `origin` points to.
+
+        They are "document", "tokens", "file", "record", and the fields that were stored with `columns`. "record" is the
+        line or row in that file, from 1. It is None for a hand-written Task, a `seqio.DataSource`, and a cache without
+        columns.
+
+        Examples:
+            >>> rows = sv.open_dataset("cache/web", {"targets": 256}, packing=None, shuffle=False)
+            >>> rows.record(rows.origins(0)[0])["record"]
+            1
+        """
+        return self._data_of(origin).record_of(origin.document)
+
+    def steps_of(self, task: Any, document: int, *, end_step: int, batch_size: int | None = None) -> list[int]:
+        """Returns the steps before `end_step` whose batches hold any of a document. It reads no tokens.
+
+        Args:
+            task: The Task's name, or the Task or `View` itself.
+            document: The document's number, as an `Origin` has it.
+            end_step: Only the steps before this one count.
+            batch_size: As for `batch`.
+
+        Raises:
+            DataError: The run has no such Task, or the Task no such document.
+
+        Examples:
+            >>> rows = sv.open_dataset("cache/web", {"targets": 64}, batch_size=8)
+            >>> origin = rows.origins_at(100)[0][0]
+            >>> 100 in rows.steps_of(origin.task, origin.document, end_step=1000)
+            True
+        """
+        if (name := task if isinstance(task, str) else getattr(task, "name", task)) not in self.task_names:
+            raise DataError(f"The run has no Task {name!r}.", f"Pass one of {', '.join(self.task_names[:20])}.")
+        open_task = self._run.tasks[number := self.task_names.index(name)]
+        if (document := whole_number("The document", document, 0)) >= open_task.data.count and not open_task.has_draws:
+            raise DataError(f"Task {name} has only {open_task.data.count:,} documents.", "Pass an Origin's document.")
+        return steps_holding(self._timeline, number, document, whole_number("end_step", end_step, 0), batch_size)
 
     def _data_of(self, origin: Origin) -> CachedData:
         task = self._run.tasks[number := self.task_names.index(origin.task)]

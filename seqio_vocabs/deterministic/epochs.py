@@ -10,7 +10,7 @@ import numpy as np
 from seqio_vocabs.core import hashing
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import once_per_owner
-from seqio_vocabs.deterministic.examples import Examples
+from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples
 from seqio_vocabs.deterministic.layout import Layout, LayoutSettings
 from seqio_vocabs.deterministic.spans import Parts
 from seqio_vocabs.objectives.packing import plans
@@ -53,7 +53,13 @@ class Epochs:
     def _layout(self, draw: int) -> Layout:
         examples, rows = self.examples.of_epoch(draw), plans.window_rows(np.array(self._capacity))
         if self.open_blocks:
-            guess = examples.documents.total_bytes // 2 // self.open_blocks
+            guess = (
+                examples.documents.total_bytes
+                * examples.data.chosen_count
+                // examples.data.count
+                // 2
+                // self.open_blocks
+            )
             per_block = min(guess, _BLOCK_TOKENS) // sum(self._capacity)
             rows = min(max(per_block // _WINDOWS_PER_BLOCK, _FEWEST_WINDOW_ROWS), rows)
         format = examples.format
@@ -113,6 +119,32 @@ class Epochs:
         blocks = open_blocks * max(-(-rows * sum(self._capacity) // (open_blocks * _BLOCK_TOKENS)), 1)
         return blocks, rows // blocks, rows % blocks
 
+    def _block_starts(self, epoch: int) -> np.ndarray:
+        """From order version 2 on, blocks from all over have one of the rows that are left over."""
+        blocks, size, left = self.count_blocks(epoch)
+        numbers = np.arange(blocks + 1)
+        return numbers * size + (numbers * left // blocks if self._order_version > 1 else 0)
+
+    def places_of(self, document: int, epoch: int) -> np.ndarray:
+        """Those of the epoch's rows that hold any of a document. It undoes `_slots` and `_shuffled`."""
+        layout, examples, key = self.layout(epoch), self.examples.of_epoch(epoch), self._key("rows", epoch)
+        held = examples.holding(document, epoch) if document < examples.data.count else NO_DOCUMENTS
+        rows, (blocks, size, left) = layout.rows_of(held, self._key("slots", epoch)), self.count_blocks(epoch)
+        if not self.open_blocks or not size:
+            return rows if self.open_blocks == 0 else hashing.shuffled_all(key, rows, layout.rows, undoes=True)
+        starts = self._block_starts(epoch)
+        in_order = hashing.shuffled_in_groups(self._key("blocks", epoch), rows[rows < starts[-1]], starts, undoes=True)
+        block = starts.searchsorted(in_order, "right") - 1
+        (group, turn), within = (
+            np.divmod(hashing.shuffled_all(key, block, blocks, undoes=True), self.open_blocks),
+            in_order - starts[block],
+        )
+        last = hashing.shuffled_all(
+            self._key("last rows", epoch), block[within == size] * left // blocks, left, undoes=True
+        )
+        places = ((group * size + within) * self.open_blocks + turn)[within < size]
+        return np.concatenate([places, blocks * size + last, rows[rows >= starts[-1]]])
+
     def _shuffled(self, places: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The layout's rows at these places. Under a shuffle by blocks, also where each one's block lies."""
         count, key = self.layout(epoch).rows, self._key("rows", epoch)
@@ -125,10 +157,8 @@ class Epochs:
         is_left = places >= blocks * size
         visit, turn = np.divmod(np.where(is_left, 0, places), self.open_blocks)
         chosen, within = hashing.shuffled_all(key, visit // size * self.open_blocks + turn, blocks), visit % size
-        starts = np.arange(blocks + 1) * size
-        if self._order_version > 1 and left:
-            # Blocks from all over have one row more, and the epoch ends with a random row of each of those.
-            starts += np.arange(blocks + 1) * left // blocks
+        starts = self._block_starts(epoch)
+        if self._order_version > 1 and left:  # The epoch ends with a random row of each of the larger blocks.
             larger = hashing.shuffled_all(self._key("last rows", epoch), places[is_left] - blocks * size, left)
             chosen[is_left], within[is_left] = -(-(larger + 1) * blocks // left) - 1, size
         rows = hashing.shuffled_in_groups(self._key("blocks", epoch), starts[chosen] + within, starts)

@@ -82,7 +82,10 @@ class Examples(abc.ABC):
     @lazy
     def selection(self) -> str | None:
         """A digest of which tokens these examples are made of, or None for all."""
-        return self.part[0] if self.part else digest(self.excluded.tobytes()) if len(self.excluded) else None
+        if self.part:
+            return self.part[0]
+        excluded = digest(self.excluded.tobytes()) if len(self.excluded) else None
+        return digest([self.data.selection, excluded]) if self.data.selection else excluded
 
     def sizes_key(self, draw: int) -> Any:
         """Returns all that decides `sizes(draw)`."""
@@ -95,6 +98,10 @@ class Examples(abc.ABC):
     @abc.abstractmethod
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
         """The tokens that these examples are made of."""
+
+    @abc.abstractmethod
+    def holding(self, document: int, epoch: int) -> np.ndarray:
+        """The numbers of the examples that hold any of a document."""
 
     @abc.abstractmethod
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
@@ -137,26 +144,28 @@ class Examples(abc.ABC):
         if self.part:
             return self.part[1]
         whole = Spans({"lengths": self._unit_lengths(draw)}, are_whole=True)
-        if not len(self.excluded):
+        if not self.selection:
             return whole
-        return Spans(
-            self.shelf.keep(["spans", self.sizes_key(draw)], lambda: self._without(whole, (), self.excluded, draw))
-        )
 
-    def _without(
-        self, spans: Spans, given: Iterable[Parts], excluded: np.ndarray, draw: int
-    ) -> Iterator[scratch.Arrays]:
-        yield spans.without(given, self._units_of(excluded, draw), self._unit_lengths(draw))
+        def select() -> Iterator[scratch.Arrays]:
+            """A View's documents, or all, without those that a Stage excludes."""
+            chosen = self.data.chosen
+            for piece in mapping.pieces(self.data.chosen_count):
+                documents = np.arange(piece.start, piece.stop) if chosen is None else chosen[piece]
+                spans = whole.at(self._units_of(np.setdiff1d(documents, self.excluded, assume_unique=True), draw))
+                yield spans.as_spans(spans.lengths > 0)
+
+        return Spans(self.shelf.keep(["spans", self.sizes_key(draw)], select))
 
     def remainder_of(self, old: "Examples", epoch: int, key: Any, given: Callable[[], Iterable[Parts]]) -> Self:
         """Returns such examples of what `old` hasn't given of an epoch. `key` is all that decides `given()`."""
         draw = epoch % old.draws
         name = digest([old.sizes_key(draw), key, self.selection])
-        spans = self.shelf.keep(
-            ["remainder", name],
-            lambda: old._without(old._spans(draw), given(), self.excluded, draw),
-            after=old.part[1].arrays if old.part else None,
-        )
+
+        def subtract() -> Iterator[scratch.Arrays]:
+            yield old._spans(draw).without(given(), old._units_of(self.excluded, draw), old._unit_lengths(draw))
+
+        spans = self.shelf.keep(["remainder", name], subtract, after=old.part[1].arrays if old.part else None)
         return dataclasses.replace(self, part=(name, Spans(spans)))
 
     def sample(self) -> tuple[Self, float]:
@@ -219,6 +228,9 @@ class OnePerUnit(Examples):
 
     def parts(self, numbers: np.ndarray, epoch: int) -> Parts:
         return self._chosen(epoch % self.draws).at(numbers)
+
+    def holding(self, document: int, epoch: int) -> np.ndarray:
+        return self._chosen(draw := epoch % self.draws).find(self._units_of(np.array([document]), draw))
 
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return np.ones(len(numbers), bool)
@@ -415,6 +427,10 @@ class SplitExamples(Examples):
         before = (numbers - firsts[spans]) * self.size
         return Parts.one_each(documents, starts + before, np.minimum(lengths - before, self.size))
 
+    def holding(self, document: int, epoch: int) -> np.ndarray:
+        firsts, spans = self._firsts["firsts"], self._spans(0).find(np.array([document]))
+        return ragged.ranges(firsts[spans], firsts[spans + 1] - firsts[spans])
+
     def begins_text(self, numbers: np.ndarray, epoch: int) -> np.ndarray:
         return self.parts(numbers, epoch).starts == 0
 
@@ -480,6 +496,9 @@ class Windows(Examples):
         assert starts is not None and ends is not None
         whole = self._spans(0).at(spans)
         return Parts(bounds, whole.units, whole.starts + starts, ends - starts)
+
+    def holding(self, document: int, epoch: int) -> np.ndarray:
+        return self._layout.rows_of(self._spans(0).find(np.array([document])), self._key_of("windows", epoch))
 
     def read(self, numbers: np.ndarray, segments: Segments, epoch: int) -> tuple[Block, Segments]:
         bounds, documents, starts, lengths = self.parts(numbers, epoch)

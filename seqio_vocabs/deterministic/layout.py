@@ -92,6 +92,30 @@ class Layout:
             places = hashing.shuffled_in_groups(key, places, arrays["groups"])
         return arrays["by_size"][places].astype(np.int64), segments
 
+    def rows_of(self, examples: np.ndarray, key: np.uint64) -> np.ndarray:
+        """The rows that hold any of these examples, in the epoch that has `key`. It undoes `slots`."""
+        arrays, settings = self._arrays, self._settings
+        if settings.packing is None or not len(examples):
+            return examples
+        places = _indices_of(examples, arrays["by_size"])
+        if settings.mixes:
+            places = hashing.shuffled_in_groups(key, places, arrays["groups"], undoes=True)
+        slots, splits = _indices_of(places, arrays["places"]), arrays["splits"]
+        if settings.packing != "concat":
+            return np.unique(splits.searchsorted(slots, "right") - 1)
+        ends = np.stack([splits[slots], splits[slots + 1] - 1])
+        first, last = (
+            self._limited["cuts"].searchsorted(ends, "right") - 1
+            if settings.max_segments
+            else ends // settings.capacity[0]
+        )
+        return np.unique(ragged.ranges(first, last - first + 1))
+
+
+def _indices_of(values: np.ndarray, array: np.ndarray) -> np.ndarray:
+    wanted = values.astype(array.dtype)
+    return np.concatenate([x.start + np.flatnonzero(np.isin(array[x], wanted)) for x in mapping.pieces(len(array))])
+
 
 def _lay_out(sizes: Sizes, settings: LayoutSettings) -> Iterator[scratch.Arrays]:
     """Beside one piece of the work, only each example's kind is in memory, which is mostly two bytes."""

@@ -2,27 +2,28 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from seqio_vocabs.cache.recipes.rates import Rates, check_rates
-from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.numbers import whole_number
 from seqio_vocabs.deterministic import advice, folders
 from seqio_vocabs.deterministic.dataset import RowSource
+from seqio_vocabs.deterministic.members import Members
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Change, Phase, Run
-from seqio_vocabs.deterministic.stage import Stage, all_lengths, checked_lengths, checked_stages, whole_number
-from seqio_vocabs.deterministic.task import OpenTask
-from seqio_vocabs.objectives.base import LOSS_MASK, SIDES, Objective
+from seqio_vocabs.deterministic.stage import Stage, all_lengths, checked_lengths, checked_stages
+from seqio_vocabs.deterministic.views import View
+from seqio_vocabs.objectives.base import SIDES, Objective
 from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS, ConverterKind, RowSettings, check_settings
 
-Folder = str | os.PathLike[str]
+Member = str | os.PathLike[str] | View
 
 
 def open_dataset(
-    caches: Folder | Mapping[Folder, float] | Sequence[Folder],
+    caches: Member | Mapping[Member, float] | Sequence[Member],
     lengths: Mapping[str, int],
     *,
     objective: Objective | str | None = None,
@@ -52,7 +53,7 @@ def open_dataset(
     Args:
         caches: The folder of a cache that `seqio-vocabs cache` made, such as "cache/web". To mix several, pass
             `{folder: rate}`, where the rates are shares of the tokens, or a list of folders, which are mixed by their
-            sizes. Each cache becomes a Task with the cache's name.
+            sizes. Each cache becomes a Task with the cache's name. A `View` can stand in place of any folder.
         lengths: The sequence lengths: `{"targets": N}`, and "inputs" too for an objective that has inputs.
         objective: An objective or its name. By default it is the one that each cache was made for. Another must use the
             same tokens, as "span_corruption", "prefix_lm" and "ul2" use those of "lm". An objective with a `shape` of
@@ -103,12 +104,12 @@ def open_dataset(
     check_settings(packing or "best_fit", start, max_segments)
     stages = checked_stages(stages)
     wanted = all_lengths(lengths, stages)
-    members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer, wanted))
+    members = Members(lambda folder: folders.open_folder(folder, split, objective, tokenizer, wanted), split, wanted)
     if isinstance(caches, Mapping):
         check_rates("open_dataset", caches)
         rates = members.rates(caches, "tokens")
     else:
-        rates = members.by_size([caches] if isinstance(caches, str | os.PathLike) else caches)
+        rates = members.by_size([caches] if isinstance(caches, str | os.PathLike | View) else caches)
     first = next(iter(members.tasks.values()))
     features = first.features
     model: ConverterKind = "Preference" if SIDES[0] in features else "LM"
@@ -128,91 +129,6 @@ def open_dataset(
     rows = RowSource(make_run(members, rates, lengths, settings, **ending, **order))
     advice.on_opening(rows._timeline)
     return rows
-
-
-class Members:
-    """Collects a run's Tasks, as its rates and its stages name them."""
-
-    def __init__(self, open_folder: Callable[[str], list[OpenTask]]) -> None:
-        """`open_folder` gives a cache's Task, or UL2's seven."""
-        self.tasks: dict[str, OpenTask] = {}
-        self._open_folder = open_folder
-        # By a cache's folder and by its name: that name, and the rates of its Tasks if it has several.
-        self._known: dict[str, tuple[str, Rates | None]] = {}
-
-    def add(self, task: OpenTask) -> None:
-        first, same = next(iter(self.tasks.values()), task), self.tasks.setdefault(task.name, task)
-        if same.data.cache.folder != task.data.cache.folder:
-            raise DataError(
-                f"The caches in {same.data.cache.folder} and {task.data.cache.folder} are both named {task.name}.",
-                "Cache one of them under another name, since a Task's name decides its order.",
-            )
-        if task.tokenizer.fingerprint != first.tokenizer.fingerprint:
-            raise DataError(
-                f"{first.name} was cached with {first.tokenizer}, and {task.name} with {task.tokenizer}, whose ids "
-                "differ.",
-                "Mix only caches that have the same vocabulary.",
-            )
-        features = [sorted(member.features.keys() - {LOSS_MASK}) for member in (first, task)]
-        if features[0] != features[1]:
-            raise DataError(
-                f"{first.name} has the features {features[0]}, and {task.name} has {features[1]}.",
-                "Mix Tasks with the same features.",
-            )
-
-    def find(self, key: Any) -> tuple[str, Rates | None] | None:
-        """The name of a member that the run has had, and its own rates if it is a Mixture."""
-        if not isinstance(key, str | os.PathLike):
-            return None
-        if key in self.tasks:
-            return str(key), None
-        folder = storage.absolute(key).rstrip("/")
-        same_folder = ((name, None) for name, task in self.tasks.items() if task.data.cache.folder == folder)
-        return self._known.get(os.fspath(key)) or self._known.get(folder) or next(same_folder, None)
-
-    def open(self, key: Any) -> tuple[str, Rates | None]:
-        """`find`, but a new member is opened."""
-        if found := self.find(key):
-            return found
-        if not isinstance(key, str | os.PathLike):
-            raise DataError(f"{key!r:.80} names no cache.", "Pass a cache's folder, such as 'cache/web'.")
-        folder = storage.absolute(key).rstrip("/")
-        tasks = self._open_folder(folder)
-        for task in tasks:
-            self.add(task)
-        name, inner = tasks[0].name, None
-        if len(tasks) > 1:
-            name, inner = name.rpartition("_span")[0], Rates({task.name: 1.0 for task in tasks}, "examples")
-        self._known[folder] = self._known[name] = name, inner
-        return name, inner
-
-    def rates(self, given: Mapping[Any, float], unit: str) -> Rates:
-        found = [self.open(key) for key in given]
-        by_name = {name: float(rate) for (name, _), rate in zip(found, given.values(), strict=True)}
-        if len(by_name) < len(given):
-            raise DataError(f"The rates {dict(given)} name a Task twice.", "Name each cache once.")
-        return Rates(by_name, unit, {name: inner for name, inner in found if inner})
-
-    def by_size(self, keys: Iterable[Any]) -> Rates:
-        """Rates in proportion to the caches' tokens."""
-        keys = list(keys) if isinstance(keys, Iterable) else [keys]
-        if not keys:
-            raise DataError("No cache is given.", "Pass a cache's folder, such as 'cache/web'.")
-        if len(set(keys)) < len(keys):
-            raise DataError(f"{keys} names a cache twice.", "Name each cache once.")
-        rates = self.rates(dict.fromkeys(keys, 1), "tokens")
-        tasks = {name: next(rates.inner[name].task_names()) if name in rates.inner else name for name in rates.by_name}
-        sizes = {name: self.tasks[task].data.tokens for name, task in tasks.items()}
-        return dataclasses.replace(rates, by_name=sizes, size_power=1)
-
-    def task_names(self, key: Any, step: int) -> list[str]:
-        """The Tasks that a key of a Stage's `exclude` or `restart` stands for."""
-        if not (found := self.find(key)):
-            raise DataError(
-                f"The Stage at step {step} names {getattr(key, 'name', key)!r}, which the run doesn't have by then.",
-                f"Name one of {', '.join(self.tasks)}.",
-            )
-        return list(found[1].task_names()) if found[1] else [found[0]]
 
 
 def make_run(
@@ -254,7 +170,10 @@ def make_run(
     start = Phase(0, rates, batch_size, checked_lengths("lengths", lengths), len(names))
     changes = []
     for stage in stages:
-        stage_rates = None if stage.rates is None else members.rates(stage.rates, rates.unit)
+        stage_rates = None
+        if stage.rates is not None:
+            given = stage.rates
+            stage_rates = members.rates(given, rates.unit) if isinstance(given, Mapping) else members.by_size(given)
         names += sorted(members.tasks.keys() - set(names))
         restart = [name for key in stage.restart for name in members.task_names(key, stage.step)]
         changes.append(
@@ -265,7 +184,7 @@ def make_run(
                 batch_size=stage.batch_size,
                 lengths=stage.lengths,
                 skip_steps=stage.skip_steps,
-                exclude=_excluded(members, stage),
+                exclude=members.excluded_by(stage),
                 restart=restart,
             )
         )
@@ -278,16 +197,3 @@ def make_run(
 
 def _optional(name: str, value: Any, least: int) -> int | None:
     return None if value is None else whole_number(name, value, least)
-
-
-def _excluded(members: Members, stage: Stage) -> dict[str, np.ndarray]:
-    excluded: dict[str, np.ndarray] = {}
-    for key, documents in (stage.exclude or {}).items():
-        for name in members.task_names(key, stage.step):
-            excluded[name] = np.array(sorted({*documents, *excluded.get(name, ())}), np.int64)
-            if (last := excluded[name].max(initial=0)) >= (count := members.tasks[name].data.count):
-                raise DataError(
-                    f"The Stage at step {stage.step} excludes document {last} of {name}, which has {count:,}.",
-                    "Pass the numbers that `origins_at` gives.",
-                )
-    return excluded

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing
+from seqio_vocabs.core.numbers import whole_number
 from seqio_vocabs.core.once import once_per_owner
 from seqio_vocabs.deterministic import state
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
-from seqio_vocabs.deterministic.stage import whole_number
 from seqio_vocabs.deterministic.steps import count_steps, locate
 from seqio_vocabs.deterministic.timeline import Timeline
 from seqio_vocabs.migrations import states

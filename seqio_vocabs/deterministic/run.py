@@ -131,7 +131,7 @@ class Run:
             return phase
         data = {task.name: task.data for task in self.tasks}
         lost = {name: Size(len(x), int(data[name].tokens_in(x).sum())) for name, x in phase.excluded.items()}
-        sizes = {name: Size(x.count, x.tokens) for name, x in data.items()}
+        sizes = {name: Size(x.chosen_count, x.tokens) for name, x in data.items()}
         return dataclasses.replace(phase, rates=phase.rates.without(sizes, lost))
 
     @lazy
@@ -174,7 +174,7 @@ class Run:
                     checked.add(key)
                     format = task.format(self.rows, phase.lengths)
                     task.shaping.plan(task.tokenizer, format.example_lengths(phase.lengths))
-                if len(phase.excluded.get(task.name, ())) == task.data.count > 0:
+                if len(phase.excluded.get(task.name, ())) == task.data.chosen_count > 0:
                     raise DataError(
                         f"From step {phase.step} on, every document of Task {task.name} is excluded.",
                         "Exclude fewer documents, or leave the Task out of that Stage's rates.",

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqio_vocabs.cache.store import mapping
 from seqio_vocabs.cache.store.scratch import Arrays
+from seqio_vocabs.core import ragged
 from seqio_vocabs.core.compiling import compiled
 
 
@@ -53,6 +54,14 @@ class Spans:
             return Parts.one_each(numbers, np.zeros_like(lengths), lengths)
         units, starts = (self.arrays[name][numbers].astype(np.int64) for name in ("units", "starts"))
         return Parts.one_each(units, starts, lengths)
+
+    def find(self, units: np.ndarray) -> np.ndarray:
+        """The numbers of these units' spans."""
+        if self.are_whole:
+            return units
+        own = self.arrays["units"]
+        low, high = (own.searchsorted(units.astype(own.dtype), side) for side in ("left", "right"))
+        return ragged.ranges(low, high - low)
 
     def without(self, given: Iterable[Parts], excluded: np.ndarray, unit_lengths: np.ndarray) -> Arrays:
         """The spans that are left without the parts that were `given`, and without the `excluded` units."""

@@ -1,7 +1,6 @@
 """A change of a run's settings from some step on."""
 
 import dataclasses
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,14 +8,8 @@ import numpy as np
 
 from seqio_vocabs.cache.recipes.rates import check_rates
 from seqio_vocabs.core.errors import DataError
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    """Returns `value` as an int. A trainer's numbers are often NumPy's."""
-    number = np.asarray(value).tolist()
-    if not isinstance(number, numbers.Integral) or isinstance(number, bool) or int(number) < least:
-        raise DataError(f"{name} is {value!r}.", f"Pass a whole number, {least} or more.")
-    return int(number)
+from seqio_vocabs.core.numbers import whole_number
+from seqio_vocabs.deterministic.views import View
 
 
 def checked_lengths(name: str, lengths: Any) -> dict[str, int]:
@@ -35,13 +28,14 @@ class Stage:
     Args:
         step: The first step that changes. Under T5X, this is T5X's step.
         rates: `{task: rate}`, all the rates from here on. A Task that is left out pauses, and goes on where it was if
-            it comes back. It may name Tasks or cache folders that the run hasn't had yet. The rates are in the
-            Mixture's unit or, without a Mixture, in tokens.
+            it comes back. It may name Tasks, Views or cache folders that the run hasn't had yet. The rates are in
+            the Mixture's unit or, without a Mixture, in tokens. A list without rates is weighed by its sizes.
         batch_size: The new number of rows in the global batch.
         lengths: The new sequence lengths, by feature. What each Task's current epoch hasn't given yet is packed again
             at these lengths.
         skip_steps: Skips the data of this many steps, as after a spike in the loss. The step count doesn't jump.
         exclude: `{task: document numbers}`, documents that never come again. `origins_at` gives a batch's numbers.
+            In their place you can give a `View` of the same caches, whose documents are then left out.
         restart: Tasks that begin a new epoch here, for example so that long documents come whole at a new length.
 
     Raises:
@@ -56,21 +50,22 @@ class Stage:
 
     step: int
     _: dataclasses.KW_ONLY
-    rates: Mapping[Any, float] | None = None
+    rates: Mapping[Any, float] | Sequence[Any] | None = None
     batch_size: int | None = None
     lengths: Mapping[str, int] | None = None
     skip_steps: int = 0
-    exclude: Mapping[Any, Iterable[int]] | None = None
+    exclude: Mapping[Any, Iterable[int] | View] | None = None
     restart: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         step = whole_number("A Stage's step", self.step, 0)
         name = f"In the Stage at step {step},"
         values: dict[str, Any] = {"step": step, "skip_steps": whole_number(f"{name} skip_steps", self.skip_steps, 0)}
-        for option in "rates", "exclude":
+        by_size = isinstance(self.rates, list | tuple)
+        for option in ["exclude"] if by_size else ["rates", "exclude"]:
             if not isinstance(value := getattr(self, option), Mapping | None):
                 raise DataError(f"{name} {option} is {value!r:.80}.", "Pass a dict whose keys are Tasks' names.")
-        if self.rates is not None:
+        if isinstance(self.rates, Mapping):
             check_rates(f"The Stage at step {step}", self.rates)
             values["rates"] = dict(self.rates)
         if self.batch_size is not None:
@@ -89,7 +84,9 @@ class Stage:
         return f"Stage({self.step}{given})"
 
 
-def _documents(stage: str, documents: Any) -> tuple[int, ...]:
+def _documents(stage: str, documents: Any) -> tuple[int, ...] | View:
+    if isinstance(documents, View):
+        return documents
     found = np.asarray(list(documents) if isinstance(documents, Iterable) else None)
     if found.ndim != 1 or (len(found) and (found.dtype.kind not in "iu" or found.min() < 0)):
         raise DataError(f"{stage} exclude has {documents!r:.80}.", "Pass a list of document numbers for each Task.")

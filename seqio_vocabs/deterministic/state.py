@@ -59,7 +59,7 @@ def _data_of(task: OpenTask, run: Run) -> Settings:
     if not task.has_draws:
         return {"the data": task.data.identity}
     used = (phase.lengths for phase in run.phases if task.name in phase.rates.task_names())
-    keys = {label(lengths): [data.key for data in task.data_at(lengths)] for lengths in used}
+    keys = {label(lengths): [data.key + (data.selection or "") for data in task.data_at(lengths)] for lengths in used}
     return {_DRAWS + at: labelled(f"{len(x)} in number", comparing.digest(x)) for at, x in keys.items()}
 
 
@@ -153,6 +153,7 @@ def check(stored: Mapping[str, Any], now: RunSettings, step: int, run: Run, owne
     if clauses:
         hint = "Undo that change."
         if any(", the data " in clause for clause in clauses):
+            hint += f" To leave documents out, use Stage({step}, exclude=...)."
             hint += f" To add data, cache it as a new Task, and give that Task a rate in Stage({step}, rates=...)."
         raise DataError(f"{owner} is from other data or settings: {comparing.listed(clauses)}.", f"{hint} {otherwise}")
     changed = _first_difference(then, past, first_step)

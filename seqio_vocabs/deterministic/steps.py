@@ -1,13 +1,16 @@
 """Which rows a step's batch holds, and which of them a host takes."""
 
+import bisect
+import functools
+import itertools
 import operator
 from typing import Any
 
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.core.numbers import whole_number
 from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.schedule import MAX_ROWS
-from seqio_vocabs.deterministic.stage import whole_number
-from seqio_vocabs.deterministic.timeline import Timeline
+from seqio_vocabs.deterministic.timeline import PhaseState, Timeline
 
 
 def batch_size_of(run: Run, phase: Phase, given: int | None) -> int:
@@ -45,6 +48,26 @@ def locate(timeline: Timeline, step: int, batch_size: int | None, may_be_end: bo
     if step < run.first_step or row + size > MAX_ROWS or (end is not None and step >= end + may_be_end):
         raise IndexError(f"There is no step {step}: the dataset has {'no end' if end is None else end}.")
     return number, row, size
+
+
+def steps_holding(timeline: Timeline, task: int, document: int, end_step: int, batch_size: int | None) -> list[int]:
+    """The steps before `end_step` whose batches hold any of a Task's document."""
+    run, found, end = timeline.run, set[int](), count_steps(timeline, batch_size)
+    end_step = end_step if end is None else min(end_step, end)
+    for number, phase in enumerate(itertools.takewhile(lambda phase: phase.step < end_step, run.phases)):
+        state, size = timeline.state(number), batch_size_of(run, phase, batch_size)
+        steps = range(phase.step, min([end_step, *(later.step for later in run.phases[number + 1 : number + 2])]) + 1)
+        before = functools.partial(_rows_before, state, task, size)
+        if task in state.schedule.active:
+            rows = state.task_rows(task).holding(document, before(steps[0]), before(steps[-1]))
+            found.update(steps[bisect.bisect_right(steps, row, key=before) - 1] for row in rows)
+    return sorted(found)
+
+
+def _rows_before(state: PhaseState, task: int, batch_size: int, step: int) -> int:
+    """How many rows a Task has had before a step of this phase."""
+    row = state.phase.first_row + (step - state.phase.step) * batch_size
+    return int(state.schedule.done_before(int(state.position(row)))[task])
 
 
 def host_and_hosts(shard_info: Any) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from seqio_vocabs.core.once import fill
 from seqio_vocabs.deterministic import draws
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS, Examples, Joined, Prefixes, SplitExamples, Whole, Windows
+from seqio_vocabs.deterministic.view_data import ViewData
 from seqio_vocabs.migrations import states
 from seqio_vocabs.migrations.rows import with_first_defaults
 from seqio_vocabs.objectives import fitting
@@ -77,7 +78,13 @@ class OpenTask:
         """The caches that the epochs take in turn, at these lengths."""
         if not self.has_draws:
             return (self.data,)
-        return fill(self.opened_draws, label(lengths), lambda: draws.open_like(self.data, lengths))
+        return fill(self.opened_draws, label(lengths), lambda: self._draws_at(lengths))
+
+    def _draws_at(self, lengths: Mapping[str, int]) -> tuple[CachedData, ...]:
+        if not isinstance(data := self.data, ViewData):
+            return draws.open_like(data, lengths)
+        by_draw = zip(*(draws.open_like(member, lengths) for member in data.members), strict=False)
+        return tuple(ViewData(members, data.choice) for members in by_draw)
 
     def for_workers(self, tags: bool) -> Self:
         """Returns this Task without its tokenizer, if the rows don't need that, so that a worker needn't load it."""

@@ -75,6 +75,14 @@ class TaskRows:
             for epoch in np.unique(epochs).tolist():
                 yield later[epochs == epoch], self.whole, epoch, places[epochs == epoch]
 
+    def holding(self, document: int, first: int, end: int) -> Iterator[int]:
+        """Those of the Task's rows from `first` up to `end` that hold any of a document."""
+        while first < end:
+            epochs, epoch, place = self.position_of(first)
+            start = first - place
+            yield from (row for row in (start + epochs.places_of(document, epoch)).tolist() if first <= row < end)
+            first = start + epochs.layout(epoch).rows
+
     def position_of(self, row: int) -> Position:
         if row - self.first_row == self._remainder_rows:  # The whole epochs needn't be laid out for this.
             return Position(self.whole, self.first_epoch, 0)

@@ -18,7 +18,7 @@ from seqio_vocabs.core.identity.describing import (
     describe_options,
     describe_own_attributes,
 )
-from seqio_vocabs.core.ragged import Flat
+from seqio_vocabs.core.ragged import Column, Flat
 from seqio_vocabs.sources.records import Fields
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -264,3 +264,8 @@ def with_end(encoded: tuple[np.ndarray, np.ndarray], end: int | None) -> Flat:
 
 def loss_mask(dtype: str, follows: str = "targets") -> Feature:
     return Feature(dtype=dtype, holds_ids=False, follows=follows)
+
+
+def holds_tokens(name: str, column: Column) -> bool:
+    """Whether a cached feature counts toward its document's tokens."""
+    return column == ("int32", 1) and not name.endswith(LOSS_MASK)

@@ -48,6 +48,10 @@ def record_of(row: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
 
 def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
     """From a source's columns to the objective's and the kept fields."""
+    if (field := source.selection.id_field) and block[field.name][0].dtype != object:  # They come from a file of ids.
+        encoded = {"targets": block[field.name], **_kept_in(block)}
+        tally.dropped += len(empty := np.flatnonzero(block[field.name][1] == 0))
+        return ragged.take_rows(encoded, np.flatnonzero(block[field.name][1])) if len(empty) else encoded
     encode = _encode_columns if encodes_plain_text(objective) else _encode_records
     encoded = encode(objective, tokenizer, block, source, tally)
     if not isinstance(objective, Documents) or not inherits(objective, Documents, "fields"):
@@ -65,12 +69,15 @@ def encode_block(objective: Objective, tokenizer: Tokenizer, block: Block, sourc
 
 
 def _encode_columns(objective: Any, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
-    kept = {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
     with remarks.collecting() as collected:
         columns = objective._encode_block(block, tokenizer)
     for index, found in sorted(collected.by_record.items()):
         source.count_remarks(block[ORIGIN][0][index] if ORIGIN in block else b"", found, tally)
-    return columns | kept
+    return columns | _kept_in(block)
+
+
+def _kept_in(block: Block) -> Block:
+    return {name.removeprefix(KEPT): flat for name, flat in block.items() if name.startswith(KEPT)}
 
 
 def _encode_records(objective: Objective, tokenizer: Tokenizer, block: Block, source: Source, tally: Tally) -> Block:
@@ -97,7 +104,7 @@ def _encode_records(objective: Objective, tokenizer: Tokenizer, block: Block, so
             examples += [checked(example, features, method) | kept for example in made]
         except BadRecordError as error:
             source.reject(without_later_values(row[ORIGIN]), error, tally)
-    encoded = ragged.block_of(examples, columns_of(features) | source.kept_columns)
+    encoded = ragged.block_of(examples, columns_of(features) | ragged.columns_of(_kept_in(block)))
     check_ids(encoded, features, tokenizer, method)
     return encoded
 

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.identity.comparing import always_stored
@@ -18,8 +20,8 @@ from seqio_vocabs.sources import chunks, holdout, readers, shares, splits
 from seqio_vocabs.sources.chunks import Chunk
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
 from seqio_vocabs.sources.patterns import expand, matching
-from seqio_vocabs.sources.readers import arrow, lines
-from seqio_vocabs.sources.selection import RecordValues, Selection, in_blocks
+from seqio_vocabs.sources.readers import arrow, ids, lines
+from seqio_vocabs.sources.selection import STORED, RecordValues, Selection, StoredRow, in_blocks
 from seqio_vocabs.sources.source import Block, Source, Tally
 from seqio_vocabs.sources.streams import check_not_a_pointer, compression_of, damaged, reading_data
 
@@ -40,7 +42,8 @@ def patterns_by_split(patterns: Sequence[str], options: ReadOptions) -> dict[str
     found: dict[str, list[str]] = {splits.TRAIN: []}
     with storage.sharing_listings():
         for given in patterns:
-            pattern = storage.absolute(given)
+            with reading_data():
+                pattern = storage.pinned(storage.absolute(given), [])
             paths = [file.path for file in expand(pattern, with_notes=options.format == "text_file")]
             groups = splits.by_split(pattern, paths, options)
             for split in [splits.TRAIN] if splits.is_obeyed(pattern, groups) else groups:
@@ -65,17 +68,11 @@ class Files(Source):
             self.given_patterns = holdout.with_validation(self.given_patterns, options.holdout)
         self.patterns = {split: list(map(storage.absolute, given)) for split, given in self.given_patterns.items()}
         self.options = options
+        # The files of an existing cache. A dataset on the hub is read at their commit.
+        self.cached_files: list[str] = []
 
     def __repr__(self) -> str:
         return f"FileSource({self.given_patterns})"
-
-    def without_seqio(self) -> "Files":
-        """A copy whose pickle opens without SeqIO, also if this is of a subclass."""
-        plain = Files({}, self.selection, ReadOptions())
-        vars(plain).update(
-            {name: getattr(self, name) for name in ("given_patterns", "patterns", "options", "kept_columns")}
-        )
-        return plain
 
     @property
     def splits(self) -> Sequence[str]:
@@ -108,13 +105,17 @@ class Files(Source):
             return [dataclasses.replace(part, is_held_out=split == holdout.VALIDATION) for part in parts]
         return parts
 
+    def _pinned(self, patterns: Sequence[str]) -> list[str]:
+        with reading_data():
+            return [storage.pinned(pattern, self.cached_files) for pattern in patterns]
+
     def _expand(self, pattern: str) -> dict[str, storage.FileInfo]:
         return {file.path: file for file in expand(pattern, with_notes=self.options.format == "text_file")}
 
     def _files_of_split(self, split: str) -> dict[str, storage.FileInfo]:
         split = self._split_of_files(split)
         files: dict[str, storage.FileInfo] = {}
-        for pattern in self.patterns[split]:
+        for pattern in self._pinned(self.patterns[split]):
             found = self._expand(pattern)
             paths = self._without_evaluation(list(found)) if split == splits.TRAIN else list(found)
             chosen = splits.files_of(split, pattern, splits.by_split(pattern, paths, self.options))
@@ -128,7 +129,7 @@ class Files(Source):
         return holdout.TRAIN if self.options.holdout and split == holdout.VALIDATION else split
 
     def _patterns_of_others(self, split: str) -> dict[str, list[str]]:
-        return {name: patterns for name, patterns in self.patterns.items() if self._split_of_files(name) != split}
+        return {name: self._pinned(x) for name, x in self.patterns.items() if self._split_of_files(name) != split}
 
     def _without_evaluation(self, paths: list[str]) -> list[str]:
         """Of the files that a pattern of the train split matches, leaves out those that the user gave to evaluation."""
@@ -183,7 +184,7 @@ class Files(Source):
 
     def count_records(self, part: Part) -> int | None:
         """Bad ones too. None if that would take long."""
-        if part.is_seekable:
+        if part.is_seekable and part.format not in ids.FORMATS:
             return lines.count_lines(part) if part.is_lines else arrow.count_parquet(part)
         if part.format == "text_file":
             return 1
@@ -194,23 +195,58 @@ class Files(Source):
 
     def read_chunks(self, split: str, parts: Sequence[Part], index: int, count: int, tally: Tally) -> Iterator[Chunk]:
         share = shares.contiguous_share(parts, index, count)
-        return chunks.joined(stretch for part in share for stretch in self._stretches(part))
+        return chunks.joined(stretch for part in share for stretch in self._stretches(part, tally))
+
+    def for_cache_job(self, stored_fields: Sequence[str]) -> "Files":
+        """A copy whose blocks also have each record's file, its number there, and these fields. It needs no SeqIO."""
+        copy = Files({}, dataclasses.replace(self.selection, stored_fields=tuple(stored_fields)), ReadOptions())
+        copy.options = self.options
+        copy.given_patterns, copy.patterns, copy.cached_files = self.given_patterns, self.patterns, self.cached_files
+        vars(copy).update({name: value for name, value in vars(self).items() if name == "kept_columns"})
+        return copy
 
     def blocks_of(self, chunk: Chunk, tally: Tally) -> Iterator[Block]:
         rows: list[RecordValues] = []
+        # Of each row: its file, its number, and its stored fields.
+        stored: list[Sequence[Any]] = []
         for stretch in chunk:
             part, before, counts = stretch.part, len(rows), tally.records_by_file
-            if isinstance(stretch, chunks.Records):
-                rows += self.rows(part, tally, stretch.entries())
-            elif not (columns := self.plain_columns(part, stretch.data)):
-                rows += self.rows(part, tally, lines.entries_in(part, self.selection, stretch.offset, stretch.data))
-            elif len(chunk) > 1:
+            if isinstance(stretch, chunks.Ids):
+                yield self._block_of_ids(stretch, tally)
+                continue
+            if isinstance(stretch, chunks.Lines) and (columns := self.plain_columns(part, stretch.data)):
+                columns, more = columns[: len(self.selection.fields)], columns[len(self.selection.fields) :]
+                more = more and [[part.path] * len(more[0]), [stretch.number + line for line in more[0]], *more[1:]]
+                if len(chunk) == 1:  # The usual case, in which the columns needn't be turned into rows and back.
+                    counts[part.path] = counts.get(part.path, 0) + len(columns[0])
+                    yield from [self.as_block(columns) | self._stored_block(more)] if columns[0] else []
+                    return
                 rows += map(list, zip(*columns, strict=True))
-            else:  # The usual case, in which the columns needn't be turned into rows and back.
-                counts[part.path] = counts.get(part.path, 0) + len(columns[0])
-                return iter([self.as_block(columns)] if columns[0] else [])
+                stored += zip(*more, strict=True)
+            else:
+                for number, entry in stretch.entries(self.selection):
+                    rows += (made := list(self.rows(part, tally, [entry])))
+                    stored += ((part.path, number, *row.stored) for row in made if isinstance(row, StoredRow))
             counts[part.path] = counts.get(part.path, 0) + len(rows) - before
-        return map(self.as_block, self.in_blocks(iter(rows), 2 * shares.BLOCK_BYTES))
+        done = 0
+        for block in self.in_blocks(iter(rows), 2 * shares.BLOCK_BYTES):
+            more = list(map(list, zip(*stored[done : (done := done + len(block[0]))], strict=True)))
+            yield self.as_block(block) | self._stored_block(more)
+
+    def _stored_block(self, columns: Sequence[Sequence[Any]]) -> Block:
+        names = "file", "record", *(self.selection.stored_fields or ())
+        return {STORED + name: [np.fromiter(x, object, len(x))] for name, x in zip(names, columns, strict=False)}
+
+    def _block_of_ids(self, stretch: chunks.Ids, tally: Tally) -> Block:
+        """The ids stay numbers, and not JSON as in a row."""
+        (part, values, lengths, _), counts = stretch.documents, tally.records_by_file
+        counts[part.path], count = counts.get(part.path, 0) + len(lengths), len(lengths)
+        more = [
+            [part.path] * count,
+            stretch.numbers.tolist(),
+            *([None] * count for _ in self.selection.stored_fields or ()),
+        ]
+        return {next(iter(self.selection.fields)): [values, lengths]} | self._stored_block(more)
 
     def start_of(self, chunk: Chunk) -> Chunk:
         return [chunk[0].start()]
@@ -220,7 +256,9 @@ class Files(Source):
         columns = lines.read_columns(part, self.selection, data)
         if not columns or part.is_held_out is None:
             return columns
-        is_taken = [bool(self._on_side([row], part)) for row in zip(*columns, strict=True)]
+        is_taken = [
+            bool(self._on_side([row], part)) for row in zip(*columns[: len(self.selection.fields)], strict=True)
+        ]
         return [list(itertools.compress(column, is_taken)) for column in columns]
 
     def _on_side(self, rows: list[Any], part: Part) -> list[Any]:
@@ -231,11 +269,39 @@ class Files(Source):
         taken = (group for group in groups if holdout.is_held_out(group, self.selection, share) == part.is_held_out)
         return [row for group in taken for row in group]
 
-    def _stretches(self, part: Part) -> Iterator[chunks.Lines | chunks.Records]:
-        def read() -> Iterator[chunks.Lines | chunks.Records]:
-            if part.format in ("jsonl", "text") and part.turn.readers == 1:
-                return (chunks.Lines(part, *found) for found in lines.read_stretches(part, shares.BLOCK_BYTES))
-            return chunks.parsed(part, self._entries(part), BLOCK_RECORDS)
+    def _stretches(self, part: Part, tally: Tally) -> Iterator[chunks.Stretch]:
+        """A part that begins inside a file of lines or a flat file numbers its records from its own start."""
+
+        def of_lines() -> Iterator[chunks.Lines]:
+            count = 0
+            for offset, data in lines.read_stretches(part, shares.BLOCK_BYTES):
+                yield chunks.Lines(part, offset, data, count + 1)
+                count += lines.count_line_feeds(data)
+            tally.numbered_by_file[part.path] = count if part.is_lines else 0
+
+        def of_ids() -> Iterator[chunks.Ids]:
+            count = 0
+            for documents in ids.read_stretches(part, self.selection):
+                in_part = count + 1 + np.arange(len(documents.lengths))
+                yield chunks.Ids(documents, in_part if part.format == "flat" else documents.places)
+                count += len(in_part)
+            tally.numbered_by_file[part.path] = count if part.format == "flat" else 0
+
+        def read() -> Iterator[chunks.Stretch]:
+            selection = self.selection
+            if part.format in ids.FORMATS:
+                if selection.takes_plain_ids and part.is_held_out is None:
+                    return of_ids()
+                entries = (entry for stretch in of_ids() for entry in stretch.entries(selection))
+            elif part.format in ("jsonl", "text"):
+                if part.turn.readers == 1:
+                    return of_lines()
+                entries = (entry for stretch in of_lines() for entry in stretch.entries(selection))
+            else:
+                entries = (
+                    (entry[0], entry) for entry in readers.FORMATS[part.format].read(part, selection, self.options)
+                )
+            return chunks.parsed(part, part.turn.pick(entries), BLOCK_RECORDS)
 
         with reading_data():
             yield from storage.read_unchanged([part.file], read)

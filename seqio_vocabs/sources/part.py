@@ -40,11 +40,11 @@ class Part:
     @property
     def is_seekable(self) -> bool:
         """Whether reading can start in the middle. Other files are called streams."""
-        return self.format in ("jsonl", "text", "parquet") and not compression_of(self.path)
+        return self.format in ("jsonl", "text", "parquet", "megatron", "flat") and not compression_of(self.path)
 
     @property
     def is_lines(self) -> bool:
-        return self.is_seekable and self.format != "parquet"
+        return self.is_seekable and self.format in ("jsonl", "text")
 
     def cut(self, start: int, end: int) -> "Part":
         """The bytes from `start` to `end` of this part."""

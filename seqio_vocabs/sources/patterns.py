@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.sources.readers.ids import without_companions
 from seqio_vocabs.sources.streams import unreadable
 
 _WILD = re.compile(r"[*?\[\\]")
@@ -31,7 +32,7 @@ def expand(pattern: str, with_notes: bool = False) -> list[storage.FileInfo]:
         paths, is_all = _paths_under(tree, pattern)
         if is_all and not with_notes:
             paths = _without_notes(paths)
-        files = list(map(tree.stat, sorted(set(paths))))
+        files = list(map(tree.stat, without_companions(sorted(set(paths)))))
     except OSError as error:
         raise DataError(f"Can't list {pattern}: {storage.reason(error)}.", storage.advice(error)) from None
     if not files:

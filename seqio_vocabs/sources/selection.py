@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
 from seqio_vocabs.core.ragged import STRING, Column
@@ -23,6 +23,24 @@ ORIGIN = "_origin"
 _FENCE = b"\0"
 # Before a kept field's name, which may also be one of the objective's, with another type.
 KEPT = "kept:"
+# Before the names of the columns that the cache job stores beside the shards: "file", "record" and `stored_fields`.
+STORED = "stored:"
+
+
+class IdField(NamedTuple):
+    """The field that the objective takes ids from, and what a file of ids is read and checked by."""
+
+    name: str
+    vocab_size: int
+    eos_id: int | None
+    # Whether the objective takes the ids as they are, and nothing else.
+    is_plain: bool
+
+
+class StoredRow(list):
+    """A record's values for the cache job. What it stores beside them counts toward no hash and no block's size."""
+
+    stored: list[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,11 +55,20 @@ class Selection:
     later_fields: tuple[str, ...] = ()
     # False where an empty text is kept, and a holdout may part a record's rows. See migrations/streams.py.
     is_corrected: bool = True
+    id_field: IdField | None = None
+    # Only the cache job sets this. Its blocks then have the STORED columns too.
+    stored_fields: tuple[str, ...] | None = None
 
     @property
     def is_plain(self) -> bool:
         """Whether only strings are taken from the records as they stand. That has fast paths."""
         return not (self.preprocess or self.keep_fields or self.needs_origin)
+
+    @property
+    def takes_plain_ids(self) -> bool:
+        """Whether the cache job may give the objective a file's ids as arrays, without making records of them."""
+        is_plain = bool(self.id_field and self.id_field.is_plain) and not (self.preprocess or self.keep_fields)
+        return is_plain and self.stored_fields is not None
 
     @property
     def required(self) -> Fields:
@@ -52,9 +79,8 @@ class Selection:
     def wanted_among(self, names: Iterable[str]) -> list[str]:
         """Those of a file's columns that have to be read."""
         names = list(names)
-        wanted = {
-            name for path in (*self.fields, *self.keep_fields, *self.later_fields) for name in (path, top_field(path))
-        }
+        paths = *self.fields, *self.keep_fields, *self.later_fields, *(self.stored_fields or ())
+        wanted = {name for path in paths for name in (path, top_field(path))}
         # With none of them, the error should list those that there are.
         return names if self.preprocess else [name for name in names if name in wanted] or names
 
@@ -73,7 +99,19 @@ class Selection:
             records = [made for record in records for made in _run(step, record)]
         return records
 
+    def stored_of(self, records: Sequence[Record]) -> list[list[Any]]:
+        """Each stored field's values, with None where a record lacks it."""
+        columns = ([look_up(record, name) for record in records] for name in self.stored_fields or ())
+        return [[None if value is MISSING else value for value in column] for column in columns]
+
     def row_of(self, record: Record, kept: Mapping[str, Column], origin: bytes) -> RecordValues:
+        if self.stored_fields is None:
+            return self._values_of(record, kept, origin)
+        row = StoredRow(self._values_of(record, kept, origin))
+        row.stored = [value for (value,) in self.stored_of([record])]
+        return row
+
+    def _values_of(self, record: Record, kept: Mapping[str, Column], origin: bytes) -> RecordValues:
         row = []
         for name, kind in self.fields.items():
             if (value := look_up(record, name)) is MISSING and kind != "optional":

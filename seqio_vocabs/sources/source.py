@@ -38,6 +38,8 @@ class Tally:
     fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
     # While a shard is read: by each file's path, in their order, how many records it has given.
     records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
+    # While a shard is read: by the path of each file whose records are numbered from a part's start, how many it has.
+    numbered_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
     # By kind, how many remarks the objective made, and of the first one the record's origin and the words.
     remarks: dict[str, int] = dataclasses.field(default_factory=dict)
     first_remarks: dict[str, tuple[bytes, str]] = dataclasses.field(default_factory=dict)

@@ -144,11 +144,15 @@ def by_names(root: str, pattern: str, paths: Sequence[str], options: ReadOptions
     pushed = {path for path in paths if _PUSHED.fullmatch(path.removeprefix(root))}
     groups: Groups = {}
     unclear = []
+    # Beside records, a .bin or a .npy is more likely a model or an embedding than token ids.
+    other_kind = (
+        () if all(readers.format_by_suffix(x) == "flat" for x, splits in labels.items() if splits) else ("flat",)
+    )
     for path, splits in labels.items():
         if len(splits) == 1 and (path in pushed or not pushed):
             groups.setdefault(splits[0], []).append(path)
         # Any other file, such as a dataset's script or a picture, is no data.
-        elif len(splits) > 1 or options.format or readers.format_by_suffix(path):
+        elif len(splits) > 1 or options.format or readers.format_by_suffix(path) not in (None, *other_kind):
             unclear.append(path)
     if not groups and len(set(labels.values())) == 1:  # Such as a lone train_and_dev.jsonl.
         return {TRAIN: list(paths)}

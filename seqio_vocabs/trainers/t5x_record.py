@@ -19,10 +19,12 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.deterministic import folders, state
+from seqio_vocabs.deterministic.choosing import Choice
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
 from seqio_vocabs.deterministic.run import Change, Phase, Run
 from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.deterministic.view_data import ViewData
 from seqio_vocabs.migrations import states
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.packing.format import RowSettings
@@ -103,10 +105,17 @@ def _arguments_of(run: Run) -> dict[str, Any]:
             "split": task.data.cache.split,
             "shaping": task.shaping.as_json(),
         }
+        | _view_of(task.data)
         for task in run.tasks
     ]
     names = "rows", "start", "changes", "seed", "shuffle", "order_version", "num_epochs", "steps"
     return json.loads(json.dumps({"tasks": tasks, **{name: getattr(run, name) for name in names}}, default=plain))
+
+
+def _view_of(data: CachedData) -> dict[str, Any]:
+    if not isinstance(data, ViewData):
+        return {}
+    return {"view": {"folders": [member.cache.folder for member in data.members], "choice": data.choice._asdict()}}
 
 
 def reopen(model_dir: str, step: int, tokenizer: Any, objectives: Mapping[str, Objective]) -> RowSource:
@@ -148,13 +157,22 @@ def _rates_of(record: Mapping[str, Any] | None) -> Any:
     if record is None:
         return None
     inner = {name: _rates_of(inner_record) for name, inner_record in record["inner"].items()}
-    return Rates(record["by_name"], record["unit"], inner, record["budget"] and Budget(*record["budget"]))
+    return Rates(
+        record["by_name"],
+        record["unit"],
+        inner,
+        record["budget"] and Budget(*record["budget"]),
+        record.get("size_power", 0),
+    )
 
 
 def _task_of(record: Mapping[str, Any], given_tokenizer: Any, objectives: Mapping[str, Objective]) -> OpenTask:
     name, shaping = record["name"], Shaping.from_json(record["shaping"])
     cache, manifest = finding.open_split(record["folder"], record["split"])
     tokenizer, data = folders.tokenizer_of(cache.folder, manifest, given_tokenizer), CachedData(cache)
+    if view := record.get("view"):
+        members = [CachedData(finding.open_split(folder, cache.split)[0]) for folder in view["folders"]]
+        data = ViewData(members, Choice(**view["choice"]))
     if shaping.kind != "own shape":
         return OpenTask(name, data, shaping, tokenizer, shaping.settings())
     if name not in objectives:

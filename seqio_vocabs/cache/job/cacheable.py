@@ -21,12 +21,15 @@ from seqio_vocabs.core.ragged import Block
 from seqio_vocabs.migrations.caches import doubts_about_release
 from seqio_vocabs.objectives import encoding, named
 from seqio_vocabs.sources.files import Files
-from seqio_vocabs.sources.selection import KEPT, ORIGIN, later_json
+from seqio_vocabs.sources.selection import KEPT, ORIGIN, STORED, later_json
 from seqio_vocabs.sources.source import Source, Tally
 from seqio_vocabs.sources.state import Watch
 from seqio_vocabs.tokenizer.engines.base import Engine
 from seqio_vocabs.tokenizer.tables import Tables
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
+
+# The name under which each row's number passes through an objective, as a kept field does.
+_ROW = "\0row"
 
 
 class Tokenized(NamedTuple):
@@ -37,6 +40,8 @@ class Tokenized(NamedTuple):
     totals: dict[str, int]
     # The records' values, where they are at hand.
     block: Block | None = None
+    # By column, what is stored of each record beside the shard.
+    stored: dict[str, list[Any]] | None = None
 
 
 class Cacheable(abc.ABC):
@@ -45,6 +50,20 @@ class Cacheable(abc.ABC):
     source: Source
     # Whether the records of each shard are written in a random order.
     shuffles = False
+    # The user's fields that are stored as columns.
+    stored_fields: Sequence[str] = ()
+    # Whether `tokenize` gives the columns. Otherwise they are taken from the cached examples.
+    notes_records = False
+
+    def storing(self, fields: Sequence[str]) -> "Cacheable":
+        """The same Task, with these fields as columns."""
+        self.stored_fields = fields
+        return self
+
+    def read_as(self, manifest: Manifest) -> None:
+        """Makes a source on the hub stay at the commit that an existing cache was made of."""
+        if isinstance(self.source, Files):
+            self.source.cached_files = [file["path"] for split in manifest.splits.values() for file in split.files]
 
     @abc.abstractmethod
     def contents(self) -> Contents: ...
@@ -117,11 +136,17 @@ class FromRecipe(Cacheable):
     def __init__(self, recipe: Recipe, engine: str = "auto") -> None:
         """`engine` is the one that the user has asked for."""
         self.recipe, self.name, self.cache_name, self.source = recipe, recipe.name, recipe.cache_name, recipe.source
-        self._engine = engine
+        self._engine, self.notes_records = engine, isinstance(recipe.source, Files)
+        self.encodes_plain_text = encoding.encodes_plain_text(recipe.objective)
+        self.storing(recipe.source.selection.stored_fields or ())
+
+    def storing(self, fields: Sequence[str]) -> Cacheable:
+        if isinstance(self.source, Files):
+            self.source = self.source.for_cache_job(fields)
+        return super().storing(fields)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        source = self.source.without_seqio() if isinstance(self.source, Files) else self.source
-        recipe = dataclasses.replace(self.recipe, source=source, vocabulary=self.recipe.vocabulary.as_tokenizer())
+        recipe = dataclasses.replace(self.recipe, source=self.source, vocabulary=self.recipe.vocabulary.as_tokenizer())
         return FromRecipe, (recipe, self._engine)
 
     def code(self) -> Settings:
@@ -132,7 +157,7 @@ class FromRecipe(Cacheable):
         return contents_of(self.recipe)
 
     def key(self) -> Any:
-        return dict(self.source.columns), self.recipe.allow_id_zero, repr(self._features)
+        return dict(self.source.columns), self.recipe.allow_id_zero, repr(self._features), list(self.stored_fields)
 
     def doubts(self, manifest: Manifest) -> list[str]:
         return doubts_about_release(self.recipe.objective, self.recipe.tokenizer, manifest, self.source)
@@ -167,8 +192,8 @@ class FromRecipe(Cacheable):
         return (self._tokenize(block, tally) for block in self.source.blocks_of(chunk, tally))
 
     def _tokenize(self, columns: Block, tally: Tally) -> Tokenized:
-        recipe = self.recipe
-        block = encoding.encode_block(recipe.objective, self._tokenizer, columns, self.source, tally)
+        recipe, (columns, stored) = self.recipe, _without_stored(columns)
+        block, rows = self._encoded(columns, tally)
         stats = {"examples": ragged.count(block)}
         totals = {"documents": ragged.count(block), "text_bytes": self._count_text_bytes(columns, block)}
         for name, feature in self._features.items():
@@ -180,13 +205,37 @@ class FromRecipe(Cacheable):
                 feature_stats, more = count_tokens(name, ids, ragged.record_splits(block[name]), vocabulary)
                 stats |= feature_stats
                 add_counts(totals, more)
-        return Tokenized(examples.serialize(block), examples.describe_features(block), stats, totals, block)
+        return Tokenized(
+            examples.serialize(block), examples.describe_features(block), stats, totals, block, _taken(stored, rows)
+        )
+
+    def _encoded(self, columns: Block, tally: Tally) -> tuple[Block, np.ndarray]:
+        """The documents, and for each the row that it was made of."""
+        numbered = columns | {KEPT + _ROW: [np.arange(ragged.count(columns))]}
+        block = encoding.encode_block(self.recipe.objective, self._tokenizer, numbered, self.source, tally)
+        return block, block.pop(_ROW)[0]
+
+    def stored_values(self, block: Block, tokenized: str, tally: Tally) -> dict[str, list[Any]]:
+        """The columns of a block's documents. `tokenized` is "all", "blank" or "none". Other rows give one each."""
+        columns, stored = _without_stored(block)
+        rows = tried = np.arange(ragged.count(columns))
+        if tokenized == "blank":
+            texts = (
+                flat[0] for name, flat in columns.items() if name in self.source.selection.fields and len(flat) == 1
+            )
+            tried = np.flatnonzero([not text.decode().strip() for text in next(texts, ())])
+        if tokenized != "none" and len(tried):
+            made = tried[self._encoded(ragged.take_rows(columns, tried), tally)[1]]
+            rows = np.sort(np.concatenate([np.setdiff1d(rows, tried), made]))
+        return _taken(stored, rows)
 
     def _count_text_bytes(self, columns: Block, block: Block) -> int:
         # Templates add text of their own to a record's.
         if filled := [block[name][0] for name in self._features if name.endswith("_pretokenized")]:
             return sum(sum(map(len, texts)) for texts in filled)
         kinds = self.source.selection.fields
+        if self.source.selection.id_field:
+            return 0
         in_columns = sum(
             sum(map(_text_in_json if kinds[name] in ("any", "optional") else len, flat[0]))
             for name, flat in columns.items()
@@ -196,6 +245,15 @@ class FromRecipe(Cacheable):
         return in_columns or sum(
             len(later_json(origin)) for origin in (columns[ORIGIN][0] if ORIGIN in columns else ())
         )
+
+
+def _without_stored(block: Block) -> tuple[Block, dict[str, np.ndarray]]:
+    stored = {name.removeprefix(STORED): flat[0] for name, flat in block.items() if name.startswith(STORED)}
+    return {name: flat for name, flat in block.items() if not name.startswith(STORED)}, stored
+
+
+def _taken(stored: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, list[Any]]:
+    return {name: values[rows].tolist() for name, values in stored.items()}
 
 
 def _graph_engine(tables: Tables) -> Engine:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 import signal
@@ -11,7 +12,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from seqio_vocabs.cache.job import local
-from seqio_vocabs.cache.job.cacheable import Cacheable
+from seqio_vocabs.cache.job.adding_columns import add_columns
+from seqio_vocabs.cache.job.cacheable import Cacheable, FromRecipe
+from seqio_vocabs.cache.job.columns import check_names
 from seqio_vocabs.cache.job.plan import Plan, make_plan, watching_state
 from seqio_vocabs.cache.job.request import Outcome, Request
 from seqio_vocabs.cache.job.rerunning import rerun_problems
@@ -20,6 +23,7 @@ from seqio_vocabs.cache.job.source_files import resumed
 from seqio_vocabs.cache.job.verify import cache_problems, source_problems
 from seqio_vocabs.cache.recipes.finding import advice_on_new_files
 from seqio_vocabs.cache.store import cache
+from seqio_vocabs.cache.store.columns import Columns
 from seqio_vocabs.cache.store.indexing import add_index, index_problems
 from seqio_vocabs.cache.store.lock import check_leases, locked
 from seqio_vocabs.cache.store.manifest import Manifest
@@ -30,21 +34,44 @@ from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.core.identity.comparing import as_json
 from seqio_vocabs.core.identity.walk import is_closed
 from seqio_vocabs.core.silence import without_logging
+from seqio_vocabs.core.text import visible
+from seqio_vocabs.sources.readers import ids
 
+_SHOWN_IDS = 100
 # Writes all the shards of some plans, each into its staging folder.
 Runner = Callable[[Mapping[Staging, Plan]], None]
 
 
 def build(request: Request, tasks: Sequence[Cacheable]) -> Iterator[Outcome]:
     """Writes all the caches and indexes that are missing, in one job."""
-    for outcome in _build(request, tasks, _runner(request)):
+    names, folders = check_names(request.columns), []
+    for outcome in _build(request, [task.storing(names) for task in tasks], _runner(request)):
         yield outcome
+        folders.append(outcome.folder)
         # The workers may have run on other machines, so what they had to say of the records comes from the manifest.
         remarks: dict[str, str] = {}
         for split in outcome.manifest.splits.values() if outcome.manifest else ():
             remarks = split.remarks | remarks
         for remark in remarks.values():
             warnings.warn(remark, stacklevel=1)
+    if request.columns:
+        _check_stored(request.columns, folders)
+
+
+def _check_stored(names: Sequence[str], folders: Sequence[str]) -> None:
+    """Only all the records show that none has a field, and by then the cache is worth keeping."""
+    found = {folder: Columns.read(folder) for folder in folders}
+    for name in names:
+        lacking = [folder for folder, columns in found.items() if not columns or name not in columns.types]
+        cause = f"No record of the cache in {', '.join(lacking)} has a field {name!r}, so it has no such column."
+        if len(lacking) == len(folders):
+            raise DataError(
+                cause,
+                "Check the name, and run this again: the tokens are kept. A hand-written Task must have it among its "
+                "cached features, and a Task with a seqio.DataSource among its keep_fields.",
+            )
+        if lacking:
+            warnings.warn(cause, stacklevel=1)
 
 
 def _runner(request: Request) -> Runner:
@@ -103,16 +130,19 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
             if own and (manifest := task.with_present_steps(own)) != own:
                 with writing(folder):
                     manifest.write(folder)
-            if existing and needs_index:
+            if existing:
+                added = ["indexed"] if needs_index else []
                 with writing(folder):
-                    add_index(folder, request.command(task.name, overwrite=True))
-                yield dataclasses.replace(existing, event="already cached, and now indexed, in")
-            elif existing:
-                yield existing
+                    if needs_index:
+                        add_index(folder, request.command(task.name, overwrite=True))
+                    added += ["with its columns"] if own and add_columns(folder, manifest, task, request) else []
+                event = f"already cached, and now {' and '.join(added)}, in"
+                yield dataclasses.replace(existing, event=event) if added else existing
             else:
                 plan = make_plan(task, request.min_shards, request.max_shards, request.tfds_data_dir)
                 _check_replaceable(folder, plan, request)
                 _warn_of_closed_objects(task)
+                _show_first_document(plan)
                 plans[staging_for(folder, plan.key())] = plan
         for staging in plans:
             with writing(staging.folder):
@@ -172,6 +202,7 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
     if manifest is None:
         warnings.warn(f"The cache in {folder} has no manifest, so nothing shows that it fits. {hint}", stacklevel=2)
     else:
+        task.read_as(manifest)
         changes, unreadable = source_problems(manifest, task, thorough=False)
         # An index is made of the shards alone, so the source may be long gone.
         problems = (
@@ -193,6 +224,16 @@ def _existing(task: Cacheable, request: Request) -> tuple[Outcome | None, bool]:
         for doubt in *unreadable, *task.doubts(manifest):
             warnings.warn(f"The cache in {folder} may be out of date: {doubt}. {hint}", stacklevel=2)
     return Outcome(task.cache_name, folder, "already cached in", manifest), needs_index
+
+
+def _show_first_document(plan: Plan) -> None:
+    """A file of ids doesn't say which tokenizer made it, so only a person can tell that the vocabulary is right."""
+    task, (split, planned) = plan.task, next(iter(plan.splits.items()))
+    if isinstance(task, FromRecipe) and task.notes_records and planned.parts[0].format in ids.FORMATS:
+        records = itertools.islice(task.source.records(split), 2)  # llm.c puts an EOS first.
+        document: list[int] = next((x for record in records for x in record.values() if len(x) > 1), [])
+        text = visible(task.recipe.tokenizer.decode(document[:_SHOWN_IDS], truncate_at_eos=False))
+        logging.getLogger("seqio_vocabs").warning("With this vocabulary, %s begins: %s", planned.parts[0].path, text)
 
 
 def _warn_of_closed_objects(task: Cacheable) -> None:

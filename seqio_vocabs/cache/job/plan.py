@@ -22,7 +22,7 @@ from seqio_vocabs.sources import state
 from seqio_vocabs.sources.source import Source
 
 # Which checksums of the source a receipt holds. Shards with other receipts are written again.
-_RECEIPTS_VERSION = 2
+_RECEIPTS_VERSION = 3
 _IF_RANDOM = "Or let the step draw from a generator of its own, as in random.Random(record['text'])."
 UNREPEATABLE = "The cache can't be repeated: made again, it may hold other tokens, unless that generator is seeded."
 

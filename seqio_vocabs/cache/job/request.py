@@ -19,6 +19,7 @@ class Request:
     tasks: Sequence[str] = ()
     excluded_tasks: Sequence[str] = ()
     tasks_additional_cache_dirs: Sequence[str] = ()
+    columns: Sequence[str] = ()
     lengths: Mapping[str, int] | None = None
     draws: int = 1
     overwrite: bool = False
@@ -67,8 +68,10 @@ class Request:
         """What builds the Task's cache, in the form that the user called the job in."""
         if self.flags is not None:
             name = draws.cache_name(task_name, self.lengths, self.draws - 1) if self.lengths else task_name
-            return build_command(name, self.output_cache_dir, self.flags, overwrite)
+            columns = ["--columns", ",".join(self.columns)] if self.columns else []
+            return build_command(name, self.output_cache_dir, [*self.flags, *columns] if self.flags else [], overwrite)
         options = f", lengths={self.lengths}, draws={self.draws}" if self.lengths else ""
+        options += f", columns={list(self.columns)}" if self.columns else ""
         options += ", overwrite=True" if overwrite else ""
         return f"build_cache({task_name!r}, {self.output_cache_dir!r}{options})"
 

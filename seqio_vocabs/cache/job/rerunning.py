@@ -29,7 +29,7 @@ def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: b
     """For a cache whose files and source are as its manifest says."""
     if not can_be_rerun(manifest) or not (task.runs_users_code() or task.doubts(manifest)):
         return []
-    if not _is_unrepeatable(task):
+    if not is_unrepeatable(task):
         problems, results = _compare(folder, manifest, task, thorough)
         if not problems or results == _compare(folder, manifest, task, thorough)[1]:
             return problems[:1]
@@ -41,7 +41,7 @@ def rerun_problems(folder: str, manifest: Manifest, task: Cacheable, thorough: b
     return []
 
 
-def _is_unrepeatable(task: Cacheable) -> bool:
+def is_unrepeatable(task: Cacheable) -> bool:
     try:
         sample = task.source.check_steps(is_for_cache=True)
     except DataError:

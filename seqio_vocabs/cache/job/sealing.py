@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 
-from seqio_vocabs.cache.job import source_files
+from seqio_vocabs.cache.job import columns, source_files
 from seqio_vocabs.cache.job.cacheable import FromRecipe, add_counts
 from seqio_vocabs.cache.job.plan import Plan, SplitPlan
 from seqio_vocabs.cache.store import cache
@@ -18,13 +19,14 @@ from seqio_vocabs.core.storage import flush_to_disk
 
 # The release of SeqIO whose format the shards have.
 _SEQIO_VERSION = "0.0.20"
+_READ_AT_ONCE = 64
 
 
 def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     """Writes SeqIO's summaries, the manifest and, last, COMPLETED."""
     contents, folder = plan.task.contents(), staging.path("cache")
     sealed = {name: _seal_split(plan, staging, name) for name in plan.splits}
-    splits = {name: split for name, (split, _) in sealed.items()}
+    splits = {name: split for name, (split, _, _) in sealed.items()}
     manifest = Manifest(
         task=plan.task.cache_name,
         fingerprint=contents.fingerprint,
@@ -36,7 +38,9 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
         **plan.task.for_readers(folder),
     )
     manifest.write(folder)
-    Index(manifest.stamp().decode(), {name: split_index for name, (_, split_index) in sealed.items()}).write(folder)
+    Index(manifest.stamp().decode(), {name: split_index for name, (_, split_index, _) in sealed.items()}).write(folder)
+    values = {name: _values_of(plan, staging, manifest, name, receipts) for name, (_, _, receipts) in sealed.items()}
+    columns.write(folder, manifest, plan.task.stored_fields, values)
     staging.keep_only(file_names(manifest))
     for name in file_names(manifest) - {COMPLETED}:
         flush_to_disk(os.path.join(folder, name))
@@ -46,7 +50,20 @@ def seal(plan: Plan, staging: Staging, flags: list[str]) -> Manifest:
     return manifest
 
 
-def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIndex]:
+def _values_of(
+    plan: Plan, staging: Staging, manifest: Manifest, split: str, receipts: list[Receipt]
+) -> Iterator[columns.ShardValues]:
+    if not plan.task.notes_records:
+        staged = cache.CachedSplit(staging.path("cache"), split, manifest, "")
+        yield from columns.from_shards(staged, manifest, plan.task.stored_fields)
+        return
+    for some in (receipts[first : first + _READ_AT_ONCE] for first in range(0, len(receipts), _READ_AT_ONCE)):
+        paths = [staging.path("columns", receipt.shard.name) for receipt in some]
+        for receipt, lines in zip(some, storage.side_by_side(storage.read_bytes, paths, staging.folder), strict=True):
+            yield columns.ShardValues(lines, receipt.types, receipt.numbered)
+
+
+def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIndex, list[Receipt]]:
     split, task = plan.splits[name], plan.task.name
     receipts = _receipts(staging, name, split)
     files = source_files.describe(split, receipts, task)
@@ -55,7 +72,8 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
     for receipt in receipts:
         add_counts(stats, receipt.stats)
         add_counts(totals, receipt.totals)
-    if not totals["documents"] or (not totals["text_bytes"] and isinstance(plan.task, FromRecipe)):
+    has_text = isinstance(plan.task, FromRecipe) and not plan.task.source.selection.id_field
+    if not totals["documents"] or (has_text and not totals["text_bytes"]):
         why = "no document has any text" if totals["documents"] else "it has no documents"
         why += f", and {totals['skipped_records']:,} bad records were skipped" if totals["skipped_records"] else ""
         why += f", and {totals.get('dropped_records'):} records were dropped" if "dropped_records" in totals else ""
@@ -79,7 +97,7 @@ def _seal_split(plan: Plan, staging: Staging, name: str) -> tuple[Split, SplitIn
     for kind, (origin, words) in (item for receipt in receipts for item in receipt.remarks.items()):
         if kind not in split_record.remarks:
             split_record.remarks[kind] = plan.task.source.with_place(os.fsencode(origin), words)
-    return split_record, SplitIndex(column_names(features), indexed)
+    return split_record, SplitIndex(column_names(features), indexed), receipts
 
 
 def _receipts(staging: Staging, name: str, split: SplitPlan) -> list[Receipt]:

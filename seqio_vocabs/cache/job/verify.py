@@ -11,6 +11,7 @@ from seqio_vocabs.cache.job.request import Outcome, Request, choose
 from seqio_vocabs.cache.job.rerunning import rerun_problems
 from seqio_vocabs.cache.recipes.finding import advice_on_new_files, differences
 from seqio_vocabs.cache.store import cache, draws
+from seqio_vocabs.cache.store.columns import Columns
 from seqio_vocabs.cache.store.indexing import index_problems
 from seqio_vocabs.cache.store.manifest import COMPLETED, FILE_NAME, Manifest, Split, build_command, source_blocks
 from seqio_vocabs.cache.store.staging import replaced_files
@@ -67,6 +68,8 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
         raise CacheError(f"There is no complete cache in {folder}.", f"Build it: {command}")
     if manifest is None:
         raise CacheError(f"The cache in {folder} has no manifest to verify it by.", f"Rebuild it: {command}")
+    if task:
+        task.read_as(manifest)
     changes, unreadable = source_problems(manifest, task, thorough=True)
     problems = cache_problems(folder, manifest, task, thorough=True) + changes + unreadable
     if task and not problems:
@@ -79,6 +82,10 @@ def _verified(name: str, task: Cacheable | None, request: Request) -> Outcome:
         listed = (f"  {problem}" for problem in problems + (of_index or []))
         raise CacheError(
             "\n".join([f"The cache in {folder} is wrong:", *listed, advice_on_new_files(name, problems) + hint])
+        )
+    if (columns := Columns.read(folder)) and (problems := columns.problems(folder)):
+        raise CacheError(
+            f"{problems[0]}.", f"Store the columns again: {command.removesuffix(' --overwrite')} --columns record"
         )
     for doubt in task.doubts(manifest) if task else ():
         warnings.warn(f"The cache in {folder} may be out of date: {doubt}. Rebuild it: {command}", stacklevel=2)
@@ -141,6 +148,7 @@ def _files_now(split: str, manifest: Manifest, source: Source | None) -> list[st
             patterns.pop(holdout.VALIDATION, None)
         known = {name: settings[name] for name in ("format", "holdout", "subset", "all_files") if name in settings}
         source = Files(patterns, Selection({}), ReadOptions(**known))
+        source.cached_files = [file["path"] for file in recorded.files]
     if source is None:
         return list(filter(None, storage.stat_all([file["path"] for file in recorded.files])))
     return source.files_of(source.list_parts(split))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqio_vocabs.cache.job import columns
 from seqio_vocabs.cache.job.cacheable import Tokenized, add_counts
 from seqio_vocabs.cache.job.plan import UNREPEATABLE, Plan
 from seqio_vocabs.cache.job.rerunning import spread
@@ -43,6 +44,9 @@ class _Batch(NamedTuple):
     features: dict[str, Any]
     stats: dict[str, int]
     totals: dict[str, int]
+    # Their columns as a line of JSON, and the SQL types in those.
+    stored: bytes
+    types: dict[str, set[str]]
 
 
 # A chunk's batches, and what was left out of it.
@@ -92,6 +96,7 @@ class Worker:
             self._refuse_state()
         receipt.shard.is_shuffled = self.plan.task.shuffles
         receipt.totals |= tally.counts()
+        receipt.numbered = tally.numbered_by_file
         receipt.remarks = {kind: [os.fsdecode(origin), words] for kind, (origin, words) in tally.first_remarks.items()}
         receipt.split_key, receipt.source_checksums = planned.key, source_checksums
         receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
@@ -184,8 +189,13 @@ class Worker:
                 yield from counted(pending.popleft()())
 
     def _is_intact(self, receipt: Receipt) -> bool:
-        files = {receipt.shard.name: receipt.shard.sha256, index.name_for(receipt.shard.name): receipt.index_sha256}
-        return not any(cache.content_problem(self.staging.path("cache", name), sum) for name, sum in files.items())
+        name = receipt.shard.name
+        files = {
+            ("cache", name): receipt.shard.sha256,
+            ("cache", index.name_for(name)): receipt.index_sha256,
+            ("columns", name): receipt.columns_sha256,
+        }
+        return not any(cache.content_problem(self.staging.path(*path), checksum) for path, checksum in files.items())
 
     @contextlib.contextmanager
     def _explaining(self, split: str) -> Iterator[None]:
@@ -201,7 +211,7 @@ class Worker:
     def _write(self, name: str, batches: Iterable[_Batch], report: Callable[[int], None]) -> Receipt:
         path = self.staging.path("cache", name)
         receipt = Receipt(Shard(name, 0, 0, ""), "", {}, {}, dict.fromkeys(TOTALS, 0), [])
-        digest, entries = hashlib.sha256(), []
+        digest, entries, stored = hashlib.sha256(), [], []
         with writing(path), storage.writing_whole(path, self.staging.path("partial", uuid.uuid4().hex)) as file:
             for batch in batches:
                 file.write(batch.data)
@@ -209,6 +219,9 @@ class Worker:
                 if batch.data:
                     entries.append(batch.entries)
                     receipt.features = batch.features
+                stored.append(batch.stored)
+                for column, kinds in batch.types.items():
+                    receipt.types[column] = sorted(kinds.union(receipt.types.get(column, ())))
                 add_counts(receipt.stats, batch.stats)
                 add_counts(receipt.totals, batch.totals)
                 report(batch.entries.columns.shape[1])
@@ -222,7 +235,8 @@ class Worker:
             if storage.stat(path).size != receipt.shard.bytes:
                 raise CacheError(f"{path} came out short.", "Check the space there, and run this again.")
             storage.write_bytes(self.staging.path("cache", index.name_for(name)), data := index.file_of(entries))
-        receipt.index_sha256 = hashlib.sha256(data).hexdigest()
+            storage.write_bytes(self.staging.path("columns", name), lines := b"".join(stored))
+        receipt.index_sha256, receipt.columns_sha256 = (hashlib.sha256(x).hexdigest() for x in (data, lines))
         return receipt
 
 
@@ -256,7 +270,7 @@ def _shuffled(shard_name: str, batches: Iterable[_Batch], report: Callable[[int]
 
     for data, sizes in shuffled(shard_name, counted()):
         entries = index.entries_of(np.frombuffer(data, np.uint8), ragged.offsets(sizes), features, None)
-        yield _Batch(data, entries, features, {}, {})
+        yield _Batch(data, entries, features, {}, {}, b"", {})
     yield _framed(Tokenized([], features, stats, totals))
 
 
@@ -264,4 +278,6 @@ def _framed(batch: Tokenized) -> _Batch:
     data = tfrecord.frame(batch.records)
     sizes = np.fromiter(map(len, batch.records), np.int64, len(batch.records)) + tfrecord.FRAME_BYTES
     entries = index.entries_of(np.frombuffer(data, np.uint8), ragged.offsets(sizes), batch.features, batch.block)
-    return _Batch(data, entries, batch.features, batch.stats, batch.totals)
+    types: dict[str, set[str]] = {}
+    stored = columns.line_of(batch.stored, types) if batch.stored else b""
+    return _Batch(data, entries, batch.features, batch.stats, batch.totals, stored, types)

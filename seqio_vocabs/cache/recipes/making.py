@@ -15,7 +15,7 @@ from seqio_vocabs.objectives.fitting import TOO_LONG
 from seqio_vocabs.objectives.named import objective_of
 from seqio_vocabs.objectives.text_to_text import TextToText
 from seqio_vocabs.objectives.tokens import Tokens
-from seqio_vocabs.sources.selection import Preprocess, Selection
+from seqio_vocabs.sources.selection import IdField, Preprocess, Selection
 from seqio_vocabs.sources.source import Source
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
@@ -79,9 +79,12 @@ def selection_for(
     objective: Objective, tokenizer: Tokenizer, steps: tuple[Preprocess, ...] = (), kept: tuple[str, ...] = ()
 ) -> Selection:
     in_python = not encodes_in_graph(objective, tokenizer)
-    return Selection(
-        objective.fields(), steps, kept, tokenizer.max_document_bytes, in_python, objective._later_fields()
-    )
+    ids = None
+    if isinstance(objective, Tokens):
+        is_plain = type(objective) is Tokens and not objective._is_sequence(tokenizer)
+        ids = IdField(objective.field, tokenizer.vocab_size, tokenizer.eos_id, is_plain)
+    later = objective._later_fields()
+    return Selection(objective.fields(), steps, kept, tokenizer.max_document_bytes, in_python, later, id_field=ids)
 
 
 def _chosen(objective: Objective | str, field: str | None) -> Objective:

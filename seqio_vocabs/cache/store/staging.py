@@ -3,6 +3,7 @@
 ROOT/NAME/                            the cache
 ROOT/.NAME.building/KEY/cache/        finished shards, and at last all that becomes ROOT/NAME
 ROOT/.NAME.building/KEY/receipts/     one for each finished shard
+ROOT/.NAME.building/KEY/columns/      for each finished shard, its documents' columns
 ROOT/.NAME.building/KEY/sources/      for each split, the versions of the files that the shards are made of
 ROOT/.NAME.building/KEY/partial/      shards that are being written
 ROOT/.NAME.building/old/              the cache that was replaced, until it is removed
@@ -17,7 +18,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from seqio_vocabs.cache.store import cache, index, manifest
+from seqio_vocabs.cache.store import cache, columns, index, manifest
 from seqio_vocabs.cache.store.manifest import COMPLETED, Manifest, Shard
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError, Error
@@ -25,7 +26,8 @@ from seqio_vocabs.core.errors import CacheError, Error
 # How often putting a cache in place is begun, before the job gives up.
 _ROUNDS = 3
 _CACHE_FILE = re.compile(
-    r"COMPLETED|(manifest|index)\.json|tokenizer\.zip|(info|stats)\..+\.json|.+\.(tfrecord|index)-\d+-of-\d+"
+    r"COMPLETED|(manifest|index|columns)\.json|tokenizer\.zip|(info|stats)\..+\.json|.+\.columns\.parquet|"
+    r".+\.(tfrecord|index)-\d+-of-\d+"
 )
 
 
@@ -45,6 +47,10 @@ class Receipt:
     remarks: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # False if making the shard may have changed the state of the user's code, which a later run would then lack.
     can_be_kept: bool = True
+    # The fields of `ShardValues`, with the checksum of its lines.
+    columns_sha256: str = ""
+    types: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    numbered: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Staging:
 
     def prepare(self) -> None:
         storage.remove(self.path("partial"))
-        for name in "cache", "receipts", "partial":
+        for name in "cache", "receipts", "columns", "partial":
             storage.make_folder(self.path(name))
 
     @contextlib.contextmanager
@@ -127,9 +133,9 @@ def writing(what: str) -> Iterator[None]:
 
 
 def file_names(record: Manifest) -> set[str]:
-    """Those of a cache that the job writes, with its index."""
+    """Those of a cache that the job writes, with its index and its columns."""
     indexes = (index.name_for(shard.name) for split in record.splits.values() for shard in split.shards)
-    return {*record.file_names(), index.FILE_NAME, *indexes}
+    return {*record.file_names(), index.FILE_NAME, *indexes, columns.FILE_NAME, *map(columns.name_for, record.splits)}
 
 
 def replaced_files(destination: str) -> list[str]:

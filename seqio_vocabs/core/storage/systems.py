@@ -9,6 +9,7 @@ import sys
 import fsspec
 
 from seqio_vocabs.core.once import once
+from seqio_vocabs.core.storage import hub
 from seqio_vocabs.core.storage.buckets import Buckets
 from seqio_vocabs.core.storage.folders import Disk, FileSystem
 from seqio_vocabs.core.storage.gfile import GFileSystem
@@ -31,6 +32,8 @@ _disk = Disk(fsspec.filesystem("file"))
 def system_of(path: str) -> FileSystem:
     if local_path(path) is not None:
         return _disk
+    if path.startswith(hub.PREFIX):
+        return hub.Hub(None)
     scheme = path.partition("://")[0]
     try:
         if scheme in _EXTRAS and importlib.util.find_spec(f"{_EXTRAS[scheme]}fs"):

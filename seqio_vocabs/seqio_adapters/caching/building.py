@@ -22,6 +22,7 @@ def build_cache(
     tasks: Provider | Sequence[Provider],
     output_cache_dir: str | os.PathLike[str],
     *,
+    columns: Sequence[str] = (),
     lengths: Mapping[str, int] | None = None,
     draws: int = 1,
     overwrite: bool = False,
@@ -39,6 +40,8 @@ def build_cache(
         tasks: A Task, a Mixture or the name of one, or a list of those. A Mixture stands for its Tasks. A hand-written
             Task needs a `seqio.CacheDatasetPlaceholder`, or `lengths`.
         output_cache_dir: Where each cache gets a folder. It can be in a bucket.
+        columns: Fields of the records to store beside the shards, for a `View` to choose by. An existing cache gets
+            those that it lacks, and keeps its shards. For a hand-written Task, name features that it caches.
         lengths: For a deterministic dataset of a hand-written Task whose later steps do more than trim and append EOS,
             also cache what all its steps give at these lengths. Other Tasks can be read at any lengths.
         draws: For how many seeds to do that. The epochs take them in turn, so a random step needs one for each epoch.
@@ -65,6 +68,7 @@ def build_cache(
     """
     request = Request(
         output_cache_dir=os.fspath(output_cache_dir),
+        columns=[columns] if isinstance(columns, str) else list(columns),
         lengths=None if lengths is None else checked_lengths("lengths", lengths),
         draws=draws,
         overwrite=overwrite,

@@ -12,6 +12,7 @@ from seqio_vocabs.core.identity.comparing import as_json, without_defaults
 from seqio_vocabs.seqio_adapters.caching.handwritten import Draw, FromTask
 from seqio_vocabs.seqio_adapters.registering.handwritten import shaping_of
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 
 
 def select_tasks(request: Request) -> list[Cacheable]:
@@ -35,6 +36,9 @@ def select_tasks(request: Request) -> list[Cacheable]:
 def one_for_each_cache(tasks: Sequence[seqio.Task], request: Request, were_named: bool = True) -> list[Cacheable]:
     """A Task that can't be cached is an error if the user named it, and is otherwise left out with a warning."""
     by_cache: dict[str, Cacheable] = {}
+    tasks = list(
+        dict.fromkeys(x for task in tasks for x in (task.base_tasks if isinstance(task, ViewTask) else [task]))
+    )
     drawn = [task for task in tasks if request.lengths and _needs_draws(task)]
     tasks = [task for task in tasks if task.supports_caching or task not in drawn]
     # A cache is made for the objective of its first Task, and the one that has its name comes first.

@@ -19,16 +19,19 @@ from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.deterministic import advice, draws, folders
 from seqio_vocabs.deterministic.data import CachedData
 from seqio_vocabs.deterministic.dataset import RowSource
-from seqio_vocabs.deterministic.opening import Members, make_run
+from seqio_vocabs.deterministic.members import Members
+from seqio_vocabs.deterministic.opening import make_run
 from seqio_vocabs.deterministic.run import ORDER_VERSIONS, Run
 from seqio_vocabs.deterministic.stage import Stage, all_lengths, checked_stages
 from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.deterministic.views import View
 from seqio_vocabs.objectives.base import Lengths
 from seqio_vocabs.objectives.packing.format import ROWS_VERSIONS
 from seqio_vocabs.seqio_adapters.converters.classes import as_ours
 from seqio_vocabs.seqio_adapters.registering import guarding, handwritten
-from seqio_vocabs.seqio_adapters.registering.rates import rates_of
+from seqio_vocabs.seqio_adapters.registering.rates import has_split, rates_of
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 
 Provider: TypeAlias = seqio.Task | seqio.Mixture
 _BUILD_IT = "A deterministic dataset needs a cache. Build it"
@@ -45,7 +48,7 @@ class DeterministicDataset(RowSource):
     are as for `open_dataset`.
 
     Args:
-        task_or_name: A Task, a Mixture, or the name of one.
+        task_or_name: A Task, a Mixture, the name of one, or a `View`.
         converter: One of this package's feature converters, or SeqIO's of the same name. It decides the packing, the
             start of each example and the padding.
         order_version: Pass 1 only to finish a run that began in that order, and that resumes from its step number
@@ -67,7 +70,7 @@ class DeterministicDataset(RowSource):
 
     def __init__(
         self,
-        task_or_name: Provider | str,
+        task_or_name: Provider | View | str,
         lengths: Mapping[str, int],
         converter: seqio.FeatureConverter,
         *,
@@ -89,7 +92,7 @@ class DeterministicDataset(RowSource):
 
 
 def run_of(
-    task_or_name: Provider | str,
+    task_or_name: Provider | View | str,
     lengths: Mapping[str, int],
     converter: seqio.FeatureConverter,
     *,
@@ -112,14 +115,15 @@ class _Members(Members):
     """A member may also be a Task or a Mixture, or the name of a registered one."""
 
     def __init__(self, split: str, lengths: Sequence[Lengths]) -> None:
-        super().__init__(lambda folder: folders.open_folder(folder, split, None, self._tokenizer, lengths))
-        self._split, self._lengths = split, lengths
+        super().__init__(
+            lambda folder: folders.open_folder(folder, split, None, self._tokenizer, lengths), split, lengths
+        )
         self._tokenizer: Any = None
         # Those that the run has had, since a Mixture may hold some that aren't registered.
         self._providers: dict[str, Provider] = {}
 
     def find(self, key: Any) -> tuple[str, Rates | None] | None:
-        name = key.name if isinstance(key, Provider) else key
+        name: Any = key.view if isinstance(key, ViewTask) else key.name if isinstance(key, Provider) else key
         if isinstance(mixture := self._providers.get(name), seqio.Mixture):
             return name, rates_of(mixture, self._split)
         return super().find(name)
@@ -129,6 +133,8 @@ class _Members(Members):
             return found
         if isinstance(key, str) and (key in seqio.TaskRegistry.names() or key in seqio.MixtureRegistry.names()):
             key = seqio.get_mixture_or_task(key)
+        if isinstance(key, View | ViewTask):
+            return super().open(getattr(key, "view", key))
         if not isinstance(key, Provider):
             if not storage.exists(storage.absolute(key)):
                 raise DataError(
@@ -136,14 +142,22 @@ class _Members(Members):
                     "Register it first, or check the path.",
                 )
             return super().open(key)
-        if self._split not in key.splits:
+        if not has_split(key, self._split):
             raise DataError(f"{key.name} has no split {self._split!r}.", f"Pass one of {', '.join(key.splits)}.")
         if isinstance(key, seqio.Mixture):
             key._check_compatible_features()
-        new = [task for task in seqio.get_subtasks(key) if self._split in task.splits and task.name not in self.tasks]
+        views = [task for task in seqio.get_subtasks(key) if isinstance(task, ViewTask)]
+        new = [
+            x
+            for x in seqio.get_subtasks(key)
+            if self._split in x.splits and x.name not in self.tasks and x not in views
+        ]
         near = next(iter(seqio.get_global_cache_dirs()), "")
         for task in storage.side_by_side(lambda task: _open_task(task, self._split, self._lengths), new, near):
             self.add(task)
+        for view in views:
+            if self.open(view)[1]:
+                raise DataError(f"View {view.name} is of a cache for UL2.", "Make a View of each of its Tasks.")
         self._tokenizer = self._tokenizer or next(iter(self.tasks.values())).tokenizer.at_hand
         self._note(key)
         return self.open(key)
@@ -166,6 +180,9 @@ def _open_task(task: seqio.Task, split: str, lengths: Sequence[Lengths]) -> Open
     return OpenTask.of(
         task.name, CachedData(cache), recipe.objective, tokenizer, recipe.parse_special_tokens, described
     )
+
+
+Members.open_task = _open_task
 
 
 def _open_handwritten(task: seqio.Task, split: str, lengths: Sequence[Lengths]) -> OpenTask:

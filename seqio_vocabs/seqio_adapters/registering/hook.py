@@ -19,6 +19,7 @@ from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
 from seqio_vocabs.seqio_adapters.registering.steps import check_ignored_errors, step_to_run, trimmed_in_batches
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
 from seqio_vocabs.seqio_adapters.stream.batches import Dataset
 from seqio_vocabs.seqio_adapters.stream.provenance import TaskFacts, recording, tasks_of
@@ -84,6 +85,8 @@ def facts_of(provider: Any) -> list[TaskFacts]:
 
 
 def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
+    if isinstance(task, ViewTask) and task.base_tasks:
+        return _facts_of_task(task.base_tasks[0])
     if isinstance(task, BatchedTask):
         recipe = task.recipe
         kind = Shaping.of(recipe.objective, recipe.tokenizer).example_kind(recipe.tokenizer)

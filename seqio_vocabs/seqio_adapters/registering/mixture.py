@@ -16,10 +16,12 @@ from seqio_vocabs.core import hashing, storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.once import lazy
 from seqio_vocabs.core.ragged import Column
+from seqio_vocabs.deterministic.views import View
 from seqio_vocabs.migrations.streams import CHANGED
 from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import rates
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask, task_of
 from seqio_vocabs.seqio_adapters.stream.batches import (
     Batch,
     Dataset,
@@ -54,9 +56,9 @@ def add_mixture(
 
     Args:
         name: The Mixture's name in SeqIO's registry.
-        tasks: `{member: rate}`, or a list of such pairs, where a member is a Task, a Mixture, or the name of one. For a
-            list of members without rates, the rates follow from their sizes. Sizes come from the caches, or else are
-            counted once in each process.
+        tasks: `{member: rate}`, or a list of such pairs, where a member is a Task, a Mixture, the name of one, or a
+            `View`. For a list of members without rates, the rates follow from their sizes. Sizes come from the caches,
+            or else are counted once in each process. Only a deterministic dataset reads a Mixture with a View.
         temperature: For members without rates: each one's rate is its size raised to `1 / temperature`.
         unit: "examples" or "tokens": what the rates are shares of, and what sizes are counted in.
         token_budget: The number of tokens that the whole run takes. Pass it together with `max_epochs`.
@@ -124,6 +126,8 @@ def _budget(name: str, token_budget: Any, max_epochs: Any) -> Budget | None:
 
 
 def _member(mixture_name: str, member: Any) -> Any:
+    if isinstance(member, View):
+        return task_of(member)
     if isinstance(member, seqio.Task | seqio.Mixture):
         return member
     if not isinstance(member, str) or not (
@@ -256,6 +260,8 @@ class BatchedMixture(seqio.Mixture):
             DataError: The Tasks differ in a feature's vocabulary, type or rank.
         """
         self._check_compatible_features()
+        for view in (task for task in self.tasks if isinstance(task, ViewTask)):
+            view.get_dataset()
         num_epochs = None if num_epochs == -1 else num_epochs
         read = Read(split, shuffle, seed, shard_info, num_epochs is None)
         shares = self.example_shares(split, sequence_length)

@@ -7,6 +7,7 @@ import seqio
 
 from seqio_vocabs.cache.recipes.rates import Rates
 from seqio_vocabs.core.errors import DataError
+from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 from seqio_vocabs.seqio_adapters.stream.counting import measure
 
 
@@ -15,7 +16,9 @@ def size_of(member: seqio.Task | seqio.Mixture, unit: str) -> int:
     total = 0
     for task in seqio.get_subtasks(member):
         split = "train" if "train" in task.splits else task.splits[0]
-        if unit == "tokens":
+        if isinstance(task, ViewTask):
+            total += getattr(task.size, unit)
+        elif unit == "tokens":
             total += measure(task, split, None).tokens
         elif task.supports_caching and task.cache_dir:
             total += task.get_cached_stats(split)["examples"]
@@ -24,12 +27,17 @@ def size_of(member: seqio.Task | seqio.Mixture, unit: str) -> int:
     return total
 
 
+def has_split(member: seqio.Task | seqio.Mixture, split: str) -> bool:
+    """A View has the splits of its caches, which show only when it is opened."""
+    return any(split in task.splits or isinstance(task, ViewTask) for task in seqio.get_subtasks(member))
+
+
 def rates_of(mixture: seqio.Mixture, split: str) -> Rates:
     """The rates of those of its members that have the split."""
     members = mixture._task_map
     given = getattr(mixture, "given_rates", None) or mixture.rate_per_task_name
     by_member = {name: rate(members[name]) if callable(rate) else rate for name, rate in given.items()}
-    used = {name: float(rate) for name, rate in by_member.items() if rate and split in members[name].splits}
+    used = {name: float(rate) for name, rate in by_member.items() if rate and has_split(members[name], split)}
     if not used:
         raise DataError(
             f"No Task with a rate in Mixture {mixture.name} has the split {split!r}.", "Pass another split."

@@ -11,10 +11,12 @@ import seqio
 from seqio_vocabs.cache.recipes.making import make_recipe
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing
+from seqio_vocabs.deterministic.views import View
 from seqio_vocabs.migrations.streams import NEWEST
 from seqio_vocabs.objectives.base import Objective
 from seqio_vocabs.objectives.named import ul2_objectives
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
+from seqio_vocabs.seqio_adapters.registering.view_task import task_of
 from seqio_vocabs.seqio_adapters.stream.file_source import FileSource
 from seqio_vocabs.seqio_adapters.stream.foreign_source import ForeignSource
 from seqio_vocabs.seqio_adapters.stream.reading import StreamSource, TaskRecipe
@@ -244,12 +246,12 @@ def add_ul2_mixture(name: str, source: DataSource, vocabulary: TokenizerVocabula
 
 
 @gin.configurable(module="seqio_vocabs")
-def name_of(task: seqio.Task | seqio.Mixture) -> str:
-    """Returns the name of `task`, a Task or a Mixture.
+def name_of(task: seqio.Task | seqio.Mixture | View) -> str:
+    """Returns the name of `task`, a Task, a Mixture or a View.
 
     This is for Gin files. T5X wants a name, and evaluating the argument registers the Task first.
     """
-    return task.name
+    return (task_of(task) if isinstance(task, View) else task).name
 
 
 @gin.configurable(module="seqio_vocabs")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.storage import FileInfo
 from seqio_vocabs.sources.part import Entry, Part, ReadOptions
-from seqio_vocabs.sources.readers import arrow, examples, json_array, lines, tables
+from seqio_vocabs.sources.readers import arrow, examples, ids, json_array, lines, tables
 from seqio_vocabs.sources.selection import Selection
 from seqio_vocabs.sources.streams import compression_of
 
@@ -32,6 +33,8 @@ FORMATS = {
     "arrow": Format(arrow.read_arrow, ("arrow", "feather"), "row", False),
     "tfrecord": Format(examples.read_tfrecord, ("tfrecord", "tfrecords"), "record"),
     "array_record": Format(examples.read_array_record, ("array_record", "arrayrecord"), "record", False),
+    "megatron": Format(ids.read, (), "document", False),
+    "flat": Format(ids.read, ("bin", "npy", "ds"), "offset"),
 }
 
 
@@ -47,6 +50,10 @@ def _suffix_of(path: str) -> str:
 def format_of(file: FileInfo) -> str:
     if _suffix_of(file.path) == "json" and json_array.is_whole(file):
         return "json"
+    if _suffix_of(file.path) == "bin" and storage.is_file(ids.index_of(file.path)):
+        return "megatron"
+    if _suffix_of(file.path) == "idx":
+        raise DataError(f"{file.path} is only an index.", "Name the .bin that lies beside it.")
     if format := format_by_suffix(file.path):
         return format
     raise DataError(

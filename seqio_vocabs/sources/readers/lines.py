@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
+import numpy as np
 import orjson
 
 from seqio_vocabs.core.errors import BadRecordError, DataError
@@ -75,10 +76,11 @@ def count_lines(part: Part) -> int:
     return sum(1 for _ in _lines(part)) if lines is None else len(lines)
 
 
-def read_columns(part: Part, selection: Selection, data: bytes | None = None) -> list[list[bytes]] | None:
+def read_columns(part: Part, selection: Selection, data: bytes | None = None) -> list[list[Any]] | None:
     """Each field's values in a short part, or in `data`, a stretch of it that has been read.
 
-    This is much faster than the readers below. It gives None if a record needs a closer look by those.
+    This is much faster than the readers below. It gives None if a record needs a closer look by those. For the cache
+    job, more columns follow: each record's line in `data`, from 0, and the stored fields.
     """
     kinds = list(selection.fields.values())
     if not selection.is_plain or not set(kinds) <= {"text", "value"} or (part.format == "text" and len(kinds) > 1):
@@ -89,16 +91,41 @@ def read_columns(part: Part, selection: Selection, data: bytes | None = None) ->
         lines = [lines[index] for index in part.turn.among(len(lines))]
     if max(map(len, lines), default=0) > selection.max_bytes:
         return None
+    numbers = [] if selection.stored_fields is None or data is None else [_numbers_of_lines(data, len(lines))]
+    if (numbers and len(numbers[0]) != len(lines)) or (selection.stored_fields and part.format == "text"):
+        return None
     try:
         if part.format == "text":
             b"\n".join(lines).decode()
-            return [[line.removesuffix(b"\n") for line in lines]]
-        if len(kinds) == 1:  # No record outlives its line, so the garbage collector has nothing to walk through.
-            return [[str.encode(orjson.loads(line)[name]) for line in lines] for name in selection.fields]
+            return [[line.removesuffix(b"\n") for line in lines], *numbers]
+        # No record outlives its line, so the garbage collector has nothing to walk through.
+        if len(kinds) == 1 and not selection.stored_fields:
+            return [[str.encode(orjson.loads(line)[name]) for line in lines] for name in selection.fields] + numbers
         records = list(map(orjson.loads, lines))
-        return [[str.encode(record[name]) for record in records] for name in selection.fields]
+        texts = [[str.encode(record[name]) for record in records] for name in selection.fields]
+        return texts + numbers + selection.stored_of(records)
     except (ValueError, LookupError, TypeError):
         return None
+
+
+def _numbers_of_lines(data: bytes, not_blank: int) -> list[Any]:
+    """Of the lines that aren't blank, from 0."""
+    if b"\r" not in data and count_line_feeds(data) + (not data.endswith(b"\n")) == not_blank:
+        return list(range(not_blank))
+    return [number for number, line in enumerate(data.split(b"\n")) if line and not line.isspace()]
+
+
+def count_line_feeds(data: bytes) -> int:
+    """NumPy is several times as fast at this as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def numbered(part: Part, selection: Selection, offset: int, data: bytes, number: int) -> Iterator[tuple[int, Entry]]:
+    """The entries of a stretch that has been read, each with its line's number. The first line has `number`."""
+    done = 0
+    for place, parse in _entries(_lines_in(io.BytesIO(data), part, offset), part, selection):
+        number, done = number + data.count(b"\n", done, place - offset), place - offset
+        yield number, (place, parse)
 
 
 def _decode(line: bytes) -> str:
@@ -122,11 +149,6 @@ def parse_json(line: bytes) -> Any:
 
 def read_lines(part: Part, selection: Selection, options: ReadOptions) -> Iterator[Entry]:
     return _entries(_lines(part), part, selection)
-
-
-def entries_in(part: Part, selection: Selection, offset: int, data: bytes) -> Iterator[Entry]:
-    """Those of a stretch that has been read."""
-    return _entries(_lines_in(io.BytesIO(data), part, offset), part, selection)
 
 
 def _entries(lines: Iterator[tuple[int, bytes]], part: Part, selection: Selection) -> Iterator[Entry]:

@@ -3,21 +3,17 @@
 import contextlib
 import fnmatch
 import json
-import logging
 import os
 import posixpath
 import re
-import time
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from seqio_vocabs.core.errors import VocabularyError
 from seqio_vocabs.core.once import once
+from seqio_vocabs.core.storage.hub import PATIENCE_SECONDS, patiently, rate_limit_in
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*(?:/[\w.-]+)?)(?P<inner>(?:/\w[\w.-]*)*)(?:@(?P<revision>\S+))?")
 _FILE_SUFFIXES = (".json", ".model", ".tiktoken", ".txt", ".spm")
-_PATIENCE_SECONDS = 600
-T = TypeVar("T")
 
 
 class Snapshot(NamedTuple):
@@ -76,34 +72,11 @@ def _download(repository: str, revision: str | None, patterns: list[str], ignore
         if not huggingface_hub.is_offline_mode():
             revision = huggingface_hub.HfApi().resolve_revision(repository, revision=revision)
     except Exception as error:
-        if _rate_limit_in(error) is not None:
+        if rate_limit_in(error) is not None:
             raise
     return huggingface_hub.snapshot_download(
         repository, revision=revision, allow_patterns=patterns, ignore_patterns=ignored
     )
-
-
-def patiently(ask: Callable[[], T]) -> T:
-    """Asks the hub again while it answers 429, each time after as long as it says."""
-    waited = 0.0
-    while True:
-        try:
-            return ask()
-        except Exception as error:
-            if (seconds := _rate_limit_in(error)) is None or (waited := waited + seconds) > _PATIENCE_SECONDS:
-                raise
-        logging.getLogger(__name__).warning("The hub is limiting requests. Waiting %d s.", seconds)
-        time.sleep(seconds)
-
-
-def _rate_limit_in(error: BaseException | None) -> float | None:
-    """The seconds to wait, if the error or one of its causes is the answer 429."""
-    while error:
-        if getattr(response := getattr(error, "response", None), "status_code", None) == 429:
-            seconds = response.headers.get("Retry-After", "")  # type: ignore[union-attr]
-            return max(int(seconds), 1) if seconds.isdecimal() else 30
-        error = error.__cause__
-    return None
 
 
 def incomplete(source: str, names: list[str]) -> VocabularyError:
@@ -146,9 +119,9 @@ def _refusal(source: str, repository: str, error: BaseException) -> VocabularyEr
             f"{repository} is a gated repository, and this machine has no access to it.",
             f"Accept its terms at https://huggingface.co/{repository}, and then {log_in}",
         )
-    if _rate_limit_in(error) is not None:
+    if rate_limit_in(error) is not None:
         return VocabularyError(
-            f"The hub is limiting this machine's requests for longer than {_PATIENCE_SECONDS // 60} minutes (429).",
+            f"The hub is limiting this machine's requests for longer than {PATIENCE_SECONDS // 60} minutes (429).",
             f"Try again later, or save {source} to a folder that all hosts can read, and load that.",
         )
     reason = str(error).strip().partition("\n")[0]

@@ -219,3 +219,18 @@ def test_the_job_brings_a_caches_later_steps_up_to_date(tmp_path):
         task = register(tmp_path, [as_pair, TOKENIZE, CACHE, *later])
         rows = sv.open_dataset(cache(tmp_path)["mine"], LENGTHS, num_epochs=1)
         assert pairs(all_rows(rows)) == streamed(task, LENGTHS)
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+def test_a_view_chooses_by_a_cached_feature(tmp_path, lengths):
+    @seqio.map_over_dataset
+    def with_size(example):
+        return example | {"size": tf.size(example["targets"])}
+
+    later = [seqio.map_over_dataset(lambda x: x)] if lengths else []
+    task = register(tmp_path, [as_pair, TOKENIZE, with_size, CACHE, *later, TRIM_AND_APPEND])
+    cache(tmp_path, lengths=lengths)
+    cache(tmp_path, lengths=lengths, columns=["size"])
+    rows = sv.open_dataset(sv.View(task, name="even", where="size % 2 = 0"), LENGTHS, num_epochs=1)
+    expected = sorted((x["inputs"], x["targets"]) for x in examples(task, LENGTHS) if not x["size"] % 2)
+    assert pairs(all_rows(rows)) == expected and 0 < len(expected) < len(LINES)

@@ -6,6 +6,7 @@ import pickle
 import re
 import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -195,7 +196,7 @@ def test_a_rate_limit_is_waited_out_and_does_not_give_the_old_copy(server, new_p
     assert eos_of(sv.load("o/m")) == "<a>"
     new_process()
     waits, refusals = [], [(429, None)] * 2
-    monkeypatch.setattr(hub.time, "sleep", waits.append)
+    monkeypatch.setattr(time, "sleep", waits.append)
     is_limited = lambda what: (what or "revision") == limited  # noqa: E731
     server.main, server.fault = TWO, lambda what, name: refusals.pop() if refusals and is_limited(what) else None
     assert eos_of(sv.load("o/m")) == "<b>"
@@ -203,7 +204,7 @@ def test_a_rate_limit_is_waited_out_and_does_not_give_the_old_copy(server, new_p
 
 
 def test_a_lasting_rate_limit_is_named(server, monkeypatch):
-    monkeypatch.setattr(hub.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     server.fault = lambda what, name: (429, None)
     with pytest.raises(sv.VocabularyError, match=r"limiting this machine's requests.*Try again later"):
         sv.load("o/m")
