@@ -13,6 +13,7 @@ import seqio_vocabs as sv
 from benchmarks import corpora, harness, scale, tasks
 from benchmarks.report import Row
 from seqio_vocabs.cache.store import columns
+from seqio_vocabs.cache.store.manifest import Manifest
 
 TITLE = "Views, columns and files of ids"
 _MILLIONS, _GROUPS, _STEPS, _ID_BYTES = 20, 100, 500, 800_000_000
@@ -21,9 +22,10 @@ _LENGTHS = {"targets": 2048}
 
 def make_up_columns(folder):
     path = folder / columns.name_for("train")
+    count = sum(shard.examples for shard in Manifest.read(str(folder)).splits["train"].shards)
     values = f"range as document, (hash(range) % 1000) / 100 as score, hash(range + 0.5) % {_GROUPS} as topic"
     with columns.connection() as database:
-        database.execute(f"copy (select {values} from range({_MILLIONS * 10**6})) to {columns.literal(str(path))}")
+        database.execute(f"copy (select {values} from range({count})) to {columns.literal(str(path))}")
     types = {"document": "BIGINT", "score": "DOUBLE", "topic": "UBIGINT"}
     checksums = {"train": hashlib.sha256(path.read_bytes()).hexdigest()}
     columns.Columns((folder / "COMPLETED").read_text(), types, checksums).write(str(folder))
