@@ -80,7 +80,7 @@ def _run_section(name, args):
             return False
     print(report.as_text(section.TITLE, rows, bool(args.checkout)), flush=True)
     if not args.keep_docs:
-        report.write_section(name, rows)
+        report.write_section(name, section, rows)
         if name == "streams":
             report.write_setting(run)
             report.draw(section.bars(rows))

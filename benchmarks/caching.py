@@ -9,7 +9,7 @@ import seqio
 import tensorflow as tf
 
 from benchmarks import harness, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail, Row
 
 TITLE = "The cache job in one process on Beam, MB, start-up apart"
 
@@ -72,6 +72,6 @@ def measure(run):
     other = run.checkout and harness.forked(one_job, sample, corpus, "ours", run, checkout=run.checkout)
     if len({result["ids"] for result in (ours, stock, other) if result}) > 1:
         raise RuntimeError(f"The caches of {corpus} hold other ids.")
-    yield Row(f"{sample}, {corpus}", ours, "`seqio_cache_tasks`", stock, other)
+    yield Row(f"{sample} on Beam, without start-up", ours, "`seqio_cache_tasks`", stock, other)
     start = ours["start"], "`seqio_cache_tasks`", stock["start"], other and other["start"]
-    yield Row(f"{sample}: seconds to start", *start)
+    yield Detail(f"{sample}: seconds to start", *start)

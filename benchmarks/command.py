@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import conversations, corpora, harness
-from benchmarks.report import Row
+from benchmarks.report import Detail, Row
 
 TITLE = "The cache command, MB, start-up included"
 # The launcher also prints its own CPU seconds, which are without those of its workers.
@@ -41,7 +41,8 @@ def our_job(run, *flags, cores=None):
         sys.executable, "-c", _LAUNCH, "cache", f"--output_cache_dir={root}", *flags, cores=cores, cwd=run.folder
     )
     totals = json.loads((root / "job" / "manifest.json").read_text())["splits"]["train"]["totals"]
-    return result | totals | {"launcher": float(result.pop("output").split()[-1])}
+    on_disk = sum(path.stat().st_size for path in (root / "job").iterdir())
+    return result | totals | {"launcher": float(result.pop("output").split()[-1]), "cache bytes": on_disk}
 
 
 def _flags(vocab, data):
@@ -76,7 +77,9 @@ def _datatrove(run, tokenizer, folder, tokens):
 
 def _beside_one_core(label, two, one, start=None):
     """`start` is the same job on next to no data, whose seconds are taken off."""
-    return Row(label, _rates(two["text_bytes"], two, start), "ours on one core", _rates(one["text_bytes"], one, start))
+    return Detail(
+        label, _rates(two["text_bytes"], two, start), "ours on one core", _rates(one["text_bytes"], one, start)
+    )
 
 
 def _on_two_cores_and_one(run, *flags):
@@ -89,7 +92,7 @@ def _one_compressed_file(run, gpt2, start):
     two, one = _on_two_cores_and_one(run, *_flags(gpt2, packed))
     yield _beside_one_core("The same, as one gzip file", two, one)
     busy = (two["cpu"] - start["cpu"]) / (two["launcher"] - start["cpu"])
-    yield Row("The cores that this one file can keep busy: all CPU time over the launcher's", busy)
+    yield Row("Cores that one gzip file keeps busy", busy)
 
 
 def _python_step(run, gpt2):
@@ -99,7 +102,7 @@ def _python_step(run, gpt2):
     yield _beside_one_core("The same, with a Python step", two, one)
     start = _median(run, lambda: our_job(run, "--module_import=tiny_task"))
     yield _beside_one_core(f"That, without the {start['wall']:.0f} s in which its module loads SeqIO", two, one, start)
-    yield Row("Its largest worker's peak GB", two["worker GB"])
+    yield Detail("Its largest worker's peak GB", two["worker GB"])
 
 
 def _conversations(run):
@@ -112,7 +115,8 @@ def _conversations(run):
     flags = *_flags(samples.path("qwen3"), chats), "--objective=chat", f"--chat_template={template}"
     two, one = _on_two_cores_and_one(run, *flags)
     yield _beside_one_core(f"Qwen 3, {two['text_bytes'] / 1e6:.0f} MB of conversations cut from that text", two, one)
-    yield Row("Its largest worker's peak GB", two["worker GB"])
+    yield Row("Qwen 3, conversations cut from that text", _rates(two["text_bytes"], two))
+    yield Detail("Its largest worker's peak GB", two["worker GB"])
 
 
 def _launchers_share(run, gpt2, one_core, start):
@@ -120,14 +124,14 @@ def _launchers_share(run, gpt2, one_core, start):
     flags = _flags(gpt2, run.corpora[0].jsonl)
     few, many = (_median(run, lambda n=n: our_job(run, *flags, f"--min_shards={n}")) for n in (_SHARDS, _MANY_SHARDS))
     per_shard = (many["launcher"] - few["launcher"]) / (_MANY_SHARDS - _SHARDS)
-    yield Row("The launcher alone: seconds to start and end", start["wall"])
-    yield Row("The launcher alone: milliseconds for each shard", 1000 * per_shard)
+    yield Detail("The launcher alone: seconds to start and end", start["wall"])
+    yield Detail("The launcher alone: milliseconds for each shard", 1000 * per_shard)
     share = (start["wall"] + _SHARDS * per_shard) / one_core["wall"]
-    yield Row("The launcher alone: its share of the first job on one core", f"{share:.0%}")
+    yield Detail("The launcher alone: its share of the first job on one core", f"{share:.0%}")
     spread = (one_core["wall"] - start["wall"]) * _TERABYTE / one_core["text_bytes"] / _CORES
     alone = start["wall"] + per_shard * _TERABYTE / _SHARD_BYTES
-    yield Row(f"Worked out from these, a terabyte on {_CORES} cores: minutes", (spread + alone) / 60)
-    yield Row("Of those, the launcher's", alone / 60)
+    yield Detail(f"Worked out from these, a terabyte on {_CORES} cores: minutes", (spread + alone) / 60)
+    yield Detail("Of those, the launcher's", alone / 60)
 
 
 def measure(run):
@@ -153,16 +157,22 @@ def measure(run):
         raise RuntimeError("The script wrote another number of ids.")
     size = ours["text_bytes"]
     label = f"GPT-2, {run.large.name}, {size / 1e6:.0f} MB"
+    datatrove = _rates(size, _datatrove(run, tokenizer, halves, ours["tokens"]))
     # Two busy cores can slow each other down, so each side is compared on as many of them.
-    yield Row(label, _rates(size, ours), "a ten-line script, on each half at once", _rates(size, scripts))
-    yield Row("Our CPU time, as a multiple of the script's", ours["cpu"] / scripts["cpu"])
-    yield Row(f"{label}, on one core", _rates(size, one_core), "the script, on one core", _rates(size, script))
-    yield Row("Our CPU time, as a multiple of the script's", one_core["cpu"] / script["cpu"])
-    yield Row(label, _rates(size, ours), "datatrove", _rates(size, _datatrove(run, tokenizer, halves, ours["tokens"])))
+    yield Detail(label, _rates(size, ours), "a ten-line script, on each half at once", _rates(size, scripts))
+    yield Detail("Our CPU time, as a multiple of the script's", ours["cpu"] / scripts["cpu"])
+    yield Row(f"{label}, one core", _rates(size, one_core), "a bare script", _rates(size, script))
+    yield Detail("Our CPU time, as a multiple of the script's", one_core["cpu"] / script["cpu"])
+    yield Row("The same, two cores", _rates(size, ours), "datatrove", datatrove)
     yield _beside_one_core(label, ours, one_core)
     control = _rates(size, scripts), "the script on one core", _rates(size, script)
-    yield Row("For comparison, the script on two cores", *control)
-    yield Row("Our largest worker's peak GB, with what it shares with the others", ours["worker GB"])
+    yield Detail("For comparison, the script on two cores", *control)
+    yield Row("A worker's peak GB", ours["worker GB"])
+    # For each document, Megatron's .idx has a length of 4 bytes, and an offset and a boundary of 8.
+    megatron = 2 + 20 * ours["documents"] / ours["tokens"]
+    yield Row(
+        "Bytes on disk per token", f"{ours['cache bytes'] / ours['tokens']:.2f}", "Megatron's format", f"{megatron:.2f}"
+    )
     yield from _one_compressed_file(run, gpt2, start)
     yield from _python_step(run, gpt2)
     yield from _conversations(run)

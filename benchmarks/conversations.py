@@ -69,4 +69,4 @@ def measure(run):
     peer, expected = harness.in_process(theirs, *arguments, first_on_path=run.transformers)
     if found != expected:
         raise RuntimeError(f"The ids or masks of {corpus} aren't transformers'.")
-    yield Row(f"Qwen 3, turns cut from {corpus}", own, "transformers, which packs nothing", peer)
+    yield Row(f"Qwen 3, conversations cut from {corpus}, MB", own, "transformers, which packs nothing", peer)

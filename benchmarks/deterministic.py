@@ -9,7 +9,7 @@ import seqio
 
 import seqio_vocabs as sv
 from benchmarks import harness, reader, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail, Row
 
 TITLE = "From a cache to packed batches, million tokens"
 _LENGTH = 2048
@@ -64,7 +64,7 @@ def _stock(sample, name, corpus, run):
     return tasks.batches_of(task, _LENGTHS, seqio.LMFeatureConverter(), use_cached=True)
 
 
-_READERS = {"ours": _ours, "Grain: ArrayRecord, global shuffle, best fit": _grain, "stock SeqIO": _stock}
+_READERS = {"ours": _ours, "Grain": _grain, "stock SeqIO": _stock}
 
 
 def one_epoch(who, sample, corpus, run):
@@ -94,9 +94,8 @@ def first_batches(sample, corpus, run):
     _first_batch(reader.first_batch, folder)  # Compiles the kernels.
     ours = harness.median_of(run.repeats, lambda: _first_batch(reader.first_batch, folder))
     registered = _first_batch(reader.first_registered_batch, folder, corpus.jsonl, sample.path)
-    for figure in ours:
-        label = f"A new process's first batch, `open_dataset`: {figure}"
-        yield Row(label, ours[figure], "`DeterministicDataset`", registered[figure])
+    ours, registered = (f"{x['seconds']:.1f} s, {x['GB']:.2f} GB" for x in (ours, registered))
+    yield Row("A new process's first batch", ours, "with TensorFlow", registered)
 
 
 def measure(run):
@@ -111,10 +110,12 @@ def measure(run):
     if not all(abs(result["tokens"] / ours["tokens"] - 1) < 0.001 for result in results.values()):
         raise RuntimeError(f"The readers give other numbers of tokens: {ours} and {results}.")
     for who, result in results.items():
-        yield Row(f"`DeterministicDataset`, {sample}, {corpus}", ours, who, result)
+        yield Row("Million tokens", ours, who, result)
     for who, result in results.items():
-        yield Row("Its padding", f"{ours['padding']:.2%}", who.partition(":")[0], f"{result['padding']:.2%}")
+        yield Row("Padding", f"{ours['padding']:.2%}", who, f"{result['padding']:.2%}")
     best, sequential = (f"{harness.forked(stream_padding, sample, corpus, x):.2%}" for x in ("best_fit", "sequential"))
-    yield Row('A stream\'s padding with `"best_fit"`', best, 'ours with `"sequential"`', sequential)
-    yield Row("A worker's peak GB", harness.in_process(reader.peak_gigabytes, run.folder / "rows.pickle", tasks.ROWS))
+    yield Detail('A stream\'s padding with `"best_fit"`', best, 'ours with `"sequential"`', sequential)
+    yield Detail(
+        "A worker's peak GB", harness.in_process(reader.peak_gigabytes, run.folder / "rows.pickle", tasks.ROWS)
+    )
     yield from first_batches(sample, corpus, run)

@@ -6,7 +6,7 @@ import numpy as np
 import sentencepiece
 
 from benchmarks import corpora, harness
-from benchmarks.report import Row
+from benchmarks.report import Detail
 from seqio_vocabs.tokenizer.tokenizer import Tokenizer
 
 TITLE = "The compiled engine on one core, MB, start-up apart"
@@ -51,9 +51,9 @@ def measure(run):
     for sample in models:
         for corpus in run.corpora:
             ours = harness.in_process(one_pass, sample.name, corpus.jsonl, sample.path, run.warm_up.jsonl)
-            yield Row(f"{sample}, {corpus}", ours, *_peer("sentencepiece", _LIBRARY_STEP, sample, corpus, run))
+            yield Detail(f"{sample}, {corpus}", ours, *_peer("sentencepiece", _LIBRARY_STEP, sample, corpus, run))
             if sample != t5:
-                yield Row(f"{sample}, {corpus}", ours, *_peer("gigatoken", 1, sample, corpus, run))
+                yield Detail(f"{sample}, {corpus}", ours, *_peer("gigatoken", 1, sample, corpus, run))
     for label in "the first time, which compiles", "later":
         seconds = harness.in_process(start, t5.path, run.warm_up.jsonl, NUMBA_CACHE_DIR=str(run.folder / "numba"))
-        yield Row(f"T5: seconds to start, {label}", seconds)
+        yield Detail(f"T5: seconds to start, {label}", seconds)

@@ -55,3 +55,12 @@ def measure(run):
             stock, peer = trial(of_peer, "stock"), tasks.Sample.named(of_peer).peer
             yield Row(f"{label}, {size:,} characters", trial(name, "ours"), peer, stock)
             yield Row(f"{label}, {size:,} characters, adopted", trial(name, "adopted"), peer, stock)
+
+
+def table(rows):
+    """A line for each tokenizer, with the ratios per CPU second."""
+    lines = {}
+    for row in rows:
+        lines.setdefault(row.measure.partition(",")[0], []).append(f"{row.ours['cpu'] / row.theirs['cpu']:.2f}")
+    header = [f"{size:,}, {how}" for size in _TEXTS for how in ("swapped", "adopted")]
+    return ("Characters", *header), [(label, *ratios) for label, ratios in lines.items()]

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import corpora, harness, streams, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail
 from tests.references import reference
 
 TITLE = "What bounds a stream, MB"
@@ -81,7 +81,7 @@ def measure(run):
                 harness.median_of(run.repeats, functools.partial(harness.forked, one_pass, sample, corpus, share, run))
                 for share in (0, ids_per_byte)
             )
-            yield Row(f"{sample}, {corpus}", ours, "ours with a free tokenizer", free)
+            yield Detail(f"{sample}, {corpus}", ours, "ours with a free tokenizer", free)
             if _CAN_WATCH:
                 held = f"{ours['gil']:.0f}; it is held {ours['wall'] / ours['gil']:.0%} of the time"
-                yield Row(f"{sample}, {corpus}: per second of holding the GIL", held)
+                yield Detail(f"{sample}, {corpus}: per second of holding the GIL", held)

@@ -4,7 +4,7 @@ import tempfile
 
 import seqio_vocabs as sv
 from benchmarks import caching, corpora, harness, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail
 
 TITLE = "Peak memory, GB"
 _SCALE = 10
@@ -31,7 +31,7 @@ def measure(run):
         file.writelines([corpus.jsonl.read_bytes().rstrip() + b"\n"] * _SCALE)
     for label, function in ("A stream", stream), ("The cache job", cache_job):
         once, often = (harness.in_process(function, "t5_model", path) for path in (corpus.jsonl, large))
-        yield Row(f"{label}, T5, {corpus} {_SCALE} times over", often, "ours, once over", once)
+        yield Detail(f"{label}, T5, {corpus} {_SCALE} times over", often, "ours, once over", once)
     path = corpora.write(run.folder / "document.jsonl", [corpora.one_document(corpus.jsonl, _DOCUMENT_BYTES)])
     for name in "t5_model", "mistral", "gpt2":
-        yield Row(f"One document of 30 MB, {tasks.LABELS[name]}", harness.in_process(stream, name, path))
+        yield Detail(f"One document of 30 MB, {tasks.LABELS[name]}", harness.in_process(stream, name, path))

@@ -2,7 +2,7 @@
 
 import seqio_vocabs as sv
 from benchmarks import corpora, harness, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail, Row
 
 TITLE = "Mixtures, MB"
 _MEMBERS, _MANY = 4, 1000
@@ -47,8 +47,7 @@ def measure(run):
         )
         # A Mixture's epoch ends with that of its first Task to run out, so only the text that came out counts.
         mixed = {clock: mixed[clock] * mixed["tokens"] / single["tokens"] for clock in ("wall", "cpu")}
-        yield Row(f"{_MEMBERS} Tasks, {sample}, {label}", mixed, "ours as one Task", single)
+        yield Detail(f"{_MEMBERS} Tasks, {sample}, {label}", mixed, "ours as one Task", single)
     files = [corpora.write(run.folder / f"many-{n}.jsonl", whole[n::_MANY] or whole[:1]) for n in range(_MANY)]
     seconds, gigabytes = harness.in_process(first_batch, sample.name, files)
-    yield Row(f"{_MANY:,} Tasks: seconds to the first batch", seconds)
-    yield Row(f"{_MANY:,} Tasks: peak GB", gigabytes)
+    yield Row(f"A Mixture of {_MANY:,} Tasks, to its first batch", f"{seconds:.0f} s, {gigabytes:.1f} GB")

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 
 import hypothesis
+import numpy as np
 from hypothesis import strategies
 
 from benchmarks import corpora, harness
@@ -12,7 +13,7 @@ from seqio_vocabs.tokenizer.formats.sentencepiece import TrainerSpec
 from tests import parity, samples, texts
 from tests.references import Tiktoken, reference
 
-HEADER = "Tokenizer", "Library", "Engine", "Corpus", "Scripts, code, tokens", "Code points", "Generated", "Ties, long"
+HEADER = "Library", "Engine", "Tokenizers", "Texts that differ"
 _BATCH = 1000
 # By whether the model is Unigram. With BPE the library takes many minutes over 30 MB.
 _DOCUMENT_BYTES = {True: 30_000_000, False: 1_000_000}
@@ -59,15 +60,14 @@ def check(name, corpus, engine="graph"):
     return vocabulary.as_tokenizer()._spec.library, cells
 
 
-def row_of(name, engine, library, cells):
-    counts = [f"{n} of {total:,}" for n, total in cells]
-    return name, library, engine, *counts, *[""] * (engine == "graph")
-
-
 def run(corpus):
     """The table, and the number of mismatches."""
     pairs = [(name, "graph") for name in samples.NAMES] + [(name, "compiled") for name in samples.MODELS]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda pair: harness.in_process(check, pair[0], corpus, pair[1]), pairs))
-    rows = [row_of(*pair, *result) for pair, result in zip(pairs, results, strict=True)]
+    groups = {}
+    for (name, engine), (library, cells) in zip(pairs, results, strict=True):
+        print(name, engine, *(f"{differing} of {total:,}" for differing, total in cells), sep=", ")
+        groups.setdefault((library, engine), {})[name] = np.sum(cells, axis=0)
+    rows = [(*key, ", ".join(group), "{:,} of {:,}".format(*sum(group.values()))) for key, group in groups.items()]
     return harness.table(HEADER, rows), sum(n for _, cells in results for n, _ in cells)

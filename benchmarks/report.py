@@ -53,6 +53,10 @@ class Row(NamedTuple):
         return self.measure, _cell(self.ours), self.peer, _cell(self.theirs), _cell(ratio), _cell(self.checkout)
 
 
+class Detail(Row):
+    """A figure for whoever tunes the code. It is printed, and left out of the docs."""
+
+
 def _cell(figure):
     if isinstance(figure, dict):
         return f"{_cell(figure['wall'])} ({_cell(figure['cpu'])})"
@@ -74,10 +78,17 @@ def replace_marked(page, mark, change):
     page.write_text(text)
 
 
-def write_section(name, rows):
-    """Each section has a table of its own, between marks that have its name."""
-    table = harness.table(_HEADER, [row.cells()[: len(_HEADER)] for row in rows])
-    replace_marked(DOCS / "speed.md", name, lambda _: table)
+def _published(row):
+    """The docs give rates per CPU second only, since the clock's are halved whenever a pass gets only one core."""
+    ours, theirs = (figure["cpu"] if isinstance(figure, dict) else figure for figure in (row.ours, row.theirs))
+    return row.measure, _cell(ours), f"{row.peer}: {_cell(theirs)}" if row.peer else ""
+
+
+def write_section(name, section, rows):
+    """A section's table stands between marks that have its name. A section may lay it out with a function `table`."""
+    if rows := [row for row in rows if not isinstance(row, Detail)]:
+        table = section.table(rows) if hasattr(section, "table") else (("", "Ours", "Peer"), map(_published, rows))
+        replace_marked(DOCS / "speed.md", name, lambda _: harness.table(*table))
 
 
 def write_setting(run):
@@ -88,7 +99,7 @@ def write_setting(run):
 
 
 def draw(rates):
-    """`rates[corpus][label]` is our MB per second and the peer's."""
+    """`rates[corpus][label]` is our MB per CPU second and the peer's."""
     import matplotlib.figure
 
     figure = matplotlib.figure.Figure(figsize=(8, 3.2), layout="constrained")
@@ -101,7 +112,7 @@ def draw(rates):
         axes.bar_label(upper, [f"{a:.0f} ({a / b:.1f}×)" for a, b in bars.values()], padding=3)
         axes.bar_label(lower, fmt="%.1f", padding=3)
         axes.set_yticks(places, list(bars))
-        axes.set(xlabel=f"MB of {corpus} per second", xlim=(0, 1.4 * widest), ylim=(len(bars) - 0.4, -0.6))
+        axes.set(xlabel=f"MB of {corpus} per CPU second", xlim=(0, 1.4 * widest), ylim=(len(bars) - 0.4, -0.6))
         axes.spines[["top", "right"]].set_visible(False)
     labels = "seqio_vocabs, files to packed batches", "stock SeqIO (GPT-2, Qwen 3: a callback around tokenizers 1.0)"
     figure.legend([upper, lower], labels, loc="outside upper center", ncols=2, frameon=False, fontsize=8)

@@ -56,8 +56,12 @@ def _twice(label, run, folders, **stages):
     """Each in a new process, which may have only 256 files open."""
     scratch = {"SEQIO_VOCABS_SCRATCH": str(run.folder / "scratch")}
     first, again = (harness.in_process(reader.opening, folders, stages, timeout=7200, **scratch) for _ in range(2))
-    for figure in "seconds", "peak GB":
-        yield Row(f"{label}: {figure}, the first time", first[figure], "ours, opened again", again[figure])
+    first, again = (f"{x['seconds']:.1f} s, {x['peak GB']:.2f} GB" for x in (first, again))
+    yield Row(label, first, "opened again", again)
+
+
+def table(rows):
+    return ("Documents", "First opening", "Again"), [(row.measure, row.ours, row.theirs) for row in rows]
 
 
 def measure(run):
@@ -67,10 +71,10 @@ def measure(run):
         reader.opening, [real], {"lengths": 2}, SEQIO_VOCABS_SCRATCH=str(run.folder / "warm")
     )  # Compiles.
     small = [make_up_cache(real, f"small{number}", 1, number) for number in range(_CACHES)]
-    yield from _twice("A million documents, 5 Stages of length", run, small[:1], lengths=5)
-    yield from _twice("A million documents, 200 Stages of length", run, small[1:2], lengths=200)
-    yield from _twice(f"{_CACHES} caches of a million documents", run, small)
+    yield from _twice("A million, 5 Stages of length", run, small[:1], lengths=5)
+    yield from _twice("A million, 200 Stages of length", run, small[1:2], lengths=200)
+    yield from _twice(f"{_CACHES} caches of a million", run, small)
     large = [make_up_cache(real, "large", _MILLIONS)]
-    yield from _twice(f"{_MILLIONS:,} million documents", run, large)
+    yield from _twice(f"{_MILLIONS:,} million", run, large)
     if _MILLIONS <= 100:
         yield from _twice("Those, with a Stage of length", run, large, lengths=1)

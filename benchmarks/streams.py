@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import seqio_vocabs as sv
 from benchmarks import corpora, harness, tasks
-from benchmarks.report import Row
+from benchmarks.report import Detail
 from tests import samples
 from tests.references import reference
 
@@ -70,9 +70,9 @@ def measure(run):
 
             ours, stock = harness.median_of(run.repeats, lambda: trial("ours")), trial("stock")
             other = run.checkout and harness.median_of(run.repeats, lambda: trial("ours", run.checkout))
-            yield Row(f"{sample}, {corpus}", ours, sample.peer, stock, other)
+            yield Detail(f"{sample}, {corpus}", ours, sample.peer, stock, other)
         start = ours["start"], sample.peer, stock["start"], other and other["start"]
-        starts.append(Row(f"{sample}: seconds to start", *start))
+        starts.append(Detail(f"{sample}: seconds to start", *start))
     yield from starts
 
 
@@ -81,5 +81,5 @@ def bars(rows):
     for row in rows:
         if isinstance(row.ours, dict):
             label, corpus = row.measure.split(", ", 1)
-            rates.setdefault(corpus, {})[label] = row.ours["wall"], row.theirs["wall"]
+            rates.setdefault(corpus, {})[label] = row.ours["cpu"], row.theirs["cpu"]
     return rates

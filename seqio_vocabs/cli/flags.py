@@ -145,7 +145,7 @@ def add_data_options(parser: argparse.ArgumentParser, required: bool) -> None:
         help="the files, folders or patterns to read",
     )
     group.add_argument("--field", help='the field with the text (default: "text")')
-    group.add_argument("--format", help="such as jsonl, text, text_file, csv or parquet (default: by the suffix)")
+    group.add_argument("--format", help="such as jsonl, text_file, parquet or flat (default: by the suffix)")
     group.add_argument("--delimiter", help="the character between the columns of CSV and TSV")
     group.add_argument(
         "--subset", help="the subset of a folder whose dataset card lists several (default: its default)"

@@ -1,4 +1,4 @@
-"""The earlier stream versions, in which saved iterators go on. docs/formats.md says how they differ."""
+"""The earlier stream versions, in which saved iterators go on. CHANGELOG.md says how they differ."""
 
 import dataclasses
 from collections.abc import Callable, Mapping

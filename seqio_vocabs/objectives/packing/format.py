@@ -15,7 +15,7 @@ STARTS = ("bos", "first_token")
 # Each stands for the feature converter whose name begins so.
 ConverterKind = Literal["LM", "EncDec", "Decoder", "Preference"]
 Reader = Literal["open_dataset", "converter", "t5x"]
-# How examples are framed, cut and weighed. Each version is a stored format, and docs/formats.md says how they differ.
+# How examples are framed, cut and weighed. Each version is a stored format, and CHANGELOG.md says how they differ.
 ROWS_VERSIONS = (1, 2, 3)
 FRAMING_OPTIONS = ("start", "bos_id", "pad_id")
 

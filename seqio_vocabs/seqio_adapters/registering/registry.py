@@ -70,6 +70,7 @@ def add_task(
       `preprocess` gets times in microseconds.
     - "tfrecord" (.tfrecord, .tfrecords): a `tf.train.Example`.
     - "array_record" (.array_record, .arrayrecord): the same. It needs the extra `array-record`.
+    - "megatron" (.bin beside its .idx) and "flat" (.bin, .npy, .ds): a document's ids, for the objective "tokens".
 
     Args:
         name: The Task's name in SeqIO's registry.
