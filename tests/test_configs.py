@@ -9,6 +9,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
+from seqio_vocabs import trainers
 from seqio_vocabs.seqio_adapters.registering.gin_tasks import macro, register_from_gin
 from tests import samples, texts
 from tests.cache.helpers import TEXTS
@@ -114,6 +115,9 @@ def _stand_ins(monkeypatch, network, config, model):
     """Functions with T5X's names take the bindings. test_t5x.py runs the real ones."""
     # Each test brings its own, under the same names.
     monkeypatch.setattr(gin.config, "_INTERACTIVE_MODE", True)
+    stream = types.ModuleType("t5x_stream")
+    monkeypatch.setitem(sys.modules, "seqio_vocabs.trainers.t5x_stream", stream)
+    monkeypatch.setattr(trainers, "t5x_stream", stream, raising=False)
     paths = ["t5x", "t5x.models", "t5x.examples", f"t5x.examples.{network}", f"t5x.examples.{network}.network"]
     for path in paths:
         monkeypatch.setitem(sys.modules, path, types.ModuleType(path))

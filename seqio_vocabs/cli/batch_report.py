@@ -36,7 +36,7 @@ class BatchReport:
     ) -> None:
         """Reads the first `limit` examples, once. `options` are those of `get_dataset`."""
         self._task, self._lengths, self._split, self._limit = task, lengths, split, limit
-        self._is_cached = options["use_cached"]
+        self._is_cached = options.get("use_cached", False)
         # Conversations that are mixed with documents are measured as documents, which is off by a token at most.
         kind = min((one.kind for one in hook.facts_of(task)), key=lambda kind: kind.is_sequence, default=ExampleKind())
         self._format = format = row_format(converter._row_settings, lengths, task.output_features, kind)

@@ -160,7 +160,7 @@ def test_a_mixtures_shares(cli, tmp_path):
         )
     sv.add_mixture("m", {"short": 4, "long": 1})
     output = cli("preview", "--task=m", "--examples=100")[1]
-    assert re.search(r"short +80.0% +50.0%\nlong +20.0% +50.0%", output)
+    assert re.search(r"short +80.0% +50.0% +50.0%\nlong +20.0% +50.0% +50.0%", output)
 
 
 def test_a_step_shows_its_documents(cli, tmp_path):

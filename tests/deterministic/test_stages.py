@@ -343,7 +343,7 @@ def test_stages_in_gin():
     ("stage", "options", "message"),
     [
         ({"exclude": {"long": [1]}}, {}, "doesn't have by then"),
-        ({"exclude": {"mixed": [60]}}, {}, "document 60 of mixed, which has 60"),
+        ({"exclude": {"mixed": [60]}}, {}, "document 60 of Task mixed, which has 60"),
         ({"exclude": {"mixed": 3}}, {}, "list of document numbers"),
         ({"rates": {"mixed": 0}}, {}, "at least one must be above 0"),
         ({"rates": {"nowhere": 1}}, {}, "no complete cache"),

@@ -76,7 +76,6 @@ def test_every_parameter_is_documented():
     missing = [
         f"{title}({name})"
         for title, text in DOCSTRINGS.items()
-        if not text.startswith(write_api.INTERNAL)
         for name in _parameters(title, PUBLIC[title])
         if name not in _listed_arguments(text) and not re.search(rf"`\**{name}[`=]", text)
     ]

@@ -4,6 +4,7 @@ So a column's type can come from all its values.
 """
 
 import collections
+import contextlib
 import datetime
 import decimal
 import glob
@@ -155,7 +156,7 @@ def write(folder: str, manifest: Manifest, names: Sequence[str], values: Mapping
     """`values` are by split. A column that no document has a value in is left out. The cache needs its index."""
     indexes, found_types = Index.read(folder), collections.defaultdict[str, set[str]](set)
     assert indexes
-    with storage.in_temporary_folder(), tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as temporary:
+    with _room_for_lines(folder) as temporary:
         paths = {split: os.path.join(temporary, f"{number}.jsonl") for number, split in enumerate(values)}
         for split, shards in values.items():
             with open(paths[split], "wb") as file:
@@ -174,6 +175,20 @@ def write(folder: str, manifest: Manifest, names: Sequence[str], values: Mapping
             ):
                 shutil.copyfileobj(source, file, 1 << 22)
     Columns(manifest.stamp().decode(), BUILT_IN | types, checksums).write(folder)
+
+
+@contextlib.contextmanager
+def _room_for_lines(folder: str) -> Iterator[str]:
+    """A local folder. It is on the cache's own disk if there is one, since TMPDIR is often small."""
+    if storage.in_bucket(folder):
+        with storage.in_temporary_folder(), tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as temporary:
+            yield temporary
+        return
+    os.makedirs(temporary := os.path.join(folder, ".columns"), exist_ok=True)
+    try:
+        yield temporary
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _whole_lines(

@@ -187,7 +187,7 @@ class BatchedMixture(seqio.Mixture):
         return {name: (size / scale) ** (1 / temperature) for name, size in sizes.items()}
 
     @property
-    def size_power(self) -> float:
+    def _size_power(self) -> float:
         members, temperature, *_ = self.settings
         return 1 / temperature if None in members.values() else 0
 

@@ -45,7 +45,7 @@ def rates_of(mixture: seqio.Mixture, split: str) -> Rates:
     inner = {name: rates_of(members[name], split) for name in used if isinstance(members[name], seqio.Mixture)}
     # A budget is about the training data.
     budget = getattr(mixture, "budget", None) if split == "train" else None
-    return Rates(used, getattr(mixture, "unit", "examples"), inner, budget, getattr(mixture, "size_power", 0))
+    return Rates(used, getattr(mixture, "unit", "examples"), inner, budget, getattr(mixture, "_size_power", 0))
 
 
 def example_shares(mixture: seqio.Mixture, split: str, lengths: Mapping[str, Any] | None) -> dict[seqio.Task, float]:
