@@ -191,7 +191,7 @@ def test_demo_is_quiet_and_needs_no_network(tmp_path):
     can_isolate = not subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode
     output = run_python("-c", code, isolated=can_isolate, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert output.startswith("This Gin config") and "⟦<extra_id_0>⟧" in output
-    assert re.search(r"epoch [\d,]{9,} .*text.jsonl\n\nThe jump .* ms.\n$", output)
+    assert re.search(r"epoch [\d,]{9,} .*text.jsonl, record \d+\n\nThe jump .* ms.\n$", output)
     assert not re.search("WARNING|E0000|cuda", output)
 
 
