@@ -78,9 +78,6 @@ class Staging:
         """With their times, which show later which of them a run has kept."""
         return set(storage.list_files(self.path("receipts")))
 
-    def forget_receipts(self) -> None:
-        storage.remove_files(self.path("receipts"), storage.list_names(self.path("receipts")))
-
     def keep_only(self, names: Collection[str]) -> None:
         """Removes what earlier runs wrote for other splits or numbers of shards."""
         storage.remove_files(self.path("cache"), _names(self.path("cache")).difference(names))
