@@ -42,10 +42,11 @@ def _listed(member: CachedData) -> str:
 
 
 @contextlib.contextmanager
-def _matching(member: CachedData, first: int, choice: Choice) -> Iterator[Any]:
-    """The rows that meet the condition, as a relation. The cache's documents are numbered from `first`."""
+def _matching(members: Sequence[CachedData], number: int, choice: Choice) -> Iterator[Any]:
+    """The rows of one of the caches that meet the condition, as a relation. They are numbered and typed as in all."""
     import duckdb
 
+    member, first = members[number], sum(earlier.count for earlier in members[:number])
     name, where, cache = f"View {choice.name}", choice.where or "true", member.cache
     if member.stored_columns is None:
         raise CacheError(
@@ -57,22 +58,27 @@ def _matching(member: CachedData, first: int, choice: Choice) -> Iterator[Any]:
             f"{name}: with {found[0].rstrip('( ')}, every host would choose other documents.",
             "For a random subset pass tokens, or choose by a hash, as in hash(document) % 10 = 0.",
         )
-    table = columns.table(cache, member.stored_columns)
+    table, changes = columns.table(cache, member.stored_columns), [f"document + {first} as document"]
+    for column, kind in member.stored_columns.types.items():
+        kinds = (other.stored_columns.types.get(column, kind) for other in members if other.stored_columns)
+        if (common := columns.common_type(kinds)) != kind:
+            changes.append(f"{identifier(column)}::{common} as {identifier(column)}")
     try:
         with columns.connection() as database:
             database.execute(f"set file_search_path = {literal(choice.folder)}; set lock_configuration = true")
             # `filter` takes only an expression, so `where` can't bring a statement of its own.
-            yield database.sql(f"select * replace (document + {first} as document) from {table}").filter(where)
+            yield database.sql(f"select * replace ({', '.join(changes)}) from {table}").filter(where)
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
         hint = f"{_listed(member)} To store another: {columns.command_for(cache)}"
-        if not isinstance(error, duckdb.BinderException):
+        if isinstance(error, duckdb.ConversionException) or "VARCHAR" in reason:
+            hint = (
+                "A column is text if it came from CSV, or if any value is text, in any of the caches. To read it as a "
+                f"number, write try_cast(NAME as double). {_listed(member)}"
+            )
+        elif not isinstance(error, duckdb.BinderException):
             hint = "Write a condition in DuckDB's SQL, with texts in single quotes. It can read only local files."
         raise DataError(visible(f"{name}: {where!r} can't be evaluated ({reason})."), hint) from None
-
-
-def _firsts(members: Sequence[CachedData]) -> list[int]:
-    return ragged.offsets(np.array([member.count for member in members]))[:-1].tolist()
 
 
 def meeting(members: Sequence[CachedData], choice: Choice) -> np.ndarray:
@@ -80,8 +86,8 @@ def meeting(members: Sequence[CachedData], choice: Choice) -> np.ndarray:
     if choice.where is None:
         return np.arange(sum(member.count for member in members))
     found = []
-    for member, first in zip(members, _firsts(members), strict=True):
-        with _matching(member, first, choice) as rows:
+    for number in range(len(members)):
+        with _matching(members, number, choice) as rows:
             found.append(np.asarray(rows.project("document").fetchnumpy()["document"], np.int64))
     # A join may give them in any order.
     return _not_empty(np.sort(np.concatenate(found), kind="stable"), members, choice)
@@ -101,8 +107,8 @@ def _not_empty(numbers: Any, members: Sequence[CachedData], choice: Choice) -> A
 def groups_of(members: Sequence[CachedData], choice: Choice, column: str, most: int) -> dict[Any, np.ndarray]:
     """By each of the column's values, in their order, the documents that have it and meet the condition."""
     groups: dict[Any, list[np.ndarray]] = {}
-    for member, first in zip(members, _firsts(members), strict=True):
-        with _matching(member, first, choice) as rows:
+    for number, member in enumerate(members):
+        with _matching(members, number, choice) as rows:
             if column not in rows.columns or str(rows.types[rows.columns.index(column)]).endswith("]"):
                 raise DataError(
                     visible(f"There is no column {column!r} of single values to group by."), _listed(member)

@@ -10,6 +10,7 @@ from seqio_vocabs.core.identity.comparing import Settings, labelled
 from seqio_vocabs.deterministic.examples import NO_DOCUMENTS
 from seqio_vocabs.deterministic.run import Phase, Run
 from seqio_vocabs.deterministic.task import OpenTask
+from seqio_vocabs.deterministic.view_data import ViewData
 
 # The settings that hold until a stage changes them, and those that say what happens at a stage's own step.
 _LASTING, _EVENTS = ("batch_size", "lengths", "rates"), ("skip_steps", "exclude", "restart")
@@ -198,13 +199,22 @@ def _refuse(
 
     Args:
         changed: A clause for each of those settings, by its name.
-        known: The Tasks that the run has had. A Stage names any other by its cache's folder.
+        known: The Tasks that the run has had. A Stage names any other by its cache's folder, or as a View.
     """
     first_step = run.first_step
     wanted = settings_at(now, step - first_step)
-    folders = {task.name: task.data.cache.folder for task in run.tasks if task.name not in known}
-    rates = run.phases[run.phase_at(step)].rates.by_name
-    wanted["rates"] = {folders.get(name, name): rate for name, rate in rates.items()}
+    new = {task.name: task.data for task in run.tasks if task.name not in known}
+    keys, view_bindings = [], ""
+    for number, (name, rate) in enumerate(run.phases[run.phase_at(step)].rates.by_name.items()):
+        data, scoped = new.get(name), f"at_{step}_{number}/seqio_vocabs.View"
+        if not isinstance(data, ViewData):
+            keys.append(f"{data.cache.folder if data else name!r}: {rate!r}")
+        elif run.rows.reader == "t5x":
+            keys.append(f"@{scoped}(): {rate!r}")
+            view_bindings += "".join(f"{scoped}.{key} = {value!r}\n" for key, value in data.arguments().items())
+        else:
+            keys.append(f"View({', '.join(f'{key}={value!r}' for key, value in data.arguments().items())}): {rate!r}")
+    wanted["rates"] = labelled("{" + ", ".join(keys) + "}", "")
     for stage in before(now, step - first_step)["stages"]:
         wanted |= {name: stage[name] for name in _EVENTS if name in stage}
     given = {name: _as_argument(wanted[name]) for name in changed if name in wanted and name != "tasks"}
@@ -213,7 +223,7 @@ def _refuse(
         bindings = "".join(f"  {name} = {value}\n" for name, value in {"step": step, **given}.items())
         hint += (
             f"To make the change from that step on, add this to the Gin file:\n\nat_{step}/seqio_vocabs.Stage:\n"
-            f"{bindings}{STAGES_IN_GIN}@at_{step}/seqio_vocabs.Stage()]\n\n"
+            f"{bindings}{view_bindings}{STAGES_IN_GIN}@at_{step}/seqio_vocabs.Stage()]\n\n"
         )
     elif given:
         arguments = ", ".join(f"{name}={value}" for name, value in given.items())

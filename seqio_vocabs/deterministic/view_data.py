@@ -38,6 +38,11 @@ class ViewData(CachedData):
             self.computed["chosen"] = self._kept(lambda: [{"numbers": numbers}])
             len(self.computed["chosen"])  # That saves them, and a worker process then finds them.
 
+    def arguments(self) -> dict[str, Any]:
+        """Those of a `View` that has these documents."""
+        given = {name: getattr(self.choice, name) for name in ("name", "where", "tokens", "seed")}
+        return {"caches": [member.cache.folder for member in self.members]} | {n: x for n, x in given.items() if x}
+
     def _choose(self, found: np.ndarray | None) -> np.ndarray:
         numbers = choosing.meeting(self.members, self.choice) if found is None else found
         return choosing.subset(numbers, self.tokens_in(numbers), self.choice) if self.choice.tokens else numbers

@@ -114,6 +114,7 @@ def group_by(caches: Any, column: str, *, where: str | None = None) -> dict[Any,
         condition = f"{identifier(column)} {'is null' if value is None else f'= {literal(str(value))}'}"
         # A line break ends any comment in `where`.
         condition = condition if where is None else f"({where}\n) and {condition}"
-        views[value] = view = View(whole.caches, name=f"{corpus}/{column}={value}", where=condition)
+        name = f"{corpus}/no_{column}" if value is None else f"{corpus}/{column}={value}"
+        views[value] = view = View(whole.caches, name=name, where=condition)
         vars(view)["_found"] = choosing.sources_of(members), numbers
     return views

@@ -48,7 +48,7 @@ class SpanCorruption(Documents):
         if not tokenizer.extra_ids:
             raise DataError(
                 f"Span corruption needs sentinels, and {tokenizer} has none.",
-                "Load the vocabulary with extra_ids=100.",
+                "Load the vocabulary with extra_ids=100, and build any cache again with it.",
                 {"extra_ids": 100},
             )
         if not 0 < self.noise_density < 1 or self.mean_noise_span_length < 1:
@@ -112,7 +112,7 @@ class SpanPlan:
             raise DataError(
                 f"Span corruption of {max_inputs} inputs needs {needed} sentinels, and the vocabulary has "
                 f"{tokenizer.extra_ids}.",
-                f"Load the vocabulary with extra_ids={needed}, or pass shrink_to_fit=True.",
+                f"Load the vocabulary with extra_ids={needed} and build any cache again, or pass shrink_to_fit=True.",
                 {"extra_ids": needed},
             )
         self.sentinels = list(tokenizer.sentinel_ids[:needed])

@@ -148,3 +148,22 @@ def test_a_cache_of_an_earlier_release_gets_its_columns():
     lines = Path("a.jsonl").read_text().splitlines()
     assert [row["text"] for row in table("lm")] == [json.loads(lines[row["record"] - 1])["text"] for row in table("lm")]
     assert sv.open_dataset(view, {"targets": 8}).counts()["odd"]["rows"]
+
+
+def test_float32_scores_and_infinities_compare_as_in_the_source():
+    scores = pyarrow.array([0.1, 0.7, 0.9, float("inf"), float("nan"), None], pyarrow.float32())
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["kelp"] * 6, "score": scores}), "a.parquet")
+    sv.build_cache(sv.add_task("t", {"train": "a.parquet"}, vocabulary(), "lm"), "cache", columns=["score"], workers=1)
+    for where, expected in {"score >= 0.7": [1, 2, 3], "score <= 0.1": [0], "score is null": [4, 5]}.items():
+        rows = sv.open_dataset(sv.View("cache/t", name="v", where=where), {"targets": 64}, num_epochs=1)
+        assert sorted(origin.document for origin in rows.origins(0)) == expected
+
+
+def test_a_rebuilt_cache_keeps_its_columns_and_a_built_in_name_is_refused():
+    write("a.jsonl", [{"text": "kelp", "id": 7, "tokens": 900}])
+    task = sv.add_task("t", {"train": "a.jsonl"}, vocabulary(), "lm")
+    with pytest.raises(sv.DataError, match="a column 'tokens' of its own"):
+        sv.build_cache(task, "cache", columns=["tokens"])
+    sv.build_cache(task, "cache", columns=["id"], workers=1)
+    sv.build_cache(task, "cache", overwrite=True, workers=1)
+    assert table()[0]["id"] == 7

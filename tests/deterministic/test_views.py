@@ -1,6 +1,7 @@
 """Views. What they should hold comes from a plain filter in Python, and the ids from sentencepiece."""
 
 import collections
+import dataclasses
 import functools
 import json
 import os
@@ -15,7 +16,7 @@ import pytest
 import seqio
 
 import seqio_vocabs as sv
-from seqio_vocabs.deterministic import epochs
+from seqio_vocabs.deterministic import epochs, state
 from seqio_vocabs.trainers import t5x_record, t5x_start
 from tests import texts
 from tests.deterministic.corpus import BOTH, LM, WORDS, Rotated, segments
@@ -256,3 +257,44 @@ def test_preview_takes_a_condition_and_inspect_lists_the_values(cli):
     found = json.loads(cli("inspect", "cache/week1", "--json")[1])["cache"]["columns"]["language"]
     counts = collections.Counter(x["language"] for x in records("week1"))
     assert (found["type"], found["nulls"], found["common"]) == ("VARCHAR", counts.pop(None), counts)
+
+
+@pytest.mark.parametrize("reader", ["python", "t5x"])
+def test_the_stage_that_an_error_advises_keeps_a_views_condition(reader):
+    old, new = (sv.View(f"cache/{week}", name=week, where="score >= 3") for week in ("week1", "week2"))
+    saved = sv.open_dataset(old, LM, batch_size=4).batches(start_step=10).get_state()["settings"]
+    run = sv.open_dataset({old: 1, new: 1}, LM, batch_size=4)._run
+    now = state.describe(run, 4)
+    if reader == "t5x":
+        run = dataclasses.replace(run, rows=dataclasses.replace(run.rows, reader="t5x"))
+    with pytest.raises(sv.DataError) as error:
+        state.check(saved, now, 10, run, "It", "")
+    if reader == "t5x":
+        gin.parse_config(error.value.hint.partition("Gin file:")[2])
+        stage = gin.get_configurable("at_10/seqio_vocabs.Stage")()
+    else:
+        stage = eval(error.value.hint.partition(", add ")[2].rstrip(". "), {"Stage": sv.Stage, "View": sv.View})
+    rows = sv.open_dataset(old, LM, batch_size=4, stages=[stage])
+    found = {x.document for step in range(10, 60) for row in rows.origins_at(step) for x in row if x.task == "week2"}
+    assert found == {n for n, record in enumerate(records("week2")) if record["score"] >= 3}
+
+
+@pytest.mark.parametrize(("odd", "keys"), [("", {"1", "2", ""}), (1.5, {1, 1.5, 2})])
+def test_a_column_has_one_type_in_a_list_of_caches(odd, keys, tmp_path):
+    for name, scores in ("a", [1, 2, 2]), ("b", [2, odd]):
+        path = texts.write_jsonl(tmp_path / f"{name}.jsonl", [{"text": name, "score": x} for x in scores])
+        sv.build_cache(sv.add_task(name, {"train": path}, demo(), "lm"), tmp_path, columns=["score"], workers=1)
+    groups = sv.group_by(caches := [tmp_path / "a", tmp_path / "b"], "score")
+    assert groups.keys() == keys
+    for views in groups.values(), [sv.View(caches, name=x.name, where=x.where) for x in groups.values()]:
+        assert sorted(n for view in views for n in documents_in(opened(view))) == [0, 1, 2, 3, 4]
+    if odd == "":
+        with pytest.raises(sv.DataError, match=r"try_cast\(NAME as double\)"):
+            opened(sv.View(caches, name="v", where="score >= 2"))
+    assert documents_in(opened(sv.View(caches, name="v", where="try_cast(score as double) >= 2"))) == {1, 2, 3}
+
+
+def test_the_command_for_a_renamed_cache_doesnt_lead_into_it(tmp_path):
+    shutil.copytree("cache/week1", tmp_path / "old_week1")
+    with pytest.raises(sv.DataError, match=f"rename its folder to week1, .* --output_cache_dir {tmp_path} --columns"):
+        opened(sv.View(tmp_path / "old_week1", name="v", where="other = 1"))

@@ -87,10 +87,21 @@ def _typed(values: list[Any], types: set[str]) -> list[Any]:
         inner: set[str] = set()
         _typed([item for value in values if isinstance(value, list) for item in value], inner)
         types |= {f"{kind}[]" for kind in inner} or {"[]"}
-    types |= {_SQL_TYPES.get(kind, "VARCHAR") for kind in kinds - {list}}
+    types |= {_SQL_TYPES.get(kind, "VARCHAR") for kind in kinds - {list, float}}
+    if float in kinds:
+        floats = np.array([value for value in values if type(value) is float])
+        types.add(_float_type(floats[np.isfinite(floats)]))
+        if np.isinf(floats).any():  # JSON has no infinity, so DuckDB gets it as text. A NaN becomes null.
+            values = [str(value) if value in (np.inf, -np.inf) else value for value in values]
     if int in kinds and max(value for value in values if type(value) is int) >= 2**63:
         types.add("UBIGINT")
     return values
+
+
+def _float_type(values: np.ndarray) -> str:
+    """Scores are often float32. As a DOUBLE, such a 0.7 would be less than the 0.7 in a condition."""
+    is_single = (np.abs(values) < 2**24).all() and (values.astype(np.float32) == values).all()
+    return "FLOAT" if is_single else "DOUBLE"
 
 
 def _can_be_written(values: list[Any]) -> bool:
@@ -115,15 +126,6 @@ def _plain(value: Any) -> Any:
     if value is None or (type(value) in _SQL_TYPES and _can_be_written([value])):
         return value
     return str(value).encode(errors="backslashreplace").decode()
-
-
-def _common_type(types: Iterable[str]) -> str:
-    """One that holds the values of all these types. Text does for any."""
-    found = set(types)
-    if found and all(kind.endswith("[]") for kind in found):
-        return _common_type(filter(None, (kind.removesuffix("[]") for kind in found))) + "[]"
-    widest = {"DOUBLE": {"BIGINT"}, "TIMESTAMP": {"DATE"}}
-    return next((kind for kind in found if found <= {kind, *widest.get(kind, ())}), "VARCHAR")
 
 
 def from_shards(cache: CachedSplit, manifest: Manifest, names: Sequence[str]) -> Iterator[ShardValues]:
@@ -163,7 +165,7 @@ def write(folder: str, manifest: Manifest, names: Sequence[str], values: Mapping
                 file.writelines(
                     _whole_lines(CachedSplit(folder, split, manifest, ""), indexes, shards, names, found_types)
                 )
-        types = {name: _common_type(found_types[name]) for name in names if found_types[name]}
+        types = {name: columns.common_type(found_types[name]) for name in names if found_types[name]}
         checksums = {}
         for split, path in paths.items():
             _convert(path, f"{path}.parquet", names, types, manifest.splits[split].totals["documents"])

@@ -23,7 +23,7 @@ from seqio_vocabs.cache.job.source_files import resumed
 from seqio_vocabs.cache.job.verify import cache_problems, source_problems
 from seqio_vocabs.cache.recipes.finding import advice_on_new_files
 from seqio_vocabs.cache.store import cache
-from seqio_vocabs.cache.store.columns import Columns
+from seqio_vocabs.cache.store.columns import BUILT_IN, Columns
 from seqio_vocabs.cache.store.indexing import add_index, index_problems
 from seqio_vocabs.cache.store.lock import check_leases, locked
 from seqio_vocabs.cache.store.manifest import Manifest
@@ -44,6 +44,12 @@ Runner = Callable[[Mapping[Staging, Plan]], None]
 
 def build(request: Request, tasks: Sequence[Cacheable]) -> Iterator[Outcome]:
     """Writes all the caches and indexes that are missing, in one job."""
+    if taken := [name for name in request.columns if name in BUILT_IN and name != "record"]:
+        raise DataError(
+            f"Every cache has a column {taken[0]!r} of its own.",
+            "Leave it out, or give your field another name with preprocess. To give an earlier release's cache only "
+            "the built-in columns, name the column record.",
+        )
     names, folders = check_names(request.columns), []
     for outcome in _build(request, [task.storing(names) for task in tasks], _runner(request)):
         yield outcome
@@ -139,6 +145,7 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
                 event = f"already cached, and now {' and '.join(added)}, in"
                 yield dataclasses.replace(existing, event=event) if added else existing
             else:
+                task = _with_columns_of(folder, task)
                 plan = make_plan(task, request.min_shards, request.max_shards, request.tfds_data_dir)
                 _check_replaceable(folder, plan, request)
                 _warn_of_closed_objects(task)
@@ -156,6 +163,13 @@ def _build(request: Request, tasks: Sequence[Cacheable], run: Runner) -> Iterato
             if plans:
                 run(plans)
         yield from _put_in_place(plans, earlier, request)
+
+
+def _with_columns_of(folder: str, task: Cacheable) -> Cacheable:
+    """A cache that replaces another keeps its columns, which Views may use."""
+    present, asked = cache.is_complete(folder) and Columns.read(folder), {name.lower() for name in task.stored_fields}
+    more = [name for name in present.types if name.lower() not in asked and name not in BUILT_IN] if present else []
+    return task.storing([*task.stored_fields, *more]) if more else task
 
 
 def _put_in_place(plans: dict[Staging, Plan], earlier: dict[Staging, set[Any]], request: Request) -> Iterator[Outcome]:

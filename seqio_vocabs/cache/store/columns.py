@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seqio_vocabs.cache.store import scratch_folder
@@ -59,6 +59,17 @@ class Columns:
     def problems(self, folder: str) -> list[str]:
         found = (content_problem(os.path.join(folder, name_for(split)), x) for split, x in self.sha256.items())
         return list(filter(None, found))
+
+
+def common_type(types: Iterable[str]) -> str:
+    """One that holds the values of all these types. Text does for any."""
+    found = set(types)
+    if found and all(kind.endswith("[]") for kind in found):
+        return common_type(filter(None, (kind.removesuffix("[]") for kind in found))) + "[]"
+    if len(found) == 1:
+        return found.pop()
+    holds = {"DOUBLE": {"BIGINT", "FLOAT", "DOUBLE"}, "TIMESTAMP": {"DATE", "TIMESTAMP"}}
+    return next((kind for kind, narrower in holds.items() if found and found <= narrower), "VARCHAR")
 
 
 def literal(value: str) -> str:
