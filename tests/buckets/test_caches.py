@@ -32,7 +32,7 @@ def test_a_cache_is_that_of_a_disk_and_no_shard_is_downloaded(bucket, texts, bui
     bucket.proxy.reset(delay=0.05)
     build("--min_shards=12", "--output_cache_dir", root)
     assert bucket.contents("cache") == {f"t/{name}": data for name, data in contents("cache/t").items()}
-    assert not [r.url for r in bucket.proxy.requests if r.is_download and "/cache/train." in r.url]
+    assert not [r.url for r in bucket.proxy.requests if r.is_download and "/cache/train.tfrecord" in r.url]
     assert max(r.at_once for r in bucket.proxy.requests if "/cache/t/train." in r.url) >= 8
     bucket.proxy.reset()
     assert read(task, root) == expected_ids(texts)
@@ -165,8 +165,8 @@ def test_the_requests_that_each_shard_costs_a_job(bucket, texts, build):
         build("--output_cache_dir", f"{bucket.url}/{shards}", f"--min_shards={shards}")
         kinds = {"HEAD": "GET", "PUT": "POST"}
         counts.append(collections.Counter(kinds.get(r.method, r.method) for r in bucket.proxy.requests))
-    reads = 5 if bucket.scheme == "s3" else 3  # s3fs asks for an object's size before it copies it.
-    assert counts[1] - counts[0] == {"GET": 10 * reads, "POST": 10 * 5, "DELETE": 10 * 3}
+    reads = 7 if bucket.scheme == "s3" else 5  # s3fs asks for an object's size before it copies it.
+    assert counts[1] - counts[0] == {"GET": 10 * reads, "POST": 10 * 6, "DELETE": 10 * 4}
 
 
 def test_a_store_that_refuses_to_copy_leaves_the_old_cache(bucket, texts, cache, build):
@@ -236,3 +236,18 @@ def test_a_sorted_shard_that_tensorflow_could_read_is_mixed(buffer_bytes, google
     assert sorted(found) == sorted(expected := expected_ids(texts))
     for first in range(0, len(found), 2000):
         assert 400 < sum(ids[0] == expected[0][0] for ids in found[first : first + 2000]) < 1600
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_a_view_fetches_its_own_documents_and_its_columns_can_come_later(bucket, long_texts, build, shuffle):
+    add_task()
+    build("--min_shards=4", "--output_cache_dir", root := f"{bucket.url}/cache")
+    assert "with its columns" in build("--columns=text", "--output_cache_dir", root)
+    view = sv.View(f"{root}/t", name="v", where="regexp_matches(text, ' 7[0-9][0-9]$')")
+    rows = sv.open_dataset(view, {"targets": 512}, shuffle=shuffle, num_epochs=1, batch_size=4, start="bos")
+    bucket.proxy.reset()
+    found = collections.Counter()
+    for batch in rows.batches():
+        found.update(batch["decoder_target_tokens"][batch["decoder_loss_weights"] > 0].tolist())
+    assert found == collections.Counter(id for ids in expected_ids(long_texts[700:800]) for id in ids)
+    assert bucket.proxy.downloaded() <= shard_bytes(bucket) / 5
