@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from seqio_vocabs.cli import flags, registration, terminal
-from seqio_vocabs.core.errors import CacheError
+from seqio_vocabs.core.errors import CacheError, Error
 from seqio_vocabs.sources import remarks
 
 if TYPE_CHECKING:
@@ -173,7 +173,9 @@ def _print_totals(manifest: "Manifest") -> None:
 
 class _Tell(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        terminal.tell(f"beam: {record.getMessage()}")
+        # Beam logs a worker's error before it raises it, and the command prints ours when it ends.
+        if not (record.exc_info and isinstance(record.exc_info[1], Error)):
+            terminal.tell(f"beam: {record.getMessage()}")
 
 
 @contextlib.contextmanager

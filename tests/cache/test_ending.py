@@ -84,7 +84,8 @@ def test_sigterm_releases_the_lease_and_the_unfinished_shards(monkeypatch):
     assert finish(process)[0] == -signal.SIGTERM
     assert not [*Path("store").glob(".t.claims/*"), *Path("store").glob(".t.building/*/partial/*")]
     assert not os.listdir("temporary")
-    assert "keeping" in finish(start(*arguments))[1]
+    _, output, messages = finish(start(*arguments))
+    assert "keeping" in output, messages
 
 
 def test_a_job_whose_lease_ran_out_stops(texts, cache, monkeypatch):

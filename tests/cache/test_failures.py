@@ -87,7 +87,7 @@ def test_a_failing_write_leaves_the_old_cache_whole(runner, texts, build):
     arguments = "--module_import=job_tasks", "--output_cache_dir=cache", "--overwrite"
     result = finish(start(*arguments, runner, before=limit))
     assert "Can't write" in error_of(result) and "File too large" in error_of(result)
-    assert all(line.startswith(("Caching", "error: ")) for line in result[2].splitlines() if line)
+    assert all(line.startswith(("Caching", "error: ")) for line in result[2].splitlines() if line), result[2]
     assert contents("cache/t") == before
     assert read(old) == expected_ids(texts)
     assert not list(Path("cache").glob(".t.building/*/partial/*"))

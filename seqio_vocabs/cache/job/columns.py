@@ -182,11 +182,11 @@ def write(folder: str, manifest: Manifest, names: Sequence[str], values: Mapping
 @contextlib.contextmanager
 def _room_for_lines(folder: str) -> Iterator[str]:
     """A local folder. It is on the cache's own disk if there is one, since TMPDIR is often small."""
-    if storage.in_bucket(folder):
+    if (local := storage.local_path(folder)) is None:
         with storage.in_temporary_folder(), tempfile.TemporaryDirectory(prefix="seqio_vocabs.") as temporary:
             yield temporary
         return
-    os.makedirs(temporary := os.path.join(folder, ".columns"), exist_ok=True)
+    os.makedirs(temporary := os.path.join(local, ".columns"), exist_ok=True)
     try:
         yield temporary
     finally:
@@ -224,6 +224,8 @@ def _whole_lines(
 
 
 def _convert(lines: str, parquet: str, names: Sequence[str], types: Mapping[str, str], documents: int) -> None:
+    import duckdb
+
     keys = {name: f"column {names.index(name)}" for name in types}
     lists = dict.fromkeys(("file", "record", "tokens", "before"), "BIGINT[]") | {
         "paths": "VARCHAR[]",
@@ -243,7 +245,10 @@ def _convert(lines: str, parquet: str, names: Sequence[str], types: Mapping[str,
             maximum_object_size = {max(_longest_line(lines), 1 << 20)}, hive_partitioning = false
         )"""
     with columns.connection(**{"threads": 1} if documents <= _FEW_DOCUMENTS else {}) as database:
-        database.execute(f"copy ({query}) to {literal(parquet)} (format parquet, compression zstd)")
+        try:
+            database.execute(f"copy ({query}) to {literal(parquet)} (format parquet, compression zstd)")
+        except duckdb.IOException as error:  # Such as a full disk.
+            raise OSError(str(error).partition("\n")[0]) from None
 
 
 def _longest_line(path: str) -> int:

@@ -207,8 +207,8 @@ def open_split(folder: str, split: str) -> tuple[CachedSplit, Manifest]:
 
 def command_for(cache_name: str, folder: str, manifest: Manifest, overwrite: bool = False) -> str:
     """Builds that cache as the one in `folder` was built: with the same flags, and under the same root."""
-    name, flags = folder_of("", manifest.task), manifest.flags
-    flags = flags or (None if "objective" in manifest.settings else MODULE_FLAGS)
+    name = folder_of("", manifest.task)
+    flags = manifest.flags or (None if "objective" in manifest.settings else MODULE_FLAGS)
     if f"/{folder}".endswith(f"/{name}"):
         return build_command(cache_name, folder.removesuffix(name).rstrip("/") or "/", flags, overwrite)
     return (
