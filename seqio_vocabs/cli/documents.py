@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
-from seqio_vocabs.cli import terminal
+from seqio_vocabs.cli import flags, terminal
 from seqio_vocabs.core.errors import DataError
 
 _BATCH_BYTES = 1 << 20
@@ -22,8 +22,7 @@ def read_batches(args: argparse.Namespace, learns: bool = False) -> Iterator[lis
     from seqio_vocabs.sources.selection import Selection
     from seqio_vocabs.sources.streams import compression_of
 
-    given = ("format", "delimiter", "quoted", "skip_bad_records", "subset", "all_files")
-    options = ReadOptions(**{name: value for name in given if (value := getattr(args, name)) is not None})
+    options = ReadOptions(**flags.given(args, "format delimiter quoted skip_bad_records subset all_files"))
     selection = Selection({args.field or "text": "text"})
     patterns = patterns_by_split(args.data, options)
     source = Files(patterns, selection, options)

@@ -75,10 +75,16 @@ def add_vocabulary_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def given(args: argparse.Namespace, names: str) -> dict[str, Any]:
+    """Those of the named flags that the user gave. The others are left to Gin's bindings, and then to the defaults."""
+    return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
+
+
 def vocabulary_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options that were given."""
-    given = {name: getattr(args, name) for name in _VOCABULARY_OPTIONS.split() if getattr(args, name) is not None}
-    return given | ({"special_tokens": dict(args.special_tokens)} if args.special_tokens else {})
+    return given(args, _VOCABULARY_OPTIONS) | (
+        {"special_tokens": dict(args.special_tokens)} if args.special_tokens else {}
+    )
 
 
 def as_arguments(options: Mapping[str, Any]) -> argparse.Namespace:

@@ -14,20 +14,7 @@ if TYPE_CHECKING:
 _TASK_NAME = "seqio_vocabs_preview"
 _DEFAULT_LENGTHS = {"inputs": 128, "targets": 128}
 # The flags for settings that a T5X run's record already has.
-_SETTINGS = (
-    "lengths",
-    "batch_size",
-    "seed",
-    "packing",
-    "shuffle",
-    "pack",
-    "decoder_only",
-    "order_version",
-    "data",
-    "task",
-    "objective",
-    "where",
-)
+_SETTINGS = "lengths batch_size seed packing shuffle pack decoder_only order_version data task objective where"
 
 
 def _step(text: str) -> int:
@@ -151,10 +138,6 @@ def run(args: argparse.Namespace) -> None:
     report.print_statistics()
 
 
-def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-
-
 def _show_dataset(dataset: "RowSource", vocabulary: Any, args: argparse.Namespace) -> None:
     from seqio_vocabs.cli import dataset_report
 
@@ -175,7 +158,7 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
     from seqio_vocabs.deterministic.opening import open_dataset
     from seqio_vocabs.deterministic.views import View
 
-    if ignored := [*_given(args, "task", "data", "order_version", "cache_dirs"), *registration.data_options(args)]:
+    if ignored := [*flags.given(args, "task data order_version cache_dirs"), *registration.data_options(args)]:
         raise DataError(f"--{ignored[0]} doesn't go with a cache's folder.", "Leave it out.")
     if args.steps and not args.batch_size:
         raise DataError(
@@ -185,7 +168,7 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
     wanted = [args.lengths] if args.lengths else []
     first = folders.open_folder(storage.absolute(args.caches[0]), args.split, args.objective, tokenizer, wanted)[0]
     defaults = {name: n for name, n in _DEFAULT_LENGTHS.items() if name == "targets" or name in first.features}
-    options: Any = _given(args, "seed", "shuffle", "packing", "objective", "decoder_only") | (
+    options: Any = flags.given(args, "seed shuffle packing objective decoder_only") | (
         {"packing": None} if args.pack is False else {}
     )
     settings: Any = {"split": args.split, "batch_size": args.batch_size or 2, "tokenizer": tokenizer}
@@ -198,7 +181,7 @@ def _of_caches(args: argparse.Namespace) -> tuple["RowSource", Any]:
 def _of_run(args: argparse.Namespace) -> tuple["RowSource", Any]:
     from seqio_vocabs.trainers import t5x_record
 
-    if ignored := list(_given(args, *_SETTINGS)):
+    if ignored := list(flags.given(args, _SETTINGS)):
         raise DataError(
             f"--{ignored[0]} doesn't go with --model_dir, since the run's record has the settings.", "Leave it out."
         )
@@ -247,7 +230,7 @@ def _of_task(task: Any, lengths: dict[str, int], converter: Any, args: argparse.
         raise DataError(
             "A step's rows depend on the size of the global batch.", "Pass the run's batch size as --batch_size."
         )
-    options = _given(args, "seed", "shuffle", "order_version")
+    options = flags.given(args, "seed shuffle order_version")
     return DeterministicDataset(task, lengths, converter, split=args.split, batch_size=size, **options)
 
 

@@ -91,14 +91,9 @@ def register_tasks(args: argparse.Namespace) -> str | None:
     return register_from_gin(args.gin_file, args.gin_bindings, args.gin_search_paths or ())
 
 
-def _given(args: argparse.Namespace, names: str) -> dict[str, Any]:
-    """What isn't given is left to Gin's bindings, and then to the defaults."""
-    return {name: getattr(args, name) for name in names.split() if getattr(args, name) is not None}
-
-
 def data_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those of the flags on how to read and encode --data that were given."""
-    return _given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS} split_data")
+    return flags.given(args, f"{_OBJECTIVE_OPTIONS} {_ADD_TASK_OPTIONS} split_data")
 
 
 def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.Mixture | None":
@@ -106,14 +101,14 @@ def task_from_flags(args: argparse.Namespace, name: str) -> "seqio.Task | seqio.
     from seqio_vocabs.seqio_adapters.registering.registry import add_task, add_ul2_mixture
 
     if not (args.vocab or args.data):
-        if ignored := [*flags.vocabulary_options(args), *_given(args, "objective"), *data_options(args)]:
+        if ignored := [*flags.vocabulary_options(args), *flags.given(args, "objective"), *data_options(args)]:
             raise DataError(f"--{ignored[0]} goes with --vocab and --data.", "For a registered Task, set it in Gin.")
         return None
     if not (args.vocab and args.data):
         raise DataError("--vocab and --data make a Task of their own.", "Pass both, or neither for a registered Task.")
     objective = _objective(args)
     task = name, _patterns(args), flags.load_vocabulary(args.vocab, args)
-    options = _DEFAULTS | _given(args, _ADD_TASK_OPTIONS)
+    options = _DEFAULTS | flags.given(args, _ADD_TASK_OPTIONS)
     return add_task(*task, objective, **options) if objective else add_ul2_mixture(*task, **options)
 
 
@@ -126,14 +121,14 @@ def recipe_from_flags(args: argparse.Namespace, name: str) -> "Recipe":
 
     objective = _objective(args)
     task, objective = (name, objective) if objective else next(iter(ul2_objectives(name).items()))
-    patterns, reading = _patterns(args), ReadOptions(**_given(args, _READ_OPTIONS))
+    patterns, reading = _patterns(args), ReadOptions(**flags.given(args, _READ_OPTIONS))
     return make_recipe(
         task,
         lambda selection: Files(patterns, selection, reading),
         flags.load_tokenizer(args.vocab, args),
         objective,
         cache_name=name,
-        **_DEFAULTS | _given(args, _RECIPE_OPTIONS),
+        **_DEFAULTS | flags.given(args, _RECIPE_OPTIONS),
     )
 
 
@@ -158,7 +153,7 @@ def _splits_of_data(args: argparse.Namespace) -> dict[str, list[str]]:
     if args.split:  # A holdout is taken out of the train split, whichever of the two is asked for.
         return {"train" if args.holdout and args.split == "validation" else args.split: args.data}
     try:
-        patterns = patterns_by_split(args.data, ReadOptions(**_given(args, _READ_OPTIONS)))
+        patterns = patterns_by_split(args.data, ReadOptions(**flags.given(args, _READ_OPTIONS)))
     except DataError:  # Reading the files reports it, and an existing cache may not need them.
         return {"train": args.data}
     if args.holdout and patterns.pop("validation", None):
@@ -174,7 +169,7 @@ def _objective(args: argparse.Namespace) -> "Objective | None":
     """None for UL2, which is a Mixture of several."""
     from seqio_vocabs.objectives.named import UL2, objective_of
 
-    objective, settings = args.objective or "lm", _given(args, _OBJECTIVE_OPTIONS)
+    objective, settings = args.objective or "lm", flags.given(args, _OBJECTIVE_OPTIONS)
     for option in settings:
         if objective not in _OBJECTIVES_BY_OPTION[option]:
             wanted = " or ".join(_OBJECTIVES_BY_OPTION[option])
@@ -198,10 +193,10 @@ def registering_flags(args: argparse.Namespace) -> list[str]:
     names = "module_import", "gin_file", "gin_search_paths", "gin_bindings"
     words = [word for name in names for value in getattr(args, name) or () for word in (f"--{name}", value)]
     if args.data:
-        options = _given(args, "vocab objective") | data_options(args) | flags.vocabulary_options(args)
+        options = flags.given(args, "vocab objective") | data_options(args) | flags.vocabulary_options(args)
         words += (f"--split_data={split}={pattern}" for split, pattern in options.pop("split_data", ()))
         words += [
-            *flags.as_words(options | _given(args, "split")),
+            *flags.as_words(options | flags.given(args, "split")),
             "--data",
             *args.data,
         ]

@@ -5,7 +5,7 @@ import itertools
 
 from seqio_vocabs.cli import documents, flags, summary, terminal
 
-_OPTIONS = ("vocab_size", "model_type", "extra_ids", "character_coverage", "split_digits", "max_lines")
+_OPTIONS = "vocab_size model_type extra_ids character_coverage split_digits max_lines"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +34,8 @@ def run(args: argparse.Namespace) -> None:
     from seqio_vocabs.tokenizer.saving import check_folder
 
     check_folder(args.output, bool(args.overwrite))
-    options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
     texts = itertools.chain.from_iterable(documents.read_batches(args, learns=True))
-    vocabulary = train_sentencepiece(texts, **options)
+    vocabulary = train_sentencepiece(texts, **flags.given(args, _OPTIONS))
     vocabulary.save(args.output, bool(args.overwrite))
     print(
         f"Wrote {terminal.visible(args.output)}: {summary.kind_of(vocabulary.as_tokenizer())}, "

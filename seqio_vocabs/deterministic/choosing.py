@@ -1,6 +1,7 @@
 """Finds the numbers of a View's documents. DuckDB evaluates its condition on each cache's columns."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -67,7 +68,9 @@ def _matching(members: Sequence[CachedData], number: int, choice: Choice) -> Ite
         with columns.connection() as database:
             database.execute(f"set file_search_path = {literal(choice.folder)}; set lock_configuration = true")
             # `filter` takes only an expression, so `where` can't bring a statement of its own.
-            yield database.sql(f"select * replace ({', '.join(changes)}) from {table}").filter(where)
+            rows = database.sql(f"select * replace ({', '.join(changes)}) from {table}").filter(where)
+            _check_lists(database, where, name)
+            yield rows
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
         hint = f"{_listed(member)} To store another: {columns.command_for(cache)}"
@@ -79,6 +82,29 @@ def _matching(members: Sequence[CachedData], number: int, choice: Choice) -> Ite
         elif not isinstance(error, duckdb.BinderException):
             hint = "Write a condition in DuckDB's SQL, with texts in single quotes. It can read only local files."
         raise DataError(visible(f"{name}: {where!r} can't be evaluated ({reason})."), hint) from None
+
+
+def _check_lists(database: Any, where: str, owner: str) -> None:
+    """Refuses `id in (select id from 'ids.csv')` if the file has no `id`. SQL would compare each id with itself."""
+    import duckdb
+
+    def check(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("subquery_type") == "ANY":
+            alone = node["subquery"] | {"node": node["subquery"]["node"] | {"where_clause": None}}
+            tree = json.dumps({"error": False, "statements": [alone]})
+            query = database.execute("select json_deserialize_sql(?)", [tree]).fetchall()[0][0]
+            try:
+                database.sql(query)
+            except duckdb.BinderException as error:
+                reason = " ".join(str(error).partition("\n\n")[0].split())
+                raise DataError(
+                    visible(f"{owner}: the list {query!r} names a column that it doesn't have ({reason})."),
+                    "Name that column as the file does. The first line of a CSV file must be its header.",
+                ) from None
+        return node
+
+    [(parsed,)] = database.execute("select json_serialize_sql(?)", [f"select {where}"]).fetchall()
+    json.loads(parsed, object_hook=check)
 
 
 def meeting(members: Sequence[CachedData], choice: Choice) -> np.ndarray:

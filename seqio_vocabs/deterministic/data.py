@@ -19,6 +19,7 @@ from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.core.once import fill, lazy
+from seqio_vocabs.migrations.caches import source_file_of
 from seqio_vocabs.objectives.base import holds_tokens
 
 T = TypeVar("T")
@@ -117,11 +118,8 @@ class CachedData:
         if self.stored_columns:
             return columns.row_of(self.cache, self.stored_columns, document)
         tokens = int(self.tokens_in(np.array([document]))[0])
-        return {"document": document, "tokens": tokens, "file": self.file_of(document), "record": None}
-
-    def file_of(self, document: int) -> str | None:
-        """The source file that a document came from, where the cache knows it."""
-        return self.manifest.splits[self.cache.split].file_of(document) if self.manifest else None
+        file = source_file_of(self.manifest.splits[self.cache.split], document) if self.manifest else None
+        return {"document": document, "tokens": tokens, "file": file, "record": None}
 
 
 def _open(cache: CachedSplit) -> CachedDocuments:

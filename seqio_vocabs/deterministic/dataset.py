@@ -352,7 +352,7 @@ class RowSource:
 
     def source_file(self, origin: Origin) -> str | None:
         """Returns the file that the document of `origin` was read from, or None if the cache doesn't know it."""
-        return self._data_of(origin).file_of(origin.document)
+        return self.record(origin)["file"]
 
     def record(self, origin: Origin) -> dict[str, Any]:
         """Returns the columns of the document that `origin` points to.

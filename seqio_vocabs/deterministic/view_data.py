@@ -71,17 +71,10 @@ class ViewData(CachedData):
     def _opened_again(self) -> CachedDocuments:
         return _JoinedDocuments([member._opened_again() for member in self.members])
 
-    def _locate(self, document: int) -> tuple[CachedData, int]:
-        firsts = ragged.offsets(np.array([member.count for member in self.members]))
-        return self.members[number := firsts.searchsorted(document, "right") - 1], int(document - firsts[number])
-
-    def file_of(self, document: int) -> str | None:
-        member, number = self._locate(document)
-        return member.file_of(number)
-
     def record_of(self, document: int) -> dict[str, Any]:
-        member, number = self._locate(document)
-        return member.record_of(number) | {"document": document}
+        firsts = ragged.offsets(np.array([member.count for member in self.members]))
+        number = firsts.searchsorted(document, "right") - 1
+        return self.members[number].record_of(int(document - firsts[number])) | {"document": document}
 
 
 class _JoinedDocuments(CachedDocuments):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from seqio_vocabs.cache.store.manifest import Manifest
+from seqio_vocabs.cache.store.manifest import Manifest, Split
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing, declared
@@ -122,3 +122,17 @@ def _is_plain(value: Any) -> bool:
         return False
     has_text = value.get("role", ROLES[0]) in ROLES and not isinstance(value.get("content"), list)
     return has_text and all(map(_is_plain, value.values()))
+
+
+def source_file_of(split: Split, document: int) -> str | None:
+    """The file that a document came from, as far as the manifest of a cache without columns tells."""
+    if len(split.files) == 1:
+        return split.files[0]["path"]
+    for shard in split.shards:
+        if document < shard.examples:
+            for file, count in shard.sources or ():
+                if (document := document - count) < 0:
+                    return split.files[file]["path"]
+            break
+        document -= shard.examples
+    return None

@@ -210,15 +210,14 @@ class Files(Source):
         # Of each row: its file, its number, and its stored fields.
         stored: list[Sequence[Any]] = []
         for stretch in chunk:
-            part, before, counts = stretch.part, len(rows), tally.records_by_file
+            part = stretch.part
             if isinstance(stretch, chunks.Ids):
-                yield self._block_of_ids(stretch, tally)
+                yield self._block_of_ids(stretch)
                 continue
             if isinstance(stretch, chunks.Lines) and (columns := self.plain_columns(part, stretch.data)):
                 columns, more = columns[: len(self.selection.fields)], columns[len(self.selection.fields) :]
                 more = more and [[part.path] * len(more[0]), [stretch.number + line for line in more[0]], *more[1:]]
                 if len(chunk) == 1:  # The usual case, in which the columns needn't be turned into rows and back.
-                    counts[part.path] = counts.get(part.path, 0) + len(columns[0])
                     yield from [self.as_block(columns) | self._stored_block(more)] if columns[0] else []
                     return
                 rows += map(list, zip(*columns, strict=True))
@@ -227,7 +226,6 @@ class Files(Source):
                 for number, entry in stretch.entries(self.selection):
                     rows += (made := list(self.rows(part, tally, [entry])))
                     stored += ((part.path, number, *row.stored) for row in made if isinstance(row, StoredRow))
-            counts[part.path] = counts.get(part.path, 0) + len(rows) - before
         done = 0
         for block in self.in_blocks(iter(rows), 2 * shares.BLOCK_BYTES):
             more = list(map(list, zip(*stored[done : (done := done + len(block[0]))], strict=True)))
@@ -237,15 +235,11 @@ class Files(Source):
         names = "file", "record", *(self.selection.stored_fields or ())
         return {STORED + name: [np.fromiter(x, object, len(x))] for name, x in zip(names, columns, strict=False)}
 
-    def _block_of_ids(self, stretch: chunks.Ids, tally: Tally) -> Block:
+    def _block_of_ids(self, stretch: chunks.Ids) -> Block:
         """The ids stay numbers, and not JSON as in a row."""
-        (part, values, lengths, _), counts = stretch.documents, tally.records_by_file
-        counts[part.path], count = counts.get(part.path, 0) + len(lengths), len(lengths)
-        more = [
-            [part.path] * count,
-            stretch.numbers.tolist(),
-            *([None] * count for _ in self.selection.stored_fields or ()),
-        ]
+        part, values, lengths, _ = stretch.documents
+        no_values = ([None] * len(lengths) for _ in self.selection.stored_fields or ())
+        more = [[part.path] * len(lengths), stretch.numbers.tolist(), *no_values]
         return {next(iter(self.selection.fields)): [values, lengths]} | self._stored_block(more)
 
     def start_of(self, chunk: Chunk) -> Chunk:

@@ -36,8 +36,6 @@ class Tally:
     dropped: int = 0
     # Outside the graph: truncated examples, truncated tokens and dropped examples.
     fitted: list[int] = dataclasses.field(default_factory=lambda: [0, 0, 0])
-    # While a shard is read: by each file's path, in their order, how many records it has given.
-    records_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
     # While a shard is read: by the path of each file whose records are numbered from a part's start, how many it has.
     numbered_by_file: dict[str, int] = dataclasses.field(default_factory=dict)
     # By kind, how many remarks the objective made, and of the first one the record's origin and the words.
@@ -52,8 +50,8 @@ class Tally:
         """Adds what was left out of the records that follow."""
         self.skipped |= later.skipped
         self.dropped += later.dropped
-        for totals, more in (self.records_by_file, later.records_by_file), (self.remarks, later.remarks):
-            totals.update({name: totals.get(name, 0) + count for name, count in more.items()})
+        for kind, count in later.remarks.items():
+            self.remarks[kind] = self.remarks.get(kind, 0) + count
         for kind, remark in later.first_remarks.items():
             self.first_remarks.setdefault(kind, remark)
 

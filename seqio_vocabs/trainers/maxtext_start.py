@@ -9,7 +9,7 @@ import logging
 import os
 from typing import Any
 
-from seqio_vocabs.core import storage
+from seqio_vocabs.core import storage, stored
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.deterministic import resuming
@@ -28,10 +28,14 @@ def go_on(batches: Batches, step: int, checkpoint: str) -> None:
         _resume(batches, state)
     elif all(storage.exists(os.path.join(folder, name)) for name in ("items", "_CHECKPOINT_METADATA")):
         logging.getLogger(__name__).warning("%s was trained on other data, so the data begins at its start.", folder)
-    elif record := _read(_record_path(os.path.dirname(folder))):
-        if record["format_version"] > RECORD_VERSION:
-            raise DataError(f"{RECORD} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-        _resume(batches, record["state"] | {"step": step - record["first_step"]})
+    elif recorded := stored.read(
+        _record_path(os.path.dirname(folder)),
+        RECORD_VERSION,
+        lambda record: record["state"] | {"step": step - record["first_step"]},
+        DataError,
+        "Restore it from a copy.",
+    ):
+        _resume(batches, recorded)
     else:
         batches._go_to(step)
 
@@ -47,8 +51,7 @@ def write_record(checkpoints: str, batches: Batches, step: int) -> None:
     settings = comparing.as_json(resuming.description(batches._rows._timeline, batches._batch_size))
     state = batches.get_state() | {"settings": settings}
     record = {"format_version": RECORD_VERSION, "first_step": step - batches.step, "state": state}
-    storage.make_folder(os.path.dirname(path := _record_path(checkpoints)))
-    storage.write_bytes(path, json.dumps(record).encode())
+    stored.write(_record_path(checkpoints), record)
 
 
 def _record_path(checkpoints: str) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from seqio_vocabs.cache.recipes import finding
 from seqio_vocabs.cache.recipes.rates import Budget, Rates
 from seqio_vocabs.cache.recipes.shaping import Shaping
-from seqio_vocabs.core import storage
+from seqio_vocabs.core import stored
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity import comparing
 from seqio_vocabs.deterministic import folders, state
@@ -71,27 +71,19 @@ def read(model_dir: str) -> History:
 
 
 def _read_file(path: str) -> list[Start]:
-    if not storage.exists(path):
-        return []
-    try:
-        record = json.loads(storage.read_bytes(path))
+    def parse(record: dict[str, Any]) -> list[Start]:
         if record["format_version"] == 1:
             return [Start(record["first_step"], record["first_step"], record["facts"])]
-        if record["format_version"] <= FORMAT_VERSION:
-            return [Start(*(start[name] for name in Start._fields)) for start in record.get("starts", [record])]
-    except (ValueError, LookupError, TypeError) as error:
-        raise DataError(
-            f"{path} is damaged ({error!r}).",
-            "Restore it from a copy, or remove it and follow the message that you then get.",
-        ) from None
-    raise DataError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
+        return [Start(*(start[name] for name in Start._fields)) for start in record.get("starts", [record])]
+
+    hint = "Restore it from a copy, or remove it and follow the message that you then get."
+    return stored.read(path, FORMAT_VERSION, parse, DataError, hint) or []
 
 
 def write(model_dir: str, starts: list[Start]) -> None:
     records = {HISTORY_NAME: {"starts": [start._asdict() for start in starts]}, FILE_NAME: starts[-1]._asdict()}
     for name, record in records.items():
-        data = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1).encode()
-        storage.write_bytes(os.path.join(model_dir, name), data)
+        stored.write(os.path.join(model_dir, name), {"format_version": FORMAT_VERSION, **record})
 
 
 def _arguments_of(run: Run) -> dict[str, Any]:

@@ -167,3 +167,34 @@ def test_a_rebuilt_cache_keeps_its_columns_and_a_built_in_name_is_refused():
     sv.build_cache(task, "cache", columns=["id"], workers=1)
     sv.build_cache(task, "cache", overwrite=True, workers=1)
     assert table()[0]["id"] == 7
+
+
+def test_a_csv_row_that_lacks_only_a_stored_column_is_still_a_document():
+    Path("a.csv").write_text("Text,Score\nkelp,1\ncrab\notter,3\n")
+    sv.build_cache(add_task({"train": "a.csv"}, skip_bad_records=True), "cache", columns=["score"], workers=1)
+    assert [(row["record"], row["score"]) for row in table()] == [(2, "1"), (3, None), (4, "3")]
+
+
+def test_an_id_of_over_64_bits_is_stored_whole():
+    ids = [2**100 + 1, 2**100 + 2]
+    Path("a.jsonl").write_text("".join(json.dumps({"text": "kelp", "id": id}) + "\n" for id in ids))
+    sv.build_cache(add_task({"train": "a.jsonl"}), "cache", columns=["id"], workers=1)
+    assert [row["id"] for row in table()] == list(map(str, ids))
+
+
+def test_a_documents_file_is_known_where_records_were_dropped():
+    for name in "a", "b":
+        write_jsonl(f"{name}.jsonl", ["", name, "", name])
+    sv.build_cache(add_task({"train": "?.jsonl"}), "cache", workers=1, max_shards=1)
+    rows = sv.open_dataset("cache/t", {"targets": 8}, packing=None, shuffle=False)
+    files = [Path(rows.source_file(rows.origins(row)[0])).name for row in range(4)]
+    assert files == ["a.jsonl", "a.jsonl", "b.jsonl", "b.jsonl"]
+
+
+def test_without_columns_an_earlier_manifest_tells_a_documents_file():
+    shutil.unpack_archive(cases_0_3.STORED / "files.tar.xz", ".")
+    split = json.loads(Path("cache/folder/manifest.json").read_text())["splits"]["train"]
+    assert split["shards"][0]["sources"] == [[0, 12], [1, 36]]
+    rows = sv.open_dataset("cache/folder", {"targets": 8})
+    files = [rows.source_file(sv.Origin("folder", document, 0, 1, 0)) for document in (11, 12)]
+    assert files == [file["path"] for file in split["files"]]

@@ -176,7 +176,7 @@ def test_new_source_files_come_with_the_stage_that_adds_them(data, cli):
     sv.add_task("t", {"train": "*.jsonl"}, demo(), "lm")
     build_caches("cache")
     shutil.copy("a.jsonl", "b.jsonl")
-    assert "Stage(STEP, rates={'t': 0.9, 'DIR/t_new': 0.1})" in cli("cache", "--output_cache_dir=cache")[2]
+    assert "Stage(STEP, rates=['DIR/t', 'DIR/t_new'])" in cli("cache", "--output_cache_dir=cache")[2]
     with pytest.warns(UserWarning, match=r"b\.jsonl is new.*a Task of their own"):
         sv.DeterministicDataset("t", LM, sv.LMFeatureConverter())
 

@@ -32,6 +32,7 @@ CONDITIONS = {
     "language is null": lambda x: x["language"] is None,
     "id not in (select id from 'bad.csv')": lambda x: int(x["id"][5:]) % 3,
     "record % 2 = 0": lambda x: int(x["id"][5:]) % 2,
+    "id in (select id from 'bad.csv' where score > 1)": lambda x: not int(x["id"][5:]) % 3 and x["score"] > 1,
 }
 
 
@@ -190,6 +191,8 @@ def test_another_result_is_refused_on_resuming_and_in_a_worker(tmp_path, monkeyp
         ("id in (from 'http://127.0.0.1:1/a.csv')", "httpfs.*only local files"),
         ("id in (from LANGUAGES)", "LANGUAGES does not exist"),
         ("id not in ('a', null)", "holds a null"),
+        ("score in (select score from 'bad.csv')", r"names a column that it doesn't have.*\"score\""),
+        ("score > 1 and id not in (select language from read_csv('bad.csv')) -- x", "names a column that it doesn't"),
         ("random() < 0.1", "every host would choose other"),
     ],
 )

@@ -99,7 +99,6 @@ class Worker:
         receipt.numbered = tally.numbered_by_file
         receipt.remarks = {kind: [os.fsdecode(origin), words] for kind, (origin, words) in tally.first_remarks.items()}
         receipt.split_key, receipt.source_checksums = planned.key, source_checksums
-        receipt.shard.sources = _sources(tally.records_by_file, receipt.shard.examples, planned.files)
         with writing(self.staging.path("receipts", name)):
             self.staging.write_receipt(receipt)
 
@@ -243,15 +242,6 @@ class Worker:
 def _present_checksum(block: tuple[storage.FileInfo, storage.Span]) -> str:
     file, span = block
     return storage.sha256(storage.stat(file.path), span)
-
-
-def _sources(records: dict[str, int], documents: int, files: list[storage.FileInfo]) -> list[list[int]] | None:
-    """A shard's documents by their files. It isn't known where the objective left out records of several files."""
-    places = {file.path: place for place, file in enumerate(files)}
-    runs = [[places[path], count] for path, count in records.items() if count]
-    if len(runs) == 1:
-        return [[runs[0][0], documents]]
-    return runs if sum(records.values()) == documents else None
 
 
 def _shuffled(shard_name: str, batches: Iterable[_Batch], report: Callable[[int], None]) -> Iterator[_Batch]:

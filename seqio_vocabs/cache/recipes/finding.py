@@ -147,11 +147,11 @@ def advice_on_new_files(task_name: str, problems: Sequence[str]) -> str:
         problem.startswith("the source file") and problem.endswith(" is new") for problem in problems
     ):
         return ""
-    rates = {task_name: 0.9, f"DIR/{task_name}_new": 0.1}
+    both = [f"DIR/{task_name}", f"DIR/{task_name}_new"]
     return (
         "To add new files to a running job, leave this cache as it is, and cache them as a Task of their own, with the "
         f"same vocabulary and objective: `seqio-vocabs cache --vocab ... --data NEW_FILES --name {task_name}_new "
-        f"--output_cache_dir DIR`. Add that from some step on with a stage such as Stage(STEP, rates={rates}). "
+        f"--output_cache_dir DIR`. From some step on, Stage(STEP, rates={both}) mixes the two by their sizes. "
     )
 
 

@@ -20,6 +20,11 @@ def is_complete(folder: str) -> bool:
     return storage.is_file(os.path.join(folder, COMPLETED))
 
 
+def read_stamp(folder: str) -> str:
+    """What the cache's COMPLETED holds. SeqIO's own job leaves it empty."""
+    return storage.read_bytes(os.path.join(folder, COMPLETED)).decode(errors="replace")
+
+
 def shard_prefix(split: str) -> str:
     return f"{split}.tfrecord"
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import glob
-import json
 import os
 import shutil
 import tempfile
@@ -12,9 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seqio_vocabs.cache.store import scratch_folder
-from seqio_vocabs.cache.store.cache import CachedSplit, content_problem
-from seqio_vocabs.cache.store.manifest import COMPLETED
-from seqio_vocabs.core import storage
+from seqio_vocabs.cache.store.cache import CachedSplit, content_problem, read_stamp
+from seqio_vocabs.core import storage, stored
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.once import once
 
@@ -40,21 +38,14 @@ class Columns:
     format_version: int = FORMAT_VERSION
 
     def write(self, folder: str) -> None:
-        storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())
+        stored.write(os.path.join(folder, FILE_NAME), dataclasses.asdict(self))
 
     @classmethod
     def read(cls, folder: str) -> "Columns | None":
         """None if the cache has none, or only those of other shards."""
-        try:
-            record = json.loads(storage.read_bytes(path := os.path.join(folder, FILE_NAME)))
-            if record["format_version"] > FORMAT_VERSION:
-                raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
-            found = cls(**record)
-        except CacheError:
-            raise
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return None
-        return found if found.stamp == storage.read_bytes(os.path.join(folder, COMPLETED)).decode() else None
+        hint = "Remove it, and run `seqio-vocabs cache` again with --columns."
+        found = stored.read(os.path.join(folder, FILE_NAME), FORMAT_VERSION, lambda x: cls(**x), CacheError, hint)
+        return found if found and found.stamp == read_stamp(folder) else None
 
     def problems(self, folder: str) -> list[str]:
         found = (content_problem(os.path.join(folder, name_for(split)), x) for split, x in self.sha256.items())

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from seqio_vocabs.cache.store import index, parsing, scratch
-from seqio_vocabs.cache.store.cache import CachedSplit
+from seqio_vocabs.cache.store.cache import CachedSplit, read_stamp
 from seqio_vocabs.cache.store.held import HeldBlocks, ShardRange
 from seqio_vocabs.cache.store.index import LONG_BYTES, SIZE, STRETCH_BYTES, TARGETS_AT, Index, SplitIndex
-from seqio_vocabs.cache.store.manifest import COMPLETED, Manifest
+from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.cache.store.parsing import checksum, is_intact
 from seqio_vocabs.core import ragged, storage
 from seqio_vocabs.core.compiling import compiled
@@ -32,7 +32,7 @@ def current_index(cache: CachedSplit) -> Index | None:
     found = Index.read(cache.folder)
     if found is None or cache.split not in found.splits:
         return None
-    return found if found.stamp == storage.read_bytes(cache.path(COMPLETED)).decode() else None
+    return found if found.stamp == read_stamp(cache.folder) else None
 
 
 def open_documents(cache: CachedSplit) -> "CachedDocuments | None":
@@ -111,7 +111,7 @@ class CachedDocuments:
 
     def _check_stamp(self) -> None:
         try:
-            if storage.read_bytes(self.cache.path(COMPLETED)).decode() != self._stamp:
+            if read_stamp(self.cache.folder) != self._stamp:
                 raise self.cache.replaced()
         except FileNotFoundError:
             raise self.cache.replaced() from None

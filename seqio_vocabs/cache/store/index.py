@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import numpy as np
 from seqio_vocabs.cache.store import parsing
 from seqio_vocabs.cache.store.manifest import HASH_BASE, join_hashes
 from seqio_vocabs.cache.store.parsing import checksum
-from seqio_vocabs.core import ragged, storage
+from seqio_vocabs.core import ragged, storage, stored
 from seqio_vocabs.core.compiling import compiled
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.ragged import Block, Column
@@ -53,26 +52,19 @@ class Index:
         return {name_for(shard.name): shard.sha256 for split in self.splits.values() for shard in split.shards}
 
     def write(self, folder: str) -> None:
-        storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())
+        stored.write(os.path.join(folder, FILE_NAME), dataclasses.asdict(self))
 
     @classmethod
     def read(cls, folder: str) -> "Index | None":
-        path = os.path.join(folder, FILE_NAME)
-        try:
-            record = json.loads(storage.read_bytes(path))
-            if record["format_version"] <= FORMAT_VERSION:
-                splits = {
-                    name: SplitIndex(split["columns"], [IndexedShard(**shard) for shard in split["shards"]])
-                    for name, split in record["splits"].items()
-                }
-                return cls(**{**record, "splits": splits})
-        except FileNotFoundError:
-            return None
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise CacheError(
-                f"{path} is damaged ({error!r}).", "Remove it, and run `seqio-vocabs cache` again."
-            ) from None
-        raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade this one.")
+        def parse(record: dict[str, Any]) -> Index:
+            splits = {
+                name: SplitIndex(split["columns"], [IndexedShard(**shard) for shard in split["shards"]])
+                for name, split in record["splits"].items()
+            }
+            return cls(**{**record, "splits": splits})
+
+        hint = "Remove it, and run `seqio-vocabs cache` again."
+        return stored.read(os.path.join(folder, FILE_NAME), FORMAT_VERSION, parse, CacheError, hint)
 
 
 def name_for(shard_name: str) -> str:

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from seqio_vocabs.cache.store import cache, index
 from seqio_vocabs.cache.store.cache import CachedSplit
 from seqio_vocabs.cache.store.index import Index, IndexedShard, SplitIndex
-from seqio_vocabs.cache.store.manifest import COMPLETED
 from seqio_vocabs.cache.store.parsing import DamagedRecordError
 from seqio_vocabs.core import storage
 from seqio_vocabs.core.errors import CacheError
@@ -20,7 +19,7 @@ def add_index(folder: str, command: str) -> None:
     # SeqIO's own job writes an empty info file for a split without examples.
     splits = [name[5:-5] for name in names if json.loads(storage.read_bytes(os.path.join(folder, name)))]
     indexed = {split: write_index_files(CachedSplit(folder, split, None, command), folder) for split in splits}
-    Index(storage.read_bytes(os.path.join(folder, COMPLETED)).decode(), indexed).write(folder)
+    Index(cache.read_stamp(folder), indexed).write(folder)
 
 
 def write_index_files(split: CachedSplit, folder: str) -> SplitIndex:
@@ -47,7 +46,7 @@ def index_problems(folder: str) -> list[str] | None:
         return [error.cause.rstrip(".")]
     if found is None:
         return None
-    if found.stamp != storage.read_bytes(os.path.join(folder, COMPLETED)).decode():
+    if found.stamp != cache.read_stamp(folder):
         return [f"{os.path.join(folder, index.FILE_NAME)} belongs to another cache"]
     files = [(os.path.join(folder, name), checksum) for name, checksum in found.checksums().items()]
     return list(filter(None, storage.side_by_side(lambda file: cache.content_problem(*file), files, folder)))

@@ -2,14 +2,13 @@
 
 import dataclasses
 import hashlib
-import json
 import os
 import shlex
 from collections.abc import Iterable
 from typing import Any
 
 from seqio_vocabs.cache.store import draws, tokenizer
-from seqio_vocabs.core import storage
+from seqio_vocabs.core import storage, stored
 from seqio_vocabs.core.errors import CacheError
 
 FILE_NAME = "manifest.json"
@@ -50,7 +49,7 @@ class Shard:
     peak_bytes: int | None = None
     # From version 3: a hash of the records that joins with the next shard's; see `join_hashes`.
     content: int | None = None
-    # From version 3, where it is known: each of its source files by its place in the split's, with its documents.
+    # Only in version 3, where it is known: each of its source files by its place in the split's, with its documents.
     sources: list[list[int]] | None = None
     # From version 4: whether the records lie in the order of job/shuffling.py, and not in the source's.
     is_shuffled: bool = False
@@ -76,19 +75,6 @@ class Split:
         if any(shard.content is None for shard in self.shards):
             return None
         return f"content:{join_hashes((shard.content or 0, shard.examples) for shard in self.shards):016x}"
-
-    def file_of(self, document: int) -> str | None:
-        """The source file that a document came from, where that is known."""
-        if len(self.files) == 1:
-            return self.files[0]["path"]
-        for shard in self.shards:
-            if document < shard.examples:
-                for file, count in shard.sources or ():
-                    if (document := document - count) < 0:
-                        return self.files[file]["path"]
-                break
-            document -= shard.examples
-        return None
 
 
 @dataclasses.dataclass
@@ -122,25 +108,20 @@ class Manifest:
         return hashlib.sha256(" ".join([self.fingerprint, *checksums]).encode()).hexdigest().encode()
 
     def write(self, folder: str) -> None:
-        storage.write_bytes(os.path.join(folder, FILE_NAME), json.dumps(dataclasses.asdict(self), indent=1).encode())
+        stored.write(os.path.join(folder, FILE_NAME), dataclasses.asdict(self))
 
     @classmethod
     def read(cls, folder: str) -> "Manifest | None":
-        path = os.path.join(folder, FILE_NAME)
-        if not storage.is_file(path):
+        def parse(record: dict[str, Any]) -> Manifest:
+            splits = {
+                name: Split(**{**split, "shards": [Shard(**shard) for shard in split["shards"]]})
+                for name, split in record["splits"].items()
+            }
+            return cls(**{**record, "splits": splits})
+
+        if not storage.is_file(path := os.path.join(folder, FILE_NAME)):
             return None
-        try:
-            record = json.loads(storage.read_bytes(path))
-            is_newer = record["format_version"] > FORMAT_VERSION
-            if not is_newer:
-                splits = {
-                    name: Split(**{**split, "shards": [Shard(**shard) for shard in split["shards"]]})
-                    for name, split in record["splits"].items()
-                }
-                return cls(**{**record, "splits": splits})
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise CacheError(f"{path} is damaged ({error!r}).", "Build the cache again with --overwrite.") from None
-        raise CacheError(f"{path} was written by a newer seqio-vocabs.", "Upgrade seqio-vocabs here.")
+        return stored.read(path, FORMAT_VERSION, parse, CacheError, "Build the cache again with --overwrite.")
 
 
 def build_command(task: str, cache_root: str, flags: list[str] | None = None, overwrite: bool = False) -> str:

@@ -103,7 +103,10 @@ def read_columns(part: Part, selection: Selection, data: bytes | None = None) ->
             return [[str.encode(orjson.loads(line)[name]) for line in lines] for name in selection.fields] + numbers
         records = list(map(orjson.loads, lines))
         texts = [[str.encode(record[name]) for record in records] for name in selection.fields]
-        return texts + numbers + selection.stored_of(records)
+        stored = selection.stored_of(records)
+        # orjson rounds an integer of over 64 bits to a float.
+        is_exact = not any(type(value) is float and abs(value) >= 2**63 for column in stored for value in column)
+        return texts + numbers + stored if is_exact else None
     except (ValueError, LookupError, TypeError):
         return None
 

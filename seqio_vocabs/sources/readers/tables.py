@@ -1,6 +1,7 @@
 """CSV and TSV."""
 
 import csv
+import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +41,8 @@ def _stripped(row: list[str]) -> list[str]:
 
 def _candidates(head: list[str], delimiter: str, selection: Selection, quoted: bool | None) -> Iterator[_Header]:
     """The first line, and each that has only titles above it. A title is one cell."""
-    wanted = {name.lower(): name for name in (*selection.later_fields, *selection.fields, *selection.keep_fields)}
+    fields = *(selection.stored_fields or ()), *selection.later_fields, *selection.fields, *selection.keep_fields
+    wanted = {name.lower(): name for name in fields}
     rows, above = _rows(head, delimiter, quoted, strict=False), 0
     for row in rows:
         if any(cells := _stripped(row)):
@@ -129,7 +131,8 @@ def _entries(
 ) -> Iterator[Entry]:
     rows = _rows(lines, header.delimiter, options.quoted, strict=True, is_spaced=header.is_spaced)
     width = len(header.names)
-    wanted = set(selection.wanted_among(header.names))
+    # A row that lacks only a stored column is still a document, since columns decide no tokens.
+    wanted = set(dataclasses.replace(selection, stored_fields=None).wanted_among(header.names))
     header_cells = sorted(cell.lower() for cell in header.cells)
     longest = max(map(len, header.cells)) + 8
     while True:
