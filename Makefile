@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# tokenizers 0.23, transformers and PyTorch, which go in front of the environment for a second pass.
+# tokenizers 0.23, transformers, TRL and PyTorch, which go in front of the environment for a second pass.
 OLDER := $(VENV)/tokenizers-0.23
+OLDER_VERSIONS := tokenizers==0.23.3 transformers==5.27.1 torch==2.13.0 torchdata==0.11.0 trl==1.21.0 datasets==5.2.0 accelerate==1.16.0
 # What the extra `cache` installs: Beam, and an older sentencepiece and pyarrow.
 BEAM := $(VENV)/beam
 BEAM_VERSIONS := 'apache-beam[dask]==2.79.0' sentencepiece==0.2.2
@@ -102,7 +103,7 @@ $(BEAM)/.done: constraints.txt | $(BIN)/uv
 
 $(OLDER)/.done: constraints.txt | $(BIN)/python
 	grep -v '^tokenizers==' constraints.txt > $(VENV)/older.txt
-	$(PIP_INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt 'tokenizers==0.23.3' 'transformers==5.27.1' 'torch==2.13.0' torchdata==0.11.0
+	$(PIP_INSTALL) --upgrade --no-warn-conflicts --target $(OLDER) -c $(VENV)/older.txt $(OLDER_VERSIONS)
 	touch $@
 
 $(READING)/.done: requirements-reading.txt constraints.txt | $(BIN)/python

@@ -41,9 +41,9 @@ def test_a_pair_has_the_ids_of_transformers(tmp_path):
 @pytest.mark.transformers
 @pytest.mark.parametrize("kind", ["SFT", "DPO"])
 def test_the_losses_are_those_of_the_raw_records(tmp_path, kind):
-    trl = pytest.importorskip("trl", reason="TRL isn't among the tested versions. Install it to run this.")
     import datasets
     import transformers
+    import trl
 
     records = [x if kind == "DPO" else {"messages": x["prompt"] + x["chosen"]} for x in pairs()]
     library, plain = transformers.AutoTokenizer.from_pretrained(samples.HUB["smollm2"]), getattr(trl, f"{kind}Trainer")
