@@ -188,3 +188,11 @@ def test_without_gcsfs_tensorflow_reads_and_hides_no_error(google, monkeypatch):
     with pytest.raises(OSError) as caught:
         storage.is_folder(f"{google.url}/a/c")
     assert caught.value.errno == errno.EACCES
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\n", b"\r\n", b"\n\r", b"\r\r", b"\n--"])
+def test_a_file_may_end_in_any_bytes(bucket, end):
+    """One shard in 256 ends in a carriage return, since its last bytes are a checksum."""
+    for name, data in ("alone", end), ("after data", DATA + end):
+        storage.write_bytes(f"{bucket.url}/{name}", data)
+        assert storage.read_bytes(f"{bucket.url}/{name}") == data

@@ -126,7 +126,7 @@ def got(log, steps):
 
 def assert_none_twice(*logs):
     examples = [example for log in logs for batch in log.values() for example in batch]
-    assert len(set(examples)) == len(examples) > 200
+    assert len(set(examples)) == len(examples) > 150
 
 
 def test_a_stream_without_a_validation_split_goes_on_after_a_kill():

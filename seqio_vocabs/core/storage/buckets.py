@@ -214,11 +214,10 @@ class Buckets(FileSystem, abc.ABC):
         with in_temporary_folder(), tempfile.NamedTemporaryFile(prefix="seqio_vocabs.") as file:
             yield file
             file.flush()
-            try:
-                self.retried(path, lambda: self.library.put_file(file.name, path))
-            except KeyError as error:
-                if error.args != ("md5Hash",):  # gcsfs compares an upload's MD5, which not every store gives.
-                    raise
+            self.retried(path, lambda: self._upload(file, path))
+
+    def _upload(self, file: IO[bytes], path: str) -> None:
+        self.library.put_file(file.name, path)
 
 
 def _inside(folder: str) -> str:

@@ -9,7 +9,7 @@ import os
 import ssl
 import urllib.request
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -29,6 +29,8 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
 _BROKEN_CONNECTION = aiohttp.ClientError, requests.RequestException, ValueError, ConnectionError, TimeoutError
 # A request with one of these parameters goes on with a listing, an upload or a copy.
 _LATER_PART = {"pageToken", "upload_id", "rewriteToken"}
+# Below this size, gcsfs uploads a file in one request.
+_SMALL_UPLOAD_BYTES = 5 << 20
 # gcsfs logs a traceback for each failure that we go on to retry or report.
 logging.getLogger("gcsfs").addFilter(lambda record: not (record.exc_info and "retr" in str(record.msg)))
 
@@ -109,6 +111,23 @@ class Gcs(Buckets):
 
     def _has_any(self, bucket: str, start: str) -> bool:
         return bool(self.library.ls(bucket, prefix=start, max_results=1))
+
+    def _upload(self, file: IO[bytes], path: str) -> None:
+        """gcsfs sends a small file in a multipart request, with only a line feed before the closing boundary.
+
+        A server takes a carriage return before that for a part of the boundary, so the file would lose its last byte.
+        Such a file goes as a resumable upload of one chunk instead.
+        """
+        file.seek(0)
+        data = file.read() if os.path.getsize(file.name) < _SMALL_UPLOAD_BYTES else b""
+        try:
+            if data.endswith(b"\r"):
+                self.library.pipe_file(path, data, chunksize=len(data))
+            else:
+                super()._upload(file, path)
+        except KeyError as error:
+            if error.args != ("md5Hash",):  # gcsfs compares an upload's MD5, which not every store gives.
+                raise
 
     def has_checksum(self, file: FileInfo) -> bool:
         return file.version[0] != file.version[1]
