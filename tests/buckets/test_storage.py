@@ -196,3 +196,23 @@ def test_a_file_may_end_in_any_bytes(bucket, end):
     for name, data in ("alone", end), ("after data", DATA + end):
         storage.write_bytes(f"{bucket.url}/{name}", data)
         assert storage.read_bytes(f"{bucket.url}/{name}") == data
+
+
+@pytest.mark.parametrize("fault", [429, 500, DROPPED, CUT])
+def test_many_ranges_come_in_order_though_some_requests_fail(bucket, fault):
+    file = storage.stat(bucket.put("a", DATA))
+    spans = [(start, start + 700) for start in range(len(DATA), 0, -2000)]
+    bucket.proxy.reset(lambda request, number: fault if number in (70, 71, 120) else None)
+    assert storage.read_ranges([(file, *span) for span in spans]) == [DATA[start:end] for start, end in spans]
+
+
+def test_a_lasting_fault_among_many_ranges_is_reported(bucket):
+    file = storage.stat(bucket.put("a", DATA))
+    ranges = [(file, start, start + 10) for start in range(0, 1000, 100)]
+    bucket.proxy.reset(lambda *_: 403)
+    with pytest.raises(PermissionError, match="answered 403"):
+        storage.read_ranges(ranges)
+    bucket.proxy.reset()
+    bucket.put("a", DATA[::-1])
+    with pytest.raises(storage.ChangedError):
+        storage.read_ranges(ranges)

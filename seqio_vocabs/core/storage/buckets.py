@@ -1,6 +1,7 @@
 """An object store as a file system. A folder is the start of some objects' names, and every write is whole."""
 
 import abc
+import asyncio
 import contextlib
 import errno
 import http.client
@@ -9,7 +10,6 @@ import math
 import os
 import random
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import sleep
@@ -43,12 +43,15 @@ def refusal(status: int, message: str) -> OSError:
 
 
 class Buckets(FileSystem, abc.ABC):
-    """Every request is a public call of gcsfs or s3fs, and goes through `retried`."""
+    """Every request is a call of gcsfs or s3fs, and `retried` handles its failures.
+
+    In fsspec, the coroutine behind a public method has that method's name after an underscore.
+    """
 
     def __init__(self) -> None:
         super().__init__(self._connect())
         self._connected_at, self._warned_at = time.monotonic(), -math.inf
-        self._downloads = threading.Semaphore(REQUESTS_AT_ONCE)
+        self._downloads = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     @abc.abstractmethod
     def _connect(self) -> Any:
@@ -59,7 +62,7 @@ class Buckets(FileSystem, abc.ABC):
         """What an error of the library's means, or None if it isn't about a request."""
 
     @abc.abstractmethod
-    def _head(self, path: str) -> Mapping[str, Any]:
+    async def _head(self, path: str) -> Mapping[str, Any]:
         """Describes one object. The libraries' `info` also lists, at ten times the cost and another permission."""
 
     @abc.abstractmethod
@@ -67,7 +70,7 @@ class Buckets(FileSystem, abc.ABC):
         """Converts what `_head` or a listing says of an object."""
 
     @abc.abstractmethod
-    def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
+    async def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
         """The bytes as they are stored, their encoding, and the last value of their version. `cat_file` tells none."""
 
     @abc.abstractmethod
@@ -78,12 +81,15 @@ class Buckets(FileSystem, abc.ABC):
     def _has_any(self, bucket: str, start: str) -> bool: ...
 
     def retried(self, path: str, request: Callable[[], Any]) -> Any:
-        """Returns `request()`, which must be safe to repeat. The waits between its tries double, up to a limit."""
+        """Returns the result of `request()`, which must be safe to repeat, and may be a coroutine.
+
+        The waits between its tries double, up to a limit.
+        """
         start, waited, tries = time.monotonic(), 0.0, 0
         while True:
             tries += 1
             try:
-                return request()
+                return self._awaited(request())
             except Exception as error:
                 if (failure := self._as_os_error(error)) is None:
                     raise
@@ -109,6 +115,11 @@ class Buckets(FileSystem, abc.ABC):
             seconds = min(_FIRST_WAIT_SECONDS * 2 ** (tries - 1), _LONGEST_WAIT_SECONDS) * jitter
             sleep(seconds)
             waited += seconds
+
+    def _awaited(self, result: Any) -> Any:
+        if asyncio.iscoroutine(result):
+            return asyncio.run_coroutine_threadsafe(result, self.library.loop).result()
+        return result
 
     def stat(self, path: str) -> FileInfo:
         if not split(path)[1] or path.endswith("/"):
@@ -155,9 +166,9 @@ class Buckets(FileSystem, abc.ABC):
         files, folders = self.list_folder(folder)
         return list({os.path.basename(path) for path in (*(file.path for file in files), *folders)})
 
-    def _download(self, path: str, byte_range: str | None = None) -> tuple[bytes, str | None]:
-        with self._downloads:
-            data, encoding, version = self._get(path, byte_range)
+    async def _download(self, path: str, byte_range: str | None = None) -> tuple[bytes, str | None]:
+        async with self._downloads:
+            data, encoding, version = await self._get(path, byte_range)
         # An encoded object's size and ranges are those of its packed bytes, which only a reader of .gz expects.
         encodings = {name.strip() for name in (encoding or "").lower().split(",")}
         expected = {"gzip"} if path.lower().endswith((".gz", ".gzip")) else set()
@@ -168,22 +179,35 @@ class Buckets(FileSystem, abc.ABC):
     def read_bytes(self, path: str) -> bytes:
         return self.retried(path, lambda: self._download(path))[0]
 
-    def _read_range(self, file: FileInfo, start: int, end: int) -> bytes:
+    async def _read_range(self, file: FileInfo, start: int, end: int) -> bytes:
         if start >= (end := min(end, file.size)):
             return b""
-        data, version = self._download(file.path, f"bytes={start}-{end - 1}")
+        data, version = await self._download(file.path, f"bytes={start}-{end - 1}")
         # An emulator may not say which version it has sent.
-        if (version or self.stat(file.path).version[-1]) != file.version[-1]:
+        if (version or self._info(file.path, await self._head(file.path)).version[-1]) != file.version[-1]:
             raise ChangedError(file.path)
         if len(data) != end - start:
             raise OSError(errno.EAGAIN, f"the store sent {len(data):,} bytes for a range of {end - start:,}")
         return data
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        def read(wanted: Range) -> bytes:
-            return self.retried(wanted[0].path, lambda: self._read_range(*wanted))
+        """Several are first read on the library's event loop, which takes half the CPU time of a thread for each."""
+        found: dict[int, bytes] = {}
 
-        return side_by_side(read, ranges, ranges[0][0].path)
+        async def read(index: int) -> None:
+            found[index] = await self._read_range(*ranges[index])
+
+        async def read_until_a_failure() -> None:
+            async with asyncio.TaskGroup() as group:
+                for index in range(len(ranges)):
+                    group.create_task(read(index))
+
+        if len(ranges) > 1:
+            with contextlib.suppress(ExceptionGroup):  # Below, `retried` waits that failure out or reports it.
+                self._awaited(read_until_a_failure())
+        left = [index for index in range(len(ranges)) if index not in found]
+        side_by_side(lambda index: self.retried(ranges[index][0].path, lambda: read(index)), left, ranges[0][0].path)
+        return [found[index] for index in range(len(ranges))]
 
     def read_spans(self, file: FileInfo, spans: Sequence[Span]) -> list[bytes]:
         return self.read_ranges([(file, start, end) for start, end in spans])

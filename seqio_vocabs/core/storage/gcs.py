@@ -88,18 +88,18 @@ class Gcs(Buckets):
             return OSError(errno.EPERM, f"the credentials can't be renewed ({error.__cause__ or error})")
         return error if isinstance(error, OSError) else None
 
-    def _head(self, path: str) -> Mapping[str, Any]:
-        item = self.library.call("GET", "b/{}/o/{}", *split(path), json_out=True)
+    async def _head(self, path: str) -> Mapping[str, Any]:
+        item = await self.library._call("GET", "b/{}/o/{}", *split(path), json_out=True)
         return item | {"mtime": datetime.datetime.fromisoformat(item["updated"])}
 
     def _info(self, path: str, entry: Mapping[str, Any]) -> FileInfo:
         generation = str(entry["generation"])
         return FileInfo(path, int(entry["size"]), (entry.get("crc32c") or generation, generation))
 
-    def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
+    async def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
         # To a client that doesn't accept gzip, the store sends such an object unpacked and whole, whatever the range.
         sent = {"Accept-Encoding": "gzip"} | ({"Range": byte_range} if byte_range else {})
-        headers, data = self.library.call("GET", self.library.url(path), headers=sent)
+        headers, data = await self.library._call("GET", self.library.url(path), headers=sent)
         encoding = headers.get("x-goog-stored-content-encoding") or headers.get("Content-Encoding")
         return data, encoding, headers.get("x-goog-generation")
 

@@ -1,5 +1,6 @@
 """Amazon S3 and the stores that speak its protocol, through s3fs."""
 
+import contextlib
 import errno
 import functools
 import hashlib
@@ -9,7 +10,6 @@ from typing import Any
 
 import aiohttp
 import botocore.parsers
-import fsspec.asyn
 import s3fs
 from botocore import exceptions
 
@@ -65,20 +65,20 @@ class S3(Buckets):
             return error if error.errno else OSError(errno.ENOENT if type(error) is FileNotFoundError else None, said)
         return OSError(errno.EIO, said) if isinstance(error, exceptions.BotoCoreError) else None
 
-    def _head(self, path: str) -> Mapping[str, Any]:
+    async def _head(self, path: str) -> Mapping[str, Any]:
         bucket, name = split(path)
-        item = self.library.call_s3("head_object", Bucket=bucket, Key=name)
+        item = await self.library._call_s3("head_object", Bucket=bucket, Key=name)
         return item | {"size": item["ContentLength"], "mtime": item["LastModified"]}
 
     def _info(self, path: str, entry: Mapping[str, Any]) -> FileInfo:
         return FileInfo(path, entry["size"], (entry["ETag"].strip('"'),))
 
-    def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
+    async def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
         bucket, name = split(path)
         options = {"Range": byte_range} if byte_range else {}
-        answer = self.library.call_s3("get_object", Bucket=bucket, Key=name, **options)
-        data = fsspec.asyn.sync(self.library.loop, answer["Body"].read)
-        return data, answer.get("ContentEncoding"), answer["ETag"].strip('"')
+        answer = await self.library._call_s3("get_object", Bucket=bucket, Key=name, **options)
+        with contextlib.closing(answer["Body"]) as body:
+            return await body.read(), answer.get("ContentEncoding"), answer["ETag"].strip('"')
 
     def _list(self, bucket: str, start: str, is_deep: bool) -> Iterable[Mapping[str, Any]]:
         if bucket.endswith(_DIRECTORY_BUCKET):  # It lists only whole folders.
