@@ -19,6 +19,8 @@ from seqio_vocabs.trainers.transformers_rows import (
 )
 
 RowsOrBatch = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+# A batch that grows to more times its size than this gives a warning.
+_MOST_GROWTH = 4
 
 
 def as_transformers(batch: RowsOrBatch, model: Any = None) -> dict[str, Any]:
@@ -32,11 +34,14 @@ def as_transformers(batch: RowsOrBatch, model: Any = None) -> dict[str, Any]:
 
     Args:
         batch: A batch, a row, or a list of rows.
-        model: The model, on its device. Without it, each document gets a row, which is always right but slower.
+        model: The model, on its device. Without it, each document gets a row, which is slower and may be one token
+            longer. That is wrong for the decoder of an encoder-decoder used alone, such as `BartForCausalLM`, which
+            doesn't shift its labels.
 
     Returns:
-        A dict of tensors on the CPU, and of numbers, with "input_ids" and "labels". A batch that is all filler gets
-        "num_items_in_batch" too, which makes its loss 0. Tags and kept fields are left out, since a model takes none.
+        A dict of tensors on the CPU, and of numbers, with "input_ids" and "labels". A batch that is all filler has
+        the loss 0, through "num_items_in_batch" or, for a model that ignores that, a hook that is added to it. Tags and
+        kept fields are left out, since a model takes none.
 
     Raises:
         DataError: The rows are those of another kind of model, or have a loss weight other than 0 and 1.
@@ -73,7 +78,7 @@ def _convert(known: ModelNeeds | None, batch: RowsOrBatch) -> dict[str, Any]:
     wanted = (name for name in names if name.startswith(("encoder_", "decoder_")))
     features = {name: np.concatenate([np.atleast_2d(np.asarray(row[name])) for row in rows]) for name in wanted}
     if ENCODER in names:
-        return transformers_probe.as_tensors(for_encoder_decoder(features, needs))
+        return _as_tensors(for_encoder_decoder(features, needs), features[ENCODER].size)
     decoder_rows = DecoderRows.of(features)
     if getattr(transformers_probe.accelerate_state().get("parallelism_config"), "cp_enabled", False):
         needs = _for_context_parallelism(decoder_rows, needs)
@@ -84,7 +89,17 @@ def _convert(known: ModelNeeds | None, batch: RowsOrBatch) -> dict[str, Any]:
             "collator(model).",
             stacklevel=3,
         )
-    return transformers_probe.as_tensors(for_decoder(decoder_rows, needs))
+    return _as_tensors(for_decoder(decoder_rows, needs), decoder_rows.inputs.size)
+
+
+def _as_tensors(arguments: dict[str, Any], batch_tokens: int) -> dict[str, Any]:
+    if arguments["input_ids"].size > _MOST_GROWTH * batch_tokens:
+        warnings.warn(
+            f"With a row for each document, a batch has become over {_MOST_GROWTH} times as large, and a later one may "
+            f"not fit in memory. To bound that, open the dataset with max_segments={_MOST_GROWTH - 1}.",
+            stacklevel=4,
+        )
+    return transformers_probe.as_tensors(arguments)
 
 
 def _for_context_parallelism(rows: DecoderRows, needs: ModelNeeds) -> ModelNeeds:

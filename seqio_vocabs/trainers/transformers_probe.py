@@ -50,7 +50,16 @@ def needs_of(wrapped: Any) -> ModelNeeds:
     known = vars(model).setdefault("_seqio_vocabs_needs", {})
     if key not in known:
         known[key] = _Probe(model, config, "flash" in attention, is_scattered).needs()
+        # Such a model has a loss function of its own, which doesn't divide by "num_items_in_batch".
+        if len(known) == 1 and (known[key].is_encoder_decoder or not known[key].follows_shift_labels):
+            model.register_forward_hook(_zero_for_filler, with_kwargs=True)
     return known[key]
+
+
+def _zero_for_filler(model: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+    """Makes the loss 0 where there is no label. The model's own mean over no tokens is NaN."""
+    if kwargs.get("labels") is not None and getattr(output, "loss", None) is not None:
+        output.loss = output.loss.where((kwargs["labels"] != NO_LOSS).any().to(output.loss.device), 0)
 
 
 class _Probe:
@@ -80,7 +89,8 @@ class _Probe:
         except Exception as error:  # A model may fail in any way.
             raise DataError(
                 f"The model can't be run on a few tokens, to find out what it needs ({error!r}).",
-                "Pass a causal language model that is on its device. Or pass none, for a row for each document.",
+                "Pass a causal language model that is on its device. If it shifts its labels itself, as all but BART's "
+                "kind do, you can also pass none.",
             ) from error
         if packed is None:
             return safe

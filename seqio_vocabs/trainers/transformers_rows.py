@@ -110,7 +110,8 @@ def _boundaries(segments: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
     bounds = np.append(np.flatnonzero(begins), segments.size).astype(np.int32)
     lengths = np.diff(bounds)
     positions = (np.arange(segments.size) - np.repeat(bounds[:-1], lengths)).reshape(segments.shape)
-    return {"position_ids": positions}, {
+    # Some kinds of RoPE scale by the batch's greatest position, which mustn't be that of padding.
+    return {"position_ids": np.where(segments > 0, positions, 0)}, {
         # For convolutions and state-space layers, and for FlashAttention.
         "seq_idx": (begins.cumsum(1) - 1).astype(np.int32),
         **dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), bounds),

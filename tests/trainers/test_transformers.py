@@ -173,3 +173,29 @@ def test_context_parallelism_refuses_shared_rows(monkeypatch):
     assert collate(packed([[5], [16]])[1])["input_ids"].shape == (2, WIDTH)
     with pytest.raises(sv.DataError, match="packing=None"):
         collate(packed()[1])
+
+
+@pytest.mark.parametrize(("family", "kind"), [("t5", "Seq2SeqLM"), ("bart", "CausalLM"), ("mamba", "CausalLM")])
+def test_filler_adds_nothing_in_a_model_with_its_own_loss_function(family, kind):
+    model, batch = tiny(family, kind).requires_grad_(), packed()[1]
+    if family == "t5":
+        batch |= {f"encoder_{name}": batch[f"decoder_{name}"] for name in ("input_tokens", "segment_ids")}
+    output = model(**sv.as_transformers({name: np.zeros_like(values) for name, values in batch.items()}, model))
+    output["loss"].backward()
+    assert output.loss == 0 and not any(x.grad is not None and x.grad.any() for x in model.parameters())
+    assert model(**sv.as_transformers(batch, model)).loss > 1
+
+
+def test_padding_does_not_switch_long_rope_on():
+    factors = {"short_factor": [1.0] * 4, "long_factor": [9.0] * 4, "original_max_position_embeddings": 10}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
+    model = tiny("phi3", max_position_embeddings=64, original_max_position_embeddings=10, rope_parameters=rope)
+    documents, batch = packed([[9, 7], [3]])
+    arguments = sv.as_transformers(batch, model)
+    found = token_losses(model(**arguments).logits, arguments["shift_labels"])
+    assert found == pytest.approx(losses_alone(model, documents), abs=2e-4)
+
+
+def test_a_batch_that_grows_a_lot_is_said():
+    with pytest.warns(UserWarning, match="max_segments"):
+        sv.as_transformers(packed([[16], [1] * 16])[1], tiny("mamba"))
