@@ -43,12 +43,25 @@ def open_like(known: CachedData, lengths: Mapping[str, int]) -> tuple[CachedData
         raise missing(name, lengths, command)
     caches = [finding.open_split(folder, split) for folder in folders]
     for cache, other in caches:
-        if clauses := comparing.differences(_made_of(other, split), _made_of(manifest, split)):
-            raise CacheError(
-                f"The cache in {cache.folder} doesn't fit Task {name}: {comparing.listed(clauses)}.",
-                f"Rebuild it: {command}",
-            )
+        check_fit(cache.folder, other, manifest, split, command)
     return tuple(known if cache.folder == known.cache.folder else CachedData(cache) for cache, _ in caches)
+
+
+def check_fit(folder: str, draw: Manifest, known: Manifest, split: str, command: str) -> None:
+    """Refuses a draw that wasn't made as `known` was, which is another draw or the Task's own cache."""
+    then, now = _made_of(draw, split), _made_of(known, split)
+    if "draw" not in known.settings:  # That cache knows nothing of the later steps.
+        then = {name: value for name, value in then.items() if name in now}
+    clauses, splits = comparing.differences(then, now), (draw.splits[split], known.splits[split])
+    # A file has a checksum for each shard's part of it.
+    checksums = [[file["sha256"] for file in one.files] for one in splits]
+    if not clauses and len(splits[0].shards) == len(splits[1].shards) and checksums[0] != checksums[1]:
+        clauses = ["its source files had other contents"]
+    if clauses:
+        raise CacheError(
+            f"The cache in {folder} doesn't fit Task {draws.task_name(known.task)}: {comparing.listed(clauses)}.",
+            f"Rebuild it: {command}",
+        )
 
 
 def _made_of(manifest: Manifest, split: str) -> comparing.Settings:

@@ -64,14 +64,18 @@ def open_folder(
     try:
         cache, manifest = finding.open_split(folder, split)
         found = draws.find([folder], lengths) if _lacks_objective(manifest) else []
+        base: Manifest | None = manifest
     except CacheError:  # A Task without a placeholder has nothing but draws.
-        found = []
+        found, base = [], None
         with contextlib.suppress(OSError):
             found = draws.find([folder], lengths) or list(filter(is_complete, first_folders(folder)))
         if not found:
             raise
     if found:
+        last = finding.open_split(found[-1], split)[1].task
         cache, manifest = finding.open_split(folder := found[0], split)
+        if base:
+            draws.check_fit(folder, manifest, base, split, finding.command_for(last, folder, manifest, overwrite=True))
     if _lacks_objective(manifest) and objective is None:
         wanted = lengths[0] if lengths else {"inputs": 512, "targets": 114}
         command = finding.command_for(cache_name(manifest.task, wanted, 0), folder, manifest)

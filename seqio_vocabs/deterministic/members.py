@@ -165,6 +165,11 @@ def _check_alike(first: OpenTask, task: OpenTask) -> None:
             f"{first.name} was cached with {first.tokenizer}, and {task.name} with {task.tokenizer}, whose ids differ.",
             "Mix only caches that have the same vocabulary.",
         )
+    if task.tokenizer.of_inputs != first.tokenizer.of_inputs:
+        raise DataError(
+            f"The inputs of {first.name} and of {task.name} were cached with different vocabularies.",
+            "Mix only caches that have the same vocabularies.",
+        )
     features = [sorted(member.features.keys() - {LOSS_MASK}) for member in (first, task)]
     if features[0] != features[1]:
         raise DataError(

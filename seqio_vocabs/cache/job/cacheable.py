@@ -1,6 +1,7 @@
 """What the job needs of a Task, whether `add_task` made it or someone wrote it by hand."""
 
 import abc
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -123,7 +124,9 @@ def count_tokens(
     if vocabulary is None:
         return stats, {}
     # GPT-2 calls its EOS unknown too.
-    has_unk = vocabulary.unk_id not in (None, vocabulary.eos_id, getattr(vocabulary, "bos_id", None))
+    has_unk = vocabulary.unk_id not in (None, vocabulary.eos_id)
+    with contextlib.suppress(NotImplementedError):  # Most of SeqIO's vocabularies have no BOS.
+        has_unk = has_unk and vocabulary.unk_id != getattr(vocabulary, "bos_id", None)
     return stats, {
         "tokens": len(ids),
         "unknown_tokens": int(np.count_nonzero(ids == vocabulary.unk_id)) if has_unk else 0,

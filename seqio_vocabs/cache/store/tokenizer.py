@@ -91,6 +91,8 @@ class CachedTokenizer:
         self.vocab_size, self.pad_id, self.bos_id, self.eos_id = (summary[key] for key in _IDS)
         self.sentinel_ids, self.extra_ids = summary["sentinel_ids"], len(summary["sentinel_ids"])
         self.fingerprint, self._name, self._summary, self._source = fingerprint, name, summary, source
+        # The fingerprint of the inputs' vocabulary, where a hand-written Task has another for those.
+        self.of_inputs: str | None = summary.get("inputs")
 
     @classmethod
     def of(cls, tokenizer: "Tokenizer", manifest: Any) -> Self:

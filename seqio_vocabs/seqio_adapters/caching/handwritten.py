@@ -17,8 +17,10 @@ from seqio_vocabs.cache.store import draws, tokenizer
 from seqio_vocabs.cache.store.manifest import Manifest
 from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.core.identity.comparing import Settings, as_json
+from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import handwritten
 from seqio_vocabs.seqio_adapters.registering.guarding import contents_of_task, describe_steps, source_of
+from seqio_vocabs.seqio_adapters.registering.steps import adds_eos
 from seqio_vocabs.sources.source import Tally
 
 _BATCH_BYTES = 1 << 20
@@ -44,7 +46,19 @@ class FromTask(Cacheable):
 
     def shaping(self) -> Shaping | None:
         """How a reader makes examples of this cache, or None if it can't."""
-        return handwritten.shaping_of(self._task, self._first_shard().element_spec)
+        return handwritten.shaping_of(self._task, next(self._shards()).element_spec, self._last_step_encodes_all())
+
+    def _last_step_encodes_all(self) -> bool:
+        """Whether the last cached step is one of ours that adds EOS, and gets the inputs and targets as text."""
+        task = self._task
+        steps = list(task.preprocessors[: task._cache_step_idx])
+        if not steps or not adds_eos(steps[-1]):
+            return False
+        parts = self.source.list_parts(split := self.source.splits[0])
+        with _SEEDING:
+            records = self.source.shard_in_order(split, parts, 0, self.source.count_shards(parts, None), 0)  # type: ignore[attr-defined]
+            specs = task._preprocess_dataset(records, steps[:-1]).element_spec
+        return all(specs[name].dtype == tf.string for name in ("inputs", "targets") if name in specs)
 
     def with_present_steps(self, manifest: Manifest) -> Manifest:
         if manifest.tokenizer is None:
@@ -59,9 +73,11 @@ class FromTask(Cacheable):
         copy = {"sha256": found and tokenizer.write(found, folder)}
         return {"tokenizer": summary | copy, "objective": shaping and shaping.as_json()}
 
-    def _first_shard(self) -> tf.data.Dataset:
+    def _shards(self) -> Iterator[tf.data.Dataset]:
+        """Those of the first split."""
         parts = self.source.list_parts(split := self.source.splits[0])
-        return self._examples(split, parts, 0, self.source.count_shards(parts, None))
+        count = self.source.count_shards(parts, None)
+        return (self._examples(split, parts, index, count) for index in range(count))
 
     def _examples(self, split: str, parts: Sequence[Any], index: int, count: int) -> tf.data.Dataset:
         # The seed that SeqIO's own job gives a shard, so that random steps give the same there and here.
@@ -107,7 +123,8 @@ class FromTask(Cacheable):
         return {"shape": [None, *shape[1:]] if shape else [], "dtype": spec.dtype.name}
 
     def _count(self, example: dict[str, Any], batch: Tokenized) -> None:
-        texts = (x for name, x in example.items() if name.endswith("_pretokenized") and isinstance(x, tf.Tensor))
+        copies = (x for name, x in example.items() if name.endswith("_pretokenized") and isinstance(x, tf.Tensor))
+        texts = (x for x in copies if x.dtype == tf.string)
         text_bytes = sum(len(text) for x in texts for text in np.ravel(np.array(x.numpy(), object)))
         add_counts(batch.stats, {"examples": 1})
         add_counts(batch.totals, {"documents": 1, "text_bytes": text_bytes})
@@ -138,9 +155,14 @@ class Draw(FromTask):
         return as_json(describe_steps(self._task, all_steps=True).settings | self.source.code().settings)
 
     def shaping(self) -> Shaping:
-        this, other = self._first_shard(), Draw(self._task, self._lengths, self._number + 1)._first_shard()
-        is_random = _first_ids(this) != _first_ids(other)
-        return handwritten.shaping_of_draws(self._task, this.element_spec, is_random)
+        this, other = (Draw(self._task, self._lengths, self._number + n)._first_values() for n in (0, 1))
+        return handwritten.shaping_of_draws(self._task, next(self._shards()).element_spec, this != other)
+
+    def _first_values(self) -> list[bytes]:
+        """What a model would get of the first examples, in the first shard that has any."""
+        shards = (list(shard.take(_COMPARED_EXAMPLES).as_numpy_iterator()) for shard in self._shards())
+        first = next(filter(None, shards), [])
+        return [np.asarray(one.get(name, ())).tobytes() for one in first for name in ("inputs", "targets", LOSS_MASK)]
 
     def _examples(self, split: str, parts: Sequence[Any], index: int, count: int) -> tf.data.Dataset:
         task, tokenized = self._task, super()._examples(split, parts, index, count)
@@ -155,8 +177,3 @@ class Draw(FromTask):
 def _seed_of(text: str) -> int:
     digest = hashlib.md5(text.encode(), usedforsecurity=False).digest()
     return int.from_bytes(digest if int.from_bytes(digest, "little") < 2**63 else digest[:7], "little")
-
-
-def _first_ids(examples: tf.data.Dataset) -> list[bytes]:
-    first = examples.take(_COMPARED_EXAMPLES).as_numpy_iterator()
-    return [np.asarray(example.get(name, ())).tobytes() for example in first for name in ("inputs", "targets")]

@@ -7,6 +7,7 @@ import seqio
 
 from seqio_vocabs.cache.job.cacheable import Cacheable, FromRecipe
 from seqio_vocabs.cache.job.request import Request, choose
+from seqio_vocabs.cache.store.cache import is_complete
 from seqio_vocabs.core.errors import CacheError
 from seqio_vocabs.core.identity.comparing import as_json, without_defaults
 from seqio_vocabs.seqio_adapters.caching.handwritten import Draw, FromTask
@@ -40,6 +41,13 @@ def one_for_each_cache(tasks: Sequence[seqio.Task], request: Request, were_named
         dict.fromkeys(x for task in tasks for x in (task.base_tasks if isinstance(task, ViewTask) else [task]))
     )
     drawn = [task for task in tasks if request.lengths and _needs_draws(task)]
+    for task in drawn:
+        if not task.supports_caching and is_complete(folder := request.folder_of(task.name)):
+            raise CacheError(
+                f"Task {task.name} has no CacheDatasetPlaceholder, so the cache in {folder} is of another Task by that "
+                "name. Readers would take it in place of the draws.",
+                "Move or remove that folder, or choose another --output_cache_dir.",
+            )
     tasks = [task for task in tasks if task.supports_caching or task not in drawn]
     # A cache is made for the objective of its first Task, and the one that has its name comes first.
     for task in sorted(_cacheable(tasks, were_named), key=lambda task: task.name != task.cache_name):

@@ -194,7 +194,9 @@ def _open_handwritten(task: seqio.Task, split: str, lengths: Sequence[Lengths]) 
         if not task.cache_dir:
             raise finding.no_cache(task.name, seqio.get_global_cache_dirs(), _BUILD_IT, MODULE_FLAGS)
         cache = guarding.open_cache(task, split)
-        shaping = handwritten.shaping_of(task, cache.columns())
+        # Only the cache job has seen the examples before they were encoded. It records no objective if it needs draws.
+        needs_draws = bool(cache.manifest and cache.manifest.tokenizer and not cache.manifest.objective)
+        shaping = handwritten.shaping_of(task, cache.columns(), encodes_all=not needs_draws)
     if not (cache and shaping):
         cache, shaping = _open_draw(task, split, lengths)
     summary, tokenizer = handwritten.tokenizer_of(task)

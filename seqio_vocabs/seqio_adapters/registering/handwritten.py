@@ -28,21 +28,28 @@ def example_kind(task: seqio.Task) -> ExampleKind:
         return ExampleKind()
     framing = targets.as_tokenizer()._framing
     # In an encoder's own vocabulary, the decoder's start token means something else.
-    return ExampleKind(framing if inputs is None or inputs == targets else framing._replace(text_start=None))
+    return ExampleKind(framing if inputs is None or targets == inputs else framing._replace(text_start=None))
 
 
 def tokenizer_of(task: seqio.Task) -> tuple[dict[str, Any], Tokenizer | None]:
     """What a manifest says of the targets' vocabulary, and its `Tokenizer` if it has files."""
-    vocabulary, framing = task.output_features["targets"].vocabulary, {"framing": example_kind(task).framing._asdict()}
+    vocabulary = task.output_features["targets"].vocabulary
+    of_task: dict[str, Any] = {"framing": example_kind(task).framing._asdict()}
+    of_inputs = getattr(task.output_features.get("inputs"), "vocabulary", vocabulary)
+    if of_inputs is not vocabulary and fingerprint_of(of_inputs) != fingerprint_of(vocabulary):
+        of_task["inputs"] = fingerprint_of(of_inputs)
     if isinstance(vocabulary, TokenizerVocabulary) or type(vocabulary) is seqio.SentencePieceVocabulary:
         found = adopted(vocabulary).as_tokenizer()
-        return tokenizer.summarize(found) | framing | {"fingerprint": found.fingerprint}, found
+        return tokenizer.summarize(found) | of_task | {"fingerprint": found.fingerprint}, found
     ids = {name: getattr(vocabulary, name) for name in ("vocab_size", "pad_id", "eos_id")} | {"bos_id": None}
-    return ids | framing | {"sentinel_ids": [], "encoded": {}, "fingerprint": fingerprint_of(vocabulary)}, None
+    return ids | of_task | {"sentinel_ids": [], "encoded": {}, "fingerprint": fingerprint_of(vocabulary)}, None
 
 
-def shaping_of(task: seqio.Task, cached: Collection[str]) -> Shaping | None:
-    """What the steps after the placeholder do with the `cached` features, or None if only tf.data can do it."""
+def shaping_of(task: seqio.Task, cached: Collection[str], encodes_all: bool = True) -> Shaping | None:
+    """What the steps after the placeholder do with the `cached` features, or None if only tf.data can do it.
+
+    `encodes_all` says that the inputs and targets are still text when the last step before the placeholder gets them.
+    """
     if not task.supports_caching or "targets" not in cached:
         return None
     later = list(task.preprocessors[task._cache_step_idx + 1 :])
@@ -58,7 +65,7 @@ def shaping_of(task: seqio.Task, cached: Collection[str]) -> Shaping | None:
         return _shaping(task, "whole documents", cached, keeps_eos, appended={x: ends[x] for x in ends if x in cached})
     # After any other step, there is no knowing which texts still have their EOS.
     last_cached = task.preprocessors[task._cache_step_idx - 1]
-    is_ended = function_of(last_cached)[0] is preprocessors.tokenize and adds_eos(last_cached)
+    is_ended = encodes_all and function_of(last_cached)[0] is preprocessors.tokenize and adds_eos(last_cached)
     return _shaping(task, "whole documents", cached, keeps_eos) if is_ended else None
 
 

@@ -17,7 +17,12 @@ from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import guarding, sentinels
 from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
-from seqio_vocabs.seqio_adapters.registering.steps import check_ignored_errors, step_to_run, trimmed_in_batches
+from seqio_vocabs.seqio_adapters.registering.steps import (
+    check_ignored_errors,
+    parses_special_tokens,
+    step_to_run,
+    trimmed_in_batches,
+)
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
@@ -98,7 +103,8 @@ def _facts_of_task(task: seqio.Task) -> TaskFacts | None:
 
     def forbid_id_zero(reader: str) -> None:
         for vocabulary in ours.values():
-            if vocabulary.as_tokenizer()._uses_id_zero(parse_special_tokens=False):
+            # A text that spells the pad token asks for padding.
+            if vocabulary.as_tokenizer()._uses_id_zero(vocabulary.pad_id != 0 and parses_special_tokens(task)):
                 raise id_zero.real_token_error(task.name, vocabulary, reader)
 
     return TaskFacts(task.name, example_kind(task), forbid_id_zero)

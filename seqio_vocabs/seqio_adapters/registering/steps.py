@@ -23,14 +23,15 @@ from seqio_vocabs.seqio_adapters.stream.batches import (
     map_in_parallel,
     to_batches,
     to_examples,
+    with_cardinality_of,
 )
 from seqio_vocabs.seqio_adapters.stream.features import SeqioFeatures
-from seqio_vocabs.seqio_adapters.vocabularies.adopting import adopted
 from seqio_vocabs.seqio_adapters.vocabularies.simple import PassThroughVocabulary
 from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
 
 Step = Callable[..., Dataset]
 APPEND_EOS, APPEND_EOS_AFTER_TRIM = seqio.preprocessors.append_eos, seqio.preprocessors.append_eos_after_trim
+_SEQIOS_TOKENIZE = seqio.preprocessors.tokenize, seqio.preprocessors.tokenize_and_append_eos
 # No step of this package ends such a feature, which may be a mask that ends in 1.
 _OF_NUMBERS = seqio.PassThroughVocabulary, PassThroughVocabulary
 _IS_ADOPTED = "_seqio_vocabs_is_adopted"
@@ -85,6 +86,17 @@ def adds_eos(step: Step) -> bool:
     return inspect.unwrap(function) is inspect.unwrap(preprocessors.span_corruption)
 
 
+def parses_special_tokens(task: seqio.Task) -> bool:
+    """Whether a text that spells a special token may get it. Only our own `tokenize` is known to prevent that."""
+    ours = []
+    for function, arguments in map(function_of, task.preprocessors):
+        if function in _SEQIOS_TOKENIZE:
+            return True
+        if inspect.unwrap(function) is inspect.unwrap(preprocessors.tokenize):
+            ours.append(gin.get_bindings(preprocessors.tokenize) | arguments)
+    return not ours or any(arguments.get("parse_special_tokens") for arguments in ours)
+
+
 def step_to_run(task: seqio.Task, step: Step) -> Step:
     """For most steps, and for all those of a Task that uses nothing of this package, that is the step itself."""
     function, arguments = function_of(step)
@@ -94,7 +106,7 @@ def step_to_run(task: seqio.Task, step: Step) -> Step:
             return functools.partial(_append_one_eos, trims=function is APPEND_EOS_AFTER_TRIM, **arguments)
         if is_adopted and not arguments:
             return functools.partial(_append_eos_in_batches, trims=function is APPEND_EOS_AFTER_TRIM)
-    if is_adopted and function in (seqio.preprocessors.tokenize, seqio.preprocessors.tokenize_and_append_eos):
+    if is_adopted and function in _SEQIOS_TOKENIZE:
         with_eos = function is seqio.preprocessors.tokenize_and_append_eos
         options: dict[str, Any] = {"with_eos": with_eos} | arguments
         return functools.partial(_tokenize_in_batches, **options)
@@ -104,14 +116,14 @@ def step_to_run(task: seqio.Task, step: Step) -> Step:
 def check_ignored_errors(task: seqio.Task, dataset: Dataset) -> Dataset:
     """tf.data drops the whole batch that it was collecting when an example fails."""
 
-    def ops_named(name: str, last: Dataset) -> list[Dataset]:
+    def ops_of(last: Dataset) -> list[Dataset]:
         chain = [last]
         for op in chain:
             chain += op._inputs()
-        return [op for op in chain if name in type(op).__name__]
+        return chain
 
-    ignoring = ops_named("IgnoreErrors", dataset) if getattr(task, _IS_ADOPTED, False) else []
-    if any(ops_named("Unbatch", op) for op in ignoring):
+    ops = ops_of(dataset) if getattr(task, _IS_ADOPTED, False) else []
+    if any(has_batches(earlier) for op in ops if "IgnoreErrors" in type(op).__name__ for earlier in ops_of(op)):
         raise DataError(
             f"Task {task.name} is adopted, and ignores errors after its texts have been put in batches. So one bad "
             "record would cost a whole batch.",
@@ -143,19 +155,25 @@ def _tokenize_in_batches(
     """SeqIO's `tokenize`. What would come out of a batch in another form is left to that."""
     specs = dataset.element_spec
     texts = {
-        name: dataclasses.replace(feature, vocabulary=adopted(feature.vocabulary)._on_faster_engine())
+        name: dataclasses.replace(feature, vocabulary=_fastest(feature.vocabulary))
         for name, feature in output_features.items()
-        if specs.get(name) == tf.TensorSpec([], tf.string) and _has_fast_engine(feature.vocabulary)
+        if specs.get(name) == tf.TensorSpec([], tf.string) and _encodes_batches(feature.vocabulary)
         if f"{name}_pretokenized" not in specs
     }
     if not texts or bulky_features(dataset) or not all(map(_survives_batching, tf.nest.flatten(specs))):
         return seqio.preprocessors.tokenize(dataset, output_features, copy_pretokenized, with_eos)
     if others := {name: feature for name, feature in output_features.items() if name in specs and name not in texts}:
         dataset = seqio.preprocessors.tokenize(dataset, others, copy_pretokenized, with_eos)
-    return preprocessors.tokenize(dataset, texts, copy_pretokenized, parse_special_tokens=True, with_eos=with_eos)
+    encoded = preprocessors.tokenize(dataset, texts, copy_pretokenized, parse_special_tokens=True, with_eos=with_eos)
+    return with_cardinality_of(dataset, encoded)
 
 
-def _has_fast_engine(vocabulary: seqio.Vocabulary) -> bool:
+def _fastest(vocabulary: seqio.Vocabulary) -> seqio.Vocabulary:
+    """SeqIO's class keeps its own kernel, since ours reads sentinels and invalid UTF-8 in another way."""
+    return vocabulary._on_faster_engine() if isinstance(vocabulary, TokenizerVocabulary) else vocabulary
+
+
+def _encodes_batches(vocabulary: seqio.Vocabulary) -> bool:
     if isinstance(vocabulary, TokenizerVocabulary):
         return not (vocabulary._is_overridden("_encode") or vocabulary._is_overridden("_encode_tf"))
     return type(vocabulary) is seqio.SentencePieceVocabulary and not vocabulary._use_fast_tokenizer
@@ -178,7 +196,7 @@ def _append_eos_in_batches(
         batch = _trimmed(batch, limits)
         return batch | {name: tokens.append_eos(batch[name], output_features[name].vocabulary) for name in names}
 
-    return to_examples(map_batches(to_batches(dataset), append))
+    return _map_in_batches(dataset, append)
 
 
 def trimmed_in_batches(task: seqio.Task, dataset: Dataset, lengths: Lengths | None) -> Dataset | None:
@@ -189,7 +207,11 @@ def trimmed_in_batches(task: seqio.Task, dataset: Dataset, lengths: Lengths | No
         return None
     if not all(isinstance(limit, int) for limit in limits.values()):
         return None
-    return to_examples(map_batches(to_batches(dataset), lambda batch: _trimmed(batch, limits)))
+    return _map_in_batches(dataset, lambda batch: _trimmed(batch, limits))
+
+
+def _map_in_batches(dataset: Dataset, function: Callable[[Batch], Batch]) -> Dataset:
+    return with_cardinality_of(dataset, to_examples(map_batches(to_batches(dataset), function)))
 
 
 def _are_batched_vectors(dataset: Dataset, names: Iterable[str]) -> bool:

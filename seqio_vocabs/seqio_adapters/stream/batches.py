@@ -67,6 +67,16 @@ def to_examples(batches: Dataset) -> Dataset:
     return examples
 
 
+def with_cardinality_of(before: Dataset, examples: Dataset) -> Dataset:
+    """tf.data forgets the number of examples when it unbatches them, and a later step may ask for it."""
+    count = tf.get_static_value(before.cardinality())
+    if count is None or count == tf.data.UNKNOWN_CARDINALITY or not has_batches(examples):
+        return examples
+    counted = examples.apply(tf.data.experimental.assert_cardinality(count))
+    setattr(counted, _BATCHES, to_batches(examples))
+    return counted
+
+
 def resumable(batches: Dataset) -> Dataset:
     """Lets an iterator be saved. TensorFlow would refuse, as it takes kernels, word caches and counters for state."""
     options = tf.data.Options()

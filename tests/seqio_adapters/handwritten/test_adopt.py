@@ -65,3 +65,27 @@ def test_errors_may_be_ignored_only_before_the_batches(tmp_path):
     seqio.TaskRegistry.remove("mine")
     with pytest.raises(sv.DataError, match="ignore_errors before tokenize"):
         sv.adopt(register(tmp_path, [as_pair, TOKENIZE, ignoring])).get_dataset(LENGTHS)
+
+
+def in_memory(texts, vocabulary, steps):
+    records = tf.data.Dataset.from_tensor_slices({"targets": texts})
+    source = seqio.FunctionDataSource(lambda split, shuffle_files: records, ["train"])
+    return seqio.Task("in_memory", source, {"targets": seqio.Feature(vocabulary)}, steps)
+
+
+def test_seqios_class_keeps_its_own_ids():
+    task = in_memory([b"x=<extra_id_0>", b"caf\xe9 au lait"], VOCABULARIES["stock"](), [TOKENIZE])
+    expected = [task.output_features["targets"].vocabulary.encode_tf(b"x=<extra_id_0>").numpy().tolist()]
+    before = [x["targets"].tolist() for x in task.get_dataset(None, shuffle=False).as_numpy_iterator()]
+    after = [x["targets"].tolist() for x in sv.adopt(task).get_dataset(None, shuffle=False).as_numpy_iterator()]
+    assert after == before and after[:1] == expected
+
+
+def test_a_later_step_knows_the_number_of_examples():
+    steps = [TOKENIZE, TRIM_AND_APPEND, lambda dataset: dataset.take(len(dataset) // 2)]
+    assert len(examples(sv.adopt(in_memory(LINES, demo(), steps)), {"targets": 8})) == len(LINES) // 2
+
+
+def test_errors_may_be_ignored_after_a_batch_of_the_users_own():
+    steps = [lambda dataset: dataset.batch(7).unbatch().ignore_errors(), TOKENIZE]
+    assert len(examples(sv.adopt(in_memory(LINES, demo(), steps)))) == len(LINES)

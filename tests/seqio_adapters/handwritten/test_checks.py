@@ -146,3 +146,16 @@ def test_an_iterator_that_was_saved_without_the_hook_resumes(tmp_path, monkeypat
         path = tf.train.Checkpoint(iterator=first).write(str(tmp_path / "saved"))
     tf.train.Checkpoint(iterator=(second := iterator())).read(path)
     assert [x["targets_pretokenized"] for x in listed(second)] == [x["targets_pretokenized"] for x in listed(first)]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("roberta")
+def test_a_special_token_at_id_zero_is_refused_where_a_text_can_get_it(tmp_path):
+    def rows(tokenize):
+        register(tmp_path, [as_targets, tokenize], samples.load("roberta"), features=["targets"])
+        return seqio.get_dataset("mine", {"targets": 32}, seqio.LMFeatureConverter())
+
+    for parsing in TOKENIZE, functools.partial(sv.preprocessors.tokenize, parse_special_tokens=True):
+        with pytest.raises(sv.DataError, match="'<s>' has id 0"):
+            rows(parsing)
+    assert next(iter(rows(sv.preprocessors.tokenize)))["decoder_loss_weights"][0] == 1

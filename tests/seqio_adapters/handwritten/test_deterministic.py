@@ -234,3 +234,68 @@ def test_a_view_chooses_by_a_cached_feature(tmp_path, lengths):
     rows = sv.open_dataset(sv.View(task, name="even", where="size % 2 = 0"), LENGTHS, num_epochs=1)
     expected = sorted((x["inputs"], x["targets"]) for x in examples(task, LENGTHS) if not x["size"] % 2)
     assert pairs(all_rows(rows)) == expected and 0 < len(expected) < len(LINES)
+
+
+def first_few(dataset):
+    return dataset.take(100)
+
+
+@pytest.mark.slow_after_first
+@pytest.mark.parametrize("change", ["vocabulary", "source"])
+def test_draws_that_are_older_than_their_tasks_cache_are_refused(tmp_path, change):
+    steps, lengths = [as_targets, TOKENIZE, CACHE, first_few], {"targets": 64}
+    cache(tmp_path, register(tmp_path, steps, features=["targets"]), lengths=lengths)
+    if change == "source":
+        (tmp_path / "mine-0.txt").write_text((tmp_path / "mine-0.txt").read_text().replace("kelp", "surf"))
+    task = register(tmp_path, steps, demo(extra_ids=7) if change == "vocabulary" else None, features=["targets"])
+    folder = cache(tmp_path, overwrite=True)["mine"]
+    with pytest.raises(sv.CacheError, match=rf"doesn't fit Task mine: .*{change}.*--lengths targets=64.*--overwrite"):
+        sv.open_dataset(folder, lengths)
+    cache(tmp_path, lengths=lengths, overwrite=True)
+    rows = all_rows(sv.open_dataset(folder, lengths, num_epochs=1, start="bos"))
+    assert sorted(segments(rows)) == sorted(x["targets"] for x in examples(task, lengths))
+
+
+@pytest.mark.slow
+def test_an_old_cache_may_not_hide_the_draws(tmp_path):
+    cache(tmp_path, register(tmp_path, [as_pair, TOKENIZE, CACHE]))
+    with pytest.raises(sv.CacheError, match="in place of the draws"):
+        cache(tmp_path, register(tmp_path, [as_pair, TOKENIZE]), lengths=LENGTHS, overwrite=True)
+
+
+@pytest.mark.slow
+def test_a_feature_that_another_step_has_encoded_gets_its_eos(tmp_path):
+    encode = seqio.map_over_dataset(lambda x, output_features: x | {"targets": tf.constant([7, 8])})
+    task = register(tmp_path, [as_pair, encode, sv.preprocessors.tokenize, CACHE, TRIM_AND_APPEND])
+    folder = cache(tmp_path, lengths=LENGTHS)["mine"]
+    converter = sv.EncDecFeatureConverter()
+    by_task = sv.DeterministicDataset(task, LENGTHS, converter, num_epochs=1)
+    assert pairs(all_rows(sv.open_dataset(folder, LENGTHS, num_epochs=1))) == streamed(task, LENGTHS)
+    assert pairs(all_rows(by_task)) == streamed(task, LENGTHS)
+
+
+@pytest.mark.slow
+def test_a_random_mask_is_noticed_behind_an_empty_shard(tmp_path):
+    @seqio.map_over_dataset(num_seeds=1)
+    def mask(example, seed):
+        return example | {"loss_mask": tf.random.stateless_uniform(tf.shape(example["targets"]), seed, 0, 2, tf.int32)}
+
+    (tmp_path / "mine-0.txt").write_text("")
+    register(tmp_path, [as_targets, TOKENIZE, CACHE, mask], features=["targets"])
+    folder = cache(tmp_path, lengths={"targets": 64})["mine"]
+    with pytest.warns(UserWarning, match="draw"):
+        sv.open_dataset(folder, {"targets": 64}, num_epochs=3)
+
+
+@pytest.mark.slow
+def test_inputs_of_any_vocabulary_are_cached_and_those_of_two_are_not_mixed(tmp_path):
+    def task(name, inputs):
+        records = tf.data.Dataset.from_tensors({"inputs": [5, 6], "targets": "kelp"})
+        source = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: records, ["train"])
+        features = {"inputs": seqio.Feature(inputs), "targets": seqio.Feature(demo())}
+        return seqio.TaskRegistry.add(name, source, features, [TOKENIZE, CACHE])
+
+    folders = cache(tmp_path, [task(f"of{size}", seqio.PassThroughVocabulary(size)) for size in (10, 20)])
+    assert sv.open_dataset(folders["of10"], LENGTHS)[0]["encoder_input_tokens"][:2].tolist() == [5, 6]
+    with pytest.raises(sv.DataError, match="different vocabularies"):
+        sv.open_dataset(dict.fromkeys(folders.values(), 1), LENGTHS)
