@@ -12,6 +12,7 @@ import random
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import sleep
 from typing import IO, Any
 
@@ -43,15 +44,14 @@ def refusal(status: int, message: str) -> OSError:
 
 
 class Buckets(FileSystem, abc.ABC):
-    """Every request is a call of gcsfs or s3fs, and `retried` handles its failures.
-
-    In fsspec, the coroutine behind a public method has that method's name after an underscore.
-    """
+    """Every request goes through what is public in gcsfs or s3fs, and `retried` handles its failures."""
 
     def __init__(self) -> None:
         super().__init__(self._connect())
         self._connected_at, self._warned_at = time.monotonic(), -math.inf
         self._downloads = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        # Not the event loop's own threads, which a request needs to look up its host.
+        self._threads = ThreadPoolExecutor(REQUESTS_AT_ONCE)
 
     @abc.abstractmethod
     def _connect(self) -> Any:
@@ -62,7 +62,7 @@ class Buckets(FileSystem, abc.ABC):
         """What an error of the library's means, or None if it isn't about a request."""
 
     @abc.abstractmethod
-    async def _head(self, path: str) -> Mapping[str, Any]:
+    def _head(self, path: str) -> Mapping[str, Any]:
         """Describes one object. The libraries' `info` also lists, at ten times the cost and another permission."""
 
     @abc.abstractmethod
@@ -179,12 +179,16 @@ class Buckets(FileSystem, abc.ABC):
     def read_bytes(self, path: str) -> bytes:
         return self.retried(path, lambda: self._download(path))[0]
 
+    async def _version(self, path: str) -> str:
+        """The last value of the object's version."""
+        return self._info(path, await asyncio.wrap_future(self._threads.submit(self._head, path))).version[-1]
+
     async def _read_range(self, file: FileInfo, start: int, end: int) -> bytes:
         if start >= (end := min(end, file.size)):
             return b""
         data, version = await self._download(file.path, f"bytes={start}-{end - 1}")
         # An emulator may not say which version it has sent.
-        if (version or self._info(file.path, await self._head(file.path)).version[-1]) != file.version[-1]:
+        if (version or await self._version(file.path)) != file.version[-1]:
             raise ChangedError(file.path)
         if len(data) != end - start:
             raise OSError(errno.EAGAIN, f"the store sent {len(data):,} bytes for a range of {end - start:,}")

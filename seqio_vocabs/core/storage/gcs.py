@@ -10,7 +10,7 @@ import ssl
 import urllib.request
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import gcsfs.core
@@ -19,6 +19,7 @@ import google.auth.exceptions
 import google.auth.external_account
 import google.oauth2.credentials
 import requests
+import yarl
 
 from seqio_vocabs.core.storage import gfile
 from seqio_vocabs.core.storage.buckets import Buckets, refusal, split
@@ -88,8 +89,8 @@ class Gcs(Buckets):
             return OSError(errno.EPERM, f"the credentials can't be renewed ({error.__cause__ or error})")
         return error if isinstance(error, OSError) else None
 
-    async def _head(self, path: str) -> Mapping[str, Any]:
-        item = await self.library._call("GET", "b/{}/o/{}", *split(path), json_out=True)
+    def _head(self, path: str) -> Mapping[str, Any]:
+        item = self.library.call("GET", "b/{}/o/{}", *split(path), json_out=True)
         return item | {"mtime": datetime.datetime.fromisoformat(item["updated"])}
 
     def _info(self, path: str, entry: Mapping[str, Any]) -> FileInfo:
@@ -97,9 +98,18 @@ class Gcs(Buckets):
         return FileInfo(path, int(entry["size"]), (entry.get("crc32c") or generation, generation))
 
     async def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
+        while (system := self.library).session is None:  # gcsfs opens its session with its first request.
+            await self._version(path)
+        payer = system.project if system.requester_pays is True else system.requester_pays
+        url = system.url(path) + (f"&{urlencode({'userProject': payer})}" if payer else "")
         # To a client that doesn't accept gzip, the store sends such an object unpacked and whole, whatever the range.
         sent = {"Accept-Encoding": "gzip"} | ({"Range": byte_range} if byte_range else {})
-        headers, data = await self.library._call("GET", self.library.url(path), headers=sent)
+        system.credentials.apply(sent)
+        address = yarl.URL(url, encoded=True)
+        async with system.session.get(address, headers=sent, timeout=system.requests_timeout) as response:
+            data, headers = await response.read(), response.headers
+        if response.status >= 300:
+            raise refusal(response.status, data.decode(errors="replace"))
         encoding = headers.get("x-goog-stored-content-encoding") or headers.get("Content-Encoding")
         return data, encoding, headers.get("x-goog-generation")
 
@@ -124,7 +134,7 @@ class Gcs(Buckets):
             if data.endswith(b"\r"):
                 self.library.pipe_file(path, data, chunksize=len(data))
             else:
-                super()._upload(file, path)
+                self.library.put_file(file.name, path)
         except KeyError as error:
             if error.args != ("md5Hash",):  # gcsfs compares an upload's MD5, which not every store gives.
                 raise

@@ -65,9 +65,9 @@ class S3(Buckets):
             return error if error.errno else OSError(errno.ENOENT if type(error) is FileNotFoundError else None, said)
         return OSError(errno.EIO, said) if isinstance(error, exceptions.BotoCoreError) else None
 
-    async def _head(self, path: str) -> Mapping[str, Any]:
+    def _head(self, path: str) -> Mapping[str, Any]:
         bucket, name = split(path)
-        item = await self.library._call_s3("head_object", Bucket=bucket, Key=name)
+        item = self.library.call_s3("head_object", Bucket=bucket, Key=name)
         return item | {"size": item["ContentLength"], "mtime": item["LastModified"]}
 
     def _info(self, path: str, entry: Mapping[str, Any]) -> FileInfo:
@@ -76,7 +76,13 @@ class S3(Buckets):
     async def _get(self, path: str, byte_range: str | None) -> tuple[bytes, str | None, str | None]:
         bucket, name = split(path)
         options = {"Range": byte_range} if byte_range else {}
-        answer = await self.library._call_s3("get_object", Bucket=bucket, Key=name, **options)
+        system = self.library
+        await system.set_session()
+        client = await system.get_s3(bucket)
+        # The user's settings may also be for other requests, as an upload's ACL is.
+        known = client.meta.service_model.operation_model("GetObject").input_shape.members
+        options |= {key: value for key, value in system.s3_additional_kwargs.items() if value and key in known}
+        answer = await client.get_object(Bucket=bucket, Key=name, **options)
         with contextlib.closing(answer["Body"]) as body:
             return await body.read(), answer.get("ContentEncoding"), answer["ETag"].strip('"')
 
