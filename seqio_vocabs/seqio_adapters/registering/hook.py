@@ -17,17 +17,13 @@ from seqio_vocabs.objectives.base import LOSS_MASK
 from seqio_vocabs.seqio_adapters.registering import guarding, sentinels
 from seqio_vocabs.seqio_adapters.registering.handwritten import example_kind
 from seqio_vocabs.seqio_adapters.registering.mixture import BatchedMixture
-from seqio_vocabs.seqio_adapters.registering.steps import (
-    check_ignored_errors,
-    parses_special_tokens,
-    step_to_run,
-    trimmed_in_batches,
-)
+from seqio_vocabs.seqio_adapters.registering.steps import parses_special_tokens, step_to_run, trimmed_in_batches
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
-from seqio_vocabs.seqio_adapters.stream.batches import Dataset
+from seqio_vocabs.seqio_adapters.stream.batches import Dataset, collects_examples
 from seqio_vocabs.seqio_adapters.stream.provenance import TaskFacts, recording, tasks_of
+from seqio_vocabs.seqio_adapters.stream.saved_iterators import chain_of
 from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
 
 
@@ -38,6 +34,7 @@ def install() -> None:
     _hook_converters()
     _hook_steps()
     _hook_caches()
+    _hook_ignored_errors()
 
 
 def _hook_converters() -> None:
@@ -59,7 +56,7 @@ def _hook_steps() -> None:
     def checked(self: seqio.Task, dataset: Dataset, preprocessors: Any, sequence_length: Any = None) -> Dataset:
         with sentinels.checking(self, preprocessors, sequence_length):
             steps = [step_to_run(self, step) for step in preprocessors]
-            return check_ignored_errors(self, preprocess(self, dataset, steps, sequence_length))
+            return preprocess(self, dataset, steps, sequence_length)
 
     @functools.wraps(trim)
     def trimmed(self: seqio.Task, dataset: Dataset, sequence_length: Any) -> Dataset:
@@ -82,6 +79,24 @@ def _hook_caches() -> None:
         return cached_source(self, split, *args, **kwargs)
 
     seqio.Task._get_cached_source = checked
+
+
+def _hook_ignored_errors() -> None:
+    """When an example fails, tf.data drops the whole batch that it was collecting. The user can't see our batches."""
+    ignore_errors = Dataset.ignore_errors
+
+    @functools.wraps(ignore_errors)
+    def checked(self: Dataset, *args: Any, **kwargs: Any) -> Dataset:
+        if any(map(collects_examples, chain_of(self))):
+            raise DataError(
+                "ignore_errors is called after seqio_vocabs has put the examples in batches, as an adopted Task, "
+                "seqio_vocabs.preprocessors and its converters do. One bad record would cost a whole batch.",
+                "Call ignore_errors earlier, right after the step that may fail. In an adopted Task, or with "
+                "seqio_vocabs.preprocessors, that must be before tokenize.",
+            )
+        return ignore_errors(self, *args, **kwargs)
+
+    Dataset.ignore_errors = checked
 
 
 def facts_of(provider: Any) -> list[TaskFacts]:

@@ -10,7 +10,6 @@ import gin
 import seqio
 import tensorflow as tf
 
-from seqio_vocabs.core.errors import DataError
 from seqio_vocabs.objectives.base import Lengths
 from seqio_vocabs.seqio_adapters.stream import preprocessors, tokens
 from seqio_vocabs.seqio_adapters.stream.batches import (
@@ -111,25 +110,6 @@ def step_to_run(task: seqio.Task, step: Step) -> Step:
         options: dict[str, Any] = {"with_eos": with_eos} | arguments
         return functools.partial(_tokenize_in_batches, **options)
     return step
-
-
-def check_ignored_errors(task: seqio.Task, dataset: Dataset) -> Dataset:
-    """tf.data drops the whole batch that it was collecting when an example fails."""
-
-    def ops_of(last: Dataset) -> list[Dataset]:
-        chain = [last]
-        for op in chain:
-            chain += op._inputs()
-        return chain
-
-    ops = ops_of(dataset) if getattr(task, _IS_ADOPTED, False) else []
-    if any(has_batches(earlier) for op in ops if "IgnoreErrors" in type(op).__name__ for earlier in ops_of(op)):
-        raise DataError(
-            f"Task {task.name} is adopted, and ignores errors after its texts have been put in batches. So one bad "
-            "record would cost a whole batch.",
-            "Call ignore_errors before tokenize, or don't adopt this Task.",
-        )
-    return dataset
 
 
 def _append_one_eos(

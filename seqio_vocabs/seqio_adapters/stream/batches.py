@@ -20,7 +20,7 @@ Dataset: TypeAlias = tf.data.Dataset
 EXAMPLES_PER_BATCH = 512
 _BULKY_EXAMPLES_PER_BATCH = 8
 _NAMES_OF_FILES = re.compile(r"image|img|pixel|photo|frame|audio|video|jpe?g|png|wav|bytes", re.IGNORECASE)
-_BATCHES = "_seqio_vocabs_batches"
+_BATCHES, _COLLECTS_EXAMPLES = "_seqio_vocabs_batches", "_seqio_vocabs_collects_examples"
 
 
 def no_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +44,14 @@ def has_batches(examples: Dataset) -> bool:
 def to_batches(examples: Dataset) -> Dataset:
     if (batches := getattr(examples, _BATCHES, None)) is not None:
         return batches
-    return examples.ragged_batch(_BULKY_EXAMPLES_PER_BATCH if bulky_features(examples) else EXAMPLES_PER_BATCH)
+    batches = examples.ragged_batch(_BULKY_EXAMPLES_PER_BATCH if bulky_features(examples) else EXAMPLES_PER_BATCH)
+    setattr(batches, _COLLECTS_EXAMPLES, True)
+    return batches
+
+
+def collects_examples(dataset: Dataset) -> bool:
+    """Whether this is the op with which `to_batches` puts single examples together."""
+    return hasattr(dataset, _COLLECTS_EXAMPLES)
 
 
 def bulky_features(examples: Dataset) -> list[str]:

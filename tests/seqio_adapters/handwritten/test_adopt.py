@@ -57,16 +57,6 @@ def test_a_mixtures_tasks_work_in_batches_and_keep_their_caches(tmp_path):
     assert has_batches(task.preprocess_precache(records)) and examples(task, LENGTHS, use_cached=True) == cached
 
 
-def test_errors_may_be_ignored_only_before_the_batches(tmp_path):
-    def ignoring(dataset):
-        return dataset.ignore_errors()
-
-    assert examples(sv.adopt(register(tmp_path, [as_pair, ignoring, TOKENIZE])), LENGTHS)
-    seqio.TaskRegistry.remove("mine")
-    with pytest.raises(sv.DataError, match="ignore_errors before tokenize"):
-        sv.adopt(register(tmp_path, [as_pair, TOKENIZE, ignoring])).get_dataset(LENGTHS)
-
-
 def in_memory(texts, vocabulary, steps):
     records = tf.data.Dataset.from_tensor_slices({"targets": texts})
     source = seqio.FunctionDataSource(lambda split, shuffle_files: records, ["train"])
@@ -89,3 +79,42 @@ def test_a_later_step_knows_the_number_of_examples():
 def test_errors_may_be_ignored_after_a_batch_of_the_users_own():
     steps = [lambda dataset: dataset.batch(7).unbatch().ignore_errors(), TOKENIZE]
     assert len(examples(sv.adopt(in_memory(LINES, demo(), steps)))) == len(LINES)
+
+
+@seqio.map_over_dataset
+def failing_on_bad(example):
+    with tf.control_dependencies([tf.debugging.assert_none_equal(example["targets"], "bad")]):
+        return {"targets": tf.identity(example["targets"])}
+
+
+def ignoring(dataset):
+    return dataset.ignore_errors()
+
+
+IN_BATCHES = {
+    "adopted": lambda steps: sv.adopt(in_memory(["bad", *LINES, "bad"], demo(), steps(TOKENIZE))),
+    "our step": lambda steps: in_memory(["bad", *LINES, "bad"], demo(), steps(sv.preprocessors.tokenize)),
+}
+
+
+@pytest.mark.parametrize("make", IN_BATCHES.values(), ids=IN_BATCHES)
+def test_an_error_that_is_ignored_before_the_batches_costs_one_example(make):
+    assert len(examples(make(lambda tokenize: [failing_on_bad, ignoring, tokenize]))) == len(LINES)
+
+
+@pytest.mark.parametrize("make", IN_BATCHES.values(), ids=IN_BATCHES)
+def test_errors_cant_be_ignored_after_the_batches(make):
+    with pytest.raises(sv.DataError, match="whole batch"):
+        make(lambda tokenize: [failing_on_bad, tokenize, ignoring]).get_dataset(None)
+    seqio.TaskRegistry.remove("in_memory")
+    dataset = make(lambda tokenize: [failing_on_bad, tokenize]).get_dataset(None)
+    with pytest.raises(sv.DataError, match="whole batch"):
+        dataset.repeat().apply(tf.data.experimental.ignore_errors())
+
+
+def test_errors_may_be_ignored_before_our_converter_but_not_after_it():
+    dataset = in_memory([*LINES, "bad"], demo(), [failing_on_bad, TOKENIZE]).get_dataset({"targets": 8})
+    converter = sv.LMFeatureConverter(pack=False)
+    assert sum(1 for _ in converter(dataset.ignore_errors(), {"targets": 8})) == len(LINES)
+    with pytest.raises(sv.DataError, match="whole batch"):
+        converter(dataset, {"targets": 8}).ignore_errors()
