@@ -134,7 +134,7 @@ class Gcs(Buckets):
             if data.endswith(b"\r"):
                 self.library.pipe_file(path, data, chunksize=len(data))
             else:
-                self.library.put_file(file.name, path)
+                super()._upload(file, path)
         except KeyError as error:
             if error.args != ("md5Hash",):  # gcsfs compares an upload's MD5, which not every store gives.
                 raise
