@@ -87,3 +87,30 @@ def test_a_mask_that_seqios_converter_would_drop_is_refused(tmp_path):
 def test_preview_shows_how_the_inputs_begin(tmp_path, cli):
     sv.add_task("t", {"train": texts.write_jsonl(tmp_path / "a.jsonl", ["Plain"])}, samples.load("mistral"), "lm")
     assert "inputs begin:  ⟦<s>⟧ ▁Pl" in cli("preview")[1]
+
+
+def with_one_bad_line(folder, **options):
+    """Registers a Task with 3,000 good records and a bad one among them, and a Mixture of it."""
+    lines = [f'{{"text": "crab {n}"}}\n' for n in range(3000)]
+    path = folder / "a.jsonl"
+    path.write_text("".join([*lines[:1500], "{broken\n", *lines[1500:]]))
+    sv.add_task("t", {"train": str(path)}, demo(), "lm", **options)
+    sv.add_mixture("mix", {"t": 1})
+
+
+@pytest.mark.parametrize("name", ["t", "mix"])
+@pytest.mark.parametrize(
+    "then",
+    [lambda dataset: dataset, lambda dataset: dataset.repeat(2), lambda dataset: sv.LMFeatureConverter()(dataset, LM)],
+    ids=["at once", "after a step", "after a converter"],
+)
+def test_ignoring_errors_would_lose_good_records_and_is_refused(name, then, tmp_path):
+    with_one_bad_line(tmp_path)
+    dataset = then(seqio.get_mixture_or_task(name).get_dataset(LM, num_epochs=1))
+    with pytest.raises(sv.DataError, match="skip_bad_records=True"):
+        dataset.ignore_errors()
+
+
+def test_skipping_a_bad_record_loses_no_other(tmp_path):
+    with_one_bad_line(tmp_path, skip_bad_records=True)
+    assert len(targets(seqio.get_mixture_or_task("t"), LM)) == 3000

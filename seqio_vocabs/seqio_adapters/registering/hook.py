@@ -21,7 +21,7 @@ from seqio_vocabs.seqio_adapters.registering.steps import parses_special_tokens,
 from seqio_vocabs.seqio_adapters.registering.task import BatchedTask
 from seqio_vocabs.seqio_adapters.registering.view_task import ViewTask
 from seqio_vocabs.seqio_adapters.stream import id_zero
-from seqio_vocabs.seqio_adapters.stream.batches import Dataset, collects_examples
+from seqio_vocabs.seqio_adapters.stream.batches import Dataset, is_hidden_batches
 from seqio_vocabs.seqio_adapters.stream.provenance import TaskFacts, recording, tasks_of
 from seqio_vocabs.seqio_adapters.stream.saved_iterators import chain_of
 from seqio_vocabs.seqio_adapters.vocabularies.tokenizer import TokenizerVocabulary
@@ -87,12 +87,13 @@ def _hook_ignored_errors() -> None:
 
     @functools.wraps(ignore_errors)
     def checked(self: Dataset, *args: Any, **kwargs: Any) -> Dataset:
-        if any(map(collects_examples, chain_of(self))):
+        if any(map(is_hidden_batches, chain_of(self))):
             raise DataError(
-                "ignore_errors is called after seqio_vocabs has put the examples in batches, as an adopted Task, "
-                "seqio_vocabs.preprocessors and its converters do. One bad record would cost a whole batch.",
-                "Call ignore_errors earlier, right after the step that may fail. In an adopted Task, or with "
-                "seqio_vocabs.preprocessors, that must be before tokenize.",
+                "ignore_errors is called after seqio_vocabs has put the examples in batches, as add_task, adopt, its "
+                "preprocessors and its converters do. One bad record would cost a whole batch, or more.",
+                "With add_task, pass skip_bad_records=True instead, and put a step that may fail in its preprocess. "
+                "In a hand-written Task, call ignore_errors right after that step, and before our first one or an "
+                "adopted tokenize.",
             )
         return ignore_errors(self, *args, **kwargs)
 

@@ -20,7 +20,7 @@ Dataset: TypeAlias = tf.data.Dataset
 EXAMPLES_PER_BATCH = 512
 _BULKY_EXAMPLES_PER_BATCH = 8
 _NAMES_OF_FILES = re.compile(r"image|img|pixel|photo|frame|audio|video|jpe?g|png|wav|bytes", re.IGNORECASE)
-_BATCHES, _COLLECTS_EXAMPLES = "_seqio_vocabs_batches", "_seqio_vocabs_collects_examples"
+_BATCHES, _IS_HIDDEN = "_seqio_vocabs_batches", "_seqio_vocabs_is_hidden"
 
 
 def no_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,13 +45,13 @@ def to_batches(examples: Dataset) -> Dataset:
     if (batches := getattr(examples, _BATCHES, None)) is not None:
         return batches
     batches = examples.ragged_batch(_BULKY_EXAMPLES_PER_BATCH if bulky_features(examples) else EXAMPLES_PER_BATCH)
-    setattr(batches, _COLLECTS_EXAMPLES, True)
+    setattr(batches, _IS_HIDDEN, True)
     return batches
 
 
-def collects_examples(dataset: Dataset) -> bool:
-    """Whether this is the op with which `to_batches` puts single examples together."""
-    return hasattr(dataset, _COLLECTS_EXAMPLES)
+def is_hidden_batches(dataset: Dataset) -> bool:
+    """Whether these are batches that users never see, since they give and get single examples."""
+    return hasattr(dataset, _IS_HIDDEN)
 
 
 def bulky_features(examples: Dataset) -> list[str]:
@@ -66,6 +66,7 @@ def bulky_features(examples: Dataset) -> list[str]:
 
 
 def to_examples(batches: Dataset) -> Dataset:
+    setattr(batches, _IS_HIDDEN, True)
     examples = batches.unbatch()
     if any(isinstance(spec, tf.RaggedTensorSpec) for spec in examples.element_spec.values()):
         # A row of a ragged matrix arrives as a tensor but is declared ragged until it has passed a function.
