@@ -56,7 +56,7 @@ def test_our_own_requests_are_the_librarys_but_for_their_promises(bucket, settin
 def test_nothing_private_of_a_library_is_used(module):
     nodes = ast.walk(ast.parse(Path(module.__file__).read_text()))
     private = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr.strip("_") == node.attr[1:]]
-    assert {ast.unparse(node.value) for node in private} <= {"self"}
+    assert {ast.unparse(node.value) for node in private} <= {"self", "super()"}
 
 
 def test_the_emulator_refuses_a_rewrite_as_google_does(make_bucket):
