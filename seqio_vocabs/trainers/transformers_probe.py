@@ -17,6 +17,8 @@ _SEGMENTS = np.array([[1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 0], [1, 1, 1, 2, 2, 2
 _FOR_FLASH_ATTENTION = frozenset(("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"))
 # As a share of the largest logit. A mixture of experts rounds a token's logits differently beside other tokens.
 _ROUNDING = 2e-6
+# Padding may move a typical token's logits by this share too. That leaves room for rounding in half precision.
+_ROUNDING_WHEN_PADDED = 0.125
 
 
 def as_tensors(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -86,12 +88,19 @@ class _Probe:
             with self._evaluating():
                 alone, safe = self._logits_alone(), self._with_labels(safe)
                 packed = next((needs for needs in self._candidates(safe) if self._keeps_apart(needs, alone)), None)
+                is_usable = packed is not None or self._ignores_padding(safe, alone)
         except Exception as error:  # A model may fail in any way.
             raise DataError(
                 f"The model can't be run on a few tokens, to find out what it needs ({error!r}).",
                 "Pass a causal language model that is on its device. If it shifts its labels itself, as all but BART's "
                 "kind do, you can also pass none.",
             ) from error
+        if not is_usable:
+            raise DataError(
+                "The model gives a document other logits when its row is padded, in spite of the attention mask. So "
+                "its loss would be wrong in any batch.",
+                "Use a model that follows the attention mask, or give this one a single document at a time yourself.",
+            )
         if packed is None:
             return safe
         # With positions of its own, a longer row fails only where the model keeps a mask of a fixed size.
@@ -155,16 +164,25 @@ class _Probe:
             for more in boundaries, boundaries | {"seq_idx"}:
                 yield safe._replace(arrangement=arrangement, takes=safe.takes | more)
 
-    def _keeps_apart(self, needs: ModelNeeds, alone: np.ndarray) -> bool:
-        def logits_of(ids: np.ndarray) -> np.ndarray:
-            arguments = for_decoder(DecoderRows(ids, np.full_like(ids, NO_LOSS), _SEGMENTS), needs._replace(chunk=None))
-            logits = self._logits(**{name: x for name, x in arguments.items() if "labels" not in name})
-            return logits[0] if needs.arrangement == "one flat row" else logits[_SEGMENTS > 0]
+    def _logits_together(self, ids: np.ndarray, needs: ModelNeeds) -> np.ndarray:
+        """[tokens, vocabulary]: those of all the documents, run as one batch in this arrangement."""
+        arguments = for_decoder(DecoderRows(ids, np.full_like(ids, NO_LOSS), _SEGMENTS), needs._replace(chunk=None))
+        logits = self._logits(**{name: x for name, x in arguments.items() if "labels" not in name})
+        if needs.arrangement == "one flat row":
+            return logits[0]
+        return logits[arguments.get("attention_mask", _SEGMENTS) > 0]
 
+    def _ignores_padding(self, needs: ModelNeeds, alone: np.ndarray) -> bool:
+        moved = np.abs(self._logits_together(self._ids, needs) - alone).max(1)
+        # A model that forbids some tokens with infinite logits gives NaN here, which is no reason to refuse it.
+        return not np.median(moved) > _ROUNDING_WHEN_PADDED * np.abs(alone).max()
+
+    def _keeps_apart(self, needs: ModelNeeds, alone: np.ndarray) -> bool:
         is_changed = _SEGMENTS == 1
         is_changed[:, 2] = False  # That token must notice. In a model whose mixing starts at zero, it doesn't.
         try:
-            logits, changed = logits_of(self._ids), logits_of(np.where(is_changed, self._other_ids, self._ids))
+            logits = self._logits_together(self._ids, needs)
+            changed = self._logits_together(np.where(is_changed, self._other_ids, self._ids), needs)
         except Exception:  # The model refuses this arrangement, in its own way.
             return False
         scale, moved = np.abs(alone).max(), np.abs(logits - changed).max(1)

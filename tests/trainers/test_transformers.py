@@ -103,6 +103,15 @@ def test_half_precision_neither_hides_a_leak_nor_prevents_packing(family):
     assert len(rows) == (3 if family == "llama" else 6)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_model_that_reads_its_padding_is_refused(precision):
+    import torch
+
+    model = tiny("cpmant", num_attention_heads=4, dim_head=8, dim_ff=32).to(getattr(torch, precision))
+    with pytest.raises(sv.DataError, match="when its row is padded"):
+        sv.collator(model)
+
+
 def test_a_model_that_keeps_documents_apart_only_in_one_row_gets_a_flat_one():
     model, (documents, batch) = tiny("llama"), packed()
 
